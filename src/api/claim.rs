@@ -1,0 +1,90 @@
+//! The Claim: units that are shared, or that outlive a pod.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::MAX_UNITS;
+use super::selector::Selector;
+use super::taint::Toleration;
+use crate::Name;
+use crate::cluster::meta::ObjectRef;
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.dev",
+    version = "v1",
+    kind = "Claim",
+    root = "ClaimResource",
+    namespaced,
+    status = "ClaimStatus",
+    category = "berth",
+    doc = "Units of a pool, for the pods that name this Claim in the annotation berth.dev/claims.",
+    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool"),
+    printcolumn(name = "Count", type_ = "integer", json_path = ".spec.count"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.conditions[?(@.type==\"Allocated\")].reason"),
+    printcolumn(name = "Devices", type_ = "string", json_path = ".status.devices"),
+    printcolumn(name = "Node", type_ = "string", json_path = ".status.nodeName"),
+    printcolumn(name = "Detail", type_ = "string", json_path = ".status.conditions[?(@.type==\"Allocated\")].message"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimSpec {
+    #[schemars(with = "String", length(min = 1, max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub pool: Name,
+    #[serde(default = "one")]
+    #[schemars(with = "i32", range(min = 1, max = MAX_UNITS))]
+    pub count: u32,
+    /// WaitForFirstConsumer holds the units from the first pod to the last. Immediate holds them until the Claim is deleted.
+    #[serde(default)]
+    pub allocation_mode: AllocationMode,
+    /// A ConfigMap in this namespace whose entries reach containers as user_<key>.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters_ref: Option<LocalConfigMapRef>,
+    /// The device taints that this Claim's pods accept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub tolerations: Vec<Toleration>,
+}
+
+fn one() -> u32 {
+    1
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AllocationMode {
+    #[default]
+    WaitForFirstConsumer,
+    Immediate,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LocalConfigMapRef {
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimStatus {
+    pub observed_generation: Option<i64>,
+    /// The units that the Claim holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub devices: Vec<Name>,
+    /// The one node from which they can be used, if they are tied to one.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String")]
+    pub node_name: Name,
+    /// Otherwise, the nodes from which they can be used. Empty means every node.
+    pub node_selector: Option<Selector>,
+    /// The pods that use the Claim.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<ObjectRef>,
+    /// Changes whenever Berth needs the Claim's version to move. It means nothing else.
+    pub revision: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}

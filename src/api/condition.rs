@@ -1,0 +1,25 @@
+//! Standard status conditions.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+/// A condition that keeps its transition time from `previous` while its status is unchanged.
+pub fn condition(
+    previous: &[Condition],
+    kind: &str,
+    holds: bool,
+    reason: &str,
+    message: String,
+    generation: i64,
+) -> Condition {
+    let status = if holds { "True" } else { "False" };
+    let unchanged = previous.iter().find(|old| old.type_ == kind && old.status == status);
+    Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: Some(generation),
+        last_transition_time: unchanged.map_or_else(|| Time(Timestamp::now()), |old| old.last_transition_time.clone()),
+    }
+}

@@ -1,0 +1,139 @@
+//! The Hold: the proof that one unit is taken.
+
+use jiff::Timestamp;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::keys::digest;
+use super::pool::Scope;
+use crate::Name;
+use crate::cluster::meta::ObjectRef;
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.dev",
+    version = "v1",
+    kind = "Hold",
+    root = "HoldResource",
+    category = "berth",
+    doc = "One taken unit of a pool, named after that unit. Only Berth writes Holds.",
+    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool"),
+    printcolumn(name = "Device", type_ = "string", json_path = ".spec.device"),
+    printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
+    printcolumn(name = "Kind", type_ = "string", json_path = ".spec.holderKind"),
+    printcolumn(name = "Namespace", type_ = "string", json_path = ".spec.holder.namespace"),
+    printcolumn(name = "Holder", type_ = "string", json_path = ".spec.holder.name"),
+    printcolumn(name = "Free-At", type_ = "string", json_path = ".spec.freeAt"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct HoldSpec {
+    #[schemars(with = "String")]
+    pub pool: Name,
+    /// The pool's scope when the unit was taken.
+    pub scope: Scope,
+    #[schemars(with = "String")]
+    pub device: Name,
+    /// The node from which the unit is used. Absent for a Claim that any node may use.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String")]
+    pub node_name: Name,
+    pub holder_kind: HolderKind,
+    pub holder: ObjectRef,
+    /// The pods that share the unit, if the holder is a node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<ObjectRef>,
+    /// Set once the holder has let go: the unit rests until this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub free_at: Option<Timestamp>,
+    /// Changes whenever Berth needs the Hold's version to move. It means nothing else.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String")]
+    pub revision: Name,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum HolderKind {
+    #[default]
+    Pod,
+    Claim,
+    Node,
+}
+
+impl HoldSpec {
+    /// `<pool>.<device>`, then `.<node>` if the unit is a node's own. Where that is no valid name,
+    /// `<pool>-<hash>`, which has no dot and so equals no plain name.
+    ///
+    /// Every release must give a unit the same name, or two of them could both hand it out.
+    pub fn name(&self) -> Name {
+        let Self { pool, device, .. } = self;
+        let node = if self.scope == Scope::Node { self.node_name.as_str() } else { "" };
+        let plain = if node.is_empty() { format!("{pool}.{device}") } else { format!("{pool}.{device}.{node}") };
+        if is_label(device) && plain.len() <= 253 {
+            plain.into()
+        } else {
+            format!("{pool}-{}", digest(format!("{node}/{device}"), 40)).into()
+        }
+    }
+
+    pub fn is_resting(&self) -> bool {
+        self.free_at.is_some()
+    }
+
+    /// The pods that this Hold itself names. A Claim's pods are in its status.
+    pub fn users(&self) -> &[ObjectRef] {
+        match self.holder_kind {
+            _ if self.is_resting() => &[],
+            HolderKind::Pod => std::slice::from_ref(&self.holder),
+            HolderKind::Node => &self.pods,
+            HolderKind::Claim => &[],
+        }
+    }
+
+    /// The Claim that holds the unit, if one does.
+    pub fn claim(&self) -> Option<&ObjectRef> {
+        (self.holder_kind == HolderKind::Claim && !self.is_resting()).then_some(&self.holder)
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn name(pool: &str, device: &str, node: &str) -> Name {
+        let scope = if node.is_empty() { Scope::Cluster } else { Scope::Node };
+        HoldSpec { pool: pool.into(), scope, device: device.into(), node_name: node.into(), ..Default::default() }
+            .name()
+    }
+
+    #[test]
+    fn names_never_change_between_releases() {
+        assert_eq!(name("matlab", "3", ""), "matlab.3");
+        assert_eq!(name("slots", "0", "node-1.lab"), "slots.0.node-1.lab");
+        assert_eq!(name("rigs", "Rig_A", ""), "rigs-e5eab312a2f364f9639cad4ba7d129d97f5ae980");
+    }
+
+    #[test]
+    fn names_are_valid_and_unambiguous() {
+        let long = "n".repeat(253);
+        let mut seen = HashSet::new();
+        for pool in ["a", "a-b", &long[..63]] {
+            for device in ["b", "B", "b.c", "b-c", "-", "0", "00", "é", "c/b", &long] {
+                for node in ["", "c", "b.c", &long] {
+                    let name = name(pool, device, node);
+                    assert!(name.len() <= 253 && name.split('.').all(is_label), "{name}");
+                    assert!(seen.insert(name), "{pool} {device} {node}");
+                }
+            }
+        }
+    }
+}

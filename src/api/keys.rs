@@ -1,0 +1,42 @@
+//! The resource names, annotations, labels and finalizers that Berth owns.
+
+/// The group of the extended resources that pods ask for.
+pub const GROUP: &str = "berth.dev";
+/// Before a pool's name in a pod's limits.
+pub const RESOURCE_PREFIX: &str = "berth.dev/";
+/// The zero limit that makes kube-scheduler consult the extender.
+pub const MANAGED: &str = "berth.dev/managed";
+
+/// On a pod: the Claims that it uses, separated by commas.
+pub const CLAIMS: &str = "berth.dev/claims";
+/// On a pod: when it was admitted, which orders pods created within one second.
+pub const ADMITTED_AT: &str = "berth.dev/admitted-at";
+/// On a pod: a fresh value moves its version, which wakes it and fences off a paused binder.
+pub const NUDGE: &str = "berth.dev/nudge";
+/// On a bound pod, before a pool's name: the devices that it was given.
+pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
+/// On a bound pod, between a pool's name and an attribute's.
+pub const ATTRIBUTES_INFIX: &str = ".attributes.berth.dev/";
+
+/// On a Hold: its pool.
+pub const POOL_LABEL: &str = "berth.dev/pool";
+/// On Holds and Claims that are in use.
+pub const FINALIZER: &str = "berth.dev/in-use";
+
+/// Whether Berth writes this pod annotation at bind time.
+pub fn is_output(annotation: &str) -> bool {
+    annotation.starts_with(DEVICES_PREFIX) || annotation.contains(ATTRIBUTES_INFIX)
+}
+
+/// The first `digits` hex digits of the SHA-256 of `content`.
+pub fn digest(content: impl AsRef<[u8]>, digits: usize) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, content.as_ref());
+    let mut hex: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    hex.truncate(digits);
+    hex
+}
+
+/// A value that no earlier write has used. A patch that changes nothing moves no version.
+pub fn fresh_value() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}

@@ -1,0 +1,72 @@
+//! The `berth.dev/v1` resources. Their schemas are generated from these types, and their doc
+//! comments are what `kubectl explain` prints.
+
+pub mod claim;
+pub mod condition;
+pub mod hold;
+pub mod keys;
+pub mod pool;
+pub mod selector;
+pub mod taint;
+
+use kube::CustomResourceExt;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::cluster::meta::Meta;
+use crate::cluster::rest::Kind;
+
+pub const POOLS: Kind = Kind::new("berth.dev/v1", "Pool", "pools");
+pub const CLAIMS: Kind = Kind::new("berth.dev/v1", "Claim", "claims");
+pub const HOLDS: Kind = Kind::new("berth.dev/v1", "Hold", "holds");
+pub const POOL_TAINTS: Kind = Kind::new("berth.dev/v1", "PoolTaint", "pooltaints");
+
+/// The most units that one pod or Claim may ask for. Each unit is a write at bind time.
+pub const MAX_UNITS: u32 = 512;
+
+/// A resource as Berth reads it: light metadata, the spec and the status.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Object<Spec, Status = NoStatus> {
+    pub metadata: Meta,
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct NoStatus {}
+
+pub type Pool = Object<pool::PoolSpec, pool::PoolStatus>;
+pub type Claim = Object<claim::ClaimSpec, claim::ClaimStatus>;
+pub type Hold = Object<hold::HoldSpec>;
+pub type PoolTaint = Object<taint::PoolTaintSpec>;
+
+/// The CustomResourceDefinitions.
+pub fn definitions() -> Vec<Value> {
+    let pool_name = json!([
+        {
+            "rule": "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",
+            "message": "a pool's name must be a DNS label: up to 63 lower-case letters, digits and '-', with no dots",
+        },
+        {"rule": "self.metadata.name != 'managed'", "message": "the name 'managed' is reserved; choose another"},
+    ]);
+    let fixed_while_allocated = json!([{
+        "rule": "!has(oldSelf.status) || !has(oldSelf.status.devices) || self.spec == oldSelf.spec",
+        "message": "the spec of an allocated Claim cannot change; end its pods or make a new Claim",
+    }]);
+    [
+        (pool::PoolResource::crd(), Some(pool_name)),
+        (claim::ClaimResource::crd(), Some(fixed_while_allocated)),
+        (hold::HoldResource::crd(), None),
+        (taint::PoolTaintResource::crd(), None),
+    ]
+    .into_iter()
+    .map(|(definition, rules)| {
+        let mut definition = json!(definition);
+        if let Some(rules) = rules {
+            definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = rules;
+        }
+        definition
+    })
+    .collect()
+}

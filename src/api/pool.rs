@@ -1,0 +1,171 @@
+//! The Pool: what there is to hand out, and the rules for it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::selector::Selector;
+use super::taint::{SeenTaint, Taint};
+use crate::Name;
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.dev",
+    version = "v1",
+    kind = "Pool",
+    root = "PoolResource",
+    status = "PoolStatus",
+    category = "berth",
+    doc = "Scarce units that pods ask for with the limit berth.dev/<name>, or through a Claim.",
+    printcolumn(name = "Scope", type_ = "string", json_path = ".spec.scope"),
+    printcolumn(name = "Capacity", type_ = "integer", json_path = ".status.capacity"),
+    printcolumn(name = "Used", type_ = "integer", json_path = ".status.used"),
+    printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.waiting"),
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "[has(self.capacity), has(self.devices), has(self.unlimited) && self.unlimited].filter(x, x).size() == 1",
+        "message": "set exactly one of capacity, devices and unlimited: true",
+    },
+    {
+        "rule": "!has(self.devices) || self.devices.all(d, (d.nodeName != '') == (self.scope == 'Node'))",
+        "message": "with scope Node every device needs a nodeName; with scope Cluster none may have one",
+    },
+    {"rule": "self.scope == oldSelf.scope", "message": "scope cannot change; make a new Pool"},
+    {"rule": "self.countPer == oldSelf.countPer", "message": "countPer cannot change; make a new Pool"},
+]))]
+pub struct PoolSpec {
+    /// Cluster: any selected node may use any unit. Node: each selected node has units of its own.
+    #[serde(default)]
+    pub scope: Scope,
+    /// The number of units, named 0, 1 and so on; for each node if the scope is Node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = 1_000_000))]
+    pub capacity: Option<u32>,
+    /// Units with names and attributes of their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 10_000),
+        extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name", "nodeName"])
+    )]
+    pub devices: Option<Vec<Device>>,
+    /// Count the holders without limiting them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unlimited: bool,
+    /// The nodes that may use the pool. Absent means every node.
+    #[serde(default, skip_serializing_if = "Selector::selects_everything")]
+    pub node_selector: Selector,
+    /// The namespaces that may ask. Absent means every namespace.
+    #[serde(default, skip_serializing_if = "Selector::selects_everything")]
+    pub namespace_selector: Selector,
+    /// Pod: each pod has its own units. Node: the pods on one node share them, as with per-host licences.
+    #[serde(default)]
+    pub count_per: CountPer,
+    /// Whether several pods may use one Claim at once.
+    #[serde(default)]
+    pub shareable: bool,
+    /// Spread prefers the nodes that use the pool least; Pack, those that use it most.
+    #[serde(default)]
+    pub placement: Placement,
+    /// LowerPriority lets a waiting pod evict holders of lower priority.
+    #[serde(default)]
+    pub preemption: Preemption,
+    /// The most units that one namespace may hold, by pods and Claims together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0))]
+    pub max_per_namespace: Option<u32>,
+    /// How long a freed unit rests before its next holder gets it.
+    #[serde(default)]
+    #[schemars(with = "i32", range(min = 0, max = 2_592_000))]
+    pub release_delay_seconds: u32,
+    /// Variables that every container of a holder gets, under exactly these names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 256, "x-kubernetes-validations" = [{
+        "rule": "self.all(name, name.matches('^[-._a-zA-Z][-._a-zA-Z0-9]*$'))",
+        "message": "a variable's name may hold only letters, digits, '_', '-' and '.', and may not start with a digit",
+    }]))]
+    pub env: BTreeMap<String, String>,
+    /// A ConfigMap whose entries reach containers as admin_<key>.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters_ref: Option<ConfigMapRef>,
+    /// Taints on the whole pool, or narrowed to a device or a node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1_024))]
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Scope {
+    #[default]
+    Cluster,
+    Node,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CountPer {
+    #[default]
+    Pod,
+    Node,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Placement {
+    #[default]
+    Spread,
+    Pack,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Preemption {
+    #[default]
+    Never,
+    LowerPriority,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Device {
+    /// Any text without commas, spaces or control characters.
+    #[schemars(with = "String", length(min = 1, max = 253), regex(pattern = r"^[^,\x00-\x20\x7f]+$"))]
+    pub name: Name,
+    /// The node that has the device, if the scope is Node.
+    #[serde(default)]
+    #[schemars(with = "String", length(max = 253))]
+    pub node_name: Name,
+    /// Facts that reach containers as BERTH_<POOL>_<ATTRIBUTE>.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 64))]
+    pub attributes: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ConfigMapRef {
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: String,
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolStatus {
+    pub observed_generation: Option<i64>,
+    /// The units on offer, over all selected nodes. Absent if the pool is unlimited.
+    pub capacity: Option<i64>,
+    /// The units that are held or resting.
+    pub used: Option<i64>,
+    /// The pods and Immediate Claims that wait for this pool.
+    pub waiting: Option<i64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// When each taint in the spec was first seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<SeenTaint>,
+}

@@ -1,0 +1,128 @@
+//! Taints on a pool's units, and the tolerations that answer them.
+
+use jiff::Timestamp;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+pub const NO_SCHEDULE: &str = "NoSchedule";
+pub const NO_EXECUTE: &str = "NoExecute";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Taint {
+    /// Shaped as a label's key, such as example.com/broken.
+    #[schemars(
+        with = "String",
+        length(max = 317),
+        regex(pattern = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$")
+    )]
+    pub key: Name,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 63))]
+    pub value: Name,
+    /// NoSchedule keeps new holders off. NoExecute also evicts the present ones. Any other effect does nothing.
+    #[schemars(with = "String", length(max = 63))]
+    pub effect: Name,
+    /// Only the units with this name.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 253))]
+    pub device: Name,
+    /// Only the units on this node, or in use from it.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 253))]
+    pub node_name: Name,
+}
+
+impl Taint {
+    pub fn keeps_off(&self) -> bool {
+        self.effect == NO_SCHEDULE || self.effect == NO_EXECUTE
+    }
+
+    pub fn covers_node(&self, node: &str) -> bool {
+        self.node_name.is_empty() || self.node_name == node
+    }
+
+    pub fn covers(&self, node: &str, device: &str) -> bool {
+        self.covers_node(node) && (self.device.is_empty() || self.device == device)
+    }
+}
+
+/// A taint and the time from which its tolerations count.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SeenTaint {
+    #[serde(flatten)]
+    pub taint: Taint,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub first_seen: Timestamp,
+}
+
+/// A taint kept apart from its Pool, so that applying the Pool again does not remove it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.dev",
+    version = "v1",
+    kind = "PoolTaint",
+    root = "PoolTaintResource",
+    category = "berth",
+    doc = "A taint on a pool's units, as `berth taint` makes it. Its clock starts when it is created.",
+    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool"),
+    printcolumn(name = "Node", type_ = "string", json_path = ".spec.taint.nodeName"),
+    printcolumn(name = "Device", type_ = "string", json_path = ".spec.taint.device"),
+    printcolumn(name = "Key", type_ = "string", json_path = ".spec.taint.key"),
+    printcolumn(name = "Effect", type_ = "string", json_path = ".spec.taint.effect"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self == oldSelf",
+    "message": "a PoolTaint cannot change; delete it and make another",
+}]))]
+pub struct PoolTaintSpec {
+    #[schemars(with = "String", length(min = 1, max = 63))]
+    pub pool: Name,
+    pub taint: Taint,
+}
+
+/// Shaped as a pod's toleration, and as DRA's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.operator) && self.operator == 'Exists' ? !has(self.value) || self.value == '' : has(self.key) && self.key != ''",
+    "message": "operator Exists takes no value, and operator Equal needs a key",
+}]))]
+pub struct Toleration {
+    /// The taint's key. Empty, with operator Exists, matches every key.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 317))]
+    pub key: Name,
+    /// Equal (the default) or Exists.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", extend("enum" = ["Equal", "Exists", ""]))]
+    pub operator: Name,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 63))]
+    pub value: Name,
+    /// The taint's effect. Empty matches every effect.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", extend("enum" = ["NoSchedule", "NoExecute", ""]))]
+    pub effect: Name,
+    /// How long after a NoExecute taint appears the holder may stay. Absent means for ever.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub toleration_seconds: Option<i64>,
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        let value_matches = match self.operator.as_str() {
+            "Exists" => true,
+            "Equal" | "" => self.value == taint.value,
+            _ => false,
+        };
+        value_matches
+            && (self.effect.is_empty() || self.effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+    }
+}

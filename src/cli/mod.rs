@@ -1,0 +1,73 @@
+//! The command line: one file for each command.
+
+mod certs;
+mod logging;
+mod manifests;
+mod sandbox;
+mod serve;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Hands scarce things to Kubernetes pods, with an exact count and no node agent
+#[derive(Parser)]
+#[command(name = "berth", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the webhook, the scheduler extender and the controllers
+    Serve(Box<serve::Args>),
+    /// Make a private authority, a server certificate and a client certificate
+    Certs(certs::Args),
+    /// Print the definitions and configuration that a cluster needs
+    Manifests(manifests::Args),
+    /// Run a real local control plane with Berth and pretend nodes
+    Sandbox(sandbox::Args),
+}
+
+/// Runs the `berth` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from);
+    match runtime.and_then(|runtime| runtime.block_on(run(command))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Serve(args) => serve::run(*args).await,
+        Command::Certs(args) => certs::run(&args),
+        Command::Manifests(args) => manifests::run(args),
+        Command::Sandbox(args) => sandbox::run(args).await,
+    }
+}
+
+/// Writes to standard output. A reader that stops early, as `head` does, is no error.
+fn print(text: &str) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Starts listening at once, and resolves on SIGTERM or Ctrl-C.
+fn stop_requested() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    })
+}

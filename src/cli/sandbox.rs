@@ -1,0 +1,63 @@
+//! `berth sandbox`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::sandbox::{self, Binaries, Options, Sandbox};
+
+/// Where the control plane's programs come from.
+#[derive(clap::Args)]
+pub struct BinaryArgs {
+    /// A folder with etcd, kube-apiserver, kube-scheduler, kube-controller-manager and kubectl
+    /// [default: install them once into ~/.cache/berth]
+    #[arg(long, env = sandbox::BIN_DIR_VARIABLE, value_name = "DIR")]
+    bin_dir: Option<PathBuf>,
+    /// The Kubernetes release to install
+    #[arg(long, env = sandbox::VERSION_VARIABLE, default_value = sandbox::DEFAULT_VERSION, value_name = "VERSION")]
+    kubernetes_version: String,
+}
+
+impl BinaryArgs {
+    pub async fn options(&self) -> Result<Options> {
+        let binaries = Binaries::find(self.bin_dir.as_deref(), &self.kubernetes_version).await?;
+        Ok(Options::new(binaries, std::env::current_exe()?))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    binaries: BinaryArgs,
+    /// How many pretend nodes to add
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(..=5_000))]
+    nodes: u16,
+    /// More flags for `berth serve`
+    #[arg(last = true, value_name = "SERVE_FLAGS")]
+    serve_flags: Vec<String>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let stop = super::stop_requested()?;
+    tokio::select! {
+        () = stop => Ok(()),
+        ended = host(args) => ended,
+    }
+}
+
+async fn host(args: Args) -> Result<()> {
+    let options = Options { nodes: args.nodes.into(), serve_flags: args.serve_flags, ..args.binaries.options().await? };
+    eprintln!("Starting etcd, kube-apiserver, kube-scheduler, kube-controller-manager and Berth...");
+    let sandbox = Sandbox::start(options).await?;
+    super::print(&format!("export KUBECONFIG={}\n", sandbox.kubeconfig().display()))?;
+    eprintln!(
+        "Ready, with {} pretend nodes. Paste the line above into another terminal.\n  \
+         kubectl: {}\n  logs:    {}\n  metrics: http://127.0.0.1:{}/metrics\n\
+         Ctrl-C stops it and removes its files.",
+        args.nodes,
+        sandbox.options().binaries.path("kubectl").display(),
+        sandbox.dir().display(),
+        sandbox.berth().probe_port,
+    );
+    Err(sandbox.first_failure().await)
+}

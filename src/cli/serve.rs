@@ -1,0 +1,96 @@
+//! `berth serve`: starts each part, then waits for a signal or a dead task.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use axum::Router;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::logging::LogArgs;
+use crate::cluster::connect::ClusterArgs;
+use crate::cluster::lease::Elector;
+use crate::server::listener::Listener;
+use crate::server::tls::Certificates;
+use crate::server::{Context, health};
+
+const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    /// Where Berth keeps its Lease
+    #[arg(long, default_value = "berth-system")]
+    namespace: String,
+    /// The folder with ca.crt, tls.crt and tls.key; changes are picked up live
+    #[arg(long, value_name = "DIR")]
+    cert_dir: PathBuf,
+    /// HTTPS, for the API server
+    #[arg(long, default_value = "0.0.0.0:8443", value_name = "ADDRESS")]
+    webhook_addr: SocketAddr,
+    /// HTTPS with a client certificate, for kube-scheduler
+    #[arg(long, default_value = "127.0.0.1:8444", value_name = "ADDRESS")]
+    extender_addr: SocketAddr,
+    /// HTTP: /healthz, /readyz and /metrics
+    #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
+    probe_addr: SocketAddr,
+    #[command(flatten)]
+    log: LogArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    args.log.init();
+    let stop = super::stop_requested()?;
+    let (context, mut died) = Context::new(args.cluster.connect().await?);
+    let certificates = Certificates::follow(&context, args.cert_dir)?;
+    let webhook = Listener::bind("webhook", args.webhook_addr).await?;
+    let extender = Listener::bind("extender", args.extender_addr).await?;
+    let probe = Listener::bind("probe", args.probe_addr).await?;
+
+    let elector = Arc::new(Elector {
+        rest: context.rest.clone(),
+        namespace: args.namespace,
+        identity: format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), probe.port()?),
+        leadership: context.leadership.clone(),
+    });
+    let (campaigner, draining) = (elector.clone(), context.tasks.draining.clone());
+    context.tasks.spawn("lease", async move {
+        draining.run_until_cancelled(campaigner.run()).await;
+        std::future::pending().await
+    });
+
+    let webhook_routes = Router::new();
+    let extender_routes = Router::new();
+
+    webhook.serve(&context.tasks, Some(certificates.open), webhook_routes);
+    extender.serve(&context.tasks, Some(certificates.mutual), extender_routes);
+    probe.serve(&context.tasks, None, health::routes(&context));
+
+    tokio::select! {
+        () = stop => {}
+        Some(task) = died.recv() => bail!("the background task {task:?} stopped, so Berth exits to be restarted"),
+    }
+    drain(&context, &elector).await;
+    Ok(())
+}
+
+async fn drain(context: &Context, elector: &Elector) {
+    info!("draining");
+    context.tasks.draining.cancel();
+    context.tasks.in_flight.close();
+    let (finished, resigned) = tokio::join!(
+        timeout(DRAIN_DEADLINE, context.tasks.in_flight.wait()),
+        timeout(Duration::from_secs(3), elector.resign())
+    );
+    if finished.is_err() {
+        warn!("some requests were still running after {DRAIN_DEADLINE:?}");
+    }
+    if !matches!(resigned, Ok(Ok(()))) {
+        warn!("could not give up the Lease; another replica takes over when it expires");
+    }
+    info!("stopped");
+}

@@ -1,0 +1,143 @@
+//! Elects the replica that does background work. The Lease only saves doing that work twice:
+//! the count stays exact with two leaders or none.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::meta::{Meta, Version};
+use super::rest::{ApiError, Kind, Path, Rest};
+
+pub const LEASES: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
+const LEASE_NAME: &str = "berth-controller";
+const DURATION: Duration = Duration::from_secs(10);
+/// Shorter than [`DURATION`], so that a leader stops before another may start.
+const TRUSTED_FOR: Duration = Duration::from_secs(8);
+const POLL: Duration = Duration::from_secs(2);
+
+/// Counts the times that this replica became leader.
+pub type Term = u64;
+
+/// Whether this replica leads right now.
+#[derive(Clone)]
+pub struct Leadership(Arc<watch::Sender<(Term, Option<Instant>)>>);
+
+impl Default for Leadership {
+    fn default() -> Self {
+        Self(Arc::new(watch::Sender::new((0, None))))
+    }
+}
+
+impl Leadership {
+    /// False once the last renewal is too old, even if this process was paused meanwhile.
+    pub fn is_leader(&self) -> bool {
+        self.0.borrow().1.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Waits until this replica leads in a term other than `seen`.
+    pub async fn next_term(&self, seen: Option<Term>) -> Term {
+        let mut changes = self.0.subscribe();
+        let began = changes.wait_for(|(term, until)| Some(*term) != seen && until.is_some()).await;
+        began.map_or(0, |state| state.0)
+    }
+
+    pub fn lead_until(&self, until: Instant) {
+        let renewal = self.is_leader();
+        self.0.send_modify(|state| *state = (state.0 + Term::from(!renewal), Some(until)));
+        if !renewal {
+            info!("this replica now does the background work");
+        }
+    }
+
+    fn follow(&self) {
+        self.0.send_modify(|state| state.1 = None);
+    }
+}
+
+#[derive(Deserialize)]
+struct Lease {
+    metadata: Meta,
+    #[serde(default)]
+    spec: LeaseSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LeaseSpec {
+    holder_identity: String,
+}
+
+pub struct Elector {
+    pub rest: Rest,
+    pub namespace: String,
+    /// The same after a restart, so that a crashed leader resumes without waiting for expiry.
+    pub identity: String,
+    pub leadership: Leadership,
+}
+
+impl Elector {
+    pub async fn run(&self) {
+        // Expiry is timed on our own clock from when a version was first seen: clocks may differ.
+        let mut first_seen = (Version::default(), Instant::now());
+        loop {
+            let started = Instant::now();
+            match self.campaign(&mut first_seen).await {
+                Ok(true) => self.leadership.lead_until(started + TRUSTED_FOR),
+                Ok(false) => self.leadership.follow(),
+                Err(error) if error.is_conflict() => self.leadership.follow(),
+                Err(error) => warn!(
+                    "cannot take the Lease {}/{LEASE_NAME}, so no unit is released from here \
+                     (is --namespace right?): {error}",
+                    self.namespace
+                ),
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    async fn campaign(&self, first_seen: &mut (Version, Instant)) -> Result<bool, ApiError> {
+        let spec = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": DURATION.as_secs(),
+            "renewTime": MicroTime(Timestamp::now()),
+        });
+        let Some(lease) = self.rest.get::<Lease>(self.path()).await? else {
+            let lease = json!({"metadata": {"name": LEASE_NAME}, "spec": spec});
+            return self.rest.create::<IgnoredAny>(LEASES.all(&self.namespace), &lease).await.map(|_| true);
+        };
+        let version = lease.metadata.resource_version;
+        if first_seen.0 != version {
+            *first_seen = (version, Instant::now());
+        }
+        let holder = lease.spec.holder_identity;
+        if !holder.is_empty() && holder != self.identity && first_seen.1.elapsed() < DURATION {
+            return Ok(false);
+        }
+        let patch = json!({"metadata": {"resourceVersion": version}, "spec": spec});
+        self.rest.merge::<IgnoredAny>(self.path(), &patch).await.map(|_| true)
+    }
+
+    /// Lets another replica take over at once.
+    pub async fn resign(&self) -> Result<(), ApiError> {
+        self.leadership.follow();
+        let lease = self.rest.get::<Lease>(self.path()).await?;
+        if let Some(lease) = lease.filter(|lease| lease.spec.holder_identity == self.identity) {
+            let version = lease.metadata.resource_version;
+            let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": null}});
+            self.rest.merge::<IgnoredAny>(self.path(), &patch).await?;
+        }
+        Ok(())
+    }
+
+    fn path(&self) -> Path {
+        LEASES.one(&self.namespace, LEASE_NAME)
+    }
+}

@@ -1,0 +1,51 @@
+//! Reads the files that people write, however their editor saved them.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+const MAX_BYTES: u64 = 16 << 20;
+
+/// The file's text without a byte-order mark, with `\n` line ends. UTF-16, as PowerShell
+/// redirection writes it, is decoded too.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        bail!("{} is larger than the limit of 16 MiB; check the path", path.display());
+    }
+    decode(&bytes).with_context(|| format!("{} is not text; save it as UTF-8", path.display()))
+}
+
+fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks::<2>();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).ok()?,
+    };
+    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_and_line_ends_read_like_a_clean_file() {
+        let saved = "\u{feff}a: é\r\nb: 2\r\n";
+        let little: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = saved.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [saved.as_bytes(), &little, &big] {
+            assert_eq!(decode(bytes).as_deref(), Some("a: é\nb: 2\n"));
+        }
+        assert_eq!(decode(b"a: \xe9"), None);
+    }
+}

@@ -1,0 +1,21 @@
+//! Berth hands scarce things to Kubernetes pods, with an exact count and no node agent.
+//!
+//! The product is the `berth` binary; `docs/architecture.md` maps these modules.
+
+mod api;
+mod certs;
+mod cli;
+mod cluster;
+mod files;
+mod fit;
+mod manifests;
+mod server;
+
+// Shared with this package's tests and benchmarks. Not an API for other crates.
+#[doc(hidden)]
+pub mod sandbox;
+
+pub use cli::main;
+
+/// A short string that is cheap to clone: the name or UID of an object.
+type Name = smol_str::SmolStr;

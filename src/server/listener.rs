@@ -1,0 +1,141 @@
+//! Accepts connections, within limits, until the process drains.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use axum::Router;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, info, warn};
+
+use super::context::Tasks;
+use super::tls::Tls;
+
+const MAX_CONNECTIONS: usize = 1_024;
+const MAX_STREAMS: u32 = 1_000;
+const MAX_HEADER_BYTES: usize = 64 << 10;
+/// For the TLS handshake, and then for the first request's headers.
+const GREETING_DEADLINE: Duration = Duration::from_secs(10);
+/// Longer than the 90 s for which Go clients reuse an idle connection, so that they close first.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+const CLOSE_DEADLINE: Duration = Duration::from_secs(15);
+
+pub struct Listener {
+    name: &'static str,
+    socket: TcpListener,
+}
+
+impl Listener {
+    /// `name` is that of the flag, `--<name>-addr`.
+    pub async fn bind(name: &'static str, address: SocketAddr) -> Result<Self> {
+        let socket = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}; free it or change --{name}-addr"))?;
+        info!(listener = name, address = %socket.local_addr()?, "listening");
+        Ok(Self { name, socket })
+    }
+
+    pub fn port(&self) -> Result<u16> {
+        Ok(self.socket.local_addr()?.port())
+    }
+
+    /// Serves HTTP/1.1 and HTTP/2 in the background. On a drain, requests in progress finish.
+    pub fn serve(self, tasks: &Tasks, tls: Option<Tls>, routes: Router) {
+        let name = self.name;
+        let accept = self.accept(tasks.clone(), tls, routes);
+        let draining = tasks.draining.clone();
+        tasks.spawn(name, async move {
+            draining.run_until_cancelled(accept).await;
+            std::future::pending().await
+        });
+    }
+
+    async fn accept(self, tasks: Tasks, tls: Option<Tls>, routes: Router) {
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        loop {
+            let stream = match self.socket.accept().await {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    warn!(listener = self.name, "cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
+            };
+            let Ok(place) = places.clone().try_acquire_owned() else {
+                debug!(listener = self.name, "refused a connection: {MAX_CONNECTIONS} are open");
+                continue;
+            };
+            let connection = greet(self.name, stream, tls.clone(), routes.clone(), tasks.draining.clone());
+            tasks.in_flight.spawn(async move {
+                connection.await;
+                drop(place);
+            });
+        }
+    }
+}
+
+async fn greet(
+    listener: &'static str,
+    stream: TcpStream,
+    tls: Option<Tls>,
+    routes: Router,
+    draining: CancellationToken,
+) {
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return converse(stream, routes, draining).await };
+    match draining.run_until_cancelled(timeout(GREETING_DEADLINE, tls.acceptor().accept(stream))).await {
+        Some(Ok(Ok(stream))) => converse(stream, routes, draining).await,
+        // Port probes hang up without a word; anything else is a certificate that needs fixing.
+        Some(Ok(Err(error))) if error.kind() == std::io::ErrorKind::InvalidData => {
+            warn!(listener, "a TLS handshake failed: {error}");
+        }
+        _ => debug!(listener, "a connection closed before its handshake"),
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    routes: Router,
+    draining: CancellationToken,
+) {
+    let requests = Arc::new(AtomicU64::new(0));
+    let (counted, routes) = (requests.clone(), TowerToHyperService::new(routes));
+    let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
+        counted.fetch_add(1, Ordering::Relaxed);
+        routes.call(request)
+    });
+    let idle = async {
+        let (mut seen, mut patience) = (0, GREETING_DEADLINE);
+        loop {
+            tokio::time::sleep(patience).await;
+            let count = requests.load(Ordering::Relaxed);
+            if count == seen {
+                return;
+            }
+            (seen, patience) = (count, IDLE_LIMIT);
+        }
+    };
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http1().max_buf_size(MAX_HEADER_BYTES);
+    builder.http2().timer(TokioTimer::new()).max_concurrent_streams(MAX_STREAMS);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = connection.as_mut() => return,
+        () = draining.cancelled() => {}
+        () = idle => {}
+    }
+    if requests.load(Ordering::Relaxed) > 0 {
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(CLOSE_DEADLINE, connection).await;
+    }
+}

@@ -1,0 +1,10 @@
+//! The process around the parts: listeners, TLS, probes, metrics and background tasks.
+
+pub mod body;
+pub mod context;
+pub mod health;
+pub mod listener;
+pub mod metrics;
+pub mod tls;
+
+pub use context::Context;

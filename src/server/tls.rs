@@ -1,0 +1,133 @@
+//! Server certificates from a folder, reloaded when its files change.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use parking_lot::RwLock;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::TlsAcceptor;
+use tracing::{info, warn};
+
+use super::Context;
+use crate::certs;
+use crate::files::read_text;
+
+const POLL: Duration = Duration::from_millis(500);
+
+/// The current TLS settings of a listener.
+#[derive(Clone)]
+pub struct Tls(Arc<RwLock<Arc<ServerConfig>>>);
+
+impl Tls {
+    fn new(config: ServerConfig) -> Self {
+        Self(Arc::new(RwLock::new(Arc::new(config))))
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        TlsAcceptor::from(self.0.read().clone())
+    }
+}
+
+#[derive(Clone)]
+pub struct Certificates {
+    /// For callers that present no certificate.
+    pub open: Tls,
+    /// Admits only callers with a client certificate from `ca.crt`.
+    pub mutual: Tls,
+}
+
+impl Certificates {
+    /// Loads `tls.crt`, `tls.key` and `ca.crt`. Later, a set that does not load leaves the last good one in use.
+    pub fn follow(context: &Context, dir: PathBuf) -> Result<Self> {
+        let expiry = context
+            .metrics
+            .gauge("berth_certificate_expiry_timestamp_seconds", "When the serving certificate expires.", &[])
+            .with_label_values::<&str>(&[]);
+        let mut seen = Pem::read(&dir).context("make the certificates with `berth certs`")?;
+        let loaded = seen.load().with_context(|| format!("cannot use the certificates in {}", dir.display()))?;
+        expiry.set(loaded.expires as f64);
+        let certificates = Self { open: Tls::new(loaded.open), mutual: Tls::new(loaded.mutual) };
+        let current = certificates.clone();
+        context.tasks.spawn("certificates", async move {
+            loop {
+                tokio::time::sleep(POLL).await;
+                let Some(changed) = Pem::read(&dir).ok().filter(|pem| *pem != seen) else { continue };
+                seen = changed;
+                match seen.load() {
+                    Ok(loaded) => {
+                        *current.open.0.write() = Arc::new(loaded.open);
+                        *current.mutual.0.write() = Arc::new(loaded.mutual);
+                        expiry.set(loaded.expires as f64);
+                        info!("loaded new certificates");
+                    }
+                    Err(error) => warn!("keeping the old certificates: {error:#}"),
+                }
+            }
+        });
+        Ok(certificates)
+    }
+}
+
+#[derive(PartialEq)]
+struct Pem {
+    chain: String,
+    key: String,
+    authorities: String,
+}
+
+struct Loaded {
+    open: ServerConfig,
+    mutual: ServerConfig,
+    expires: i64,
+}
+
+impl Pem {
+    fn read(dir: &Path) -> Result<Self> {
+        Ok(Self {
+            chain: read_text(&dir.join(certs::SERVER_CERT))?,
+            key: read_text(&dir.join(certs::SERVER_KEY))?,
+            authorities: read_text(&dir.join(certs::CA_CERT))?,
+        })
+    }
+
+    fn load(&self) -> Result<Loaded> {
+        let chain = parse_certificates(&self.chain).context(certs::SERVER_CERT)?;
+        let key =
+            PrivateKeyDer::from_pem_slice(self.key.as_bytes()).ok().context("tls.key holds no PEM private key")?;
+        let expires = x509_parser::parse_x509_certificate(&chain[0])
+            .context(certs::SERVER_CERT)?
+            .1
+            .validity()
+            .not_after
+            .timestamp();
+        let mut roots = RootCertStore::empty();
+        for authority in parse_certificates(&self.authorities).context(certs::CA_CERT)? {
+            roots.add(authority).context(certs::CA_CERT)?;
+        }
+        let config = |verifier| -> Result<ServerConfig> {
+            let mut config = ServerConfig::builder()
+                .with_client_cert_verifier(verifier)
+                .with_single_cert(chain.clone(), key.clone_key())
+                .context("tls.key is not the key of tls.crt")?;
+            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            Ok(config)
+        };
+        Ok(Loaded {
+            open: config(WebPkiClientVerifier::no_client_auth())?,
+            mutual: config(WebPkiClientVerifier::builder(Arc::new(roots)).build()?)?,
+            expires,
+        })
+    }
+}
+
+/// Every certificate in a PEM text; at least one.
+pub fn parse_certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
+    let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()?;
+    ensure!(!certificates.is_empty(), "it holds no PEM certificate");
+    Ok(certificates)
+}

@@ -1,0 +1,6 @@
+//! Tests against real etcd, kube-apiserver and kube-scheduler. They are one binary so that most
+//! of them can share one control plane.
+
+mod support;
+
+mod schemas;

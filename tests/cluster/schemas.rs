@@ -1,0 +1,43 @@
+//! The API server rejects bad specs before Berth sees them.
+
+use crate::support::*;
+
+fn pool(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": {"name": name}, "spec": spec})
+}
+
+#[tokio::test]
+async fn bad_pools_are_rejected_with_the_fix() {
+    let lab = Lab::shared().await;
+    for (name, spec, cause) in [
+        ("p", json!({}), "exactly one of"),
+        ("p", json!({"unlimited": false}), "exactly one of"),
+        ("p", json!({"capacity": 1, "unlimited": true}), "exactly one of"),
+        ("p", json!({"capacity": -1}), "greater than or equal to 0"),
+        ("p", json!({"capacity": 1, "scope": "Zone"}), "supported values"),
+        ("p", json!({"scope": "Node", "devices": [{"name": "a"}]}), "needs a nodeName"),
+        ("p", json!({"devices": [{"name": "a", "nodeName": "n"}]}), "none may have one"),
+        ("p", json!({"devices": [{"name": "a"}, {"name": "a"}]}), "Duplicate value"),
+        ("p", json!({"devices": [{"name": "a,b"}]}), "should match"),
+        ("p", json!({"capacity": 1, "env": {"A=B": ""}}), "variable's name"),
+        (
+            "p",
+            json!({"capacity": 1, "nodeSelector": {"matchExpressions": [{"key": "k", "operator": "In"}]}}),
+            "need values",
+        ),
+        ("managed", json!({"capacity": 1}), "reserved"),
+        ("a.b", json!({"capacity": 1}), "DNS label"),
+    ] {
+        assert_contains(lab.api.dry_run(&pool(name, spec)).await.unwrap_err(), cause);
+    }
+}
+
+#[tokio::test]
+async fn scope_and_count_per_cannot_change() {
+    let lab = Lab::shared().await;
+    let pool = lab.create(pool(&lab.unique("fixed"), json!({"capacity": 1}))).await;
+    for field in ["scope", "countPer"] {
+        let error = lab.api.patch(&pool, json!({"spec": {field: "Node"}})).await.unwrap_err();
+        assert_contains(error, &format!("{field} cannot change"));
+    }
+}
