@@ -2,6 +2,7 @@
 //!
 //! The product is the `berth` binary; `docs/architecture.md` maps these modules.
 
+mod admission;
 mod api;
 mod certs;
 mod cli;

@@ -1,0 +1,3 @@
+//! The webhook listener: the protocol, and what it does to pods.
+
+pub mod review;
