@@ -10,6 +10,7 @@ mod cluster;
 mod files;
 mod fit;
 mod manifests;
+mod rancher;
 mod server;
 
 // Shared with this package's tests and benchmarks. Not an API for other crates.

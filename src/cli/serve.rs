@@ -39,6 +39,8 @@ pub struct Args {
     #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
     probe_addr: SocketAddr,
     #[command(flatten)]
+    rancher: crate::rancher::Args,
+    #[command(flatten)]
     log: LogArgs,
 }
 
@@ -65,6 +67,8 @@ pub async fn run(args: Args) -> Result<()> {
 
     let webhook_routes = Router::new();
     let extender_routes = Router::new();
+
+    crate::rancher::start(&context, args.rancher, &certificates).await?;
 
     webhook.serve(&context.tasks, Some(certificates.open), webhook_routes);
     extender.serve(&context.tasks, Some(certificates.mutual), extender_routes);

@@ -7,6 +7,7 @@ mod download;
 mod kubelet;
 mod objects;
 mod process;
+pub mod rancher;
 mod replica;
 
 use std::path::{Path, PathBuf};
@@ -45,6 +46,8 @@ pub struct Options {
     pub scheduler: bool,
     /// Whether pods on the pretend nodes go Running and end.
     pub kubelets: bool,
+    /// Whether to run a pretend Rancher, and point Berth at it.
+    pub rancher: bool,
 }
 
 impl Options {
@@ -58,6 +61,7 @@ impl Options {
             controller_manager_flags: Some(Vec::new()),
             scheduler: true,
             kubelets: true,
+            rancher: false,
         }
     }
 }
@@ -68,6 +72,7 @@ pub struct Sandbox {
     berth: Replica,
     components: Vec<Process>,
     _kubelets: Option<AbortOnDropHandle<()>>,
+    _rancher: Option<rancher::Rancher>,
     plane: ControlPlane,
 }
 
@@ -87,9 +92,13 @@ impl Sandbox {
             .try_collect::<()>()
             .await?;
 
-        let berth = Replica::start(&plane, &options.berth, &plane.kubeconfig(), &options.serve_flags)?;
+        let rancher = if options.rancher { Some(rancher::Rancher::start(&plane).await?) } else { None };
+        let mut flags = options.serve_flags.clone();
+        flags.extend(rancher.iter().map(|rancher| format!("--rancher-config={}", rancher.config.display())));
+        let berth = Replica::start(&plane, &options.berth, &plane.kubeconfig(), &flags)?;
         let kubelets = options.kubelets.then(|| AbortOnDropHandle::new(tokio::spawn(kubelet::run(objects.rest()))));
-        let mut sandbox = Self { options, berth, components: Vec::new(), _kubelets: kubelets, plane };
+        let mut sandbox =
+            Self { options, berth, components: Vec::new(), _kubelets: kubelets, _rancher: rancher, plane };
         if sandbox.options.scheduler {
             sandbox.components.push(sandbox.plane.start_scheduler(&sandbox.scheduler_config(&sandbox.berth))?);
         }

@@ -1,0 +1,165 @@
+//! The requests that Berth sends to Rancher, whose API is that of Kubernetes.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderValue, Method, header};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::config::{Config, Credentials};
+use super::error::Error;
+use super::group::Group;
+use super::inventory::Inventory;
+use super::machine::{CLUSTER_LABEL, DELETE_MARK, Machine};
+use crate::cluster::rest::{ApiError, Kind, Path, Rest};
+
+pub const CLUSTERS: Kind = Kind::new("provisioning.cattle.io/v1", "Cluster", "clusters");
+const MACHINE_GROUP: &str = "cluster.x-k8s.io";
+
+pub struct Client {
+    config: Config,
+    connection: Option<(Credentials, Rest)>,
+    discovered_version: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ApiGroups {
+    groups: Vec<ApiGroup>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ApiGroup {
+    name: String,
+    #[serde(default)]
+    preferred_version: BTreeMap<String, String>,
+}
+
+impl Client {
+    pub fn new(config: Config) -> Self {
+        Self { config, connection: None, discovered_version: None }
+    }
+
+    pub fn cluster_name(&self) -> &str {
+        &self.config.cluster_name
+    }
+
+    /// The cluster is read first, so that its version guards whatever is decided from the machines.
+    pub async fn read(&mut self) -> Result<Inventory, Error> {
+        let cluster = self.cluster().await?;
+        let ours = format!("{CLUSTER_LABEL}={}", self.config.cluster_name);
+        let path = self.machines().await?.query("labelSelector", &ours);
+        let machines = self.rest()?.list(path).await.map_err(|error| {
+            // An upgrade of Rancher may have retired the version.
+            self.discovered_version = None;
+            explain("list machines", error)
+        })?;
+        Ok(Inventory::new(&cluster, machines))
+    }
+
+    /// Writes one number, and only if the cluster is still as it was when `seen` was read.
+    pub async fn set_quantity(&mut self, seen: &Inventory, group: &Group, quantity: u32) -> Result<(), Error> {
+        let pool = format!("/spec/rkeConfig/machinePools/{}", group.position);
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.version},
+            {"op": "test", "path": format!("{pool}/name"), "value": group.name},
+            {"op": "replace", "path": format!("{pool}/quantity"), "value": quantity},
+        ]);
+        let (rest, body) = (self.rest()?, patch.to_string().into());
+        match rest.call::<IgnoredAny>(Method::PATCH, self.cluster_path(), "application/json-patch+json", body).await {
+            Ok(_) => Ok(()),
+            Err(error) if error.is_conflict() => Err(Error::Conflict),
+            // A failed `test` and a real objection share this status.
+            Err(error)
+                if error.code() == Some(422)
+                    && self.cluster().await?["metadata"]["resourceVersion"] != seen.version.as_str() =>
+            {
+                Err(Error::Conflict)
+            }
+            Err(error) => Err(explain("patch clusters", error)),
+        }
+    }
+
+    /// Sets or removes the annotation that makes Rancher remove this machine before any other.
+    pub async fn set_mark(&mut self, machine: &Machine, mark: Option<&str>) -> Result<(), Error> {
+        let patch = json!({"metadata": {"uid": machine.uid, "annotations": {DELETE_MARK: mark}}});
+        let path = self.machines().await?.join(&machine.name);
+        match self.rest()?.merge::<IgnoredAny>(path, &patch).await {
+            Ok(_) => Ok(()),
+            Err(error) if error.is_not_found() || error.is_conflict() => Err(Error::Conflict),
+            Err(error) => Err(explain("patch machines", error)),
+        }
+    }
+
+    async fn cluster(&mut self) -> Result<Value, Error> {
+        let cluster = self.rest()?.get(self.cluster_path()).await.map_err(|error| explain("get clusters", error))?;
+        cluster.ok_or_else(|| {
+            let Config { url, cluster_namespace, cluster_name, .. } = &self.config;
+            Error::Rejected(format!(
+                "Rancher at {url} has no cluster {cluster_namespace}/{cluster_name}; \
+                 check url, clusterName and clusterNamespace in --rancher-config"
+            ))
+        })
+    }
+
+    fn cluster_path(&self) -> Path {
+        CLUSTERS.one(&self.config.cluster_namespace, &self.config.cluster_name)
+    }
+
+    async fn machines(&mut self) -> Result<Path, Error> {
+        let version = match self.config.machine_version.clone().or(self.discovered_version.clone()) {
+            Some(version) => version,
+            None => {
+                let version = self.discover_version().await?;
+                self.discovered_version.insert(version).clone()
+            }
+        };
+        Ok(Path::collection(&format!("{MACHINE_GROUP}/{version}"), &self.config.cluster_namespace, "machines"))
+    }
+
+    async fn discover_version(&mut self) -> Result<String, Error> {
+        let served = self.rest()?.get::<ApiGroups>(Path::raw("/apis")).await;
+        let mut groups = served.map_err(|error| explain("get /apis", error))?.into_iter().flat_map(|all| all.groups);
+        groups
+            .find(|group| group.name == MACHINE_GROUP)
+            .and_then(|mut group| group.preferred_version.remove("version"))
+            .ok_or_else(|| Error::Rejected(format!("Rancher does not list {MACHINE_GROUP}; set clusterAPIVersion")))
+    }
+
+    /// Connects anew whenever the token or the authorities have changed on disk.
+    fn rest(&mut self) -> Result<Rest, Error> {
+        let unusable = |error: anyhow::Error| Error::Rejected(format!("cannot use --rancher-config: {error:#}"));
+        let credentials = self.config.credentials().map_err(unusable)?;
+        if let Some((_, rest)) = self.connection.as_ref().filter(|(used, _)| *used == credentials) {
+            return Ok(rest.clone());
+        }
+        let rest = connect(&self.config.url, &credentials).map_err(unusable)?;
+        self.connection = Some((credentials, rest.clone()));
+        Ok(rest)
+    }
+}
+
+fn connect(url: &http::Uri, credentials: &Credentials) -> anyhow::Result<Rest> {
+    let mut bearer = HeaderValue::try_from(format!("Bearer {}", credentials.token))?;
+    bearer.set_sensitive(true);
+    let mut config = kube::Config::new(url.clone());
+    config.headers.push((header::AUTHORIZATION, bearer));
+    config.root_cert = credentials.authorities.clone();
+    Rest::from_config(config)
+}
+
+fn explain(action: &str, error: ApiError) -> Error {
+    let transient = error.is_transient();
+    let text = match error {
+        ApiError::Unanswered(cause) if cause.contains("certificate") => {
+            format!("cannot trust Rancher ({cause}); set caFile to its authority")
+        }
+        ApiError::Unanswered(cause) => format!("no answer from Rancher to `{action}`: {cause}"),
+        ApiError::Status { code: 401, .. } => "Rancher refuses the token; it may have expired, so make another".into(),
+        ApiError::Status { code: 403, message } => format!("Rancher forbids `{action}`; grant it: {message:?}"),
+        ApiError::Status { code: 404, .. } => format!("Rancher cannot `{action}`; check url and clusterAPIVersion"),
+        ApiError::Status { code, message } => format!("Rancher answered `{action}` with {code}: {message:?}"),
+    };
+    if transient { Error::Unavailable(text) } else { Error::Rejected(text) }
+}

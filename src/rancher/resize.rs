@@ -1,0 +1,205 @@
+//! Decides what a request to resize a pool must write, from one fresh reading.
+//!
+//! Rancher removes as many machines as exceed the quantity: marked ones first, then the oldest.
+//! So a deletion sets the quantity to the number of machines that stay, instead of subtracting.
+//! That is the same number however often it is worked out, and Berth has nothing to remember.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::error::Error;
+use super::group::Group;
+use super::inventory::{Inventory, NodeId, count};
+use super::machine::{DELETE_MARK, Machine, Mark};
+
+/// Well above the time for which any replica works on one resize.
+const ABANDONED_AFTER: SignedDuration = SignedDuration::from_mins(2);
+
+pub enum Request {
+    Increase(i32),
+    /// By a negative number, and only by machines that Rancher has not made yet.
+    Decrease(i32),
+    Delete(Vec<NodeId>),
+}
+
+/// The writes, in this order.
+#[derive(Debug, Default, PartialEq)]
+pub struct Steps<'a> {
+    pub unmark: Vec<&'a Machine>,
+    pub mark: Vec<&'a Machine>,
+    pub quantity: u32,
+}
+
+pub fn decide<'a>(
+    seen: &'a Inventory,
+    group: &'a Group,
+    request: &Request,
+    now: Timestamp,
+) -> Result<Steps<'a>, Error> {
+    let Group { name, quantity, min, max, .. } = group;
+    let refuse = |reason: String| Err(Error::Refused(format!("machine pool {name:?} {reason}")));
+    let resized = |delta| Steps { quantity: quantity.saturating_add_signed(delta), ..Steps::default() };
+    let steps = match *request {
+        Request::Increase(delta @ 1..) => resized(delta),
+        Request::Increase(_) => return Err(Error::Invalid("an increase must be positive".into())),
+        Request::Decrease(0..) => return Err(Error::Invalid("a decrease must be negative".into())),
+        Request::Decrease(delta) => {
+            let live = seen.live_count(group);
+            if i64::from(*quantity) + i64::from(delta) < live.into() {
+                return refuse(format!("has {live} machines and a quantity of {quantity}; delete nodes by name"));
+            }
+            resized(delta)
+        }
+        Request::Delete(ref nodes) => delete(seen, group, nodes, now).or_else(refuse)?,
+    };
+    match steps.quantity {
+        wanted if wanted > *quantity.max(max) => refuse(format!("cannot grow to {wanted}: its max-size is {max}")),
+        wanted if wanted < *quantity.min(min) => refuse(format!("cannot shrink to {wanted}: its min-size is {min}")),
+        _ => Ok(steps),
+    }
+}
+
+fn delete<'a>(seen: &'a Inventory, group: &'a Group, nodes: &[NodeId], now: Timestamp) -> Result<Steps<'a>, String> {
+    // A node with no machine has been deleted already.
+    let named: Vec<&Machine> = nodes.iter().filter_map(|node| seen.machine_for(node)).collect();
+    if let Some(stranger) = named.iter().find(|machine| machine.pool != group.name) {
+        return Err(format!("does not hold machine {:?}, which is in {:?}", stranger.name, stranger.pool));
+    }
+    let (going, others): (Vec<&Machine>, Vec<&Machine>) =
+        seen.live_machines_of(group).partition(|machine| named.iter().any(|each| each.name == machine.name));
+    let Some(first) = going.first() else { return Ok(Steps { quantity: group.quantity, ..Steps::default() }) };
+
+    let Some(surplus) = seen.live_count(group).checked_sub(group.quantity) else {
+        return Err("is still being given machines, so a lower quantity would remove none; try again".into());
+    };
+    if going.iter().chain(&others).any(|machine| machine.set != first.set) {
+        return Err("is being replaced, so Rancher might remove another machine than the one named; try again".into());
+    }
+
+    // Marks beyond the surplus are not being acted on. Left in place, they would compete with ours.
+    let mut marked: Vec<&Machine> = others.iter().copied().filter(|machine| machine.mark.is_some()).collect();
+    marked.sort_by_key(|machine| match machine.mark {
+        Some(Mark::Ours(at)) => at,
+        _ => Timestamp::MAX,
+    });
+    let idle = count(&marked).saturating_sub(surplus);
+    let unmark: Vec<&Machine> = marked.drain(..idle as usize).collect();
+    for machine in &unmark {
+        match machine.mark {
+            Some(Mark::Ours(at)) if now.duration_since(at) > ABANDONED_AFTER => {}
+            Some(Mark::Ours(_)) => return Err(format!("is in the middle of deleting {:?}; try again", machine.name)),
+            _ => {
+                let name = &machine.name;
+                return Err(format!("would lose machine {name:?} first; delete it, or its annotation {DELETE_MARK}"));
+            }
+        }
+    }
+    Ok(Steps {
+        unmark,
+        mark: going.into_iter().filter(|machine| machine.mark.is_none() || surplus == 0).collect(),
+        quantity: group.quantity.min(count(&others) - count(&marked)),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::group::tests::machine_pool;
+    use super::super::inventory::tests::{inventory, running};
+    use super::*;
+
+    const START: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn machines(count: usize) -> Vec<Machine> {
+        (0..count).map(|number| running("p", &number.to_string())).collect()
+    }
+
+    fn delete(names: &[&str]) -> Request {
+        let node = |name| NodeId { provider_id: format!("rke2://{name}"), machine_name: String::new() };
+        Request::Delete(names.iter().map(node).collect())
+    }
+
+    /// For a pool with bounds 2 and 6, five minutes after the start.
+    fn outcome(quantity: u32, machines: Vec<Machine>, request: Request) -> String {
+        let seen = inventory(&[machine_pool("p", quantity, 2, 6)], machines);
+        let names = |machines: Vec<&Machine>| machines.iter().map(|each| each.name.as_str()).collect::<String>();
+        match decide(&seen, &seen.groups[0], &request, START + SignedDuration::from_mins(5)) {
+            Ok(steps) => format!("unmark[{}] mark[{}] {}", names(steps.unmark), names(steps.mark), steps.quantity),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn sizes_stay_within_bounds() {
+        for (quantity, live, request, expected) in [
+            (3, 3, Request::Increase(3), "[] 6"),
+            (3, 3, Request::Increase(i32::MAX), "max-size is 6"),
+            (3, 3, Request::Increase(0), "must be positive"),
+            (0, 0, Request::Increase(1), "[] 1"),
+            (5, 3, Request::Decrease(-2), "[] 3"),
+            (5, 3, Request::Decrease(-3), "delete nodes by name"),
+            (5, 0, Request::Decrease(i32::MIN), "delete nodes by name"),
+            (3, 0, Request::Decrease(-2), "min-size is 2"),
+            (5, 3, Request::Decrease(1), "must be negative"),
+            (3, 3, delete(&["0", "1"]), "min-size is 2"),
+            (8, 8, delete(&["1", "1"]), "mark[1] 7"),
+            (3, 3, delete(&["gone"]), "mark[] 3"),
+            (4, 3, delete(&["1"]), "still being given machines"),
+        ] {
+            let outcome = outcome(quantity, machines(live), request);
+            assert!(outcome.contains(expected), "{outcome}");
+        }
+    }
+
+    #[test]
+    fn a_deletion_takes_no_other_machine_with_it() {
+        let with_first = |quantity, change: fn(&mut Machine), name| {
+            let mut machines = machines(5);
+            change(&mut machines[0]);
+            outcome(quantity, machines, delete(&[name]))
+        };
+        let ours: fn(&mut Machine) = |first| first.mark = Some(Mark::Ours(START));
+        assert_eq!(with_first(5, ours, "0"), "unmark[] mark[0] 4", "an interrupted deletion is finished");
+        assert_eq!(with_first(4, ours, "0"), "unmark[] mark[] 4", "a finished one is not repeated");
+        assert_eq!(with_first(4, ours, "1"), "unmark[] mark[1] 3");
+        assert_eq!(with_first(5, ours, "1"), "unmark[0] mark[1] 4", "an abandoned one is undone");
+        assert_eq!(with_first(4, |first| first.deleting = true, "0"), "unmark[] mark[] 4");
+        assert!(with_first(5, |first| first.mark = Some(Mark::Ours(Timestamp::MAX)), "1").contains("in the middle"));
+        assert!(with_first(5, |first| first.mark = Some(Mark::Foreign), "1").contains("would lose machine \"0\""));
+        assert!(with_first(5, |first| first.set = "old".into(), "1").contains("being replaced"));
+        assert!(with_first(4, |first| first.pool = "q".into(), "0").contains("does not hold"));
+    }
+
+    /// Deletions are repeated and cut short at any write, while Rancher acts whenever it likes.
+    #[test]
+    fn rancher_only_ever_removes_machines_that_were_named() {
+        let mut removed = 0;
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut live, mut quantity, mut now) = (machines(8), 8, START);
+            let mut named = Vec::new();
+            for _ in 0..30 {
+                now += SignedDuration::from_secs(random.i64(0..200));
+                if random.u8(..4) == 0 && live.len() > quantity as usize {
+                    let first = live.iter().position(|machine| machine.mark.is_some()).unwrap_or(0);
+                    assert!(named.contains(&live.remove(first).name.to_string()), "seed {seed}");
+                    removed += 1;
+                }
+                named.push(random.usize(4..8).to_string());
+                let seen = inventory(&[machine_pool("p", quantity, 0, 8)], live.clone());
+                let Ok(steps) = decide(&seen, &seen.groups[0], &delete(&[named.last().unwrap()]), now) else {
+                    continue;
+                };
+                let unmarks = steps.unmark.iter().map(|machine| (machine, None));
+                let marks = unmarks.chain(steps.mark.iter().map(|machine| (machine, Some(Mark::Ours(now)))));
+                let writes = random.usize(..4);
+                if writes > steps.unmark.len() + steps.mark.len() {
+                    quantity = steps.quantity;
+                }
+                for (machine, mark) in marks.take(writes) {
+                    live.iter_mut().find(|each| each.name == machine.name).unwrap().mark = mark;
+                }
+                assert!(quantity >= 4, "seed {seed}");
+            }
+        }
+        assert!(removed > 300);
+    }
+}
