@@ -32,6 +32,9 @@ pub struct Args {
     /// How many pretend nodes to add
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(..=5_000))]
     nodes: u16,
+    /// Add a pretend Rancher, with the cluster fleet-default/sandbox for Berth to scale
+    #[arg(long)]
+    rancher: bool,
     /// More flags for `berth serve`
     #[arg(last = true, value_name = "SERVE_FLAGS")]
     serve_flags: Vec<String>,
@@ -46,7 +49,12 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn host(args: Args) -> Result<()> {
-    let options = Options { nodes: args.nodes.into(), serve_flags: args.serve_flags, ..args.binaries.options().await? };
+    let options = Options {
+        nodes: args.nodes.into(),
+        rancher: args.rancher,
+        serve_flags: args.serve_flags,
+        ..args.binaries.options().await?
+    };
     eprintln!("Starting etcd, kube-apiserver, kube-scheduler, kube-controller-manager and Berth...");
     let sandbox = Sandbox::start(options).await?;
     super::print(&format!("export KUBECONFIG={}\n", sandbox.kubeconfig().display()))?;
