@@ -7,9 +7,12 @@ mod api;
 mod certs;
 mod cli;
 mod cluster;
+mod demo;
+mod extender;
 mod files;
 mod fit;
 mod manifests;
+mod pools;
 mod rancher;
 mod server;
 

@@ -18,6 +18,9 @@ pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
 /// On a bound pod, between a pool's name and an attribute's.
 pub const ATTRIBUTES_INFIX: &str = ".attributes.berth.dev/";
 
+/// A pod condition: holders are being evicted for this pod, so the units that they free are its own.
+pub const PREEMPTING: &str = "berth.dev/Preempting";
+
 /// On a Hold: its pool.
 pub const POOL_LABEL: &str = "berth.dev/pool";
 /// On Holds and Claims that are in use.
@@ -26,6 +29,15 @@ pub const FINALIZER: &str = "berth.dev/in-use";
 /// Whether Berth writes this pod annotation at bind time.
 pub fn is_output(annotation: &str) -> bool {
     annotation.starts_with(DEVICES_PREFIX) || annotation.contains(ATTRIBUTES_INFIX)
+}
+
+/// The annotation that carries one attribute of a pod's devices. An attribute may have any name.
+pub fn attribute_annotation(pool: &str, attribute: &str) -> String {
+    let inner = |c: char| matches!(c, '-' | '_' | '.');
+    let valid = (1..=63).contains(&attribute.len())
+        && attribute.chars().all(|c| c.is_ascii_alphanumeric() || inner(c))
+        && attribute.trim_matches(inner) == attribute;
+    format!("{pool}{ATTRIBUTES_INFIX}{}", if valid { attribute.into() } else { digest(attribute, 40) })
 }
 
 /// The first `digits` hex digits of the SHA-256 of `content`.

@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod certs;
+mod demo;
 mod logging;
 mod manifests;
 mod sandbox;
@@ -30,6 +31,8 @@ enum Command {
     Manifests(manifests::Args),
     /// Run a real local control plane with Berth and pretend nodes
     Sandbox(sandbox::Args),
+    /// Tell a short story on a sandbox, checking each step
+    Demo(demo::Args),
 }
 
 /// Runs the `berth` command with this process's arguments.
@@ -50,12 +53,13 @@ async fn run(command: Command) -> Result<()> {
         Command::Serve(args) => serve::run(*args).await,
         Command::Certs(args) => certs::run(&args),
         Command::Manifests(args) => manifests::run(args),
+        Command::Demo(args) => demo::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
     }
 }
 
 /// Writes to standard output. A reader that stops early, as `head` does, is no error.
-fn print(text: &str) -> Result<()> {
+pub(crate) fn print(text: &str) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),

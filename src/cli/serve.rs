@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use axum::Router;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::logging::LogArgs;
 use crate::cluster::connect::ClusterArgs;
 use crate::cluster::lease::Elector;
+use crate::fit::verdict::Ignored;
+use crate::pools::Allocator;
 use crate::server::listener::Listener;
 use crate::server::tls::Certificates;
 use crate::server::{Context, health};
@@ -26,6 +27,9 @@ pub struct Args {
     /// Where Berth keeps its Lease
     #[arg(long, default_value = "berth-system")]
     namespace: String,
+    /// The scheduler profile to which pods that ask for units are sent
+    #[arg(long, default_value = "berth", value_name = "NAME")]
+    scheduler_name: String,
     /// The folder with ca.crt, tls.crt and tls.key; changes are picked up live
     #[arg(long, value_name = "DIR")]
     cert_dir: PathBuf,
@@ -38,6 +42,11 @@ pub struct Args {
     /// HTTP: /healthz, /readyz and /metrics
     #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
     probe_addr: SocketAddr,
+    /// Leave the check of cpu, memory and other node resources to kube-scheduler
+    #[arg(long)]
+    no_fit: bool,
+    #[command(flatten)]
+    ignored: Ignored,
     #[command(flatten)]
     rancher: crate::rancher::Args,
     #[command(flatten)]
@@ -65,8 +74,9 @@ pub async fn run(args: Args) -> Result<()> {
         std::future::pending().await
     });
 
-    let webhook_routes = Router::new();
-    let extender_routes = Router::new();
+    let allocator = Allocator::start(&context, (!args.no_fit).then_some(args.ignored));
+    let webhook_routes = crate::admission::pods::routes(&allocator, args.scheduler_name);
+    let extender_routes = crate::extender::routes(&allocator);
 
     crate::rancher::start(&context, args.rancher, &certificates).await?;
 

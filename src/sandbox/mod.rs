@@ -169,8 +169,15 @@ impl Sandbox {
     }
 
     /// The API server takes a moment to notice a new webhook.
-    async fn admission_ready(&self, _objects: &Objects) -> Result<()> {
-        Ok(())
+    async fn admission_ready(&self, objects: &Objects) -> Result<()> {
+        let container =
+            json!({"name": "main", "image": "none", "resources": {"limits": {"berth.dev/no-such-pool": 1}}});
+        let metadata = json!({"namespace": NAMESPACE, "name": "probe"});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}});
+        wait_for("the API server to call the webhook", || async {
+            Ok(objects.dry_run(&pod).await.err().filter(|error| error.to_string().contains("does not exist")).map(drop))
+        })
+        .await
     }
 }
 
@@ -200,7 +207,9 @@ pub fn client_tls(cert_dir: &Path, with_certificate: bool) -> Result<Arc<rustls:
     use crate::certs::{CA_CERT, CLIENT_CERT, CLIENT_KEY};
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_file_iter(cert_dir.join(CA_CERT))?.flatten());
-    let config = rustls::ClientConfig::builder().with_root_certificates(roots);
+    let config = rustls::ClientConfig::builder_with_provider(crate::server::tls::crypto())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
     Ok(Arc::new(if with_certificate {
         let chain = vec![CertificateDer::from_pem_file(cert_dir.join(CLIENT_CERT))?];
         config.with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(cert_dir.join(CLIENT_KEY))?)?

@@ -110,7 +110,8 @@ impl Pem {
             roots.add(authority).context(certs::CA_CERT)?;
         }
         let config = |verifier| -> Result<ServerConfig> {
-            let mut config = ServerConfig::builder()
+            let mut config = ServerConfig::builder_with_provider(crypto())
+                .with_safe_default_protocol_versions()?
                 .with_client_cert_verifier(verifier)
                 .with_single_cert(chain.clone(), key.clone_key())
                 .context("tls.key is not the key of tls.crt")?;
@@ -119,10 +120,14 @@ impl Pem {
         };
         Ok(Loaded {
             open: config(WebPkiClientVerifier::no_client_auth())?,
-            mutual: config(WebPkiClientVerifier::builder(Arc::new(roots)).build()?)?,
+            mutual: config(WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto()).build()?)?,
             expires,
         })
     }
+}
+
+pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// Every certificate in a PEM text; at least one.

@@ -3,5 +3,6 @@
 
 mod support;
 
+mod allocation;
 mod rancher;
 mod schemas;

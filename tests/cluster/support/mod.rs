@@ -2,11 +2,13 @@
 
 pub mod http;
 mod lab;
+mod pools;
 
 use std::process::Output;
 
 pub use berth::sandbox::{Objects, Options, Process, Replica, Sandbox, free_port};
 pub use lab::Lab;
+pub use pools::*;
 pub use serde_json::{Value, json};
 
 pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");

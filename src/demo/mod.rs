@@ -1,0 +1,21 @@
+//! `berth demo`: a story in chapters, one to a file. Every line of it is printed only after the
+//! API server has shown it to be true.
+
+mod seats;
+mod stage;
+
+use anyhow::Result;
+
+use self::stage::Stage;
+use crate::sandbox::{Options, Sandbox};
+
+pub async fn tell(mut options: Options) -> Result<()> {
+    options.controller_manager_flags = None;
+    stage::say(
+        "Starting a real etcd, kube-apiserver and kube-scheduler on loopback, with Berth and 3 pretend nodes...",
+    )?;
+    let sandbox = Sandbox::start(options).await?;
+    let stage = Stage::new(&sandbox).await?;
+    seats::tell(&stage).await?;
+    stage::say("\nEvery step happened as told. Try it yourself with `berth sandbox`.")
+}

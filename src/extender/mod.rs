@@ -1,0 +1,142 @@
+//! The extender listener's routes. Each decodes, asks the allocator and encodes.
+
+mod handover;
+pub mod wire;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::response::Response;
+use axum::routing::post;
+use futures::FutureExt;
+use http::StatusCode;
+use serde_json::json;
+use tokio::time::Instant;
+
+use self::handover::Handover;
+use self::wire::{BindArgs, HostScore, PreemptArgs, Question};
+use crate::cluster::meta::ObjectRef;
+use crate::pools::Allocator;
+use crate::pools::state::pods::REASON_PREFIX;
+use crate::pools::state::shape::Shape;
+use crate::server::body::{BodyLimits, Received, json_reply};
+
+/// 5,000 whole nodes, as sent without `nodeCacheCapable`, come to about half of this.
+const MAX_BODY: usize = 128 << 20;
+const MAX_BODIES: usize = 256 << 20;
+
+struct Extender {
+    allocator: Arc<Allocator>,
+    limits: BodyLimits,
+    handover: Handover,
+}
+
+type Answer = Result<Response, String>;
+
+pub fn routes(allocator: &Arc<Allocator>) -> Router {
+    let limits = BodyLimits::new(MAX_BODY, MAX_BODIES);
+    let extender = Arc::new(Extender { allocator: allocator.clone(), limits, handover: Handover::default() });
+    // The scheduler shows `Error` only from a 200, and only these verbs' replies have one.
+    let (shown, hidden) = (StatusCode::OK, StatusCode::BAD_REQUEST);
+    Router::new()
+        .merge(route(&extender, "/filter", shown, filter))
+        .merge(route(&extender, "/prioritize", hidden, prioritize))
+        .merge(route(&extender, "/bind", shown, bind))
+        .merge(route(&extender, "/unsuitable-nodes", shown, unsuitable_nodes))
+}
+
+fn route<F>(
+    extender: &Arc<Extender>,
+    path: &'static str,
+    on_error: StatusCode,
+    handler: fn(Arc<Extender>, Received) -> F,
+) -> Router
+where
+    F: Future<Output = Answer> + Send + 'static,
+{
+    let extender = extender.clone();
+    let duration = extender.allocator.context.metrics.request_duration.with_label_values(&[path]);
+    let serve = move |body: Body| async move {
+        let _timer = duration.start_timer();
+        let answer = match extender.limits.read(body).await {
+            Ok(body) if extender.allocator.store.is_synced() => handler(extender, body).await,
+            Ok(_) => Err("Berth is still reading the cluster; see its /readyz".into()),
+            Err(error) => Err(error.to_string()),
+        };
+        answer.unwrap_or_else(|error| json_reply(on_error, &json!({"Error": format!("{REASON_PREFIX}{error}")})))
+    };
+    Router::new().route(path, post(serve))
+}
+
+async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
+    let question = Question::decode(&body.bytes)?;
+    let (pod, offered) = (&question.pod, question.offered());
+    let (uid, shape) = (&pod.metadata.uid, Shape::of(pod));
+    let store = &extender.allocator.store;
+    let judge = || {
+        store.update(|state| {
+            (state.filter(pod, &shape, &offered, Instant::now()), state.pods.get(uid).map(|_| state.pools_of(&shape)))
+        })
+    };
+    let (mut filtered, pools) = judge();
+    if let Some(pools) = pools.filter(|_| filtered.any_pass()) {
+        // Sharers must follow the first to its node, however much room there is.
+        let spare = if store.read(|state| state.shares_units(&shape)) { 0 } else { filtered.spare };
+        if extender.handover.settle(uid, &pools, spare).await {
+            filtered = judge().0;
+        }
+        if filtered.any_pass() {
+            let units = shape.units.iter().map(|(_, count)| i64::from(*count)).sum::<i64>() + shape.claims.len() as i64;
+            extender.handover.passed(uid, pools, units);
+        }
+    }
+    let passed: Vec<usize> = (0..offered.len()).filter(|at| filtered.verdicts[*at].is_none()).collect();
+    Ok(json_reply(StatusCode::OK, &question.reply(&offered, &filtered, &passed)))
+}
+
+async fn prioritize(extender: Arc<Extender>, body: Received) -> Answer {
+    let question = Question::decode(&body.bytes)?;
+    let offered = question.offered();
+    let names: Vec<&str> = offered.iter().map(|offer| offer.name).collect();
+    let shape = Shape::of(&question.pod);
+    let scores = extender.allocator.store.read(|state| state.score(&shape, question.pod.has_preferences(), &names));
+    let reply: Vec<HostScore> = names.into_iter().zip(scores).map(|(host, score)| HostScore { host, score }).collect();
+    Ok(json_reply(StatusCode::OK, &reply))
+}
+
+async fn bind(extender: Arc<Extender>, body: Received) -> Answer {
+    let BindArgs { name, namespace, uid, node } = wire::decode(&body.bytes)?;
+    if [&name, &namespace, &uid, &node].iter().any(|field| field.is_empty() || field.len() > 253) {
+        return Err("PodName, PodNamespace, PodUID and Node must each have 1 to 253 characters".into());
+    }
+    let tasks = extender.allocator.context.tasks.in_flight.clone();
+    // A task of its own, so that a caller who hangs up does not leave the bind half done.
+    let done = tasks.spawn(async move {
+        let pod = ObjectRef { namespace, name, uid };
+        let mut bind = std::pin::pin!(extender.allocator.bind(&pod, &node));
+        // Up to its first wait, a bind reserves its units in memory.
+        let early = bind.as_mut().now_or_never();
+        extender.handover.arrived(&pod.uid);
+        match early {
+            Some(outcome) => outcome,
+            None => bind.await,
+        }
+    });
+    done.await.map_err(|error| error.to_string())?.map_err(|setback| setback.to_string())?;
+    Ok(json_reply(StatusCode::OK, &json!({"Error": ""})))
+}
+
+async fn unsuitable_nodes(extender: Arc<Extender>, body: Received) -> Answer {
+    let question = Question::decode(&body.bytes)?;
+    let (shape, offered) = (Shape::of(&question.pod), question.offered());
+    let asks = extender
+        .allocator
+        .store
+        .update(|state| state.unsuitable(&shape, &question.pod.metadata.uid, &offered, Instant::now()));
+    let asks = asks.into_iter().map(|ask| {
+        json!({"Pool": ask.pool, "Claim": ask.claim.unwrap_or_default(), "UnsuitableNodes": BTreeMap::from_iter(ask.nodes)})
+    });
+    Ok(json_reply(StatusCode::OK, &json!({"Asks": Vec::from_iter(asks), "Error": ""})))
+}

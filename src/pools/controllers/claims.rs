@@ -1,0 +1,76 @@
+//! Allocates Immediate Claims, releases finished ones, and keeps each status current.
+
+use std::sync::Arc;
+
+use super::lead;
+use crate::api::Claim;
+use crate::api::claim::ClaimStatus;
+use crate::cluster::meta::ObjectRef;
+use crate::cluster::queue::{Next, Queue};
+use crate::pools::Allocator;
+use crate::pools::protocol::Setback;
+use crate::pools::protocol::clear::Patience;
+use crate::pools::state::shape::Shape;
+use crate::pools::state::{Change, State};
+
+pub fn start(allocator: &Arc<Allocator>) -> Queue<ObjectRef> {
+    let queue = Queue::new("claims");
+    let changed = queue.clone();
+    allocator.store.subscribe(move |change, _| {
+        if let Change::Claim(claim) = change {
+            changed.add(claim.clone());
+        }
+    });
+    lead(allocator, "claim-controller", queue.clone(), all_claims, reconcile);
+    queue
+}
+
+/// Those that exist, and those that live on only in a Hold.
+fn all_claims(state: &State) -> Vec<ObjectRef> {
+    let holders = state.holds.all().filter_map(|(_, hold)| hold.spec.claim().cloned());
+    state.claims.all().map(|claim| claim.metadata.to_ref()).chain(holders).collect()
+}
+
+async fn reconcile(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, Setback> {
+    let _gate = this.enter_claim(&object).await;
+    let mut next = this.clear_claim(&object, Patience::Grace).await?;
+    if this.store.read(|state| state.line.get(&object.uid).is_some_and(|waiter| waiter.turn.is_some())) {
+        match this.allocate_claim(&object).await {
+            // Its turn may outlast this refusal, and then nothing else would bring it back.
+            Err(Setback::Refused(_)) => next = Next::After(std::time::Duration::from_secs(1)),
+            other => other?,
+        }
+    }
+    let update = this.store.read(|state| {
+        let claim = state.claims.find(&object)?;
+        outdated_status(state, claim).map(|status| (claim.clone(), status))
+    });
+    if let Some((claim, status)) = update {
+        this.write_claim_status(&claim, status).await?;
+    }
+    Ok(next)
+}
+
+/// The status that the Claim should have, if it has another.
+pub fn outdated_status(state: &State, claim: &Claim) -> Option<ClaimStatus> {
+    let mut status = claim.status.clone();
+    let pool = state.pools.get(&claim.spec.pool);
+    let mut waits = None;
+    if claim.is_deleted() && !claim.is_allocated() {
+        return None;
+    } else if claim.is_allocated() {
+        if let Some(pool) = pool.filter(|_| status.node_name.is_empty()) {
+            status.node_selector = Some(pool.spec.node_selector.clone());
+        }
+    } else if state.holds.gained_at(&claim.metadata.uid).is_some() {
+        // A commit is in flight, and this write would fail it.
+        return None;
+    } else if pool.is_none() || state.line.is_wanted(&claim.key()) {
+        let shape = Shape::of_claim(&claim.metadata.namespace, &claim.metadata.name);
+        if !claim.is_immediate() && state.line.promised.seen_by(&[]).claim(&claim.key()) && pool.is_some() {
+            return None;
+        }
+        waits = state.node_for_claim(&shape, &claim.metadata.uid).err().map(|reason| ("Waiting", reason));
+    }
+    Some(claim.described(status, waits)).filter(|status| *status != claim.status)
+}

@@ -1,0 +1,95 @@
+//! Keeps each Pool's status current, with at most a few writes a second however busy the pool.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{claims, lead};
+use crate::Name;
+use crate::api::POOLS;
+use crate::api::condition::condition;
+use crate::api::pool::PoolStatus;
+use crate::api::taint::{SeenTaint, Taint};
+use crate::cluster::meta::{MetaOnly, ObjectRef};
+use crate::cluster::queue::{Next, Queue};
+use crate::pools::Allocator;
+use crate::pools::protocol::Setback;
+use crate::pools::state::pool::PoolEntry;
+use crate::pools::state::{Change, State};
+
+const COALESCE: Duration = Duration::from_millis(500);
+
+pub fn start(allocator: &Arc<Allocator>, claims: Queue<ObjectRef>) {
+    let queue = Queue::new("pool-status");
+    let changed = queue.clone();
+    allocator.store.subscribe(move |change, state| match change {
+        Change::Pool(pool) => changed.add_after(pool.clone(), COALESCE),
+        // Evictions wait until a new taint's time has been stored.
+        Change::Taints(pool) => changed.add(pool.clone()),
+        Change::Nodes => state.pools.keys().for_each(|pool| changed.add_after(pool.clone(), COALESCE * 2)),
+        _ => {}
+    });
+    let all_pools = |state: &State| state.pools.keys().cloned().collect();
+    lead(allocator, "pool-status", queue, all_pools, move |this, pool| reconcile(this, pool, claims.clone()));
+}
+
+async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -> Result<Next, Setback> {
+    let update = this.store.read(|state| {
+        // A Claim's status says why it waits, which changes with its pool.
+        for claim in state
+            .claims
+            .all()
+            .filter(|claim| claim.spec.pool == name && claims::outdated_status(state, claim).is_some())
+        {
+            claims.add(claim.metadata.to_ref());
+        }
+        let pool = state.pools.get(&name)?;
+        Some((pool.meta.resource_version, status(state, pool, Timestamp::now())))
+            .filter(|(_, status)| *status != pool.status)
+    });
+    if let Some((version, status)) = update {
+        let mut patch = json!({"metadata": {"resourceVersion": version}, "status": status});
+        if status.taints.is_empty() {
+            patch["status"]["taints"] = json!(null);
+        }
+        match this.context.rest.merge::<MetaOnly>(POOLS.one("", &name).join("status"), &patch).await {
+            Err(error) if !error.is_not_found() => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(Next::Done)
+}
+
+fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
+    let capacity = state.capacity(pool);
+    let selects_a_node = state.known_nodes().any(|(node, _)| pool.spec.node_selector.matches(&node.labels));
+    let (ready, reason, message) = match capacity {
+        _ if !selects_a_node => (false, "NoNodes", "no node matches the nodeSelector"),
+        Some(0) => (false, "NoUnits", "the pool offers no unit on any selected node"),
+        _ => (true, "Serving", "the pool is handing out units"),
+    };
+    let first_seen =
+        |taint: &Taint| pool.status.taints.iter().find(|seen| seen.taint == *taint).map_or(now, |seen| seen.first_seen);
+    PoolStatus {
+        observed_generation: Some(pool.meta.generation),
+        capacity,
+        used: Some(pool.ledger.used.into()),
+        waiting: Some(state.waiting_for(&pool.meta.name).count() as i64),
+        conditions: vec![condition(
+            &pool.status.conditions,
+            "Ready",
+            ready,
+            reason,
+            message.into(),
+            pool.meta.generation,
+        )],
+        taints: pool
+            .spec
+            .taints
+            .iter()
+            .map(|taint| SeenTaint { taint: taint.clone(), first_seen: first_seen(taint) })
+            .collect(),
+    }
+}

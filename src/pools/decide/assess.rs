@@ -1,0 +1,311 @@
+//! Whether a pod's asks can all be met from a node. Filter, bind, the waiting line, preemption
+//! and scale-up all ask this one question.
+//!
+//! The work that does not depend on the node is done once, in [`State::assess`]. What is left
+//! costs a few look-ups for each node, however many pods and Holds there are.
+
+use foldhash::HashMap;
+
+use super::promises::ToOthers;
+use super::reason::Why;
+use crate::Name;
+use crate::api::hold::HolderKind;
+use crate::api::taint::{Taint, Toleration};
+use crate::api::{Claim, MAX_UNITS};
+use crate::fit::node::Node;
+use crate::pools::state::State;
+use crate::pools::state::holds::HoldEntry;
+use crate::pools::state::line::Who;
+use crate::pools::state::pool::PoolEntry;
+use crate::pools::state::shape::Shape;
+
+/// Each sharer is an entry in the Claim's status.
+pub const MAX_SHARERS: usize = 2_000;
+
+/// Where an ask's units come from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// The pod takes units of its own.
+    Own,
+    /// The pod shares its node's units, taking them if the node has too few.
+    Host,
+    /// The pod's Claim takes units.
+    NewClaim,
+    /// The pod's Claim has its units.
+    HeldClaim,
+}
+
+pub struct Ask<'a> {
+    pub pool_name: Name,
+    pub claim_name: Option<Name>,
+    pub count: u32,
+    pub source: Source,
+    pub pool: Option<&'a PoolEntry>,
+    pub claim: Option<&'a Claim>,
+    /// A reason that holds on every node.
+    pub barred: Option<Why>,
+    /// The one node from which a Claim's units can be used.
+    pub pinned: Option<&'a Name>,
+    /// The Claim's Holds, or those that an earlier try took for this pod.
+    pub held: Vec<(&'a Name, &'a HoldEntry)>,
+    /// The taints that it does not tolerate, by node; `""` has those on every node.
+    taints: HashMap<&'a str, Vec<&'a Taint>>,
+    /// How many more units its namespace may take.
+    quota: i64,
+}
+
+/// What one ask would take from one node's shelf.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Take {
+    /// Units that need a new Hold.
+    pub new: i64,
+    /// Units that its namespace does not count yet.
+    pub quota: i64,
+    /// The units that it may choose from; negative if the shelf is overdrawn.
+    pub room: i64,
+}
+
+/// The first ask that a node cannot meet, by its index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Refusal {
+    pub ask: usize,
+    pub why: Why,
+}
+
+pub struct Assessment<'a> {
+    state: &'a State,
+    namespace: &'a Name,
+    promised: ToOthers<'a>,
+    /// Asks on one pool are adjacent, the one with the fewest usable units first.
+    pub asks: Vec<Ask<'a>>,
+}
+
+impl State {
+    /// `uid` is that of the pod or Claim that asks.
+    pub fn assess<'a>(&'a self, shape: &'a Shape, who: Who, uid: &str, promised: ToOthers<'a>) -> Assessment<'a> {
+        let mut assessment = Assessment { state: self, namespace: &shape.namespace, promised, asks: Vec::new() };
+        // A blanket toleration is meant for nodes, so a pod's must name the taint's key.
+        let keyed = shape.constraints.tolerations.iter().filter(|toleration| !toleration.key.is_empty());
+        for (pool, count) in &shape.units {
+            let mut ask = assessment.ask(pool, *count, keyed.clone());
+            if ask.pool.is_some_and(PoolEntry::is_per_host) {
+                ask.source = Source::Host;
+            } else {
+                let own = |hold: &HoldEntry| hold.spec.pool == *pool && hold.spec.holder_kind == HolderKind::Pod;
+                ask.held = self.holds.of_user(uid).filter(|(_, hold)| own(hold)).collect();
+            }
+            assessment.asks.push(ask);
+        }
+        for name in &shape.claims {
+            let ask = assessment.claim_ask(name, who, uid);
+            assessment.asks.push(ask);
+        }
+        let strictness = |ask: &Ask| std::cmp::Reverse(ask.taints.values().map(Vec::len).sum::<usize>());
+        assessment.asks.sort_by_key(|ask| (ask.pool_name.clone(), strictness(ask)));
+        assessment
+    }
+}
+
+impl<'a> Assessment<'a> {
+    fn ask(&self, pool_name: &Name, count: u32, tolerations: impl Iterator<Item = &'a Toleration> + Clone) -> Ask<'a> {
+        let pool = self.state.pools.get(pool_name);
+        let mut taints: HashMap<&str, Vec<&Taint>> = HashMap::default();
+        for taint in pool.into_iter().flat_map(|pool| &pool.taints).map(|active| &active.taint) {
+            if taint.keeps_off() && !tolerations.clone().any(|toleration| toleration.tolerates(taint)) {
+                taints.entry(&taint.node_name).or_default().push(taint);
+            }
+        }
+        let welcome = |pool: &PoolEntry| {
+            let selector = &pool.spec.namespace_selector;
+            selector.selects_everything()
+                || self
+                    .state
+                    .namespaces
+                    .get(self.namespace)
+                    .is_some_and(|namespace| selector.matches(&namespace.labels))
+        };
+        let barred = match pool {
+            None => Some(Why::NoPool),
+            Some(_) if count > MAX_UNITS => Some(Why::TooMany),
+            Some(pool) => (!welcome(pool)).then_some(Why::NamespaceBarred),
+        };
+        let quota = pool.and_then(|pool| {
+            let used = i64::from(pool.ledger.used_by(self.namespace)) + self.promised.quota(pool_name, self.namespace);
+            Some(i64::from(pool.spec.max_per_namespace?) - used)
+        });
+        Ask {
+            pool_name: pool_name.clone(),
+            claim_name: None,
+            count,
+            source: Source::Own,
+            pool,
+            claim: None,
+            barred,
+            pinned: None,
+            held: Vec::new(),
+            taints,
+            quota: quota.unwrap_or(i64::MAX),
+        }
+    }
+
+    fn claim_ask(&self, name: &Name, who: Who, uid: &str) -> Ask<'a> {
+        let Some(claim) = self.state.claims.get(self.namespace, name) else {
+            let ask = self.ask(&Name::default(), 0, [].iter());
+            return Ask { claim_name: Some(name.clone()), source: Source::NewClaim, barred: Some(Why::NoClaim), ..ask };
+        };
+        let mut ask = self.ask(&claim.spec.pool, claim.spec.count, claim.spec.tolerations.iter());
+        (ask.claim_name, ask.claim) = (Some(name.clone()), Some(claim.as_ref()));
+        ask.source = if claim.is_allocated() { Source::HeldClaim } else { Source::NewClaim };
+        let holds = self.state.holds.of_user(&claim.metadata.uid).filter(|(_, hold)| hold.spec.pool == claim.spec.pool);
+        ask.held = holds.filter(|(_, hold)| !claim.is_allocated() || claim.has_committed(&hold.spec)).collect();
+        // Sharers follow the first to its node even before its bind has finished.
+        ask.pinned = ask.held.first().map(|(_, hold)| &hold.spec.node_name).filter(|node| !node.is_empty());
+
+        let others = claim.status.pods.iter().filter(|pod| pod.uid != uid).count();
+        let exclusive = ask.pool.is_some_and(|pool| !pool.spec.shareable);
+        let spoken_for = self.promised.claim(&claim.key());
+        let pending = match ask.source {
+            // The status is not proof: only the Holds are.
+            Source::HeldClaim => ask.held.len() < claim.status.devices.len(),
+            _ => who == Who::Pod && claim.is_immediate(),
+        };
+        let problems = [
+            (claim.is_deleted(), Why::ClaimDeleted),
+            (pending, Why::ClaimPending),
+            (exclusive && (others > 0 || spoken_for), Why::ClaimInUse),
+            (spoken_for && !claim.is_allocated(), Why::ClaimPending),
+            (others >= MAX_SHARERS, Why::ClaimCrowded),
+        ];
+        ask.barred = ask.barred.or(problems.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why));
+        ask
+    }
+
+    /// Whether the node meets every ask. If so, the fewest units that any ask leaves to spare.
+    pub fn verdict(&self, node: &Node) -> Result<i64, Refusal> {
+        self.outcomes(Some(node)).enumerate().try_fold(i64::MAX, |spare, (ask, outcome)| match outcome {
+            Ok(take) if take.new == 0 => Ok(spare),
+            Ok(take) if take.new <= take.room => Ok(spare.min(take.room - take.new)),
+            Ok(_) => Err(Refusal { ask, why: Why::Full }),
+            Err(why) => Err(Refusal { ask, why }),
+        })
+    }
+
+    /// For each ask in turn, what it would take, after those before it have taken theirs.
+    /// A shortage is no error here. With no node, only what holds on all of them is weighed.
+    pub fn outcomes<'s>(&'s self, node: Option<&'s Node>) -> impl Iterator<Item = Result<Take, Why>> + 's {
+        let mut earlier = Take::default();
+        self.asks.iter().enumerate().map(move |(index, ask)| {
+            if index == 0 || self.asks[index - 1].pool_name != ask.pool_name {
+                earlier = Take::default();
+            }
+            let mut take = self.weigh(ask, node)?;
+            take.room -= earlier.new;
+            earlier.new += take.new;
+            earlier.quota += take.quota;
+            if take.quota > 0 && earlier.quota > ask.quota { Err(Why::NamespaceLimit) } else { Ok(take) }
+        })
+    }
+
+    fn weigh(&self, ask: &Ask, node: Option<&Node>) -> Result<Take, Why> {
+        let pool = ask.barred.map_or(ask.pool.ok_or(Why::NoPool), Err)?;
+        let name = node.map_or("", |node| &node.name);
+        if let Some(node) = node {
+            if ask.pinned.is_some_and(|pinned| *pinned != node.name) {
+                return Err(Why::ClaimElsewhere);
+            }
+            if !pool.spec.node_selector.matches(&node.labels) {
+                return Err(Why::NotOffered);
+            }
+        }
+        if ask.taints_on(name).any(|taint| taint.device.is_empty()) {
+            return Err(Why::Tainted);
+        }
+        let shelf = pool.ledger.shelf(name);
+        let count = i64::from(ask.count);
+        let (have, counted) = match ask.source {
+            Source::HeldClaim if ask.held.iter().any(|(_, hold)| ask.shuns(name, &hold.spec.device)) => {
+                return Err(Why::Tainted);
+            }
+            Source::HeldClaim => return Ok(Take::default()),
+            Source::Host => {
+                let (mut have, mut counted) = (0, 0);
+                for (_, hold) in self.shared(ask, name) {
+                    if ask.shuns(name, &hold.spec.device) {
+                        return Err(Why::Tainted);
+                    }
+                    have += 1;
+                    counted += i64::from(hold.spec.pods.iter().any(|pod| pod.namespace == *self.namespace));
+                }
+                (have, counted)
+            }
+            Source::Own | Source::NewClaim => {
+                let on_shelf = ask.held.iter().filter(|(_, hold)| pool.ledger.shelf(&hold.spec.node_name) == shelf);
+                ((on_shelf.count() as i64).min(count), (ask.held.len() as i64).min(count))
+            }
+        };
+        if node.is_none() && pool.ties_claims_to_a_node() {
+            return Ok(Take::default());
+        }
+
+        let capacity = i64::from(pool.ledger.inventory.capacity(shelf));
+        let avoid = ask.avoided(name);
+        match capacity {
+            0 if !shelf.is_empty() => return Err(Why::NotOffered),
+            _ if capacity < count => return Err(Why::TooSmall),
+            _ if capacity - (avoid.len() as i64) < count => return Err(Why::Tainted),
+            _ => {}
+        }
+        let room = pool.ledger.free(shelf, &avoid) - self.promised.units(&ask.pool_name, shelf);
+        Ok(Take { new: count - have, quota: count - counted, room })
+    }
+
+    /// The Holds of this node that a pod would join: as many as it asks for, at most.
+    pub fn shared<'s>(&'s self, ask: &'s Ask, node: &'s str) -> impl Iterator<Item = (&'s Name, &'s HoldEntry)> {
+        let holds = ask.pool.into_iter().flat_map(move |pool| {
+            let named = pool.ledger.shared_on(node).iter().filter_map(|name| Some((name, self.state.holds.get(name)?)));
+            named.filter(|(_, hold)| pool.ledger.offers(&hold.spec))
+        });
+        holds.take(ask.count as usize)
+    }
+
+    /// The refusal in words, as the scheduler shows them.
+    pub fn explain(&self, refusal: Refusal) -> String {
+        self.asks.get(refusal.ask).map(|ask| ask.explain(refusal.why)).unwrap_or_default()
+    }
+}
+
+impl Take {
+    pub fn is_short(&self) -> bool {
+        self.new > 0 && self.new > self.room
+    }
+}
+
+impl Ask<'_> {
+    fn taints_on<'s>(&'s self, node: &'s str) -> impl Iterator<Item = &'s Taint> {
+        let scopes =
+            ["", node].into_iter().take(if self.taints.is_empty() { 0 } else { 1 + usize::from(!node.is_empty()) });
+        scopes.filter_map(|scope| self.taints.get(scope)).flatten().copied()
+    }
+
+    /// Whether a taint keeps this ask off the device, when used from this node.
+    pub fn shuns(&self, node: &str, device: &str) -> bool {
+        self.taints_on(node).any(|taint| taint.covers(node, device))
+    }
+
+    /// The numbers of the units on the node's shelf that this ask cannot have, taken or not.
+    pub fn avoided(&self, node: &str) -> Vec<u32> {
+        let Some(ledger) = self.pool.map(|pool| &pool.ledger) else { return Vec::new() };
+        let devices = self.taints_on(node).map(|taint| &taint.device).chain(&ledger.unplaced);
+        let mut numbers: Vec<u32> =
+            devices.filter_map(|device| ledger.inventory.number(ledger.shelf(node), device)).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        numbers
+    }
+
+    pub(super) fn taint_keys(&self) -> String {
+        let keys: std::collections::BTreeSet<&str> =
+            self.taints.values().flatten().map(|taint| taint.key.as_str()).collect();
+        keys.into_iter().take(3).collect::<Vec<_>>().join(" or ")
+    }
+}

@@ -1,0 +1,190 @@
+//! The answer to kube-scheduler's question: on which of these nodes can the pod have what it asks for?
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::assess::Refusal;
+use super::reason::Why;
+use crate::Name;
+use crate::cluster::pod::Pod;
+use crate::fit::node::{Load, Node};
+use crate::fit::verdict::Misfit;
+use crate::pools::state::State;
+use crate::pools::state::line::{Urgency, Who};
+use crate::pools::state::pods::REASON_PREFIX;
+use crate::pools::state::shape::Shape;
+
+/// How long the scheduler's own choice of nodes for a waiter is trusted.
+const OFFER_LASTS: Duration = Duration::from_secs(60);
+
+/// A node that the scheduler offers: by name, or whole if it keeps the node cache itself.
+#[derive(Clone, Copy)]
+pub struct Offered<'a> {
+    pub name: &'a str,
+    pub node: Option<&'a Node>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Rejection {
+    pub reason: String,
+    /// Evicting pods for cpu or memory would not help.
+    pub unresolvable: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Filtered {
+    /// For each offered node, `None` if it passes, or else an index into `rejections`.
+    pub verdicts: Vec<Option<usize>>,
+    pub rejections: Vec<Rejection>,
+    /// The fewest units that the pod would leave to spare on a node that passes.
+    pub spare: i64,
+    /// Some refusal may be only for the sake of another waiter.
+    outranked: bool,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Cause {
+    UnknownNode,
+    Units(Refusal),
+    Fit(Misfit),
+}
+
+/// Why one ask rules out some of the offered nodes.
+#[derive(Debug, PartialEq)]
+pub struct Unsuitable<'a> {
+    pub pool: Name,
+    pub claim: Option<Name>,
+    pub nodes: Vec<(&'a str, String)>,
+}
+
+const UNKNOWN_NODE: &str = "the node is not known yet";
+
+impl Filtered {
+    pub fn any_pass(&self) -> bool {
+        self.verdicts.iter().any(Option::is_none)
+    }
+}
+
+impl State {
+    /// Judges the offered nodes. A pod that is refused on all of them joins the waiting line.
+    pub fn filter(&mut self, pod: &Pod, shape: &Shape, offered: &[Offered], now: Instant) -> Filtered {
+        let uid = &pod.metadata.uid;
+        self.observe_pod(pod, shape);
+        let mut unplanned = true;
+        if let Some(waiter) = self.line.get_mut(uid) {
+            unplanned = waiter.missed.blameless && waiter.missed.until.take().is_some();
+            if let Some(turn) = &mut waiter.turn {
+                turn.tried = true;
+            }
+        }
+        self.plan_if(Urgency::BeforeNextAnswer, now);
+        let filtered = self.judge(shape, uid, offered);
+        let Some(asker) = self.pods.get(uid).filter(|asker| asker.can_be_scheduled() && !filtered.any_pass()) else {
+            return filtered;
+        };
+
+        let rank = asker.rank();
+        let ahead = self.line.last_served.as_ref().is_some_and(|last| rank < *last);
+        self.join_line(rank, asker.shape.clone(), Who::Pod);
+        let mut misplaced = false;
+        if let Some(waiter) = self.line.get_mut(uid) {
+            (waiter.refused_here, waiter.binding) = (true, false);
+            // Refused in its turn: the plan chose a node that the scheduler rules out.
+            misplaced = waiter.turn.take().is_some();
+            if misplaced || waiter.offered.is_some() {
+                waiter.offered = Some((offered.iter().map(|node| node.name.into()).collect(), now + OFFER_LASTS));
+                unplanned = true;
+            }
+        }
+        if misplaced || (unplanned && ahead && filtered.outranked) {
+            self.plan(now);
+            let filtered = self.judge(shape, uid, offered);
+            if filtered.any_pass() {
+                self.line.mark_woken(uid);
+            }
+            return filtered;
+        }
+        if unplanned {
+            self.disturb_line(Urgency::Soon);
+        }
+        filtered
+    }
+
+    fn judge(&self, shape: &Shape, uid: &str, offered: &[Offered]) -> Filtered {
+        let assessment = self.assess(shape, Who::Pod, uid, self.line.promised.seen_by(self.line.promises_to(uid)));
+        let mut filtered =
+            Filtered { spare: i64::MAX, verdicts: Vec::with_capacity(offered.len()), ..Filtered::default() };
+        let mut known: HashMap<Cause, usize> = HashMap::default();
+        let idle = Load::default();
+        for offer in offered {
+            let entry = self.nodes.get(offer.name);
+            let verdict = offer.node.or_else(|| entry?.node.as_ref()).ok_or(Cause::UnknownNode).and_then(|node| {
+                let spare = assessment.verdict(node).map_err(Cause::Units)?;
+                self.check_fit(&shape.requests, node, entry.map_or(&idle, |entry| &entry.load)).map_err(Cause::Fit)?;
+                filtered.spare = filtered.spare.min(spare);
+                Ok(())
+            });
+            let rejection = verdict.err().map(|cause| {
+                *known.entry(cause).or_insert_with_key(|cause| {
+                    let (reason, unresolvable) = match cause {
+                        Cause::UnknownNode => (format!("{REASON_PREFIX}{UNKNOWN_NODE}"), true),
+                        Cause::Units(refusal) => {
+                            filtered.outranked |= matches!(
+                                refusal.why,
+                                Why::Full | Why::NamespaceLimit | Why::ClaimInUse | Why::ClaimPending
+                            );
+                            (format!("{REASON_PREFIX}{}", assessment.explain(*refusal)), true)
+                        }
+                        Cause::Fit(misfit) => (misfit.to_string(), misfit.unresolvable),
+                    };
+                    filtered.rejections.push(Rejection { reason, unresolvable });
+                    filtered.rejections.len() - 1
+                })
+            });
+            filtered.verdicts.push(rejection);
+        }
+        filtered
+    }
+
+    /// The same verdicts as [`Self::filter`] on units, told ask by ask. The pod does not join the line.
+    pub fn unsuitable<'a>(
+        &mut self,
+        shape: &Shape,
+        uid: &str,
+        offered: &[Offered<'a>],
+        now: Instant,
+    ) -> Vec<Unsuitable<'a>> {
+        self.plan_if(Urgency::BeforeNextAnswer, now);
+        let assessment = self.assess(shape, Who::Pod, uid, self.line.promised.seen_by(self.line.promises_to(uid)));
+        let asks = &assessment.asks;
+        let mut answer: Vec<Unsuitable> = asks
+            .iter()
+            .map(|ask| Unsuitable { pool: ask.pool_name.clone(), claim: ask.claim_name.clone(), nodes: Vec::new() })
+            .collect();
+        for offer in offered {
+            let Some(node) = offer.node.or_else(|| self.node(offer.name)) else {
+                answer.iter_mut().for_each(|ask| ask.nodes.push((offer.name, UNKNOWN_NODE.into())));
+                continue;
+            };
+            let outcomes: Vec<_> = assessment.outcomes(Some(node)).collect();
+            for (index, (ask, outcome)) in asks.iter().zip(&outcomes).enumerate() {
+                // Asks that overdraw a pool together are each unsuitable, not just the last.
+                let overdrawn = |(other, outcome): (&super::assess::Ask, &Result<super::assess::Take, Why>)| {
+                    other.pool_name == ask.pool_name && outcome.is_ok_and(|take| take.is_short())
+                };
+                let reason = match outcome {
+                    Err(why) => ask.explain(*why),
+                    Ok(take) if take.new == 0 => continue,
+                    Ok(_) => match asks.iter().zip(&outcomes).position(overdrawn) {
+                        Some(short) => assessment.explain(Refusal { ask: short, why: Why::Full }),
+                        None => continue,
+                    },
+                };
+                answer[index].nodes.push((offer.name, reason));
+            }
+        }
+        answer
+    }
+}

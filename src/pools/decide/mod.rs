@@ -1,0 +1,12 @@
+//! The decisions: plain functions of the [`State`](super::state::State), with time passed in.
+
+pub mod assess;
+pub mod filter;
+pub mod plan;
+pub mod promises;
+pub mod reason;
+pub mod reserve;
+pub mod score;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,303 @@
+//! Goes down the waiting line once and sets the free units aside for those at its head.
+//!
+//! A waiter for which everything is set aside has a turn, and is woken. Nobody else is, so a
+//! freed seat costs one patch however long the line.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::assess::{Assessment, Source, Take};
+use super::promises::{Promise, Promises};
+use crate::Name;
+use crate::api::pool::Scope;
+use crate::fit::node::{Load, Node};
+use crate::pools::state::line::{Missed, Turn, Urgency, Waiter, Who};
+use crate::pools::state::pods::LastTry;
+use crate::pools::state::shape::Shape;
+use crate::pools::state::{Change, State};
+
+/// The longest that units stay idle for a pod that could have them but is not bound.
+pub const TURN: Duration = Duration::from_secs(10);
+/// A wake can cross a try that is under way, so it is repeated once.
+const SECOND_WAKE: Duration = Duration::from_secs(3);
+/// After a missed turn a waiter is passed over for this long, doubling up to the longest.
+const FIRST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+type Site<'a> = (&'a Node, &'a Load);
+
+/// Finds nodes for waiters, remembering what earlier ones were given.
+pub struct Planner<'a> {
+    pub state: &'a State,
+    pub promised: Promises,
+    /// Whether `promised` counts units that are yet to come back, so that a full shelf may have room.
+    counts_returns: bool,
+    /// Loads that include the waiters placed so far.
+    loads: HashMap<&'a str, Load>,
+    /// The nodes worth trying, by the pool that narrows them; `None` has every node.
+    sites: HashMap<Option<Name>, Rc<[Site<'a>]>>,
+    /// For each shape, how many of its sites have proved useless. Room only shrinks during a pass.
+    tried: HashMap<*const Shape, usize>,
+    /// Shapes of which one waiter could neither be placed nor keep anything.
+    hopeless: foldhash::HashSet<*const Shape>,
+}
+
+impl State {
+    /// Plans the line if something has changed that is at least this urgent, or a deadline has passed.
+    pub fn plan_if(&mut self, urgency: Urgency, now: Instant) {
+        if self.line.outdated >= Some(urgency) || self.line.next_deadline.is_some_and(|deadline| deadline <= now) {
+            self.plan(now);
+        }
+    }
+
+    pub fn plan(&mut self, now: Instant) {
+        let mut waiters = std::mem::take(&mut self.line.waiters);
+        let mut planner = Planner::new(self, Promises::default());
+        let (mut due, mut lapsed) = (Vec::new(), Vec::new());
+        let (mut last_served, mut next_deadline) = (None, None::<Instant>);
+        for (rank, waiter) in waiters.iter_mut().filter(|(_, waiter)| !waiter.binding) {
+            let uid = &rank.object.uid;
+            if waiter.run_clocks(now) && self.pods.get(uid).is_some_and(|pod| pod.last_try == LastTry::Elsewhere) {
+                lapsed.push(uid.clone());
+            }
+            waiter.promises.clear();
+            if waiter.missed.until.is_none() && planner.serve(waiter, uid) {
+                let turn = waiter.turn.get_or_insert(Turn { since: now, wakes: 0, wake_pending: false, tried: false });
+                if turn.wakes == 0 || (turn.wakes == 1 && now >= turn.since + SECOND_WAKE) {
+                    (turn.wakes, turn.wake_pending) = (turn.wakes + 1, true);
+                    let object = rank.object.clone();
+                    due.push(if waiter.who == Who::Pod { Change::Wake(object) } else { Change::Claim(object) });
+                }
+            } else {
+                waiter.turn = None;
+            }
+            if !waiter.promises.is_empty() {
+                last_served = Some(rank);
+            }
+            next_deadline = next_deadline.into_iter().chain(waiter.deadline()).min();
+        }
+        self.line.promised = planner.promised;
+        self.line.last_served = last_served.cloned();
+        (self.line.waiters, self.line.next_deadline, self.line.outdated) = (waiters, next_deadline, None);
+        due.into_iter().for_each(|change| self.note(change));
+        lapsed.iter().for_each(|uid| drop(self.leave_line(uid)));
+        self.note(Change::Planned);
+    }
+}
+
+impl Waiter {
+    /// Ends whatever has run out. True if that was its turn.
+    fn run_clocks(&mut self, now: Instant) -> bool {
+        self.missed.until = self.missed.until.filter(|until| now < *until);
+        self.offered.take_if(|(_, until)| *until <= now);
+        let Some(turn) = self.turn.take_if(|turn| turn.since + TURN <= now && self.who == Who::Pod) else {
+            return false;
+        };
+        let pause = (FIRST_PAUSE * 2u32.pow(self.missed.count.min(8))).min(LONGEST_PAUSE);
+        self.missed = Missed { count: self.missed.count + 1, until: Some(now + pause), blameless: !turn.tried };
+        true
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        let turn = self.turn.as_ref().filter(|_| self.who == Who::Pod);
+        let turn = turn.map(|turn| turn.since + if turn.wakes == 1 { SECOND_WAKE } else { TURN });
+        [turn, self.missed.until, self.offered.as_ref().map(|(_, until)| *until)].into_iter().flatten().min()
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(state: &'a State, promised: Promises) -> Self {
+        let counts_returns = !promised.is_empty();
+        Self {
+            state,
+            promised,
+            counts_returns,
+            loads: HashMap::default(),
+            sites: HashMap::default(),
+            tried: HashMap::default(),
+            hopeless: Default::default(),
+        }
+    }
+
+    /// Sets aside all that the waiter needs and returns true, or as much as it may keep.
+    fn serve(&mut self, waiter: &mut Waiter, uid: &str) -> bool {
+        let shape = Arc::as_ptr(&waiter.shape);
+        let typical = self.is_typical(waiter, uid);
+        if typical && self.hopeless.contains(&shape) {
+            return false;
+        }
+        if let Some(promises) = self.place(waiter, uid) {
+            waiter.promises = promises;
+            return true;
+        }
+        self.keep_share(waiter, uid);
+        if typical && waiter.promises.is_empty() {
+            self.hopeless.insert(shape);
+        }
+        false
+    }
+
+    /// Whether what holds for other waiters of its shape holds for this one.
+    fn is_typical(&self, waiter: &Waiter, uid: &str) -> bool {
+        waiter.offered.is_none()
+            && waiter.who == Who::Pod
+            && self.state.holds.gained_at(uid).is_none()
+            && self.state.claims.joined_at(uid).is_none()
+    }
+
+    /// Finds a node that meets the waiter's needs now, and sets them aside there.
+    pub fn place(&mut self, waiter: &Waiter, uid: &str) -> Option<Vec<Promise>> {
+        let promised = std::mem::take(&mut self.promised);
+        let assessment = self.state.assess(&waiter.shape, waiter.who, uid, promised.seen_by(&[]));
+        let found = self.find(&assessment, waiter, uid).map(|node| {
+            let takes = assessment.outcomes(node).map(Result::unwrap_or_default);
+            (node, promises_for(&assessment, &waiter.shape, node, takes))
+        });
+        self.promised = promised;
+        let (node, promises) = found?;
+        promises.iter().for_each(|promise| self.promised.make(promise));
+        if let Some(node) = node.filter(|_| waiter.who == Who::Pod) {
+            let load = || self.state.nodes.get(&node.name).map(|entry| entry.load.clone()).unwrap_or_default();
+            self.loads.entry(&node.name).or_insert_with(load).add(&waiter.shape.requests);
+        }
+        Some(promises)
+    }
+
+    /// `Some(None)` is a Claim that needs no node.
+    fn find(&mut self, assessment: &Assessment, waiter: &Waiter, uid: &str) -> Option<Option<&'a Node>> {
+        if assessment.outcomes(None).any(|outcome| outcome.map_or(true, |take| take.is_short())) {
+            return None;
+        }
+        if !needs_node(assessment, waiter) {
+            return Some(None);
+        }
+        let typical = self.is_typical(waiter, uid);
+        let shape = Arc::as_ptr(&waiter.shape);
+        let sites = self.sites_for(assessment);
+        let from = if typical { self.tried.get(&shape).copied().unwrap_or(0) } else { 0 };
+        let found =
+            (from..sites.len()).find(|at| assessment.verdict(sites[*at].0).is_ok() && self.suits(waiter, sites[*at]));
+        if typical {
+            self.tried.insert(shape, found.unwrap_or(sites.len()));
+        }
+        Some(Some(sites[found?].0))
+    }
+
+    /// Lets a waiter that needs several units collect them as they come free, so that smaller
+    /// ones behind it cannot starve it. It collects only in pools that it has found short: until
+    /// then, a unit that it could have at any time need not lie idle.
+    fn keep_share(&mut self, waiter: &mut Waiter, uid: &str) {
+        let promised = std::mem::take(&mut self.promised);
+        let shape = waiter.shape.clone();
+        let assessment = self.state.assess(&shape, waiter.who, uid, promised.seen_by(&[]));
+        let wanted: u64 =
+            assessment.asks.iter().filter(|ask| ask.source != Source::HeldClaim).map(|ask| u64::from(ask.count)).sum();
+        if wanted > 1
+            && let Some(node) = self.find_short(&assessment, waiter)
+        {
+            let takes: Vec<Take> = assessment.outcomes(node).map(Result::unwrap_or_default).collect();
+            for (ask, take) in assessment.asks.iter().zip(&takes) {
+                if take.is_short() && !waiter.waited_for.contains(&ask.pool_name) {
+                    waiter.waited_for.push(ask.pool_name.clone());
+                }
+            }
+            let kept = assessment.asks.iter().zip(takes).map(|(ask, take)| {
+                let new = if waiter.waited_for.contains(&ask.pool_name) { take.new.min(take.room).max(0) } else { 0 };
+                Take { new, quota: new.min(take.quota), ..take }
+            });
+            waiter.promises = promises_for(&assessment, &shape, node, kept);
+            if !waiter.promises.iter().any(|promise| matches!(promise, Promise::Units { .. })) {
+                waiter.promises.clear();
+            }
+        }
+        self.promised = promised;
+        waiter.promises.iter().for_each(|promise| self.promised.make(promise));
+    }
+
+    /// A node where nothing but a shortage of units stands in the waiter's way.
+    fn find_short(&mut self, assessment: &Assessment, waiter: &Waiter) -> Option<Option<&'a Node>> {
+        if assessment.outcomes(None).any(|outcome| outcome.is_err()) {
+            return None;
+        }
+        if !needs_node(assessment, waiter) {
+            return Some(None);
+        }
+        let (likely, all) = (self.sites_for(assessment), self.sites(None));
+        let only_short = |site: &&Site<'a>| {
+            assessment.outcomes(Some(site.0)).all(|outcome| outcome.is_ok()) && self.suits(waiter, **site)
+        };
+        likely.iter().chain(all.iter()).find(only_short).map(|(node, _)| Some(*node))
+    }
+
+    /// Whether the scheduler would offer this node, as far as Berth can tell.
+    pub fn suits(&self, waiter: &Waiter, (node, load): Site) -> bool {
+        let load = self.loads.get(node.name.as_str()).unwrap_or(load);
+        waiter.who == Who::Claim
+            || (waiter.offered.as_ref().is_none_or(|(offered, _)| offered.contains(&node.name))
+                && waiter.shape.constraints.allow(node)
+                && self.state.check_fit(&waiter.shape.requests, node, load).is_ok())
+    }
+
+    fn sites_for(&mut self, assessment: &Assessment) -> Rc<[Site<'a>]> {
+        if let Some(pinned) = assessment.asks.iter().find_map(|ask| ask.pinned) {
+            let entry = self.state.nodes.get(pinned);
+            return entry.and_then(|entry| Some((entry.node.as_ref()?, &entry.load))).into_iter().collect();
+        }
+        let narrows = |ask: &&super::assess::Ask| {
+            ask.held.is_empty() && ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Node || pool.is_per_host())
+        };
+        self.sites(assessment.asks.iter().find(narrows).map(|ask| ask.pool_name.clone()))
+    }
+
+    /// The nodes where the pool has something to give, those with the most first.
+    fn sites(&mut self, pool: Option<Name>) -> Rc<[Site<'a>]> {
+        let (state, promised_back) = (self.state, self.counts_returns);
+        let ledger = pool.as_ref().and_then(|pool| state.pools.get(pool)).map(|pool| &pool.ledger);
+        let list = || {
+            let Some(ledger) = ledger.filter(|_| !promised_back) else { return state.known_nodes().collect() };
+            let worth =
+                |node: &Node| (!ledger.shared_on(&node.name).is_empty(), ledger.free(ledger.shelf(&node.name), &[]));
+            let mut sites: Vec<_> = state
+                .known_nodes()
+                .map(|site| (worth(site.0), site))
+                .filter(|((shares, free), _)| *shares || *free > 0)
+                .collect();
+            sites.sort_unstable_by_key(|(worth, (node, _))| (std::cmp::Reverse(*worth), &node.name));
+            sites.into_iter().map(|(_, site)| site).collect()
+        };
+        self.sites.entry(pool).or_insert_with(list).clone()
+    }
+}
+
+fn needs_node(assessment: &Assessment, waiter: &Waiter) -> bool {
+    waiter.who == Who::Pod
+        || assessment.asks.iter().any(|ask| ask.pool.is_some_and(|pool| pool.ties_claims_to_a_node()))
+}
+
+pub fn promises_for(
+    assessment: &Assessment,
+    shape: &Shape,
+    node: Option<&Node>,
+    takes: impl Iterator<Item = Take>,
+) -> Vec<Promise> {
+    let mut promises = Vec::new();
+    for (ask, take) in assessment.asks.iter().zip(takes) {
+        let Some(entry) = ask.pool else { continue };
+        let pool = ask.pool_name.clone();
+        if take.new > 0 {
+            let shelf = entry.ledger.shelf(node.map_or("", |node| &node.name)).into();
+            promises.push(Promise::Units { pool: pool.clone(), shelf, count: take.new });
+        }
+        if take.quota > 0 && entry.spec.max_per_namespace.is_some() {
+            promises.push(Promise::Quota { pool, namespace: shape.namespace.clone(), count: take.quota });
+        }
+        if let Some(claim) = ask.claim.filter(|claim| !claim.is_allocated() || !entry.spec.shareable) {
+            promises.push(Promise::Claim(claim.key()));
+        }
+    }
+    promises
+}

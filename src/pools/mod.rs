@@ -1,0 +1,41 @@
+//! Pools, Claims and Holds: who gets which unit, and why the count is exact.
+//!
+//! - `state`: the cache, fed by the watches in `store`.
+//! - `decide`: plain functions over it.
+//! - `protocol`: the writes that take and return units.
+//! - `controllers`: the background work that carries decisions out.
+
+mod controllers;
+pub mod decide;
+mod metrics;
+pub mod protocol;
+pub mod state;
+pub mod store;
+
+use std::sync::Arc;
+
+use self::metrics::PoolMetrics;
+use self::protocol::gates::Gates;
+use self::state::State;
+use self::store::Store;
+use crate::fit::verdict::Ignored;
+use crate::server::Context;
+
+pub struct Allocator {
+    pub store: Store,
+    pub context: Context,
+    gates: Gates,
+    metrics: PoolMetrics,
+}
+
+impl Allocator {
+    /// Starts the watches and the controllers. `fit` is `None` to leave resource fit to kube-scheduler.
+    pub fn start(context: &Context, fit: Option<Ignored>) -> Arc<Self> {
+        let store = Store::new(State::new(fit));
+        let metrics = PoolMetrics::start(context, &store);
+        let allocator = Arc::new(Self { store, context: context.clone(), gates: Gates::default(), metrics });
+        controllers::start(&allocator);
+        allocator.store.follow(context);
+        allocator
+    }
+}

@@ -1,0 +1,227 @@
+//! Every write to a Hold. Each reply goes straight into the cache.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::Setback;
+use crate::Name;
+use crate::api::hold::HoldSpec;
+use crate::api::keys::{FINALIZER, POOL_LABEL, fresh_value};
+use crate::api::{HOLDS, Hold};
+use crate::cluster::meta::ObjectRef;
+use crate::cluster::rest::ApiError;
+use crate::pools::Allocator;
+use crate::pools::decide::reserve::{Audit, HoldWrite};
+use crate::pools::state::holds::HoldEntry;
+use crate::pools::state::ledger::Ledger;
+
+/// Writes in flight for one pod.
+pub(super) const PARALLEL_WRITES: usize = 16;
+
+/// Whether a unit's last holder may have used it, so that it must rest.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Use {
+    Maybe,
+    Never,
+}
+
+impl Allocator {
+    /// Makes all the writes, and withdraws the reservations of those that fail or are not reached.
+    pub(super) async fn write_holds(&self, writes: &[HoldWrite]) -> Result<(), Setback> {
+        let mut outcome = Ok(());
+        for batch in writes.chunks(PARALLEL_WRITES) {
+            if outcome.is_ok() {
+                outcome = futures::future::join_all(batch.iter().map(|write| self.write_hold(write)))
+                    .await
+                    .into_iter()
+                    .collect();
+            }
+        }
+        self.withdraw(writes);
+        outcome
+    }
+
+    /// Withdraws the reservations that did not become Holds.
+    pub(super) fn withdraw(&self, writes: &[HoldWrite]) {
+        self.store.update(|state| {
+            for write in writes {
+                if let HoldWrite::Create(hold) = write {
+                    state.forget_hold(&hold.name(), "", Instant::now());
+                }
+            }
+        });
+    }
+
+    async fn write_hold(&self, write: &HoldWrite) -> Result<(), Setback> {
+        match write {
+            HoldWrite::Create(hold) => Ok(self.create_hold(hold).await?),
+            HoldWrite::Renew { name, seen, pods } => {
+                let mut spec = json!({"revision": fresh_value()});
+                if let Some(pods) = pods {
+                    spec["pods"] = json!(pods);
+                }
+                let renewed = self.patch_hold(name, seen, json!({"spec": spec})).await?;
+                renewed.map(drop).ok_or_else(|| Setback::Outdated(format!("Hold {name} was cleared meanwhile")))
+            }
+        }
+    }
+
+    async fn create_hold(&self, hold: &HoldSpec) -> Result<(), ApiError> {
+        let name = hold.name();
+        // The finalizer keeps the name taken through a stray `kubectl delete`.
+        let metadata = json!({"name": name, "labels": {POOL_LABEL: hold.pool}, "finalizers": [FINALIZER]});
+        let body = json!({"apiVersion": HOLDS.api_version, "kind": HOLDS.kind, "metadata": metadata, "spec": hold});
+        match self.context.rest.create(HOLDS.all(""), &body).await {
+            Ok(created) => {
+                self.metrics.allocations.with_label_values(&[&hold.pool]).inc();
+                self.observe_hold(created);
+                Ok(())
+            }
+            Err(error) => {
+                if error.is_conflict() {
+                    self.reread_hold(&name, "").await?;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Patches the Hold if it is still as seen. `None` if it is gone.
+    async fn patch_hold(&self, name: &Name, seen: &HoldEntry, mut patch: Value) -> Result<Option<Hold>, ApiError> {
+        patch["metadata"]["resourceVersion"] = json!(seen.version);
+        match self.context.rest.merge::<Hold>(HOLDS.one("", name), &patch).await {
+            Ok(hold) => {
+                self.observe_hold(hold.clone());
+                Ok(Some(hold))
+            }
+            Err(error) if error.is_not_found() => {
+                self.forget_hold(name, &seen.uid);
+                Ok(None)
+            }
+            Err(error) => {
+                if error.is_conflict() {
+                    self.reread_hold(name, &seen.uid).await?;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Takes a pod off a Hold, and returns the unit if no other pod is left on it.
+    pub(super) async fn leave_hold(
+        &self,
+        name: &Name,
+        seen: &HoldEntry,
+        pod: &ObjectRef,
+        used: Use,
+    ) -> Result<(), ApiError> {
+        let others: Vec<&ObjectRef> = seen.spec.pods.iter().filter(|each| each.uid != pod.uid).collect();
+        if others.is_empty() {
+            // Earlier sharers may have used a node's unit even if this pod never did.
+            self.release_hold(name, seen, if seen.spec.pods.is_empty() { used } else { Use::Maybe }).await
+        } else {
+            self.patch_hold(name, seen, json!({"spec": {"pods": others}})).await.map(drop)
+        }
+    }
+
+    /// Marks the Hold as let go, after which nobody can adopt or join it, and removes it unless it must rest.
+    pub(super) async fn release_hold(&self, name: &Name, seen: &HoldEntry, used: Use) -> Result<(), ApiError> {
+        let pool = &seen.spec.pool;
+        let delay = self.store.read(|state| state.pools.get(pool).map(|pool| pool.spec.release_delay_seconds));
+        let rest = delay.filter(|_| used == Use::Maybe).unwrap_or(0);
+        let mut patch =
+            json!({"spec": {"freeAt": Timestamp::now() + SignedDuration::from_secs(rest.into()), "pods": null}});
+        if rest == 0 {
+            patch["metadata"] = json!({"finalizers": null});
+        }
+        if self.patch_hold(name, seen, patch).await?.is_some() {
+            self.metrics.releases.with_label_values(&[pool]).inc();
+            if rest == 0 {
+                self.delete_hold(name, &seen.uid).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn release_holds(&self, holds: &[(Name, HoldEntry)], used: Use) -> Result<(), ApiError> {
+        let releases: Vec<_> = holds.iter().map(|(name, seen)| self.release_hold(name, seen, used)).collect();
+        futures::stream::iter(releases)
+            .buffer_unordered(PARALLEL_WRITES)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    /// Removes a Hold whose rest is over.
+    pub(in crate::pools) async fn end_rest(&self, name: &Name, seen: &HoldEntry) -> Result<(), ApiError> {
+        match self.patch_hold(name, seen, json!({"metadata": {"finalizers": null}})).await? {
+            Some(_) => self.delete_hold(name, &seen.uid).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn delete_hold(&self, name: &Name, uid: &str) -> Result<(), ApiError> {
+        match self.context.rest.delete(HOLDS.one("", name), uid).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            _ => {
+                self.forget_hold(name, uid);
+                Ok(())
+            }
+        }
+    }
+
+    /// Checks a limit that unique names do not enforce. Our own Holds exist by now, so of any
+    /// two binders that together overstep it, at least one sees the other's and backs out.
+    pub(super) async fn audit(&self, audit: &Audit) -> Result<(), Setback> {
+        let holds = self.reread_pool(&audit.pool).await?;
+        let ledger = Ledger::new(&audit.spec, holds.iter().map(|hold| (&hold.metadata.name, &hold.spec)));
+        self.store.update(|state| {
+            let same = state.pools.get_mut(&audit.pool).filter(|pool| Arc::ptr_eq(&pool.spec, &audit.spec));
+            if let Some(pool) = same.filter(|_| !ledger.any_leftovers()) {
+                pool.unaudited = false;
+            }
+        });
+        let shared = ledger.shared_on(&audit.node);
+        let on_host =
+            holds.iter().filter(|hold| shared.contains(&hold.metadata.name) && ledger.offers(&hold.spec)).count();
+        let overstepped = (audit.took && ledger.free(ledger.shelf(&audit.node), &[]) < 0)
+            || audit.spec.max_per_namespace.is_some_and(|most| ledger.used_by(&audit.namespace) > most)
+            || audit.host_units.is_some_and(|most| on_host > most as usize);
+        if overstepped {
+            return Err(Setback::Refused(format!(
+                "another replica gave out units of pool {} at the same moment",
+                audit.pool
+            )));
+        }
+        Ok(())
+    }
+
+    /// A consistent read of the pool's Holds.
+    pub(super) async fn reread_pool(&self, pool: &str) -> Result<Vec<Hold>, ApiError> {
+        let holds: Vec<Hold> =
+            self.context.rest.list(HOLDS.all("").query("labelSelector", &format!("{POOL_LABEL}={pool}"))).await?;
+        self.store.update(|state| holds.iter().for_each(|hold| state.observe_hold(hold.clone(), Instant::now())));
+        Ok(holds)
+    }
+
+    async fn reread_hold(&self, name: &Name, known_uid: &str) -> Result<(), ApiError> {
+        match self.context.rest.get(HOLDS.one("", name)).await? {
+            Some(hold) => self.observe_hold(hold),
+            None => self.forget_hold(name, known_uid),
+        }
+        Ok(())
+    }
+
+    fn observe_hold(&self, hold: Hold) {
+        self.store.update(|state| state.observe_hold(hold, Instant::now()));
+    }
+
+    fn forget_hold(&self, name: &Name, uid: &str) {
+        self.store.update(|state| state.forget_hold(name, uid, Instant::now()));
+    }
+}

@@ -1,0 +1,43 @@
+//! The writes that keep the count exact, whatever replicas crash, pause or race.
+//!
+//! A pod's *tickets* are the Holds that name it and its entries in Claims. Two rules cover them:
+//!
+//! 1. A binder learns the pod's version, then writes every ticket, then posts a Binding that is
+//!    conditional on that version. If it needs a newer version, it writes every ticket again.
+//! 2. A clearer learns the tickets' versions, then makes sure that the pod can no longer be bound
+//!    with them (it is gone, it is bound without them, or its version has just been moved), then
+//!    removes each ticket conditionally on its version.
+//!
+//! Whichever order they run in, either the Binding or the removal fails. A Claim's Holds follow
+//! the same two rules, with the Claim for the pod and its status write for the Binding.
+
+mod bind;
+mod claims;
+pub mod clear;
+pub mod gates;
+mod holds;
+
+use crate::cluster::rest::ApiError;
+
+/// Why a try at taking units ended.
+#[derive(Debug, thiserror::Error)]
+pub enum Setback {
+    /// Trying again now would end the same way.
+    #[error("{0}")]
+    Refused(String),
+    /// The cache was behind, and has been corrected.
+    #[error("{0}")]
+    Outdated(String),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+impl Setback {
+    fn is_worth_retrying(&self) -> bool {
+        match self {
+            Self::Refused(_) => false,
+            Self::Outdated(_) => true,
+            Self::Api(error) => error.is_conflict() || error.is_transient(),
+        }
+    }
+}

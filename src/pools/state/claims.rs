@@ -1,0 +1,160 @@
+//! The cache of Claims, indexed by the pods that use them.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use tokio::time::Instant;
+
+use super::line::{Rank, Urgency, Who};
+use super::shape::Shape;
+use super::{Change, State};
+use crate::Name;
+use crate::api::Claim;
+use crate::api::claim::AllocationMode;
+use crate::api::hold::HoldSpec;
+use crate::cluster::meta::{Meta, ObjectRef, Version};
+
+/// A namespace and a name.
+pub type ClaimKey = (Name, Name);
+
+#[derive(Default)]
+pub struct Claims {
+    by_key: HashMap<ClaimKey, Arc<Claim>>,
+    /// By a pod's UID: the Claims that list it, and when the last of them began to.
+    by_pod: HashMap<Name, (Vec<ClaimKey>, Instant)>,
+    /// The newest version that the watch has delivered.
+    watched: Version,
+}
+
+impl Claim {
+    pub fn key(&self) -> ClaimKey {
+        (self.metadata.namespace.clone(), self.metadata.name.clone())
+    }
+
+    pub fn is_allocated(&self) -> bool {
+        !self.status.devices.is_empty()
+    }
+
+    pub fn is_immediate(&self) -> bool {
+        self.spec.allocation_mode == AllocationMode::Immediate
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether the status names this Hold, which is what makes it the Claim's for good.
+    pub fn has_committed(&self, hold: &HoldSpec) -> bool {
+        hold.pool == self.spec.pool
+            && hold.node_name == self.status.node_name
+            && self.status.devices.contains(&hold.device)
+    }
+}
+
+impl Claims {
+    pub fn get(&self, namespace: &Name, name: &Name) -> Option<&Arc<Claim>> {
+        self.by_key.get(&(namespace.clone(), name.clone()))
+    }
+
+    /// This very Claim, not a namesake.
+    pub fn find(&self, claim: &ObjectRef) -> Option<&Arc<Claim>> {
+        self.get(&claim.namespace, &claim.name).filter(|found| found.metadata.uid == claim.uid)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Claim>> {
+        self.by_key.values()
+    }
+
+    /// The Claims whose status lists this pod.
+    pub fn of_pod(&self, uid: &str) -> impl Iterator<Item = &Arc<Claim>> {
+        self.by_pod.get(uid).into_iter().flat_map(|(keys, _)| keys).filter_map(|key| self.by_key.get(key))
+    }
+
+    /// When this replica last saw the pod join a Claim.
+    pub fn joined_at(&self, uid: &str) -> Option<Instant> {
+        self.by_pod.get(uid).map(|(_, since)| *since)
+    }
+}
+
+impl State {
+    /// From the watch.
+    pub fn apply_claim(&mut self, claim: Claim, now: Instant) {
+        self.claims.watched = self.claims.watched.max(claim.metadata.resource_version);
+        self.store_claim(claim, now);
+    }
+
+    /// From a reply, which may be ahead of the watch.
+    pub fn observe_claim(&mut self, claim: Claim, now: Instant) {
+        if claim.metadata.resource_version > self.claims.watched || self.claims.by_key.contains_key(&claim.key()) {
+            self.store_claim(claim, now);
+        }
+    }
+
+    fn store_claim(&mut self, claim: Claim, now: Instant) {
+        let known = self.claims.by_key.get(&claim.key());
+        if known.is_none_or(|known| known.metadata.resource_version < claim.metadata.resource_version) {
+            self.set_claim(&claim.key(), Some(Arc::new(claim)), now);
+        }
+    }
+
+    /// From the watch.
+    pub fn remove_claim(&mut self, meta: &Meta, now: Instant) {
+        self.claims.watched = self.claims.watched.max(meta.resource_version);
+        self.forget_claim(&meta.to_ref(), now);
+    }
+
+    /// This very Claim is known to be gone.
+    pub fn forget_claim(&mut self, claim: &ObjectRef, now: Instant) {
+        if let Some(key) = self.claims.find(claim).map(|claim| claim.key()) {
+            self.set_claim(&key, None, now);
+        }
+    }
+
+    /// Drops the Claims that a list at `version` did not contain.
+    pub fn retain_claims(&mut self, version: Version, listed: impl Fn(&str) -> bool, now: Instant) {
+        let missing = |claim: &&Arc<Claim>| claim.metadata.resource_version <= version && !listed(&claim.metadata.uid);
+        let gone: Vec<ClaimKey> = self.claims.all().filter(missing).map(|claim| claim.key()).collect();
+        gone.iter().for_each(|key| self.set_claim(key, None, now));
+        self.claims.watched = version;
+    }
+
+    fn set_claim(&mut self, key: &ClaimKey, new: Option<Arc<Claim>>, now: Instant) {
+        let old = match &new {
+            Some(new) => self.claims.by_key.insert(key.clone(), new.clone()),
+            None => self.claims.by_key.remove(key),
+        };
+        let pods_of = |claim: &Option<Arc<Claim>>| claim.iter().flat_map(|claim| claim.status.pods.clone()).collect();
+        let (before, after): (HashSet<ObjectRef>, HashSet<ObjectRef>) = (pods_of(&old), pods_of(&new));
+        for pod in before.difference(&after) {
+            if let Some((keys, _)) = self.claims.by_pod.get_mut(&pod.uid) {
+                keys.retain(|each| each != key);
+                if keys.is_empty() {
+                    self.claims.by_pod.remove(&pod.uid);
+                }
+            }
+            self.note(Change::Pod(pod.clone()));
+        }
+        for pod in after.difference(&before) {
+            let (keys, since) = self.claims.by_pod.entry(pod.uid.clone()).or_insert_with(|| (Vec::new(), now));
+            keys.push(key.clone());
+            *since = now;
+            self.note(Change::Pod(pod.clone()));
+        }
+
+        let waiting = new.as_ref().filter(|claim| claim.is_immediate() && !claim.is_allocated() && !claim.is_deleted());
+        if let Some(old) = old.as_ref().filter(|old| waiting.is_none_or(|new| new.metadata.uid != old.metadata.uid)) {
+            self.leave_line(&old.metadata.uid);
+        }
+        if let Some(Claim { metadata, .. }) = waiting.map(Arc::as_ref) {
+            // Claims have no priority, and no finer age than the second: they follow that second's pods.
+            let created = metadata.creation_timestamp.unwrap_or_default();
+            let rank = Rank::new(false, 0, created, jiff::Timestamp::MAX, &metadata.to_ref());
+            let shape = self.pods.shapes.intern(Shape::of_claim(&metadata.namespace, &metadata.name));
+            self.join_line(rank, shape, Who::Claim);
+        }
+        for claim in old.iter().chain(&new) {
+            self.note(Change::Claim(claim.metadata.to_ref()));
+        }
+        self.disturb_line(Urgency::BeforeNextAnswer);
+    }
+}

@@ -1,0 +1,223 @@
+//! The waiting line: the pods that Berth has refused, and Immediate Claims without units.
+//!
+//! Who is in it, and in what order, follows from API objects alone. `decide::plan` works out
+//! whose turn it is.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::claims::ClaimKey;
+use super::shape::Shape;
+use super::{Change, State};
+use crate::Name;
+use crate::cluster::meta::ObjectRef;
+use crate::pools::decide::promises::{Promise, Promises};
+
+/// A place in line; the smallest is served first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    preempting: Reverse<bool>,
+    priority: Reverse<i32>,
+    pub created: Timestamp,
+    admitted: Timestamp,
+    pub object: ObjectRef,
+}
+
+impl Rank {
+    pub fn new(preempting: bool, priority: i32, created: Timestamp, admitted: Timestamp, object: &ObjectRef) -> Self {
+        Self { preempting: Reverse(preempting), priority: Reverse(priority), created, admitted, object: object.clone() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Who {
+    Pod,
+    Claim,
+}
+
+#[derive(Debug)]
+pub struct Waiter {
+    pub who: Who,
+    pub shape: Arc<Shape>,
+    /// What is set aside for it.
+    pub promises: Vec<Promise>,
+    /// Present while everything that it needs is set aside.
+    pub turn: Option<Turn>,
+    /// The pools that it has found short. It keeps its share of these while it waits for the rest.
+    pub waited_for: Vec<Name>,
+    pub missed: Missed,
+    /// The nodes that the scheduler offered when the plan had chosen another, and until when that holds.
+    pub offered: Option<(HashSet<Name>, Instant)>,
+    /// This replica refused it, so this replica wakes it.
+    pub refused_here: bool,
+    /// This replica is taking its units.
+    pub binding: bool,
+}
+
+#[derive(Debug)]
+pub struct Turn {
+    pub since: Instant,
+    /// How often it has been woken in this turn.
+    pub wakes: u8,
+    /// A wake is due and has not been seen to happen.
+    pub wake_pending: bool,
+    /// The scheduler has tried it in this turn.
+    pub tried: bool,
+}
+
+/// Turns that ran out.
+#[derive(Debug, Default)]
+pub struct Missed {
+    pub count: u32,
+    /// Nothing is set aside for it until then.
+    pub until: Option<Instant>,
+    /// The scheduler never got to it, so the pause ends as soon as it does.
+    pub blameless: bool,
+}
+
+/// How soon the line must be planned again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    Soon,
+    /// Units may have come free, and must not go to whichever pod asks first.
+    BeforeNextAnswer,
+}
+
+#[derive(Default)]
+pub struct Line {
+    pub(in crate::pools) waiters: BTreeMap<Rank, Waiter>,
+    ranks: HashMap<Name, Rank>,
+    /// The sum of every waiter's promises.
+    pub promised: Promises,
+    /// The last waiter with a promise.
+    pub(in crate::pools) last_served: Option<Rank>,
+    /// How many waiting pods name each Claim.
+    claims_wanted: HashMap<ClaimKey, u32>,
+    pub(in crate::pools) outdated: Option<Urgency>,
+    /// When a turn or a pause next runs out.
+    pub next_deadline: Option<Instant>,
+}
+
+impl Line {
+    /// In the order of service.
+    pub fn iter(&self) -> impl Iterator<Item = (&Rank, &Waiter)> {
+        self.waiters.iter()
+    }
+
+    pub fn get(&self, uid: &str) -> Option<&Waiter> {
+        self.waiters.get(self.ranks.get(uid)?)
+    }
+
+    pub(in crate::pools) fn get_mut(&mut self, uid: &str) -> Option<&mut Waiter> {
+        self.waiters.get_mut(self.ranks.get(uid)?)
+    }
+
+    pub fn promises_to(&self, uid: &str) -> &[Promise] {
+        self.get(uid).map_or(&[], |waiter| &waiter.promises)
+    }
+
+    pub fn is_wanted(&self, claim: &ClaimKey) -> bool {
+        self.claims_wanted.contains_key(claim)
+    }
+
+    pub fn mark_woken(&mut self, uid: &str) {
+        if let Some(turn) = self.get_mut(uid).and_then(|waiter| waiter.turn.as_mut()) {
+            turn.wake_pending = false;
+        }
+    }
+
+    /// The waiter's units are being taken, so they no longer need to be set aside.
+    pub(in crate::pools) fn begin_bind(&mut self, uid: &str) {
+        let Some(waiter) = self.get_mut(uid) else { return };
+        waiter.binding = true;
+        for promise in std::mem::take(&mut waiter.promises) {
+            self.promised.withdraw(&promise);
+        }
+    }
+}
+
+impl State {
+    pub(in crate::pools) fn disturb_line(&mut self, urgency: Urgency) {
+        if !self.line.waiters.is_empty() {
+            if self.line.outdated.is_none() {
+                self.note(Change::Line);
+            }
+            self.line.outdated = self.line.outdated.max(Some(urgency));
+        }
+    }
+
+    /// Adds a waiter, or moves one whose rank or shape has changed.
+    pub(in crate::pools) fn join_line(&mut self, rank: Rank, shape: Arc<Shape>, who: Who) {
+        let uid = rank.object.uid.clone();
+        if self.line.waiters.get(&rank).is_some_and(|waiter| waiter.shape == shape) {
+            return;
+        }
+        let old = self.leave_line(&uid);
+        self.count_waiter(&shape, 1);
+        let waiter = Waiter {
+            who,
+            shape,
+            promises: Vec::new(),
+            turn: None,
+            waited_for: Vec::new(),
+            missed: Missed::default(),
+            offered: None,
+            refused_here: old.as_ref().is_some_and(|old| old.refused_here),
+            binding: false,
+        };
+        self.line.ranks.insert(uid, rank.clone());
+        self.line.waiters.insert(rank, waiter);
+        self.disturb_line(if who == Who::Claim || old.is_some() { Urgency::BeforeNextAnswer } else { Urgency::Soon });
+    }
+
+    pub(in crate::pools) fn leave_line(&mut self, uid: &str) -> Option<Waiter> {
+        let waiter = self.line.waiters.remove(&self.line.ranks.remove(uid)?)?;
+        self.count_waiter(&waiter.shape, -1);
+        waiter.promises.iter().for_each(|promise| self.line.promised.withdraw(promise));
+        if !waiter.promises.is_empty() {
+            self.disturb_line(Urgency::BeforeNextAnswer);
+        }
+        Some(waiter)
+    }
+
+    /// The bind is over. If it failed, the waiter has its place again.
+    pub(in crate::pools) fn end_bind(&mut self, uid: &str, succeeded: bool) {
+        if let Some(waiter) = self.line.get_mut(uid).filter(|_| !succeeded) {
+            waiter.binding = false;
+            self.disturb_line(Urgency::BeforeNextAnswer);
+        }
+    }
+
+    fn count_waiter(&mut self, shape: &Shape, step: i32) {
+        for name in &shape.claims {
+            let key = (shape.namespace.clone(), name.clone());
+            let count = self.line.claims_wanted.entry(key.clone()).or_default();
+            *count = count.saturating_add_signed(step);
+            if *count == 0 {
+                self.line.claims_wanted.remove(&key);
+            }
+        }
+        for pool in self.pools_of(shape) {
+            self.note(Change::Pool(pool));
+        }
+    }
+
+    /// The pools that a shape draws on, by limit or through a Claim.
+    pub fn pools_of(&self, shape: &Shape) -> Vec<Name> {
+        let claimed = shape.claims.iter().filter_map(|name| Some(&self.claims.get(&shape.namespace, name)?.spec.pool));
+        let mut pools: Vec<Name> = shape.units.iter().map(|(pool, _)| pool).chain(claimed).cloned().collect();
+        pools.sort();
+        pools.dedup();
+        pools
+    }
+
+    /// Those who wait for this pool, in the order of service.
+    pub fn waiting_for<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = (&'a Rank, &'a Waiter)> {
+        self.line.iter().filter(move |(_, waiter)| self.pools_of(&waiter.shape).iter().any(|each| each == pool))
+    }
+}

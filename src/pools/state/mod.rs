@@ -1,0 +1,143 @@
+//! What Berth knows of the cluster: a cache of API objects, plus the binds in flight.
+//!
+//! Nothing here does I/O. The cache may lag, so it chooses what to try; the API server decides.
+
+pub mod claims;
+pub mod holds;
+pub mod inventory;
+pub mod ledger;
+pub mod line;
+pub mod pods;
+pub mod pool;
+pub mod shape;
+#[cfg(test)]
+pub mod testing;
+
+use foldhash::HashMap;
+
+use self::claims::Claims;
+use self::holds::Holds;
+use self::line::{Line, Urgency};
+use self::pods::Pods;
+use self::pool::PoolEntry;
+use crate::Name;
+use crate::api::PoolTaint;
+use crate::api::selector::Labels;
+use crate::cluster::meta::ObjectRef;
+use crate::fit::node::{Load, Node};
+use crate::fit::resources::Resources;
+use crate::fit::verdict::{self, Ignored, Misfit};
+
+/// Something that a controller may need to act on.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// A pod that asks for units, or the list of what it holds.
+    Pod(ObjectRef),
+    /// A Claim, or its Holds.
+    Claim(ObjectRef),
+    /// The Hold with this name rests and must be removed when its time is up.
+    Resting(Name),
+    /// A pool's spec, use or waiters.
+    Pool(Name),
+    /// A pool's taints, or the times at which they were first seen.
+    Taints(Name),
+    /// A node came, went or changed.
+    Nodes,
+    /// The waiting line must be planned again.
+    Line,
+    /// The waiting line was planned, so its next deadline may have moved.
+    Planned,
+    /// It is this pod's turn, and the scheduler must be told to try it.
+    Wake(ObjectRef),
+}
+
+#[derive(Default)]
+pub struct State {
+    pub nodes: HashMap<Name, NodeEntry>,
+    pub namespaces: HashMap<Name, Namespace>,
+    pub pools: HashMap<Name, PoolEntry>,
+    /// By the object's name. Each pool's entry has them merged with its own.
+    pub pool_taints: HashMap<Name, PoolTaint>,
+    pub pods: Pods,
+    pub holds: Holds,
+    pub claims: Claims,
+    pub line: Line,
+    /// `None` leaves resource fit to kube-scheduler.
+    pub fit: Option<Ignored>,
+    /// Every watch has delivered its first list.
+    pub synced: bool,
+    changes: Vec<Change>,
+}
+
+#[derive(Debug, Default)]
+pub struct NodeEntry {
+    /// `None` while only its pods are known.
+    pub node: Option<Node>,
+    pub load: Load,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Namespace {
+    pub uid: Name,
+    pub labels: Labels,
+}
+
+impl State {
+    pub fn new(fit: Option<Ignored>) -> Self {
+        Self { fit, ..Self::default() }
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub(super) fn note(&mut self, change: Change) {
+        if self.changes.last() != Some(&change) {
+            self.changes.push(change);
+        }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name)?.node.as_ref()
+    }
+
+    /// Every node that exists, with its load.
+    pub fn known_nodes(&self) -> impl Iterator<Item = (&Node, &Load)> {
+        self.nodes.values().filter_map(|entry| Some((entry.node.as_ref()?, &entry.load)))
+    }
+
+    pub fn check_fit(&self, requests: &Resources, node: &Node, load: &Load) -> Result<(), Misfit> {
+        self.fit.as_ref().map_or(Ok(()), |ignored| verdict::check(requests, node, load, ignored))
+    }
+
+    pub fn apply_node(&mut self, node: Node) {
+        let entry = self.nodes.entry(node.name.clone()).or_default();
+        if entry.node.as_ref() != Some(&node) {
+            entry.node = Some(node);
+            self.note(Change::Nodes);
+            self.disturb_line(Urgency::BeforeNextAnswer);
+        }
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        if let Some(entry) = self.nodes.get_mut(name) {
+            entry.node = None;
+            self.drop_node_if_unused(name);
+            self.note(Change::Nodes);
+            self.disturb_line(Urgency::Soon);
+        }
+    }
+
+    fn drop_node_if_unused(&mut self, name: &str) {
+        if self.nodes.get(name).is_some_and(|entry| entry.node.is_none() && entry.load.pods == 0) {
+            self.nodes.remove(name);
+        }
+    }
+
+    pub fn apply_namespace(&mut self, name: Name, namespace: Namespace) {
+        if self.namespaces.get(&name) != Some(&namespace) {
+            self.namespaces.insert(name, namespace);
+            self.disturb_line(Urgency::Soon);
+        }
+    }
+}

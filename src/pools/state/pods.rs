@@ -1,0 +1,196 @@
+//! Pods, kept as small summaries: what each bound pod takes of its node, and who asks for units.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use super::line::{Rank, Urgency};
+use super::shape::{Shape, Shapes};
+use super::{Change, State};
+use crate::Name;
+use crate::api::keys::{ADMITTED_AT, NUDGE, PREEMPTING};
+use crate::cluster::meta::{ObjectRef, Version};
+use crate::cluster::pod::Pod;
+use crate::fit::resources::{Resources, requests};
+
+/// Starts every reason that Berth gives for want of units. The scheduler copies reasons into the
+/// pod's `PodScheduled` condition, which is how any replica can tell that a pod waits for Berth.
+pub const REASON_PREFIX: &str = "berth: ";
+
+/// Unfinished pods, by UID.
+#[derive(Default)]
+pub struct Pods {
+    residents: HashMap<Name, Resident>,
+    askers: HashMap<Name, Box<Asker>>,
+    pub(super) shapes: Shapes,
+    /// The newest version that the watch has delivered.
+    watched: Version,
+}
+
+#[derive(PartialEq)]
+struct Resident {
+    node: Name,
+    requests: Resources,
+}
+
+/// A pod that asks for units.
+#[derive(Clone, Debug)]
+pub struct Asker {
+    pub object: ObjectRef,
+    pub version: Version,
+    pub shape: Arc<Shape>,
+    /// Empty until it is bound.
+    pub node: Name,
+    pub priority: i32,
+    pub created: Timestamp,
+    admitted: Timestamp,
+    pub terminating: bool,
+    pub gated: bool,
+    pub may_preempt: bool,
+    /// Holders are being evicted for it.
+    pub preempting: bool,
+    pub last_try: LastTry,
+    nudge: Name,
+}
+
+/// How the scheduler's last try at a pod ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LastTry {
+    None,
+    /// Some node would do, but for want of units; or the bind failed.
+    Berth,
+    /// No node would do, whatever Berth had to give.
+    Elsewhere,
+}
+
+impl Asker {
+    pub fn new(pod: &Pod, shape: Arc<Shape>) -> Self {
+        let created = pod.metadata.creation_timestamp.unwrap_or_default();
+        let last_try = match pod.condition("PodScheduled") {
+            Some(tried) if tried.message.contains(REASON_PREFIX) || tried.reason == "SchedulerError" => LastTry::Berth,
+            Some(tried) if tried.reason == "Unschedulable" => LastTry::Elsewhere,
+            _ => LastTry::None,
+        };
+        Self {
+            object: pod.to_ref(),
+            version: pod.metadata.resource_version,
+            shape,
+            node: pod.spec.node_name.clone(),
+            priority: pod.spec.priority.unwrap_or_default(),
+            created,
+            admitted: pod.annotation(ADMITTED_AT).and_then(|text| text.parse().ok()).unwrap_or(created),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+            gated: !pod.spec.scheduling_gates.is_empty(),
+            may_preempt: pod.spec.preemption_policy.as_deref() != Some("Never"),
+            preempting: pod.condition(PREEMPTING).is_some_and(|condition| condition.status == "True"),
+            last_try,
+            nudge: pod.annotation(NUDGE).unwrap_or_default().into(),
+        }
+    }
+
+    pub fn is_bound(&self) -> bool {
+        !self.node.is_empty()
+    }
+
+    pub fn can_be_scheduled(&self) -> bool {
+        !self.is_bound() && !self.terminating && !self.gated
+    }
+
+    pub fn rank(&self) -> Rank {
+        Rank::new(self.preempting, self.priority, self.created, self.admitted, &self.object)
+    }
+}
+
+impl Pods {
+    pub fn get(&self, uid: &str) -> Option<&Asker> {
+        self.askers.get(uid).map(Box::as_ref)
+    }
+
+    pub fn askers(&self) -> impl Iterator<Item = &Asker> {
+        self.askers.values().map(Box::as_ref)
+    }
+}
+
+impl State {
+    /// From the watch.
+    pub fn apply_pod(&mut self, pod: &Pod) {
+        let (uid, version) = (&pod.metadata.uid, pod.metadata.resource_version);
+        if pod.is_finished() {
+            return self.remove_pod(uid, version);
+        }
+        self.pods.watched = self.pods.watched.max(version);
+        let requests = requests(pod);
+        let node = pod.spec.node_name.clone();
+        let resident = (!node.is_empty()).then(|| Resident { node, requests: Resources::from_list(&requests) });
+        self.set_resident(uid, resident);
+        self.set_asker(pod, Shape::with_requests(pod, &requests));
+    }
+
+    /// From the scheduler or a direct read, either of which may be ahead of the watch.
+    pub fn observe_pod(&mut self, pod: &Pod, shape: &Shape) {
+        // Only the watch removes pods, so one that it may have removed already must stay out.
+        let version = pod.metadata.resource_version;
+        if version > self.pods.watched && self.pods.get(&pod.metadata.uid).is_none_or(|known| known.version < version) {
+            self.set_asker(pod, shape.clone());
+        }
+    }
+
+    pub fn remove_pod(&mut self, uid: &Name, version: Version) {
+        self.pods.watched = self.pods.watched.max(version);
+        self.set_resident(uid, None);
+        self.leave_line(uid);
+        if let Some(asker) = self.pods.askers.remove(uid) {
+            self.note(Change::Pod(asker.object));
+        }
+    }
+
+    /// Drops the pods that a list at `version` did not contain.
+    pub fn retain_pods(&mut self, version: Version, listed: impl Fn(&str) -> bool) {
+        let askers = self.pods.askers.iter().filter(|(_, asker)| asker.version <= version).map(|(uid, _)| uid);
+        let gone: Vec<Name> = askers.chain(self.pods.residents.keys()).filter(|uid| !listed(uid)).cloned().collect();
+        gone.iter().for_each(|uid| self.remove_pod(uid, version));
+        self.pods.watched = version;
+    }
+
+    fn set_resident(&mut self, uid: &Name, resident: Option<Resident>) {
+        if self.pods.residents.get(uid) == resident.as_ref() {
+            return;
+        }
+        if let Some(old) = self.pods.residents.remove(uid) {
+            self.nodes.entry(old.node.clone()).or_default().load.remove(&old.requests);
+            self.drop_node_if_unused(&old.node);
+        }
+        if let Some(new) = resident {
+            self.nodes.entry(new.node.clone()).or_default().load.add(&new.requests);
+            self.pods.residents.insert(uid.clone(), new);
+        }
+        self.disturb_line(Urgency::Soon);
+    }
+
+    fn set_asker(&mut self, pod: &Pod, shape: Shape) {
+        let uid = &pod.metadata.uid;
+        let known = self.pods.get(uid);
+        if known.map_or(shape.asks_nothing(), |known| known.version > pod.metadata.resource_version) {
+            return;
+        }
+        let asker = Asker::new(pod, self.pods.shapes.intern(shape));
+        let old = self.pods.askers.insert(uid.clone(), Box::new(asker.clone()));
+        let old = old.as_deref();
+
+        let newly_stuck = asker.last_try == LastTry::Elsewhere && old.is_some_and(|old| old.last_try == LastTry::Berth);
+        if !asker.can_be_scheduled() || newly_stuck {
+            self.leave_line(uid);
+        } else if asker.last_try == LastTry::Berth || self.line.get(uid).is_some() {
+            self.join_line(asker.rank(), asker.shape.clone(), super::line::Who::Pod);
+        }
+        if old.is_some_and(|old| old.nudge != asker.nudge) {
+            self.line.mark_woken(uid);
+        }
+        let same =
+            |old: &Asker| old.node == asker.node && old.terminating == asker.terminating && old.shape == asker.shape;
+        if !old.is_some_and(same) {
+            self.note(Change::Pod(asker.object));
+        }
+    }
+}

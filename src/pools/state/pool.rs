@@ -1,0 +1,132 @@
+//! Pools, each with its ledger and its taints from both sources.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::ledger::Ledger;
+use super::line::Urgency;
+use super::{Change, State};
+use crate::Name;
+use crate::api::pool::{CountPer, PoolSpec, PoolStatus, Scope};
+use crate::api::taint::Taint;
+use crate::api::{Pool, PoolTaint};
+use crate::cluster::meta::Meta;
+
+#[derive(Debug)]
+pub struct PoolEntry {
+    pub meta: Meta,
+    pub spec: Arc<PoolSpec>,
+    pub status: PoolStatus,
+    pub ledger: Ledger,
+    /// Those of the spec, then those of PoolTaint objects.
+    pub taints: Vec<ActiveTaint>,
+    /// Every attribute that some device has.
+    pub attributes: Arc<BTreeSet<String>>,
+    /// The units have changed, and no consistent read has yet shown that no Hold was left behind.
+    /// This replica's cache might not show such a Hold.
+    pub unaudited: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ActiveTaint {
+    pub taint: Taint,
+    /// `None` until the time has been stored in the pool's status.
+    pub since: Option<Timestamp>,
+}
+
+impl PoolEntry {
+    pub fn is_per_host(&self) -> bool {
+        self.spec.count_per == CountPer::Node
+    }
+
+    /// Whether a Claim's units can be used from one node only.
+    pub fn ties_claims_to_a_node(&self) -> bool {
+        self.spec.scope == Scope::Node || self.is_per_host()
+    }
+}
+
+pub fn attributes_of(spec: &PoolSpec) -> BTreeSet<String> {
+    let names: BTreeSet<&String> = spec.devices.iter().flatten().flat_map(|device| device.attributes.keys()).collect();
+    names.into_iter().cloned().collect()
+}
+
+impl State {
+    pub fn apply_pool(&mut self, Pool { metadata: meta, spec, status }: Pool) {
+        let name = meta.name.clone();
+        match self.pools.get_mut(&name) {
+            Some(entry) if entry.meta.uid == meta.uid && *entry.spec == spec => {
+                (entry.meta, entry.status) = (meta, status);
+            }
+            old => {
+                let ledger = Ledger::new(&spec, self.holds.of_pool(&name).map(|(name, hold)| (name, &hold.spec)));
+                let (settled, taints) = old.map_or((false, Vec::new()), |old| {
+                    let same_units = old.meta.uid == meta.uid && old.ledger.inventory == ledger.inventory;
+                    (same_units && !old.unaudited, std::mem::take(&mut old.taints))
+                });
+                // Holds are first listed after Pools, so at the start none can be missing.
+                let unaudited = self.holds.is_listed() && !settled;
+                let attributes = Arc::new(attributes_of(&spec));
+                let entry = PoolEntry { meta, spec: Arc::new(spec), status, ledger, taints, attributes, unaudited };
+                self.pools.insert(name.clone(), entry);
+                self.disturb_line(Urgency::BeforeNextAnswer);
+            }
+        }
+        self.merge_taints(&name);
+        self.note(Change::Pool(name));
+    }
+
+    pub fn remove_pool(&mut self, name: &Name) {
+        if self.pools.remove(name).is_some() {
+            self.note(Change::Taints(name.clone()));
+            self.note(Change::Pool(name.clone()));
+            self.disturb_line(Urgency::Soon);
+        }
+    }
+
+    pub fn apply_pool_taint(&mut self, taint: PoolTaint) {
+        let pool = taint.spec.pool.clone();
+        if let Some(old) = self.pool_taints.insert(taint.metadata.name.clone(), taint) {
+            self.merge_taints(&old.spec.pool);
+        }
+        self.merge_taints(&pool);
+    }
+
+    pub fn remove_pool_taint(&mut self, name: &str) {
+        if let Some(old) = self.pool_taints.remove(name) {
+            self.merge_taints(&old.spec.pool);
+        }
+    }
+
+    fn merge_taints(&mut self, name: &Name) {
+        let Some(pool) = self.pools.get_mut(name) else { return };
+        let stored =
+            |taint: &Taint| pool.status.taints.iter().find(|seen| seen.taint == *taint).map(|seen| seen.first_seen);
+        let mut taints: Vec<ActiveTaint> =
+            pool.spec.taints.iter().map(|taint| ActiveTaint { taint: taint.clone(), since: stored(taint) }).collect();
+        let mut objects: Vec<&PoolTaint> = self.pool_taints.values().filter(|each| each.spec.pool == *name).collect();
+        objects.sort_by_key(|object| &object.metadata.name);
+        taints.extend(
+            objects.into_iter().map(|object| ActiveTaint {
+                taint: object.spec.taint.clone(),
+                since: object.metadata.creation_timestamp,
+            }),
+        );
+        if taints != pool.taints {
+            pool.taints = taints;
+            self.note(Change::Taints(name.clone()));
+            self.disturb_line(Urgency::BeforeNextAnswer);
+        }
+    }
+
+    /// The units on offer over all selected nodes; `None` if the pool is unlimited.
+    pub fn capacity(&self, pool: &PoolEntry) -> Option<i64> {
+        let on = |shelf: &str| i64::from(pool.ledger.inventory.capacity(shelf));
+        let selected = self.known_nodes().filter(|(node, _)| pool.spec.node_selector.matches(&node.labels));
+        (!pool.spec.unlimited).then(|| match pool.spec.scope {
+            Scope::Cluster => on(""),
+            Scope::Node => selected.map(|(node, _)| on(&node.name)).sum(),
+        })
+    }
+}

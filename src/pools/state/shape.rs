@@ -1,0 +1,81 @@
+//! What a pod asks for, and where it may run.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use crate::Name;
+use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX};
+use crate::cluster::pod::{Pod, ResourceList};
+use crate::fit::constraints::Constraints;
+use crate::fit::resources::{Resources, requests};
+
+/// Pods of one shape get the same answers, so they share one copy and are weighed once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub namespace: Name,
+    /// Units asked for by limit, by pool.
+    pub units: Vec<(Name, u32)>,
+    /// Sorted, without repeats.
+    pub claims: Vec<Name>,
+    pub requests: Resources,
+    pub constraints: Constraints,
+}
+
+impl Shape {
+    pub fn of(pod: &Pod) -> Self {
+        Self::with_requests(pod, &requests(pod))
+    }
+
+    pub(super) fn with_requests(pod: &Pod, requests: &ResourceList) -> Self {
+        let units = requests.iter().filter(|(name, _)| *name != MANAGED).filter_map(|(name, amount)| {
+            let count = u32::try_from(amount.units().max(0)).unwrap_or(u32::MAX);
+            Some((name.strip_prefix(RESOURCE_PREFIX).filter(|_| count > 0)?.into(), count))
+        });
+        let names = pod.annotation(CLAIMS).unwrap_or_default().split(',').map(str::trim);
+        let mut claims: Vec<Name> = names.filter(|name| !name.is_empty()).map(Name::from).collect();
+        claims.sort();
+        claims.dedup();
+        Self {
+            namespace: pod.metadata.namespace.clone(),
+            units: units.collect(),
+            claims,
+            requests: Resources::from_list(requests),
+            constraints: Constraints::of(&pod.spec),
+        }
+    }
+
+    /// An Immediate Claim, which waits for its units as a pod would.
+    pub fn of_claim(namespace: &Name, name: &Name) -> Self {
+        Self { namespace: namespace.clone(), claims: vec![name.clone()], ..Self::default() }
+    }
+
+    pub fn asks_nothing(&self) -> bool {
+        self.units.is_empty() && self.claims.is_empty()
+    }
+
+    pub fn units_of(&self, pool: &str) -> u32 {
+        self.units.iter().find(|(each, _)| each == pool).map_or(0, |(_, count)| *count)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Shapes {
+    known: HashSet<Arc<Shape>>,
+    sweep_at: usize,
+}
+
+impl Shapes {
+    pub fn intern(&mut self, shape: Shape) -> Arc<Shape> {
+        if let Some(known) = self.known.get(&shape) {
+            return known.clone();
+        }
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|shape| Arc::strong_count(shape) > 1);
+            self.sweep_at = self.known.len() * 2 + 64;
+        }
+        let shape = Arc::new(shape);
+        self.known.insert(shape.clone());
+        shape
+    }
+}
