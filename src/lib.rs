@@ -15,6 +15,7 @@ mod manifests;
 mod pools;
 mod rancher;
 mod server;
+mod volumes;
 
 // Shared with this package's tests and benchmarks. Not an API for other crates.
 #[doc(hidden)]

@@ -28,6 +28,8 @@ enum Which {
         /// The folder with ca.crt
         #[arg(long, value_name = "DIR")]
         cert_dir: PathBuf,
+        #[command(flatten)]
+        volumes: manifests::volume_admission::ScopeArgs,
     },
     /// A configuration file for kube-scheduler
     Scheduler {
@@ -66,7 +68,9 @@ fn https_url(text: &str) -> Result<String, &'static str> {
 pub fn run(args: Args) -> Result<()> {
     let objects = match args.which {
         Which::Crds => crate::api::definitions(),
-        Which::Webhooks { url, cert_dir } => manifests::webhooks(&WebhookTarget::at_url(&url, &cert_dir)?),
+        Which::Webhooks { url, cert_dir, volumes } => {
+            manifests::webhooks(&WebhookTarget::at_url(&url, &cert_dir)?, &volumes.load()?)
+        }
         Which::Scheduler { url, cert_dir, scheduler_name, namespace, kubeconfig, ignored } => {
             let config = SchedulerConfig {
                 url: &url,

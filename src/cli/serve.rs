@@ -51,6 +51,8 @@ pub struct Args {
     rancher: crate::rancher::Args,
     #[command(flatten)]
     log: LogArgs,
+    #[command(flatten)]
+    volumes: crate::volumes::Args,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -80,6 +82,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     crate::rancher::start(&context, args.rancher, &certificates).await?;
 
+    let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);
     webhook.serve(&context.tasks, Some(certificates.open), webhook_routes);
     extender.serve(&context.tasks, Some(certificates.mutual), extender_routes);
     probe.serve(&context.tasks, None, health::routes(&context));

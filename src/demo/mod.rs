@@ -3,6 +3,7 @@
 
 mod seats;
 mod stage;
+mod volumes;
 
 use anyhow::Result;
 
@@ -14,8 +15,10 @@ pub async fn tell(mut options: Options) -> Result<()> {
     stage::say(
         "Starting a real etcd, kube-apiserver and kube-scheduler on loopback, with Berth and 3 pretend nodes...",
     )?;
+    let _inventory = volumes::prepare(&mut options)?;
     let sandbox = Sandbox::start(options).await?;
     let stage = Stage::new(&sandbox).await?;
     seats::tell(&stage).await?;
+    volumes::tell(&stage).await?;
     stage::say("\nEvery step happened as told. Try it yourself with `berth sandbox`.")
 }

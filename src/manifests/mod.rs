@@ -2,6 +2,7 @@
 
 pub mod pod_admission;
 pub mod scheduler;
+pub mod volume_admission;
 
 use std::path::Path;
 
@@ -31,8 +32,8 @@ impl WebhookTarget {
 }
 
 /// Everything that admission needs.
-pub fn webhooks(target: &WebhookTarget) -> Vec<Value> {
-    pod_admission::objects(target)
+pub fn webhooks(target: &WebhookTarget, volumes: &volume_admission::Scope) -> Vec<Value> {
+    [pod_admission::objects(target), vec![volume_admission::configuration(target, volumes)]].concat()
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]

@@ -19,7 +19,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::binaries::{BIN_DIR_VARIABLE, Binaries, DEFAULT_VERSION, VERSION_VARIABLE, conda_install};
+pub use self::binaries::{BIN_DIR_VARIABLE, Binaries, DEFAULT_VERSION, VERSION_VARIABLE, conda_install, pip_install};
 pub use self::control_plane::ControlPlane;
 pub use self::kubelet::{MANUAL, RUN_SECONDS, STOP_SECONDS, pretend_node};
 pub use self::objects::Objects;
@@ -151,7 +151,9 @@ impl Sandbox {
     /// Points the API server's webhooks at this replica.
     pub async fn register_webhooks(&self, berth: &Replica) -> Result<()> {
         let objects = self.plane.objects().await?;
-        for object in manifests::webhooks(&WebhookTarget::at_url(&berth.webhook_url(), &self.plane.cert_dir())?) {
+        let target = WebhookTarget::at_url(&berth.webhook_url(), &self.plane.cert_dir())?;
+        let volumes = manifests::volume_admission::Scope::for_serve_flags(&self.options.serve_flags)?;
+        for object in manifests::webhooks(&target, &volumes) {
             objects.apply(&object).await?;
         }
         Ok(())

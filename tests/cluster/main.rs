@@ -6,3 +6,4 @@ mod support;
 mod allocation;
 mod rancher;
 mod schemas;
+mod volumes;

@@ -1,0 +1,17 @@
+# For `berth serve --volume-inventory`. The first rule that matches a volume decides.
+
+# One filer, through the NFS CSI driver or an in-tree `nfs` source.
+- driver: nfs.csi.k8s.io
+  handle: "filer-a*"
+  zones: [east-1]
+  region: east
+
+# A datastore that is stretched over two zones.
+- driver: vsphereVolume
+  handle: "[metro-vsan] *"
+  zones: [east-1, east-2]
+  region: east
+
+# Every Cinder volume, anywhere in one region.
+- driver: cinder.csi.openstack.org
+  region: west

@@ -1,0 +1,113 @@
+//! The volume webhook's registration, scoped to the volumes that Berth may change.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::WebhookTarget;
+use crate::volumes::location::{BETA, GA, REGION_KEYS, ZONE_KEYS};
+use crate::volumes::volume::{IN_TREE, PLACEHOLDER, PROVISIONED_BY, VOLUMES};
+use crate::volumes::{Inventory, MULTI_ZONE, Providers, ROUTE, WEBHOOK_TIMEOUT};
+
+#[derive(clap::Args)]
+pub struct ScopeArgs {
+    /// Send Berth the disks of these clouds only, or of none
+    #[arg(long, default_value = "aws,gce,azure", value_name = "LIST")]
+    volume_providers: Providers,
+    /// Also send Berth the volumes of the drivers in this inventory
+    #[arg(long, value_name = "FILE")]
+    volume_inventory: Option<PathBuf>,
+}
+
+/// The CSI drivers and in-tree sources whose volumes Berth can locate.
+pub struct Scope(BTreeSet<String>);
+
+impl Scope {
+    fn new(providers: &Providers, inventory: Option<&Path>) -> Result<Self> {
+        let listed = inventory.map(Inventory::read).transpose()?.unwrap_or_default().drivers();
+        Ok(Self(providers.drivers().map(String::from).chain(listed).collect()))
+    }
+
+    /// The three clouds, and the inventory that these flags of `berth serve` name.
+    pub fn for_serve_flags(flags: &[String]) -> Result<Self> {
+        let mut words = flags
+            .iter()
+            .flat_map(|flag| flag.splitn(if flag.starts_with("--") { 2 } else { 1 }, '='))
+            .skip_while(|word| *word != "--volume-inventory");
+        Self::new(&Providers::all(), words.nth(1).map(Path::new))
+    }
+}
+
+impl ScopeArgs {
+    pub fn load(&self) -> Result<Scope> {
+        Scope::new(&self.volume_providers, self.volume_inventory.as_deref())
+    }
+}
+
+/// Two webhooks with one route. A volume that is tied to a zone already is only labelled and checked,
+/// which can wait, so dynamic provisioning never depends on Berth. That one comes first, or it would
+/// also match what the other has just tied.
+pub fn configuration(target: &WebhookTarget, scope: &Scope) -> Value {
+    let webhook = |name: &str, pinned: bool| {
+        json!({
+            "name": name,
+            "clientConfig": target.client_config(ROUTE),
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [VOLUMES.plural]}],
+            "matchConditions": match_conditions(scope, pinned),
+            "failurePolicy": if pinned { "Ignore" } else { "Fail" },
+            "sideEffects": "None",
+            "timeoutSeconds": WEBHOOK_TIMEOUT.as_secs(),
+            "admissionReviewVersions": ["v1"],
+        })
+    };
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "MutatingWebhookConfiguration",
+        "metadata": {"name": "berth-volumes"},
+        "webhooks": [webhook("pinned-volumes.berth.dev", true), webhook("volumes.berth.dev", false)],
+    })
+}
+
+fn match_conditions(scope: &Scope, pinned: bool) -> Value {
+    let (name, negation) = if pinned { ("tied-to-a-zone", "") } else { ("not-tied-to-a-zone", "!") };
+    json!([
+        {"name": "can-be-located", "expression": can_be_located(scope)},
+        {"name": name, "expression": format!("{negation}({})", is_pinned())},
+    ])
+}
+
+/// CEL: its provisioner labelled it, or its source is in scope.
+fn can_be_located(Scope(drivers): &Scope) -> String {
+    let pairs = [GA, BETA].map(|keys| format!("{} && {}", has_label(keys.zone), has_label(keys.region))).join(" || ");
+    let mut ways = vec![format!("object.metadata.?annotations[?'{PROVISIONED_BY}'].hasValue() && ({pairs})")];
+    if !drivers.is_empty() {
+        let handle = "object.spec.csi.?volumeHandle.orValue('')";
+        ways.push(format!(
+            "object.spec.?csi.?driver.orValue('') in {} && {handle} != '{PLACEHOLDER}' && !{handle}.contains('{MULTI_ZONE}')",
+            json!(drivers)
+        ));
+    }
+    for source in IN_TREE.iter().filter(|source| drivers.iter().any(|driver| source.answers_to(driver))) {
+        let field = format!("object.spec.{}", source.field);
+        ways.push(format!("has({field}) && {field}.?{}.orValue('') != '{PLACEHOLDER}'", source.handle[0]));
+    }
+    ways.join(" || ")
+}
+
+/// CEL for [`crate::volumes::volume::Volume::is_pinned`].
+fn is_pinned() -> String {
+    format!(
+        "object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term, \
+         term.?matchExpressions.orValue([]).exists(each, each.key in {} || each.key in {} && ({} || {})))",
+        json!(ZONE_KEYS),
+        json!(REGION_KEYS),
+        has_label(GA.zone),
+        has_label(BETA.zone),
+    )
+}
+
+fn has_label(key: &str) -> String {
+    format!("object.metadata.?labels[?'{key}'].orValue('') != ''")
+}

@@ -1,0 +1,143 @@
+//! Asks AWS, Google Cloud and Azure where a disk is.
+
+mod aws;
+mod azure;
+mod cache;
+mod gce;
+mod host;
+mod provider;
+mod session;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use prometheus::CounterVec;
+
+use self::cache::Cache;
+pub use self::gce::MULTI_ZONE;
+pub use self::provider::{Provider, Providers};
+use super::location::Location;
+use super::locator::Failure;
+use super::volume::{Driver, Source};
+use crate::server::metrics::Metrics;
+
+/// How long the API server waits for the webhook.
+pub const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a whole lookup, credentials and retries included, so that the user sees Berth's reason and not a timeout.
+const DEADLINE: Duration = Duration::from_secs(WEBHOOK_TIMEOUT.as_secs() / 2);
+
+/// A disk, by everything that the answer depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Disk {
+    Aws(aws::VolumeId),
+    Gce(gce::Disk),
+    Azure(azure::Disk),
+}
+
+/// What a handle tells by itself.
+#[derive(Debug, PartialEq)]
+enum Handle<D> {
+    Located(Location),
+    Names(D),
+}
+
+impl<D> Handle<D> {
+    fn map(self, wrap: fn(D) -> Disk) -> Handle<Disk> {
+        match self {
+            Self::Located(location) => Handle::Located(location),
+            Self::Names(disk) => Handle::Names(wrap(disk)),
+        }
+    }
+}
+
+pub struct Clouds {
+    enabled: Providers,
+    aws: aws::Ec2,
+    gce: gce::Compute,
+    azure: azure::ResourceManager,
+    cache: Cache<Disk, Location>,
+    lookups: CounterVec,
+}
+
+impl Clouds {
+    /// Makes no call: credentials are fetched by the first lookup that needs them.
+    pub fn new(enabled: Providers, metrics: &Metrics) -> Result<Self> {
+        let host = if enabled.is_empty() { reqsign_core::Context::new() } else { host::context()? };
+        Ok(Self {
+            enabled,
+            aws: aws::Ec2::new(host.clone()),
+            gce: gce::Compute::new(host.clone()),
+            azure: azure::ResourceManager::new(host),
+            cache: Cache::new(),
+            lookups: metrics.counter(
+                "berth_volume_lookups_total",
+                "Questions about a cloud's disk.",
+                &["provider", "outcome"],
+            ),
+        })
+    }
+
+    pub fn covers(&self, source: &Source) -> bool {
+        self.provider_for(source).is_some()
+    }
+
+    fn provider_for(&self, source: &Source) -> Option<Provider> {
+        Provider::of(source).filter(|provider| self.enabled.contains(*provider))
+    }
+
+    /// `zone_label` tells apart GCE disks of one name.
+    pub async fn locate(&self, source: &Source, zone_label: Option<&str>) -> Result<Option<Location>, Failure> {
+        let Some(provider) = self.provider_for(source) else { return Ok(None) };
+        let text = &source.handle;
+        let handle = match (provider, &source.driver) {
+            (Provider::Aws, _) => aws::parse(text).map(|handle| handle.map(Disk::Aws)),
+            (Provider::Gce, _) if text.contains(MULTI_ZONE) => return Ok(None),
+            (Provider::Gce, Driver::Csi(_)) => gce::parse_handle(text, zone_label).map(|handle| handle.map(Disk::Gce)),
+            (Provider::Gce, Driver::InTree(_)) => {
+                gce::parse_name(text, zone_label).map(|disk| Handle::Names(Disk::Gce(disk)))
+            }
+            (Provider::Azure, _) => azure::parse(text).map(|disk| Handle::Names(Disk::Azure(disk))),
+        };
+        let mut success = "cached";
+        let answer = match handle {
+            Err(advice) => Err(Failure::Invalid(format!("{:?} {advice}", session::one_line(text)))),
+            Ok(Handle::Located(location)) => {
+                success = "from_handle";
+                Ok(location)
+            }
+            Ok(Handle::Names(disk)) => {
+                let ask = async {
+                    success = "found";
+                    self.ask(&disk).await
+                };
+                let late = || {
+                    format!("{provider} or its source of credentials did not answer within {} s", DEADLINE.as_secs())
+                };
+                let answer = tokio::time::timeout(DEADLINE, self.cache.get_or(&disk, ask)).await;
+                answer.unwrap_or_else(|_| Err(Failure::Unavailable(late())))
+            }
+        };
+        let outcome = match answer {
+            Ok(_) => success,
+            Err(Failure::Invalid(_)) => "invalid",
+            Err(Failure::NotFound(_)) => "not_found",
+            Err(Failure::Unavailable(_)) => "unavailable",
+        };
+        self.lookups.with_label_values(&[provider.name(), outcome]).inc();
+        answer.map(Some)
+    }
+
+    async fn ask(&self, disk: &Disk) -> Result<Location, Failure> {
+        match disk {
+            Disk::Aws(id) => self.aws.locate(id).await,
+            Disk::Gce(disk) => self.gce.locate(disk).await,
+            Disk::Azure(disk) => self.azure.locate(disk).await,
+        }
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Unavailable(session::one_line(&format!("{error:#}")))
+    }
+}
