@@ -50,7 +50,7 @@ impl Inventory {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let written: Option<Vec<WrittenRule>> = serde_saphyr::from_str(text).context(
+        let written: Option<Vec<WrittenRule>> = serde_saphyr::from_str(text).map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))).context(
             "it must be a list of rules such as [{driver: nfs, handle: \"filer-a*\", zones: [east-1], region: east}]",
         )?;
         // An empty file is more often half written than meant.

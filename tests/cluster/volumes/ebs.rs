@@ -76,9 +76,12 @@ async fn ebs_volumes_are_found_with_each_kind_of_credential() {
     let _replica = start(&pod_identity).await;
     assert_eq!(site.placement_of(csi(EBS, id)).await, expected);
 
-    let _replica = start(&[]).await;
+    let replica = start(&[("RUST_LOG", "trace")]).await;
     let volume = site.lab.create(site.volume("data", csi(EBS, id))).await;
     assert_eq!(placement(&volume), expected);
     assert_eq!(site.cloud.state().grants, ["pod identity", "instance"]);
+    for secret in ["SecretAccessKey", "Token"] {
+        assert!(!replica.process.log().contains(text(&account["session"][secret])), "the {secret} was logged");
+    }
     site.assert_pod_follows(&volume, "eu-west-1", "eu-west-1b", "eu-west-1a").await;
 }
