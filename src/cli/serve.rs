@@ -80,7 +80,7 @@ pub async fn run(args: Args) -> Result<()> {
     let webhook_routes = crate::admission::pods::routes(&allocator, args.scheduler_name);
     let extender_routes = crate::extender::routes(&allocator);
 
-    crate::rancher::start(&context, args.rancher, &certificates).await?;
+    crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;
 
     let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);
     webhook.serve(&context.tasks, Some(certificates.open), webhook_routes);

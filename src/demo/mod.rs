@@ -1,6 +1,7 @@
 //! `berth demo`: a story in chapters, one to a file. Every line of it is printed only after the
 //! API server has shown it to be true.
 
+mod rancher;
 mod seats;
 mod stage;
 mod volumes;
@@ -12,6 +13,7 @@ use crate::sandbox::{Options, Sandbox};
 
 pub async fn tell(mut options: Options) -> Result<()> {
     options.controller_manager_flags = None;
+    options.rancher = true;
     stage::say(
         "Starting a real etcd, kube-apiserver and kube-scheduler on loopback, with Berth and 3 pretend nodes...",
     )?;
@@ -20,5 +22,6 @@ pub async fn tell(mut options: Options) -> Result<()> {
     let stage = Stage::new(&sandbox).await?;
     seats::tell(&stage).await?;
     volumes::tell(&stage).await?;
+    rancher::tell(&stage).await?;
     stage::say("\nEvery step happened as told. Try it yourself with `berth sandbox`.")
 }

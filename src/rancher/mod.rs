@@ -11,6 +11,7 @@ mod inventory;
 mod machine;
 mod provider;
 mod resize;
+mod scale_up;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ use jiff::SignedDuration;
 use self::client::Client;
 use self::config::Config;
 use self::provider::Provider;
+use self::scale_up::ScaleUp;
+use crate::pools::store::Store;
 use crate::server::Context;
 use crate::server::listener::Listener;
 use crate::server::tls::Certificates;
@@ -38,6 +41,9 @@ pub struct Args {
     /// gRPC with a client certificate, for cluster-autoscaler's externalgrpc provider
     #[arg(long, value_name = "ADDRESS", requires = "rancher_config")]
     autoscaler_addr: Option<SocketAddr>,
+    /// Add no machines for waiting pods; leave all scaling to cluster-autoscaler
+    #[arg(long, requires = "rancher_config")]
+    no_scale_up: bool,
     /// A machine that is not a node after this long has failed
     #[arg(long, default_value = "15m", value_name = "DURATION", value_parser = duration, requires = "rancher_config")]
     machine_provision_timeout: SignedDuration,
@@ -47,12 +53,16 @@ fn duration(text: &str) -> Result<SignedDuration, &'static str> {
     text.trim().parse().ok().filter(SignedDuration::is_positive).ok_or("write a time such as 90s, 15m or 1h30m")
 }
 
-pub async fn start(context: &Context, args: Args, certificates: &Certificates) -> Result<()> {
+pub async fn start(context: &Context, args: Args, certificates: &Certificates, store: &Store) -> Result<()> {
     let Some(path) = args.rancher_config else { return Ok(()) };
     let provider = Provider::new(Client::new(Config::load(&path)?), &context.metrics);
     if let Some(address) = args.autoscaler_addr {
         let routes = autoscaler::routes(context, provider.clone(), args.machine_provision_timeout);
         Listener::bind("autoscaler", address).await?.serve(&context.tasks, Some(certificates.mutual.clone()), routes);
+    }
+    if !args.no_scale_up {
+        let scale_up = ScaleUp::new(context.clone(), store.clone(), provider.clone(), args.machine_provision_timeout);
+        context.tasks.spawn("scale-up", scale_up.run());
     }
     context.tasks.spawn("rancher", async move {
         loop {

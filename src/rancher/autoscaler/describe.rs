@@ -28,7 +28,10 @@ pub fn instances(seen: &Inventory, group: &Group, timeout: SignedDuration, now: 
             Machine { joined: true, .. } => InstanceState::Running,
             _ => InstanceState::Creating,
         };
-        let error = machine.trouble(timeout, now).filter(|_| state != InstanceState::Deleting).map(|failure| {
+        // With a provider ID it may be a working node whose status Rancher has lost. The autoscaler can see that itself.
+        let failure =
+            if machine.provider_id.is_some() { machine.failure.clone() } else { machine.trouble(timeout, now) };
+        let error = failure.filter(|_| state != InstanceState::Deleting).map(|failure| {
             let class = if failure.code == "InsufficientResources" { OUT_OF_RESOURCES } else { OTHER_ERROR };
             InstanceError { code: failure.code.into(), message: failure.message, class }
         });
@@ -57,5 +60,30 @@ pub fn template(cluster: &str, group: &Group) -> Node {
         metadata: Some(NodeMeta { name, labels }),
         spec: Some(NodeSpec { taints: taints.collect() }),
         status: Some(NodeStatus { capacity: resources.clone(), allocatable: resources, conditions: vec![ready] }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rancher::group::tests::machine_pool;
+    use crate::rancher::inventory::tests::{inventory, running};
+    use crate::rancher::machine::Failure;
+
+    #[test]
+    fn only_a_machine_that_never_ran_pods_is_reported_as_a_failed_creation() {
+        let failure = Some(Failure { code: "InsufficientResources".into(), message: String::new() });
+        let node = || running("p", "m");
+        for (machine, state, class) in [
+            (Machine { joined: false, provider_id: None, ..node() }, InstanceState::Creating, Some(OTHER_ERROR)),
+            (Machine { joined: false, ..node() }, InstanceState::Creating, None),
+            (Machine { failure: failure.clone(), ..node() }, InstanceState::Running, Some(OUT_OF_RESOURCES)),
+            (Machine { failure, deleting: true, ..node() }, InstanceState::Deleting, None),
+        ] {
+            let seen = inventory(&[machine_pool("p", 1, 0, 1)], vec![machine]);
+            let mut listed = instances(&seen, &seen.groups[0], SignedDuration::from_mins(15), Timestamp::MAX);
+            let status = listed.remove(0).status.unwrap();
+            assert_eq!((status.state(), status.error.map(|error| error.class)), (state, class));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use tonic::Code;
 
-use super::grpc::{assert_fails, empty, node_of, stand_in};
+use super::grpc::{assert_fails, empty, node_ref, stand_in};
 use super::*;
 
 const SETTING: &str = "cluster.provisioning.cattle.io/autoscaler-";
@@ -42,9 +42,9 @@ async fn groups_nodes_and_templates_are_described() {
     assert_fails(autoscaler.resize("theirs", 1).await, Code::NotFound, "Rancher's own autoscaler");
     assert_eq!(metric(&served.berth, "berth_rancher_machine_pool_left_alone").await, 2.0);
 
-    assert_eq!(autoscaler.group_for(node_of(worker)).await, long);
+    assert_eq!(autoscaler.group_for(node_ref(worker)).await, long);
     assert_eq!(autoscaler.group_for(stand_in(text(&worker["spec"]["providerID"]))).await, long);
-    assert_eq!(autoscaler.group_for(node_of(theirs)).await, "");
+    assert_eq!(autoscaler.group_for(node_ref(theirs)).await, "");
     assert_eq!(autoscaler.group_for(empty().with(2, "custom")).await, "");
     let instance = autoscaler.about("NodeGroupNodes", &long).await.unwrap().one(1);
     assert_eq!((instance.text(1).as_str(), instance.one(2).number(1)), (text(&worker["spec"]["providerID"]), 1));
@@ -92,13 +92,13 @@ async fn a_pool_grows_and_shrinks_within_its_bounds() {
     let machines = served.until_machines("w", 3, "Running").await;
     assert_fails(autoscaler.resize("w", -1).await, Code::FailedPrecondition, "delete nodes by name");
 
-    let all: Vec<_> = machines.iter().map(node_of).collect();
+    let all: Vec<_> = machines.iter().map(node_ref).collect();
     assert_fails(autoscaler.delete("w", &all).await, Code::FailedPrecondition, "min-size is 1");
-    let mixed = [node_of(&oldest), node_of(&stranger)];
+    let mixed = [node_ref(&oldest), node_ref(&stranger)];
     assert_fails(autoscaler.delete("w", &mixed).await, Code::FailedPrecondition, "does not hold");
     assert!(marked(&served.machines("w").await).is_empty());
 
-    let newer: Vec<_> = all.into_iter().filter(|node| *node != node_of(&oldest)).collect();
+    let newer: Vec<_> = all.into_iter().filter(|node| *node != node_ref(&oldest)).collect();
     let (first, second) = tokio::join!(autoscaler.delete("w", &newer[..1]), autoscaler.delete("w", &newer[1..]));
     first.and(second).unwrap();
     assert_eq!(name(&served.until_machines("w", 1, "Running").await[0]), name(&oldest));
@@ -113,7 +113,7 @@ async fn deleting_a_node_again_and_again_removes_one_machine() {
     let (victim, interrupted) = (&machines[4], &machines[3]);
     served.stall(true).await;
     for _ in 0..3 {
-        served.autoscaler().delete("w", &[node_of(victim)]).await.unwrap();
+        served.autoscaler().delete("w", &[node_ref(victim)]).await.unwrap();
         served.berth.process.restart().unwrap();
         served.berth.ready().await.unwrap();
     }
@@ -128,7 +128,7 @@ async fn deleting_a_node_again_and_again_removes_one_machine() {
     let mark =
         json!({"metadata": {"annotations": {"cluster.x-k8s.io/delete-machine": "berth at 2020-01-01T00:00:00Z"}}});
     served.lab.api.patch(interrupted, mark).await.unwrap();
-    served.autoscaler().delete("w", &[node_of(interrupted)]).await.unwrap();
+    served.autoscaler().delete("w", &[node_ref(interrupted)]).await.unwrap();
     served.stall(false).await;
     let left = served.until_machines("w", 3, "Running").await;
     assert!(left.iter().map(name).eq(machines[..3].iter().map(name)));

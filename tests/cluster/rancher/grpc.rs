@@ -76,7 +76,7 @@ pub fn empty() -> Wire {
 }
 
 /// The node that a machine became.
-pub fn node_of(machine: &Value) -> Wire {
+pub fn node_ref(machine: &Value) -> Wire {
     let annotation = empty().with(1, "cluster.x-k8s.io/machine").with(2, name(machine));
     empty().with(1, text(&machine["spec"]["providerID"])).with(2, name(machine)).with(4, annotation)
 }

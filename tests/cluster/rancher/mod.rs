@@ -3,6 +3,7 @@
 mod autoscaler;
 mod grpc;
 mod outages;
+mod scale_up;
 
 use std::sync::Arc;
 
@@ -41,6 +42,7 @@ impl Served {
         let flags = [
             format!("--rancher-config={}", file.display()),
             format!("--autoscaler-addr=127.0.0.1:{port}"),
+            "--no-scale-up".into(),
             // A Lease of its own, so that the sandbox's Berth keeps doing the background work.
             format!("--namespace={}", lab.id),
         ];

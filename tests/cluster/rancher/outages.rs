@@ -2,7 +2,7 @@
 
 use tonic::Code;
 
-use super::grpc::{assert_fails, empty, node_of};
+use super::grpc::{assert_fails, empty, node_ref};
 use super::*;
 
 #[tokio::test]
@@ -43,7 +43,7 @@ async fn a_deletion_that_cannot_lower_the_quantity_leaves_no_mark() {
     let may_update = ["auth", "can-i", "update", &cluster, "-n", rancher::NAMESPACE, &account];
     until("the Role to take effect", || async { served.lab.kubectl(&may_update).await.ok() }).await;
 
-    let outcome = served.autoscaler().delete("w", &[node_of(&machines[1])]).await;
+    let outcome = served.autoscaler().delete("w", &[node_ref(&machines[1])]).await;
     assert_fails(outcome, Code::FailedPrecondition, "forbids `patch clusters`");
     assert_eq!(served.machines("w").await[1]["metadata"]["annotations"].as_object().map_or(0, |all| all.len()), 0);
     assert_eq!(served.quantity("w").await, 2);
@@ -61,4 +61,26 @@ async fn an_authority_that_did_not_sign_ranchers_certificate_is_not_trusted() {
 async fn the_listener_needs_a_config() {
     let error = berth(&["serve", "--cert-dir=absent", "--autoscaler-addr=127.0.0.1:0"]).await.unwrap_err();
     assert_contains(error, "--rancher-config");
+}
+
+#[tokio::test]
+async fn pods_are_admitted_and_bound_while_rancher_says_nothing() {
+    // Takes connections and never answers.
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    std::fs::write(&file, json!({"url": url, "token": "t", "clusterName": "c"}).to_string()).unwrap();
+    let lab =
+        Lab::private(|options| options.serve_flags = vec![format!("--rancher-config={}", file.path().display())]).await;
+
+    lab.node("n", json!({})).await;
+    let slots = lab.pool("slots", json!({"scope": "Node", "capacity": 1})).await;
+    let first = lab.holder("first", &slots, 1).await;
+    let second = lab.waiter("second", &slots, 1).await;
+    lab.finish(&first).await;
+    lab.until_bound(&second).await;
+    let berth = lab.sandbox.berth();
+    until("the outage to be logged", || async { berth.process.log().contains("no answer from Rancher").then_some(()) })
+        .await;
+    assert_eq!(berth.probe("/readyz").await.unwrap().0, 200);
 }

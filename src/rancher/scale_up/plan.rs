@@ -1,0 +1,211 @@
+//! Works out how many machines the waiting pods need, by placing them in their order of service on
+//! nodes that are clearing, then on machines on their way, and only then on new ones.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use super::prospect::Prospect;
+use super::site::{Obstacle, Site};
+use crate::Name;
+use crate::cluster::meta::ObjectRef;
+use crate::fit::verdict::{self, Ignored};
+use crate::pools::decide::assess::{Assessment, Take};
+use crate::pools::decide::plan::promises_for;
+use crate::pools::decide::promises::{Promise, Promises};
+use crate::pools::state::State;
+use crate::pools::state::line::Who;
+use crate::pools::state::pods::{Asker, LastTry};
+use crate::pools::state::shape::Shape;
+
+/// A plan holds the lock that the scheduler's calls need, so it stops after judging a pod against
+/// a node this many times. The pods that it did not reach get their turn as the line shortens.
+const MAX_JUDGEMENTS: usize = 200_000;
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// In the order of the machine pools.
+    pub growth: Vec<Growth>,
+    /// Pods that need a machine and get none, with the reason.
+    pub unhelped: Vec<(ObjectRef, Arc<str>)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Growth {
+    pub pool: Name,
+    pub machines: u32,
+    pub pods: Vec<ObjectRef>,
+}
+
+/// The pods that the scheduler could not place, and for which nothing else is under way.
+fn stranded(state: &State) -> impl Iterator<Item = &Asker> {
+    state.pods.askers().filter(|pod| {
+        let uid = &pod.object.uid;
+        pod.can_be_scheduled()
+            && pod.last_try != LastTry::None
+            && !pod.preempting
+            && state.holds.gained_at(uid).is_none()
+            && state.line.get(uid).is_none_or(|waiter| waiter.turn.is_none() && !waiter.binding)
+    })
+}
+
+/// What no node can change: a full Cluster-scoped Pool, a namespace's limit, a Claim in use.
+fn is_beyond_help(assessment: &Assessment) -> bool {
+    assessment.outcomes(None).any(|outcome| outcome.map_or(true, |take| take.is_short()))
+}
+
+/// Whether it is worth reading Rancher at all.
+pub fn a_machine_might_help(state: &State) -> bool {
+    let mut seen = foldhash::HashSet::default();
+    stranded(state).any(|pod| {
+        let own = state.line.promises_to(&pod.object.uid);
+        (!own.is_empty() || seen.insert(Arc::as_ptr(&pod.shape)))
+            && !is_beyond_help(&state.assess(&pod.shape, Who::Pod, &pod.object.uid, state.line.promised.seen_by(own)))
+    })
+}
+
+pub fn plan(state: &State, prospects: &[Prospect], now: Timestamp) -> Plan {
+    let mut pods: Vec<&Asker> = stranded(state).collect();
+    pods.sort_by_cached_key(|pod| pod.rank());
+    let mut planner = Planner {
+        state,
+        prospects,
+        ignored: state.fit.clone().unwrap_or_default(),
+        sites: Site::clearing(state, now).into_iter().map(|site| (site, None)).collect(),
+        used: vec![0; prospects.len()],
+        growth: prospects.iter().map(|each| Growth { pool: each.pool.clone(), ..Growth::default() }).collect(),
+        judgements: 0,
+    };
+    let mut promised = state.line.promised.clone();
+    let mut by_shape: HashMap<*const Shape, Outcome> = HashMap::default();
+    let mut unhelped = Vec::new();
+    for pod in pods {
+        if planner.judgements > MAX_JUDGEMENTS {
+            break;
+        }
+        // Room only shrinks during a plan, so a pod can start from where the last of its shape ended.
+        let shape = Arc::as_ptr(&pod.shape);
+        let outcome = match by_shape.get(&shape) {
+            None => planner.serve(pod, None, &mut promised),
+            Some(Outcome::Placed(site)) => planner.serve(pod, Some(*site), &mut promised),
+            Some(settled) => settled.clone(),
+        };
+        if let Outcome::Unhelped(reason) = &outcome {
+            unhelped.push((pod.object.clone(), reason.clone()));
+        }
+        by_shape.insert(shape, outcome);
+    }
+    Plan { growth: planner.growth.into_iter().filter(|growth| growth.machines > 0).collect(), unhelped }
+}
+
+#[derive(Clone)]
+enum Outcome {
+    PassedOver,
+    /// At this index of the sites.
+    Placed(usize),
+    Unhelped(Arc<str>),
+}
+
+enum Spot {
+    /// An index of the sites.
+    Listed(usize),
+    /// The node of a machine that is coming, or that would have to be asked for.
+    Empty { site: Box<Site>, prospect: usize, coming: bool },
+}
+
+struct Planner<'a> {
+    state: &'a State,
+    prospects: &'a [Prospect],
+    ignored: Ignored,
+    /// Each with the index of its prospect, if it has yet to be asked for.
+    sites: Vec<(Site, Option<usize>)>,
+    /// How many of each prospect's coming machines are among the sites.
+    used: Vec<u32>,
+    growth: Vec<Growth>,
+    judgements: usize,
+}
+
+impl Planner<'_> {
+    fn serve(&mut self, pod: &Asker, resume_at: Option<usize>, promised: &mut Promises) -> Outcome {
+        let own = self.state.line.promises_to(&pod.object.uid);
+        let assessment = self.state.assess(&pod.shape, Who::Pod, &pod.object.uid, promised.seen_by(own));
+        if is_beyond_help(&assessment) {
+            return Outcome::PassedOver;
+        }
+        let found = self.find_site(&pod.shape, &assessment, resume_at.unwrap_or(0));
+        // Explanations may not use up the work that the pods behind need.
+        let unexplained = found.is_none() && self.judgements > MAX_JUDGEMENTS / 4;
+        if unexplained || (resume_at.is_none() && self.fits_now(&pod.shape, &assessment)) {
+            return Outcome::PassedOver;
+        }
+        let Some((spot, takes)) = found else {
+            return Outcome::Unhelped(self.explain(&pod.shape, &assessment).into());
+        };
+        let at = match spot {
+            Spot::Listed(at) => at,
+            Spot::Empty { site, prospect, coming } => {
+                *if coming { &mut self.used[prospect] } else { &mut self.growth[prospect].machines } += 1;
+                self.sites.push((*site, (!coming).then_some(prospect)));
+                self.sites.len() - 1
+            }
+        };
+        let (site, asked_of) = &mut self.sites[at];
+        site.add(&pod.shape, &assessment, &takes);
+        if let Some(prospect) = asked_of {
+            self.growth[*prospect].pods.push(pod.object.clone());
+        }
+        let made: Vec<Promise> = promises_for(&assessment, &pod.shape, Some(&site.node), takes.into_iter());
+        own.iter().for_each(|promise| promised.withdraw(promise));
+        made.iter().for_each(|promise| promised.make(promise));
+        Outcome::Placed(at)
+    }
+
+    /// If so, the pod is about to be bound, or waits for something that a new node would not give
+    /// it either, such as a volume. Nothing is added for its shape until that room is gone.
+    fn fits_now(&mut self, shape: &Shape, assessment: &Assessment) -> bool {
+        self.state.known_nodes().inspect(|_| self.judgements += 1).any(|(node, load)| {
+            assessment.verdict(node).is_ok()
+                && shape.constraints.allow(node)
+                && verdict::check(&shape.requests, node, load, &self.ignored).is_ok()
+        })
+    }
+
+    fn find_site(&mut self, shape: &Shape, assessment: &Assessment, from: usize) -> Option<(Spot, Vec<Take>)> {
+        for (at, (site, _)) in self.sites.iter().enumerate().skip(from) {
+            self.judgements += 1;
+            if let Ok(takes) = site.admit(shape, assessment, &self.ignored) {
+                return Some((Spot::Listed(at), takes));
+            }
+        }
+        let all = 0..self.prospects.len();
+        let coming = all.clone().filter(|at| self.used[*at] < self.prospects[*at].coming).map(|at| (at, true));
+        let new = all.filter(|at| self.growth[*at].machines < self.prospects[*at].headroom).map(|at| (at, false));
+        coming.chain(new).find_map(|(prospect, coming)| {
+            self.judgements += 1;
+            let site = Box::new(Site::new_node(&self.prospects[prospect], self.sites.len(), self.state)?);
+            let takes = site.admit(shape, assessment, &self.ignored).ok()?;
+            Some((Spot::Empty { site, prospect, coming }, takes))
+        })
+    }
+
+    /// The pools that came nearest are named first.
+    fn explain(&self, shape: &Shape, assessment: &Assessment) -> String {
+        let reason = |prospect: &Prospect| {
+            let site = Site::new_node(prospect, self.sites.len(), self.state);
+            let (distance, text) = match site.map(|site| site.admit(shape, assessment, &self.ignored)) {
+                Some(Ok(_)) => (0, prospect.limit.clone()),
+                Some(Err(obstacle @ Obstacle::Constraints)) => (2, obstacle.explain(assessment)),
+                Some(Err(obstacle)) => (1, obstacle.explain(assessment)),
+                None => {
+                    (1, "it has no node to copy, so it needs the resource-cpu and resource-memory annotations".into())
+                }
+            };
+            (distance, format!("machine pool {}: {text}", prospect.pool))
+        };
+        let mut reasons: Vec<(u8, String)> = self.prospects.iter().map(reason).collect();
+        reasons.sort_by_key(|(distance, _)| *distance);
+        let reasons: Vec<String> = reasons.into_iter().take(5).map(|(_, text)| text).collect();
+        format!("No machine is added for this pod: {}", reasons.join("; "))
+    }
+}

@@ -1,0 +1,166 @@
+//! What a machine pool can offer waiting pods: the node that it would add, and how many of them.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::backoff::Progress;
+use crate::Name;
+use crate::api::taint::Taint;
+use crate::fit::node::Node;
+use crate::fit::resources::Resources;
+use crate::pools::state::State;
+use crate::pools::state::shape::Shape;
+use crate::rancher::group::{Group, HOSTNAME};
+use crate::rancher::inventory::{Inventory, count};
+use crate::rancher::machine::Machine;
+
+const STARTING_TAINTS: [&str; 3] = [
+    "node.kubernetes.io/not-ready",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+];
+/// Taints whose keys start like this tell of one node's present state, not of its kind.
+const PASSING_TAINTS: [&str; 5] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+];
+
+pub struct Prospect {
+    pub pool: Name,
+    /// A new node, if there is any telling.
+    pub node: Option<Node>,
+    /// The pods that start on every node of the pool.
+    pub daemons: Vec<Shape>,
+    /// Machines that are on their way.
+    pub coming: u32,
+    /// How many more may be asked for.
+    pub headroom: u32,
+    /// Why no more than that.
+    pub limit: String,
+}
+
+pub struct Survey {
+    pub progress: Progress,
+    /// The pool's newest usable node. Unlike the annotations, it cannot be wrong twice: a machine
+    /// that turns out otherwise becomes the next sample.
+    pub sample: Option<Node>,
+    /// A higher quantity would only keep a machine that has been drained.
+    pub shrinking: bool,
+}
+
+pub fn survey(seen: &Inventory, group: &Group, state: &State, timeout: SignedDuration, now: Timestamp) -> Survey {
+    let live = seen.live_count(group);
+    let shrinking = live > group.quantity && seen.live_machines_of(group).any(|machine| machine.mark.is_some());
+    let young = |machine: &Machine| !machine.is_older_than(timeout, now);
+    let usable = |machine: &Machine| {
+        state.node(machine.node.as_ref()?).filter(|node| !(young(machine) && is_starting(node, group)))
+    };
+    let staying = seen.live_machines_of(group).filter(|machine| !(shrinking && machine.mark.is_some()));
+    let starting = staying.filter(|machine| young(machine) && machine.failure.is_none() && usable(machine).is_none());
+    let newest = seen.live_machines_of(group).filter_map(|machine| Some((machine.created, usable(machine)?)));
+    let newest = newest.max_by_key(|(created, _)| *created);
+    let failure = seen.machines_of(group).filter(|machine| !machine.joined).find_map(|machine| {
+        Some(format!("machine {} failed: {}", machine.name, machine.trouble(timeout, now)?.message))
+    });
+    Survey {
+        progress: Progress {
+            coming: group.quantity.saturating_sub(live) + count(starting),
+            failure,
+            last_success: newest.map(|(created, _)| created),
+        },
+        sample: newest.map(|(_, node)| node.clone()),
+        shrinking,
+    }
+}
+
+/// Whether the node has yet to turn ready, or to show the labels and devices that its pool declares.
+fn is_starting(node: &Node, group: &Group) -> bool {
+    let declared = Resources::from_list(&group.resources);
+    node.taints.iter().any(|taint| STARTING_TAINTS.contains(&taint.key.as_str()))
+        || declared.scalars.iter().any(|(name, amount)| *amount > 0 && node.allocatable.scalar(name) == 0)
+        || group.labels.keys().any(|key| !node.labels.contains_key(key))
+}
+
+/// A node that the pool might add. Its name is one that no real node can have.
+pub fn picture(group: &Group, sample: Option<Node>) -> Option<Node> {
+    let name = Name::from(format!("(new in {})", group.name));
+    let Some(mut node) = sample else {
+        return group.declares_size().then(|| Node {
+            labels: group.node_labels(&name),
+            name,
+            taints: group.taints.clone(),
+            allocatable: Resources::from_list(&group.resources),
+            max_pods: group.resources.get("pods").map_or(0, |pods| pods.units()),
+            ..Node::default()
+        });
+    };
+    let passing = |taint: &Taint| PASSING_TAINTS.iter().any(|start| taint.key.starts_with(start));
+    node.taints.retain(|taint| !passing(taint));
+    node.taints.extend(group.taints.iter().cloned());
+    node.labels.insert(HOSTNAME.into(), name.clone());
+    Some(Node { name, ..node })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::rancher::group::tests::machine_pool;
+    use crate::rancher::inventory::tests::{inventory, running};
+    use crate::rancher::machine::Mark;
+
+    fn minute(number: i64) -> Timestamp {
+        Timestamp::from_second(number * 60).unwrap()
+    }
+
+    fn node(name: &str, gpus: u32, taint: &str) -> Node {
+        let taints = json!([{"key": taint, "effect": "NoSchedule"}]);
+        let status = json!({"allocatable": {"cpu": 3, "a.io/gpu": gpus}});
+        serde_json::from_value(json!({"metadata": {"name": name}, "spec": {"taints": taints}, "status": status}))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_machine_is_on_its_way_until_its_node_is_usable_or_time_is_up() {
+        let mut pool = machine_pool("p", 6, 0, 9);
+        pool["machineDeploymentAnnotations"]["berth.dev/node-resources"] = "a.io/gpu=1".into();
+        let mut state = State::default();
+        state.apply_node(node("usable", 1, "ours"));
+        state.apply_node(node("not-ready", 1, STARTING_TAINTS[0]));
+        state.apply_node(node("no-driver", 0, "ours"));
+        let mut machines = Vec::from(["usable", "not-ready", "no-driver", "unseen"].map(|name| running("p", name)));
+        machines[2].created = minute(1);
+        machines.push(Machine { name: "booting".into(), pool: "p".into(), ..Machine::default() });
+        let seen = inventory(&[pool], machines);
+        let at = |now| survey(&seen, &seen.groups[0], &state, SignedDuration::from_mins(15), minute(now));
+
+        assert_eq!((at(5).progress.coming, at(5).progress.failure), (5, None));
+        assert_eq!(at(5).sample.unwrap().name, "usable");
+        assert_eq!(at(20).progress.coming, 1, "only the one that Rancher has not made yet");
+        assert!(at(20).progress.failure.unwrap().contains("booting failed"));
+        assert_eq!(at(20).sample.unwrap().name, "no-driver");
+    }
+
+    #[test]
+    fn a_marked_machine_that_rancher_will_remove_is_not_on_its_way() {
+        let seen =
+            inventory(&[machine_pool("p", 0, 0, 9)], vec![Machine { mark: Some(Mark::Foreign), ..running("p", "m") }]);
+        let found = survey(&seen, &seen.groups[0], &State::default(), SignedDuration::from_mins(15), minute(1));
+        assert_eq!((found.shrinking, found.progress.coming), (true, 0));
+    }
+
+    #[test]
+    fn a_real_node_outranks_the_annotations_but_its_cordon_is_its_own() {
+        let group = |pool: &Value| Group::parse(0, pool).unwrap().unwrap();
+        let mut pool = machine_pool("p", 1, 0, 9);
+        let pictured = |taint| picture(&group(&pool), Some(node("n", 0, taint))).unwrap();
+        assert_eq!(pictured("ours").allocatable.milli_cpu, 3_000);
+        assert_eq!([pictured("ours").taints.len(), pictured("node.kubernetes.io/unschedulable").taints.len()], [1, 0]);
+        assert_eq!(picture(&group(&pool), None).unwrap().allocatable.milli_cpu, 4_000);
+        pool["machineDeploymentAnnotations"].as_object_mut().unwrap().retain(|key, _| key.ends_with("size"));
+        assert_eq!(picture(&group(&pool), None), None);
+    }
+}
