@@ -8,6 +8,7 @@ mod certs;
 mod cli;
 mod cluster;
 mod demo;
+mod eviction;
 mod extender;
 mod files;
 mod fit;

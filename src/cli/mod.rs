@@ -6,6 +6,7 @@ mod logging;
 mod manifests;
 mod sandbox;
 mod serve;
+mod taint;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -25,6 +26,10 @@ struct Cli {
 enum Command {
     /// Run the webhook, the scheduler extender and the controllers
     Serve(Box<serve::Args>),
+    /// Keep new holders off a pool, a node's units or a device, or evict the present ones
+    Taint(taint::TaintArgs),
+    /// Remove taints that `berth taint` set
+    Untaint(taint::UntaintArgs),
     /// Make a private authority, a server certificate and a client certificate
     Certs(certs::Args),
     /// Print the definitions and configuration that a cluster needs
@@ -51,6 +56,8 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(args) => serve::run(*args).await,
+        Command::Taint(args) => taint::taint(args).await,
+        Command::Untaint(args) => taint::untaint(args).await,
         Command::Certs(args) => certs::run(&args),
         Command::Manifests(args) => manifests::run(args),
         Command::Demo(args) => demo::run(args).await,

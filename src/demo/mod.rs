@@ -4,6 +4,7 @@
 mod rancher;
 mod seats;
 mod stage;
+mod taints;
 mod volumes;
 
 use anyhow::Result;
@@ -21,6 +22,7 @@ pub async fn tell(mut options: Options) -> Result<()> {
     let sandbox = Sandbox::start(options).await?;
     let stage = Stage::new(&sandbox).await?;
     seats::tell(&stage).await?;
+    taints::tell(&stage).await?;
     volumes::tell(&stage).await?;
     rancher::tell(&stage).await?;
     stage::say("\nEvery step happened as told. Try it yourself with `berth sandbox`.")

@@ -81,6 +81,11 @@ impl Health {
         check
     }
 
+    /// Whether every watch has listed and none is failing right now.
+    pub fn is_current(&self) -> bool {
+        self.0.lock().iter().all(|check| check.is_synced() && check.0.failure.lock().is_none())
+    }
+
     fn problems(&self) -> Vec<String> {
         self.0.lock().iter().filter_map(Check::problem).collect()
     }

@@ -4,6 +4,7 @@
 mod support;
 
 mod allocation;
+mod eviction;
 mod rancher;
 mod schemas;
 mod volumes;

@@ -1,0 +1,138 @@
+//! What each source wants of one pod, and how far its eviction has got.
+
+use jiff::Timestamp;
+
+use crate::cluster::meta::Version;
+
+/// Who evicts, and in what words. Each source has one constant of this type.
+#[derive(Debug, PartialEq)]
+pub struct Grounds {
+    /// Tells this source's orders from the others', and labels its metrics.
+    pub source: &'static str,
+    /// For the pod's `DisruptionTarget` condition.
+    pub condition_reason: &'static str,
+    pub condition_message: &'static str,
+    /// For the Events that mark and cancel the deletion.
+    pub event_reason: &'static str,
+    /// Use the Eviction API even without `--eviction-api`.
+    pub respects_budgets: bool,
+}
+
+/// One source's wish that a pod should go.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub grounds: &'static Grounds,
+    pub due: Timestamp,
+    /// Why this pod must go, for its Events and the log.
+    pub message: String,
+    /// A version at which the pod was neither finished nor terminating. It saves a read.
+    pub version: Option<Version>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Stage {
+    #[default]
+    Waiting,
+    /// Requests are under way.
+    Removing,
+    /// The pod needs nothing more, though its sources may not have seen that yet.
+    Done(Timestamp),
+}
+
+/// What earlier attempts did.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Attempts {
+    pub failures: u32,
+    /// The pod has had its "Marking for deletion" Event, and may carry the condition.
+    pub marked: bool,
+    /// The pod has had a warning that something stands in the way.
+    pub warned: bool,
+    /// A deletion got no clear answer, so it may have worked.
+    pub in_doubt: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Case {
+    orders: Vec<Order>,
+    /// The last order that was taken back.
+    pub withdrawn: Option<Order>,
+    /// The deadline that the pod's owner has been told of.
+    pub announced: Option<Timestamp>,
+    /// A dry run has reported the pod.
+    pub spared: bool,
+    pub stage: Stage,
+    pub attempts: Attempts,
+}
+
+impl Case {
+    /// Adds or replaces a source's order, and says whether its time is new.
+    pub fn put(&mut self, order: Order) -> bool {
+        match self.orders.iter_mut().find(|old| old.grounds.source == order.grounds.source) {
+            Some(old) => std::mem::replace(old, order).due != old.due,
+            None => {
+                self.orders.reserve_exact(1);
+                self.orders.push(order);
+                true
+            }
+        }
+    }
+
+    /// Takes a source's order back, and says whether it had one.
+    pub fn withdraw(&mut self, grounds: &Grounds) -> bool {
+        let place = self.orders.iter().position(|order| order.grounds.source == grounds.source);
+        place.map(|place| self.withdrawn = Some(self.orders.remove(place))).is_some()
+    }
+
+    pub fn orders(&self) -> &[Order] {
+        &self.orders
+    }
+
+    /// The order to carry out now. One that a budget cannot hold up comes first.
+    pub fn due(&self, now: Timestamp) -> Option<&Order> {
+        let due = self.orders.iter().filter(|order| order.due <= now);
+        due.min_by_key(|order| (order.grounds.respects_budgets, order.due))
+    }
+
+    /// The next order to fall due.
+    pub fn upcoming(&self, now: Timestamp) -> Option<&Order> {
+        self.orders.iter().filter(|order| order.due > now).min_by_key(|order| order.due)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::device_taint;
+    use super::*;
+
+    const FIRM: Grounds = device_taint("firm");
+    const POLITE: Grounds = Grounds { respects_budgets: true, ..device_taint("polite") };
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn order(grounds: &'static Grounds, second: i64) -> Order {
+        Order { grounds, due: at(second), message: String::new(), version: None }
+    }
+
+    #[test]
+    fn each_source_keeps_its_own_order() {
+        let mut case = Case::default();
+        assert!(case.put(order(&FIRM, 10)) && case.put(order(&POLITE, 20)));
+        assert!(!case.put(Order { version: Some(Version(7)), ..order(&FIRM, 10) }));
+        assert_eq!(case.upcoming(at(0)).unwrap().version, Some(Version(7)));
+        assert!(case.put(order(&FIRM, 30)));
+        assert_eq!((case.due(at(19)), case.upcoming(at(19))), (None, Some(&order(&POLITE, 20))));
+        assert!(case.withdraw(&POLITE) && !case.withdraw(&POLITE));
+        assert_eq!(case.orders(), [order(&FIRM, 30)]);
+    }
+
+    #[test]
+    fn a_budget_that_stops_one_source_does_not_shield_the_pod_from_another() {
+        let mut case = Case::default();
+        case.put(order(&POLITE, 10));
+        case.put(order(&FIRM, 20));
+        assert_eq!(case.due(at(10)), Some(&order(&POLITE, 10)));
+        assert_eq!(case.due(at(20)), Some(&order(&FIRM, 20)));
+    }
+}

@@ -1,0 +1,232 @@
+//! Taints on native DRA devices, as a source of evictions.
+
+mod discovery;
+mod index;
+mod multimap;
+mod objects;
+mod reports;
+mod taints;
+#[cfg(test)]
+mod tests;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use self::discovery::Served;
+use self::index::{Index, Key, Touched};
+use self::reports::Report;
+use super::{Evictor, Grounds, device_taint};
+use crate::Name;
+use crate::cluster::meta::Meta;
+use crate::cluster::queue::Queue;
+use crate::cluster::rest::PODS;
+use crate::cluster::watch::{Listed, Sink};
+use crate::server::Context;
+use crate::server::health::Check;
+
+const GROUNDS: Grounds = device_taint("dra");
+
+struct Source {
+    context: Context,
+    evictor: Evictor,
+    state: Mutex<State>,
+    /// Rules whose status may be out of date. `None` in a dry run, which leaves status to the real evictor.
+    statuses: Option<Queue<Name>>,
+}
+
+#[derive(Default)]
+struct State {
+    index: Index,
+    /// Until every watch has listed, a deadline could rest on an outdated slice.
+    synced: bool,
+    rules: Option<Served>,
+}
+
+impl State {
+    fn report(&self, name: &str) -> Option<Report> {
+        let rule = self.index.taints.rule(name)?;
+        Some(Report::new(rule.clone(), self.rules?, &self.index.reach(rule)))
+    }
+}
+
+pub fn start(context: &Context, evictor: Evictor, dry_run: bool) {
+    evictor.introduce(&GROUNDS);
+    let statuses = (!dry_run).then(|| Queue::new("taint rules"));
+    let source = Arc::new(Source { context: context.clone(), evictor, state: Mutex::default(), statuses });
+    let bound = PODS.all("").query("fieldSelector", "spec.nodeName!=");
+    let noted = source.clone();
+    let checks = [
+        context.watch("DRA pods", bound, Feed::<objects::Pod>(source.clone(), PhantomData)),
+        source.follow::<objects::Claim>(discovery::CLAIMS, drop),
+        source.follow::<objects::Slice>(discovery::SLICES, drop),
+        source.follow::<objects::Rule>(discovery::RULES, move |served| noted.state.lock().rules = served),
+    ];
+    context.tasks.spawn("DRA eviction", async move {
+        for check in checks {
+            check.synced().await;
+        }
+        source.change(|state| {
+            state.synced = true;
+            state.index.pods().collect()
+        });
+        tokio::join!(source.report_all_on_taking_over(), source.keep_statuses());
+    });
+}
+
+impl Source {
+    fn follow<T: Watched>(
+        self: &Arc<Self>,
+        versions: discovery::Versions,
+        found: impl Fn(Option<Served>) + Send + 'static,
+    ) -> Check {
+        let Context { rest, health, tasks, .. } = &self.context;
+        let check = health.require(versions[0].plural);
+        let feed = Feed::<T>(self.clone(), PhantomData);
+        tasks.spawn(check.name(), discovery::follow(rest.clone(), versions, feed, check.clone(), found));
+        check
+    }
+
+    /// Makes a change, and brings the orders of the pods that it touched up to date.
+    fn change(&self, change: impl FnOnce(&mut State) -> Touched) {
+        let mut state = self.state.lock();
+        let touched = change(&mut state);
+        for pod in touched.iter().filter(|_| state.synced) {
+            let Some((order, rule)) = state.index.order(pod) else {
+                self.evictor.cancel(pod, &GROUNDS);
+                continue;
+            };
+            self.evictor.schedule(pod, order);
+            if let Some((statuses, rule)) = self.statuses.as_ref().zip(rule) {
+                statuses.add_after(rule.clone(), reports::REFRESH);
+            }
+        }
+    }
+
+    fn announce(&self, state: &State, rule: &Name) {
+        if state.synced && self.context.leadership.is_leader() {
+            state.report(rule).inspect(|report| report.announce(&self.context));
+            self.statuses.as_ref().inspect(|statuses| statuses.add(rule.clone()));
+        }
+    }
+
+    async fn report_all_on_taking_over(&self) {
+        let mut term = None;
+        loop {
+            term = Some(self.context.leadership.next_term(term).await);
+            let state = self.state.lock();
+            state.index.taints.rules().for_each(|(name, _)| self.announce(&state, name));
+        }
+    }
+
+    async fn keep_statuses(&self) {
+        if let Some(statuses) = &self.statuses {
+            statuses.run_as_leader(&self.context.leadership, || {}, 1, |rule| reports::refresh(self, rule)).await;
+        }
+    }
+}
+
+/// A kind of object that the index holds.
+trait Watched: DeserializeOwned + Send + 'static {
+    fn put(self, source: &Source, state: &mut State) -> Touched;
+    fn remove(index: &mut Index, key: &Key) -> Touched;
+    /// The key and UID of each that the index has.
+    fn known(index: &Index) -> Vec<(Key, Name)>;
+}
+
+struct Feed<T>(Arc<Source>, PhantomData<T>);
+
+impl<T> Clone for Feed<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<T: Watched> Sink for Feed<T> {
+    type Object = T;
+
+    fn apply(&mut self, object: T) {
+        self.0.change(|state| object.put(&self.0, state));
+    }
+
+    fn delete(&mut self, meta: &Meta) {
+        self.0.change(|state| T::remove(&mut state.index, &(meta.namespace.clone(), meta.name.clone())));
+    }
+
+    fn retain(&mut self, listed: &Listed) {
+        self.0.change(|state| {
+            let gone = T::known(&state.index).into_iter().filter(|(_, uid)| !listed.contains(uid));
+            gone.flat_map(|(key, _)| T::remove(&mut state.index, &key)).collect()
+        });
+    }
+}
+
+impl Watched for objects::Pod {
+    fn put(self, _: &Source, state: &mut State) -> Touched {
+        state.index.put_pod(self)
+    }
+
+    fn remove(index: &mut Index, key: &Key) -> Touched {
+        index.remove_pod(key)
+    }
+
+    fn known(index: &Index) -> Vec<(Key, Name)> {
+        index.pods().map(|pod| ((pod.namespace, pod.name), pod.uid)).collect()
+    }
+}
+
+impl Watched for objects::Claim {
+    fn put(self, _: &Source, state: &mut State) -> Touched {
+        state.index.put_claim(self)
+    }
+
+    fn remove(index: &mut Index, key: &Key) -> Touched {
+        index.remove_claim(key)
+    }
+
+    fn known(index: &Index) -> Vec<(Key, Name)> {
+        index.claims().map(|(key, uid)| (key.clone(), uid.clone())).collect()
+    }
+}
+
+impl Watched for objects::Slice {
+    fn put(self, _: &Source, state: &mut State) -> Touched {
+        state.index.put_slice(self, Timestamp::now())
+    }
+
+    fn remove(index: &mut Index, (_, name): &Key) -> Touched {
+        index.remove_slice(name)
+    }
+
+    fn known(index: &Index) -> Vec<(Key, Name)> {
+        index.taints.slices().map(cluster_scoped).collect()
+    }
+}
+
+impl Watched for objects::Rule {
+    fn put(self, source: &Source, state: &mut State) -> Touched {
+        let name = self.metadata.name.clone();
+        let before = state.index.taints.rule(&name).cloned();
+        let touched = state.index.put_rule(self, Timestamp::now());
+        // Before any order is given, so that the count is of all the pods that the rule found.
+        if state.index.taints.rule(&name) != before.as_ref() {
+            source.announce(state, &name);
+        }
+        touched
+    }
+
+    fn remove(index: &mut Index, (_, name): &Key) -> Touched {
+        index.remove_rule(name)
+    }
+
+    fn known(index: &Index) -> Vec<(Key, Name)> {
+        index.taints.rules().map(cluster_scoped).collect()
+    }
+}
+
+fn cluster_scoped((name, uid): (&Name, &Name)) -> (Key, Name) {
+    ((Name::default(), name.clone()), uid.clone())
+}

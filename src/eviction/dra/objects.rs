@@ -1,0 +1,245 @@
+//! The fields of DRA's objects that eviction needs, in every API version that has taints.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::Name;
+use crate::api::taint::{Taint, Toleration};
+use crate::cluster::meta::{Meta, Version, null_as_default};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DeviceTaint {
+    #[serde(flatten)]
+    pub taint: Taint,
+    pub time_added: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+pub struct Slice {
+    pub metadata: Meta,
+    pub spec: SliceSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SliceSpec {
+    pub driver: Name,
+    pub pool: SlicePool,
+    #[serde(deserialize_with = "null_as_default")]
+    pub devices: Vec<Device>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SlicePool {
+    pub name: Name,
+    pub generation: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    pub name: Name,
+    pub taints: Vec<DeviceTaint>,
+    /// Where v1beta1 keeps the taints.
+    pub basic: Option<Box<Device>>,
+}
+
+#[derive(Deserialize)]
+pub struct Rule {
+    pub metadata: Meta,
+    pub spec: RuleSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RuleSpec {
+    pub device_selector: Option<RuleSelector>,
+    pub taint: DeviceTaint,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RuleSelector {
+    pub driver: Option<Name>,
+    pub pool: Option<Name>,
+    pub device: Option<Name>,
+    /// This and `selectors` exist in 1.33 and 1.34 only.
+    pub device_class_name: Option<Name>,
+    pub selectors: Vec<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    pub metadata: ClaimMeta,
+    pub spec: ClaimSpec,
+    pub status: ClaimStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimMeta {
+    pub namespace: Name,
+    pub name: Name,
+    pub uid: Name,
+    pub owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub struct Owner {
+    pub kind: Name,
+    pub name: Name,
+    pub uid: Name,
+    pub controller: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ClaimSpec {
+    pub devices: Requests,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Requests {
+    #[serde(deserialize_with = "null_as_default")]
+    pub requests: Vec<Request>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Request {
+    name: Name,
+    /// Set in a subrequest, and in a v1beta1 request.
+    tolerations: Vec<Toleration>,
+    exactly: Option<Box<Request>>,
+    first_available: Vec<Request>,
+}
+
+impl Requests {
+    /// The tolerations of `request` or `request/subrequest`.
+    pub fn tolerations_of(&self, path: &str) -> Option<&[Toleration]> {
+        let (name, subrequest) = path.split_once('/').unzip();
+        let request = self.requests.iter().find(|request| request.name == name.unwrap_or(path))?;
+        let chosen = match subrequest {
+            Some(name) => request.first_available.iter().find(|subrequest| subrequest.name == name)?,
+            None => request.exactly.as_deref().unwrap_or(request),
+        };
+        Some(&chosen.tolerations)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimStatus {
+    pub allocation: Option<Allocation>,
+    pub reserved_for: Vec<Consumer>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Allocation {
+    pub devices: Results,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Results {
+    pub results: Vec<Allocated>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub struct Allocated {
+    pub request: Name,
+    pub driver: Name,
+    pub pool: Name,
+    pub device: Name,
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Consumer {
+    pub api_group: Name,
+    pub resource: Name,
+    pub name: Name,
+    pub uid: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: Meta,
+    pub spec: PodSpec,
+    pub status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    node_name: Name,
+    resource_claims: Vec<PodClaim>,
+    scheduling_group: Option<SchedulingGroup>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SchedulingGroup {
+    pod_group_name: Option<Name>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    phase: Name,
+    resource_claim_statuses: Vec<PodClaim>,
+    extended_resource_claim_status: Option<PodClaim>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodClaim {
+    name: Name,
+    resource_claim_name: Option<Name>,
+}
+
+/// A running pod that names ResourceClaims.
+pub struct User {
+    pub uid: Name,
+    pub version: Version,
+    pub group: Option<Name>,
+    pub claims: Vec<Use>,
+}
+
+pub struct Use {
+    pub claim: Name,
+    /// The claim was made for this pod, so a claim of that name with another owner is not it.
+    pub from_template: bool,
+}
+
+impl Pod {
+    /// `None` for a pod that no taint can evict.
+    pub fn into_user(self) -> Option<User> {
+        let Self { metadata, spec, status } = self;
+        let finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+        if finished || spec.node_name.is_empty() || metadata.deletion_timestamp.is_some() {
+            return None;
+        }
+        let named = spec.resource_claims.into_iter().filter_map(|entry| match entry.resource_claim_name {
+            Some(claim) => Some(Use { claim, from_template: false }),
+            None => {
+                let made = status.resource_claim_statuses.iter().find(|made| made.name == entry.name)?;
+                Some(Use { claim: made.resource_claim_name.clone()?, from_template: true })
+            }
+        });
+        let extended = status.extended_resource_claim_status.and_then(|made| made.resource_claim_name);
+        let claims: Vec<Use> = named.chain(extended.map(|claim| Use { claim, from_template: false })).collect();
+        let group = spec.scheduling_group.and_then(|group| group.pod_group_name);
+        (!claims.is_empty()).then_some(User { uid: metadata.uid, version: metadata.resource_version, group, claims })
+    }
+}

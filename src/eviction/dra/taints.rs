@@ -1,0 +1,220 @@
+//! Which taints lie on which DRA device, from ResourceSlices and DeviceTaintRules.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use super::multimap::MultiMap;
+use super::objects::{self, Allocated, DeviceTaint};
+use crate::Name;
+use crate::api::taint::{NO_EXECUTE, SeenTaint};
+use crate::cluster::meta::ObjectRef;
+
+/// A set of devices. A part that is absent matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Selector {
+    pub driver: Option<Name>,
+    pub pool: Option<Name>,
+    pub device: Option<Name>,
+}
+
+impl Selector {
+    pub fn matches(&self, held: &Allocated) -> bool {
+        let agrees = |wanted: &Option<Name>, actual| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+        agrees(&self.driver, &held.driver) && agrees(&self.pool, &held.pool) && agrees(&self.device, &held.device)
+    }
+
+    /// The eight selectors that match one device.
+    fn all_matching(held: &Allocated) -> impl Iterator<Item = Self> {
+        (0..8).map(|parts| Self {
+            driver: (parts & 1 != 0).then(|| held.driver.clone()),
+            pool: (parts & 2 != 0).then(|| held.pool.clone()),
+            device: (parts & 4 != 0).then(|| held.device.clone()),
+        })
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Rule {
+    pub object: ObjectRef,
+    pub generation: i64,
+    /// `None` selects nothing.
+    pub selector: Option<Selector>,
+    /// It selects by class or by CEL. Skipping just those parts would widen it, so it selects nothing.
+    pub unsupported: bool,
+    pub seen: SeenTaint,
+}
+
+/// A driver and the name of one of its pools.
+type PoolId = (Name, Name);
+
+#[derive(PartialEq)]
+struct Slice {
+    uid: Name,
+    pool: PoolId,
+    generation: i64,
+    /// Its `NoExecute` taints, each with its device's name.
+    taints: Vec<SeenTaint>,
+}
+
+#[derive(Default)]
+struct Generation {
+    slices: usize,
+    slices_by_tainted_device: MultiMap<Name, Name>,
+}
+
+/// Each change returns the devices whose taints it may have altered.
+#[derive(Default)]
+pub struct Taints {
+    slices: HashMap<Name, Slice>,
+    pools: HashMap<PoolId, BTreeMap<i64, Generation>>,
+    rules: HashMap<Name, Rule>,
+    rules_by_selector: MultiMap<Selector, Name>,
+}
+
+impl Taints {
+    /// The taints on a device, each with the rule that put it there, if one did.
+    pub fn on<'a>(&'a self, held: &'a Allocated) -> impl Iterator<Item = (&'a SeenTaint, Option<&'a Name>)> {
+        let newest = self.newest(&(held.driver.clone(), held.pool.clone()));
+        let slices = newest.into_iter().flat_map(|(_, newest)| newest.slices_by_tainted_device.get(&held.device));
+        let published = slices.flat_map(|name| &self.slices[name].taints);
+        let rules = Selector::all_matching(held).flat_map(|selector| self.rules_by_selector.get(&selector));
+        (published.filter(|seen| seen.taint.device == held.device).map(|seen| (seen, None)))
+            .chain(rules.map(|name| (&self.rules[name].seen, Some(name))))
+    }
+
+    pub fn rule(&self, name: &str) -> Option<&Rule> {
+        self.rules.get(name)
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.rules.iter().map(|(name, rule)| (name, &rule.object.uid))
+    }
+
+    pub fn slices(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.slices.iter().map(|(name, slice)| (name, &slice.uid))
+    }
+
+    pub fn put_rule(&mut self, rule: objects::Rule, now: Timestamp) -> Vec<Selector> {
+        let (name, spec) = (rule.metadata.name.clone(), rule.spec);
+        let old = self.rules.get(&name);
+        let unsupported = (spec.device_selector.as_ref())
+            .is_some_and(|selector| selector.device_class_name.is_some() || !selector.selectors.is_empty());
+        let selector = spec.device_selector.filter(|_| !unsupported);
+        let rule = Rule {
+            object: rule.metadata.to_ref(),
+            generation: rule.metadata.generation,
+            selector: selector.map(|chosen| Selector {
+                driver: chosen.driver,
+                pool: chosen.pool,
+                device: chosen.device,
+            }),
+            unsupported,
+            seen: dated(spec.taint, old.map(|old| &old.seen), now),
+        };
+        if old == Some(&rule) {
+            return Vec::new();
+        }
+        let mut touched = self.remove_rule(&name);
+        if let Some(selector) = &rule.selector {
+            self.rules_by_selector.insert(selector.clone(), name.clone());
+            touched.push(selector.clone());
+        }
+        self.rules.insert(name, rule);
+        touched
+    }
+
+    pub fn remove_rule(&mut self, name: &Name) -> Vec<Selector> {
+        let selector = self.rules.remove(name).and_then(|rule| rule.selector);
+        selector.inspect(|selector| self.rules_by_selector.remove(selector, name)).into_iter().collect()
+    }
+
+    pub fn put_slice(&mut self, slice: objects::Slice, now: Timestamp) -> Vec<Selector> {
+        let objects::Slice { metadata, spec } = slice;
+        let old = self.slices.get(&metadata.name);
+        let mut taints = Vec::new();
+        for device in spec.devices {
+            let listed = device.basic.map_or(device.taints, |basic| basic.taints);
+            for mut listed in listed.into_iter().filter(|listed| listed.taint.effect == NO_EXECUTE) {
+                listed.taint.device = device.name.clone();
+                taints.push(dated(listed, old.into_iter().flat_map(|old| &old.taints), now));
+            }
+        }
+        let pool = (spec.driver, spec.pool.name);
+        let slice = Slice { uid: metadata.uid, pool, generation: spec.pool.generation, taints };
+        if old == Some(&slice) {
+            return Vec::new();
+        }
+        self.replace_slice(&metadata.name, Some(slice))
+    }
+
+    pub fn remove_slice(&mut self, name: &Name) -> Vec<Selector> {
+        self.replace_slice(name, None)
+    }
+
+    fn replace_slice(&mut self, name: &Name, new: Option<Slice>) -> Vec<Selector> {
+        let mut touched = Vec::new();
+        if let Some(old) = self.slices.remove(name) {
+            self.change_pool(&old, &mut touched, |generation| {
+                generation.slices -= 1;
+                old.taints.iter().for_each(|seen| generation.slices_by_tainted_device.remove(&seen.taint.device, name));
+            });
+        }
+        if let Some(new) = new {
+            self.change_pool(&new, &mut touched, |generation| {
+                generation.slices += 1;
+                for seen in &new.taints {
+                    generation.slices_by_tainted_device.insert(seen.taint.device.clone(), name.clone());
+                }
+            });
+            self.slices.insert(name.clone(), new);
+        }
+        touched
+    }
+
+    fn change_pool(&mut self, slice: &Slice, touched: &mut Vec<Selector>, change: impl FnOnce(&mut Generation)) {
+        let (driver, pool) = &slice.pool;
+        let select = |device: &Name| Selector {
+            driver: Some(driver.clone()),
+            pool: Some(pool.clone()),
+            device: Some(device.clone()),
+        };
+        touched.extend(slice.taints.iter().map(|seen| select(&seen.taint.device)));
+        let generations = self.pools.entry(slice.pool.clone()).or_default();
+        let generation = generations.entry(slice.generation).or_default();
+        let was_empty = generation.slices == 0;
+        change(generation);
+        let is_empty = generation.slices == 0;
+        // When the newest generation comes or goes, the one before it stops or starts counting.
+        let mut newest_first = generations.iter().rev();
+        if (was_empty || is_empty)
+            && newest_first.next().is_some_and(|(newest, _)| *newest == slice.generation)
+            && let Some((_, previous)) = newest_first.next()
+        {
+            touched.extend(previous.slices_by_tainted_device.keys().map(select));
+        }
+        if is_empty {
+            generations.remove(&slice.generation);
+        }
+        if generations.is_empty() {
+            self.pools.remove(&slice.pool);
+        }
+    }
+
+    fn newest(&self, pool: &PoolId) -> Option<(&i64, &Generation)> {
+        self.pools.get(pool)?.last_key_value()
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.slices.is_empty() && self.pools.is_empty() && self.rules.is_empty() && self.rules_by_selector.is_empty()
+    }
+}
+
+/// The API server fills in `timeAdded`. Should it be missing, the clock starts at first sight.
+fn dated<'a>(listed: DeviceTaint, known: impl IntoIterator<Item = &'a SeenTaint>, now: Timestamp) -> SeenTaint {
+    let DeviceTaint { taint, time_added } = listed;
+    let remembered = || known.into_iter().find(|seen| seen.taint == taint).map(|seen| seen.first_seen);
+    SeenTaint { first_seen: time_added.or_else(remembered).unwrap_or(now), taint }
+}

@@ -1,0 +1,277 @@
+//! Carries out the sources' orders: on time, at a bounded rate, and until they are done or taken back.
+//!
+//! Two queues share the work, so that Events and cancellations never wait behind the rate limit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tracing::info;
+
+use super::agenda::{Attempts, Case, Stage};
+use super::metrics::EvictionMetrics;
+use super::pace::Pace;
+use super::removal::{Target, is_budget_refusal};
+use super::{Args, Grounds, Order};
+use crate::cluster::meta::ObjectRef;
+use crate::cluster::queue::{Next, Queue};
+use crate::cluster::rest::{ApiError, PODS};
+use crate::server::Context;
+
+const REVIEWERS: usize = 4;
+const REMOVERS: usize = 16;
+/// How long a finished case absorbs orders from a source that has not yet seen the pod go.
+const REMEMBER_DONE: Duration = Duration::from_secs(60);
+const LONGEST_BUDGET_WAIT: Duration = Duration::from_secs(10);
+const WATCH_POLL: Duration = Duration::from_millis(50);
+
+/// The handle through which a source schedules and cancels evictions. No call blocks.
+///
+/// Every replica may be given orders. Only the leader acts, and only while all its watches are current.
+#[derive(Clone)]
+pub struct Evictor(Arc<Engine>);
+
+struct Engine {
+    context: Context,
+    args: Args,
+    cases: Mutex<HashMap<ObjectRef, Case>>,
+    /// Pods whose orders have changed or fallen due.
+    reviews: Queue<ObjectRef>,
+    /// Pods that must go now.
+    removals: Queue<ObjectRef>,
+    pace: Pace,
+    metrics: EvictionMetrics,
+}
+
+impl Evictor {
+    pub(super) fn start(context: &Context, args: &Args) -> Self {
+        let engine = Arc::new(Engine {
+            context: context.clone(),
+            args: args.clone(),
+            cases: Mutex::default(),
+            reviews: Queue::new("eviction reviews"),
+            removals: Queue::new("evictions"),
+            pace: Pace::new(args.eviction_rate),
+            metrics: EvictionMetrics::new(&context.metrics),
+        });
+        let running = engine.clone();
+        context.tasks.spawn("eviction", async move {
+            tokio::join!(
+                running.review_all_on_taking_over(),
+                running.reviews.run(REVIEWERS, |pod| running.review(pod)),
+                running.removals.run(REMOVERS, |pod| running.remove(pod)),
+            );
+        });
+        Self(engine)
+    }
+
+    /// Shows a source's metrics before it has evicted anything.
+    pub fn introduce(&self, grounds: &Grounds) {
+        self.0.metrics.introduce(grounds.source);
+    }
+
+    /// Replaces this source's order for the pod. With several sources, the earliest order counts.
+    pub fn schedule(&self, pod: &ObjectRef, order: Order) {
+        let mut cases = self.0.cases.lock();
+        let case = cases.entry(pod.clone()).or_default();
+        let (source, before) = (order.grounds.source, case.orders().len());
+        if case.put(order) {
+            self.0.reviews.add(pod.clone());
+        }
+        if case.orders().len() > before {
+            self.0.metrics.pending.with_label_values(&[source]).inc();
+        }
+    }
+
+    /// Takes this source's order back, if it has one. Also call it when the pod ends or starts to terminate.
+    pub fn cancel(&self, pod: &ObjectRef, grounds: &Grounds) {
+        if self.0.cases.lock().get_mut(pod).is_some_and(|case| case.withdraw(grounds)) {
+            self.0.metrics.pending.with_label_values(&[grounds.source]).dec();
+            self.0.reviews.add(pod.clone());
+        }
+    }
+}
+
+impl Engine {
+    async fn review_all_on_taking_over(&self) {
+        let mut term = None;
+        loop {
+            term = Some(self.context.leadership.next_term(term).await);
+            self.cases.lock().keys().for_each(|pod| self.reviews.add(pod.clone()));
+        }
+    }
+
+    async fn review(&self, pod: ObjectRef) -> Result<Next> {
+        let leads = self.context.leadership.is_leader();
+        let (withdrawn, attempts) = {
+            let mut cases = self.cases.lock();
+            let Some(case) = cases.get_mut(&pod) else { return Ok(Next::Done) };
+            let now = Timestamp::now();
+            match case.stage {
+                // The remover asks for another review when it has finished.
+                Stage::Removing => return Ok(Next::Done),
+                Stage::Done(at) if !case.orders().is_empty() && between(at, now) < REMEMBER_DONE => {
+                    return Ok(Next::After(REMEMBER_DONE));
+                }
+                Stage::Waiting if !case.orders().is_empty() => {
+                    return Ok(if leads { self.advance(&pod, case, now) } else { Next::Done });
+                }
+                Stage::Waiting if leads && !self.args.eviction_dry_run => (case.withdrawn.clone(), case.attempts),
+                Stage::Waiting | Stage::Done(_) => {
+                    for order in case.orders() {
+                        self.metrics.pending.with_label_values(&[order.grounds.source]).dec();
+                    }
+                    cases.remove(&pod);
+                    return Ok(Next::Done);
+                }
+            }
+        };
+        if let Some(order) = withdrawn {
+            self.call_off(&pod, &order, attempts).await?;
+        }
+        let mut cases = self.cases.lock();
+        if cases.get(&pod).is_some_and(|case| case.orders().is_empty() && case.stage != Stage::Removing) {
+            cases.remove(&pod);
+        }
+        Ok(Next::Done)
+    }
+
+    /// Sends a pod that is due on its way, and tells the owner of one that is not.
+    fn advance(&self, pod: &ObjectRef, case: &mut Case, now: Timestamp) -> Next {
+        let events = &self.context.events;
+        match (case.due(now), case.upcoming(now)) {
+            (Some(_), _) if !self.args.eviction_dry_run => self.removals.add(pod.clone()),
+            (Some(Order { grounds, message, .. }), _) if !case.spared => {
+                info!(%pod, source = grounds.source, "dry run; would evict: {message}");
+                events.normal(PODS, pod, "EvictionDryRun", format!("Would be deleted now: {message}"));
+                self.metrics.dry_runs.with_label_values(&[grounds.source]).inc();
+                case.spared = true;
+            }
+            (None, Some(Order { due, message, .. })) if case.announced != Some(*due) => {
+                let (reason, verb) = if self.args.eviction_dry_run {
+                    ("EvictionDryRun", "Would")
+                } else {
+                    ("EvictionScheduled", "Will")
+                };
+                events.normal(PODS, pod, reason, format!("{verb} be deleted at {due:.0}: {message}"));
+                case.announced = Some(*due);
+            }
+            _ => {}
+        }
+        case.upcoming(now).map_or(Next::Done, |order| Next::After(between(now, order.due)))
+    }
+
+    async fn call_off(&self, pod: &ObjectRef, order: &Order, attempts: Attempts) -> Result<(), ApiError> {
+        if attempts.failures > 0 || attempts.marked {
+            let target = self.target(pod, order);
+            match target.read_if_live().await? {
+                Some(live) => target.unmark(&live).await?,
+                None if attempts.in_doubt => {
+                    self.count_deletion(pod, order);
+                    return Ok(());
+                }
+                None => {}
+            }
+        }
+        info!(%pod, source = order.grounds.source, "cancelled an eviction");
+        self.context.events.normal(PODS, pod, order.grounds.event_reason, "Cancelling deletion");
+        Ok(())
+    }
+
+    async fn remove(&self, pod: ObjectRef) -> Result<Next> {
+        let Some((order, attempts)) = self.due_order(&pod, Stage::Waiting) else { return Ok(Next::Done) };
+        // Pods that keep being refused must not use up the turns of those that can go.
+        if attempts.failures > 0
+            && let Err(error) = self.target(&pod, &order).rehearse().await
+        {
+            return self.note_failure(&pod, &order, error);
+        }
+        let begin = async {
+            // A watch that is behind may be hiding that the taint has gone.
+            while !self.context.health.is_current() {
+                tokio::time::sleep(WATCH_POLL).await;
+            }
+            self.due_order(&pod, Stage::Removing)
+        };
+        let Some((order, mut attempts)) = self.pace.turn(begin).await else { return Ok(Next::Done) };
+        let outcome = self.attempt(&pod, &order, &mut attempts).await;
+        if let Some(case) = self.cases.lock().get_mut(&pod) {
+            case.attempts = attempts;
+            case.stage = *outcome.as_ref().unwrap_or(&Stage::Waiting);
+            // A review of a pod that is still due would retry at once, with no backoff.
+            let now = Timestamp::now();
+            match (&outcome, case.due(now), case.upcoming(now)) {
+                (Err(_), Some(_), None) => {}
+                (Err(_), Some(_), Some(next)) => self.reviews.add_after(pod.clone(), between(now, next.due)),
+                _ => self.reviews.add(pod.clone()),
+            }
+        }
+        outcome.map(|_| Next::Done).or_else(|error| self.note_failure(&pod, &order, error))
+    }
+
+    /// The order that this replica should carry out now, if any. The case then moves to `stage`.
+    fn due_order(&self, pod: &ObjectRef, stage: Stage) -> Option<(Order, Attempts)> {
+        let mut cases = self.cases.lock();
+        let case = cases.get_mut(pod).filter(|case| !matches!(case.stage, Stage::Done(_)))?;
+        let order = case.due(Timestamp::now()).filter(|_| self.context.leadership.is_leader())?.clone();
+        case.stage = stage;
+        Some((order, case.attempts))
+    }
+
+    async fn attempt(&self, pod: &ObjectRef, order: &Order, attempts: &mut Attempts) -> Result<Stage, ApiError> {
+        let target = self.target(pod, order);
+        let mut deleted = attempts.in_doubt;
+        if target.prepare(order.version.filter(|_| attempts.failures == 0)).await? {
+            if !std::mem::replace(&mut attempts.marked, true) {
+                let message = format!("Marking for deletion: {}", order.message);
+                self.context.events.normal(PODS, pod, order.grounds.event_reason, message);
+            }
+            // The order, or the Lease, may have gone while the API server was answering.
+            if self.due_order(pod, Stage::Removing).is_none() {
+                return Ok(Stage::Waiting);
+            }
+            let outcome = target.remove().await;
+            attempts.in_doubt = outcome.as_ref().is_err_and(|error| error.code().is_none_or(|code| code > 500));
+            deleted = outcome?;
+        }
+        if deleted {
+            self.count_deletion(pod, order);
+        }
+        Ok(Stage::Done(Timestamp::now()))
+    }
+
+    fn note_failure(&self, pod: &ObjectRef, order: &Order, error: ApiError) -> Result<Next> {
+        let (failures, warn) = self.cases.lock().get_mut(pod).map_or((1, false), |Case { attempts, .. }| {
+            attempts.failures = attempts.failures.saturating_add(1);
+            (attempts.failures, !error.is_conflict() && !std::mem::replace(&mut attempts.warned, true))
+        });
+        let by_budget = is_budget_refusal(&error);
+        let cause = if by_budget { "budget" } else { "error" };
+        self.metrics.failures.with_label_values(&[order.grounds.source, cause]).inc();
+        if warn {
+            self.context.events.warning(PODS, pod, "EvictionBlocked", format!("Will keep trying: {error}"));
+        }
+        let budget_wait = LONGEST_BUDGET_WAIT.min(Duration::from_secs(failures.into()));
+        if by_budget { Ok(Next::After(budget_wait)) } else { Err(error.into()) }
+    }
+
+    fn count_deletion(&self, pod: &ObjectRef, order: &Order) {
+        let source = order.grounds.source;
+        info!(%pod, source, "evicted: {}", order.message);
+        self.metrics.deletions.with_label_values(&[source]).inc();
+        self.metrics.delay.with_label_values(&[source]).observe(between(order.due, Timestamp::now()).as_secs_f64());
+    }
+
+    fn target<'a>(&'a self, pod: &'a ObjectRef, order: &Order) -> Target<'a> {
+        let through_eviction_api = self.args.eviction_api || order.grounds.respects_budgets;
+        Target { rest: &self.context.rest, pod, grounds: order.grounds, through_eviction_api }
+    }
+}
+
+/// Zero if `later` is in fact earlier.
+fn between(earlier: Timestamp, later: Timestamp) -> Duration {
+    later.duration_since(earlier).try_into().unwrap_or_default()
+}

@@ -1,0 +1,57 @@
+//! Evicts pods from tainted devices. Sources say which pod goes and when; the engine does it.
+
+mod agenda;
+mod deadline;
+mod dra;
+mod engine;
+mod metrics;
+pub mod notation;
+mod pace;
+mod pools;
+mod removal;
+
+pub use self::agenda::{Grounds, Order};
+pub use self::engine::Evictor;
+use self::pace::Rate;
+pub use self::pools::verdict::{deadlines, pending_evictions};
+use crate::pools::store::Store;
+use crate::server::Context;
+
+#[derive(clap::Args, Clone)]
+#[group(id = "eviction")]
+#[command(next_help_heading = "Eviction")]
+pub struct Args {
+    /// Also evict pods from tainted DRA devices, in place of kube-controller-manager
+    #[arg(long)]
+    evict_dra: bool,
+    /// The most pods to evict in a second; 0 means no limit
+    #[arg(long, default_value = "2", value_name = "N", allow_negative_numbers = true)]
+    eviction_rate: Rate,
+    /// Evict nothing; report each pod that would go in an Event, the log and a metric
+    #[arg(long)]
+    eviction_dry_run: bool,
+    /// Go through the Eviction API, so that PodDisruptionBudgets are respected
+    #[arg(long)]
+    eviction_api: bool,
+}
+
+/// Starts the engine and the taint sources. Further sources use the handle.
+pub fn start(context: &Context, args: &Args, store: &Store) -> Evictor {
+    let evictor = Evictor::start(context, args);
+    pools::start(context, evictor.clone(), store.clone());
+    if args.evict_dra {
+        dra::start(context, evictor.clone(), args.eviction_dry_run);
+    }
+    evictor
+}
+
+/// The words of Kubernetes' own controller, which alerts and Job failure policies match.
+const fn device_taint(source: &'static str) -> Grounds {
+    Grounds {
+        source,
+        condition_reason: "DeletionByDeviceTaintManager",
+        condition_message: "Device Taint manager: deleting due to NoExecute taint",
+        event_reason: "DeviceTaintManagerEviction",
+        respects_budgets: false,
+    }
+}

@@ -1,0 +1,66 @@
+//! When each holder of a pool's units must go. Plain functions, which the command line uses too.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+use crate::api::hold::HoldSpec;
+use crate::api::taint::{Taint, Toleration};
+use crate::cluster::meta::ObjectRef;
+use crate::eviction::deadline::deadline;
+use crate::eviction::notation::spell;
+use crate::pools::state::State;
+use crate::pools::state::pods::Asker;
+
+/// A pod's deadline, and the taint that sets it. It displays as the reason.
+#[derive(Clone, Copy, Debug)]
+pub struct Eviction<'a> {
+    pub pod: &'a ObjectRef,
+    pub due: Timestamp,
+    pub hold: &'a HoldSpec,
+    pub taint: &'a Taint,
+}
+
+impl fmt::Display for Eviction<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "device {} of pool {} has the taint {}", self.hold.device, self.hold.pool, spell(self.taint))
+    }
+}
+
+/// Every pod that a taint evicts, now or later, soonest first.
+pub fn pending_evictions(state: &State) -> Vec<Eviction<'_>> {
+    let mut pending: Vec<Eviction> = state.pods.askers().filter_map(|pod| eviction_of(state, pod)).collect();
+    pending.sort_by_key(|eviction| (eviction.due, eviction.pod));
+    pending
+}
+
+/// The pod's earliest deadline.
+pub fn eviction_of<'a>(state: &'a State, pod: &'a Asker) -> Option<Eviction<'a>> {
+    deadlines(state, pod).min_by_key(|eviction| eviction.due)
+}
+
+/// One for each taint on each of the pod's units that it does not tolerate for ever.
+pub fn deadlines<'a>(state: &'a State, pod: &'a Asker) -> impl Iterator<Item = Eviction<'a>> {
+    units_of(state, pod).flat_map(move |(hold, tolerations)| {
+        // A blanket toleration on a pod is meant for nodes.
+        let counts = move |toleration: &&Toleration| hold.claim().is_some() || !toleration.key.is_empty();
+        let taints = state.pools.get(&hold.pool).into_iter().flat_map(|pool| &pool.taints);
+        taints.filter(move |active| active.taint.covers(&pod.node, &hold.device)).filter_map(move |active| {
+            let due = deadline(&active.taint, active.since?, tolerations.iter().filter(counts))?;
+            Some(Eviction { pod: &pod.object, due, hold, taint: &active.taint })
+        })
+    })
+}
+
+/// The units that a running pod has, each with the tolerations that go with it.
+pub(super) fn units_of<'a>(state: &'a State, pod: &'a Asker) -> impl Iterator<Item = (&'a HoldSpec, &'a [Toleration])> {
+    let holds_of = |uid| state.holds.of_user(uid).map(|(_, hold)| &hold.spec);
+    // A Hold for another node is left over from a bind that failed.
+    let own = holds_of(&pod.object.uid).filter(|hold| hold.node_name == pod.node);
+    let through_claims = state.claims.of_pod(&pod.object.uid).flat_map(move |claim| {
+        let committed = holds_of(&claim.metadata.uid).filter(|hold| claim.has_committed(hold));
+        committed.map(|hold| (hold, claim.spec.tolerations.as_slice()))
+    });
+    let all = own.map(|hold| (hold, pod.shape.constraints.tolerations.as_slice())).chain(through_claims);
+    all.filter(|_| pod.is_bound() && !pod.terminating)
+}
