@@ -1,6 +1,7 @@
 //! The environment variables that tell a container what it was given.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use serde_json::{Value, json};
 
@@ -84,12 +85,14 @@ pub fn collect(supplies: &[Supply]) -> (Variables, Vec<String>) {
     let mut warnings = Vec::new();
     for (name, rivals) in wanted {
         let (source, origin) = &rivals[0];
-        if fixed.contains_key(&name) {
-            warnings.push(format!("{origin} is not passed as {name}, which Berth sets itself"));
-        } else if let Some((_, other)) = rivals.iter().find(|(other, _)| other != source) {
-            warnings.push(format!("{name} is not set, because {origin} and {other} disagree"));
-        } else {
-            fixed.insert(name, source.clone());
+        match (fixed.entry(name), rivals.iter().find(|(other, _)| other != source)) {
+            (Entry::Occupied(taken), _) => {
+                warnings.push(format!("{origin} is not passed as {}, which Berth sets itself", taken.key()))
+            }
+            (Entry::Vacant(free), Some((_, other))) => {
+                warnings.push(format!("{} is not set, because {origin} and {other} disagree", free.key()));
+            }
+            (Entry::Vacant(free), None) => _ = free.insert(source.clone()),
         }
     }
     (fixed, warnings)

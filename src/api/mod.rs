@@ -1,6 +1,8 @@
 //! The `berth.dev/v1` resources. Their schemas are generated from these types, and their doc
 //! comments are what `kubectl explain` prints.
 
+#![expect(clippy::duplicated_attributes, reason = "several printer columns have the same type")]
+
 pub mod claim;
 pub mod condition;
 pub mod hold;

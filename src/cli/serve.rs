@@ -81,7 +81,7 @@ pub async fn run(args: Args) -> Result<()> {
     let allocator = Allocator::start(&context, (!args.no_fit).then_some(args.ignored));
     let webhook_routes = crate::admission::pods::routes(&allocator, args.scheduler_name);
     let extender_routes = crate::extender::routes(&allocator);
-    crate::eviction::start(&context, &args.eviction, &allocator.store);
+    allocator.start_preemption(crate::eviction::start(&context, &args.eviction, &allocator.store));
 
     crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;
 

@@ -19,7 +19,7 @@ use self::handover::Handover;
 use self::wire::{BindArgs, HostScore, PreemptArgs, Question};
 use crate::cluster::meta::ObjectRef;
 use crate::pools::Allocator;
-use crate::pools::state::pods::REASON_PREFIX;
+use crate::pools::state::pods::{Asker, REASON_PREFIX};
 use crate::pools::state::shape::Shape;
 use crate::server::body::{BodyLimits, Received, json_reply};
 
@@ -44,6 +44,7 @@ pub fn routes(allocator: &Arc<Allocator>) -> Router {
         .merge(route(&extender, "/filter", shown, filter))
         .merge(route(&extender, "/prioritize", hidden, prioritize))
         .merge(route(&extender, "/bind", shown, bind))
+        .merge(route(&extender, "/preempt", hidden, preempt))
         .merge(route(&extender, "/unsuitable-nodes", shown, unsuitable_nodes))
 }
 
@@ -126,6 +127,19 @@ async fn bind(extender: Arc<Extender>, body: Received) -> Answer {
     });
     done.await.map_err(|error| error.to_string())?.map_err(|setback| setback.to_string())?;
     Ok(json_reply(StatusCode::OK, &json!({"Error": ""})))
+}
+
+async fn preempt(extender: Arc<Extender>, body: Received) -> Answer {
+    let mut args: PreemptArgs = wire::decode(&body.bytes)?;
+    let mut candidates = args.take_candidates();
+    // The scheduler fails the whole attempt over a node with no victims.
+    candidates.retain(|_, victims| !victims.pods.is_empty());
+    let pod = Asker::new(&args.pod, Arc::new(Shape::of(&args.pod)));
+    let victims =
+        candidates.iter().map(|(node, victims)| (node, victims.pods.iter().map(|pod| pod.uid.as_str()).collect()));
+    let worthwhile = extender.allocator.store.read(|state| state.worth_preempting(&pod, victims));
+    let kept: BTreeMap<_, _> = candidates.iter().filter(|(node, _)| worthwhile.contains(node)).collect();
+    Ok(json_reply(StatusCode::OK, &json!({"NodeNameToMetaVictims": kept})))
 }
 
 async fn unsuitable_nodes(extender: Arc<Extender>, body: Received) -> Answer {

@@ -38,4 +38,9 @@ impl Allocator {
         allocator.store.follow(context);
         allocator
     }
+
+    /// Lets waiters evict holders of lower priority, in the pools that allow it.
+    pub fn start_preemption(self: &Arc<Self>, evictor: crate::eviction::Evictor) {
+        controllers::preempt::start(self, evictor);
+    }
 }

@@ -105,7 +105,8 @@ async fn fetch(url: Url, label: Option<&str>) -> Result<Vec<u8>> {
 }
 
 async fn open(mut url: Url) -> Result<Incoming> {
-    let connector = hyper_rustls::HttpsConnectorBuilder::new().with_native_roots()?;
+    let connector =
+        hyper_rustls::HttpsConnectorBuilder::new().with_provider_and_native_roots(crate::server::tls::crypto())?;
     // A redirect must not lead from HTTPS to plain HTTP.
     let connector = if url.scheme() == "https" { connector.https_only() } else { connector.https_or_http() };
     let client = Client::builder(TokioExecutor::new()).build::<_, Empty<Bytes>>(connector.enable_http1().build());

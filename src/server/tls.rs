@@ -126,6 +126,10 @@ impl Pem {
     }
 }
 
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but needs no C toolchain beyond cc, and kube uses it"
+)]
 pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -7,17 +7,9 @@ use futures::future::join_all;
 
 use crate::support::*;
 
-async fn lab_with_nodes(count: usize) -> Lab {
-    let lab = Lab::shared().await;
-    for number in 1..=count {
-        lab.node(&format!("n{number}"), json!({})).await;
-    }
-    lab
-}
-
 #[tokio::test]
 async fn two_seats_serve_three_pods() {
-    let lab = lab_with_nodes(3).await;
+    let lab = Lab::with_nodes(3).await;
     let pool = lab.pool("matlab", json!({"capacity": 2})).await;
     let (first, second) = (lab.holder("first", &pool, 1).await, lab.holder("second", &pool, 1).await);
     assert_eq!([devices(&first, &pool), devices(&second, &pool)], ["0", "1"]);
@@ -45,7 +37,7 @@ async fn two_seats_serve_three_pods() {
 
 #[tokio::test]
 async fn a_terminating_pod_keeps_its_seat_and_a_larger_pool_wakes_waiters() {
-    let lab = lab_with_nodes(1).await;
+    let lab = Lab::with_nodes(1).await;
     let pool = lab.pool("seat", json!({"capacity": 1})).await;
     let slow =
         lab.create(lab.pod_asking("slow", &[(&pool, 1)], json!({"metadata": {"annotations": {MANUAL: ""}}}))).await;
@@ -61,7 +53,7 @@ async fn a_terminating_pod_keeps_its_seat_and_a_larger_pool_wakes_waiters() {
 
 #[tokio::test]
 async fn units_are_summed_over_containers_as_kubernetes_sums_them() {
-    let lab = lab_with_nodes(1).await;
+    let lab = Lab::with_nodes(1).await;
     let pool = lab.pool("units", json!({"unlimited": true})).await;
     let container = |name: &str, count: u32| json!({"name": name, "image": "app", "resources": {"limits": {format!("berth.dev/{}", crate::support::name(&pool)): count}}});
     let sidecar = merged(container("sidecar", 8), json!({"restartPolicy": "Always"}));
@@ -79,7 +71,7 @@ async fn units_are_summed_over_containers_as_kubernetes_sums_them() {
 
 #[tokio::test]
 async fn several_pools_are_all_or_nothing() {
-    let lab = lab_with_nodes(1).await;
+    let lab = Lab::with_nodes(1).await;
     let (a, b) = (lab.pool("a", json!({"capacity": 2})).await, lab.pool("b", json!({"capacity": 1})).await);
     let blocker = lab.holder("blocker", &b, 1).await;
     let both = lab.create(lab.pod_asking("both", &[(&a, 2), (&b, 1)], json!({}))).await;
@@ -97,7 +89,7 @@ async fn several_pools_are_all_or_nothing() {
 
 #[tokio::test]
 async fn selectors_limit_nodes_and_a_new_label_wakes_the_waiter() {
-    let lab = lab_with_nodes(2).await;
+    let lab = Lab::with_nodes(2).await;
     let pool = lab.pool("east", json!({"capacity": 5, "nodeSelector": {"matchLabels": {"site": lab.id}}})).await;
     let pod = lab.ask("pod", &pool, 1).await;
     lab.until_refused(&pod, "is not offered on the node").await;
@@ -109,7 +101,7 @@ async fn selectors_limit_nodes_and_a_new_label_wakes_the_waiter() {
 
 #[tokio::test]
 async fn named_devices_stay_on_their_nodes() {
-    let lab = lab_with_nodes(3).await;
+    let lab = Lab::with_nodes(3).await;
     let (n1, n3) = (lab.unique("n1"), lab.unique("n3"));
     let listed = json!([{"name": "Card_A/0", "nodeName": n1}, {"name": "z", "nodeName": n3}, {"name": "Card_A/0", "nodeName": n3}]);
     let pool = lab.pool("cards", json!({"scope": "Node", "devices": listed})).await;
@@ -121,7 +113,7 @@ async fn named_devices_stay_on_their_nodes() {
 
 #[tokio::test]
 async fn placement_spreads_or_packs() {
-    let lab = lab_with_nodes(3).await;
+    let lab = Lab::with_nodes(3).await;
     for (placement, scope, expected) in
         [("Spread", "Node", 3), ("Pack", "Node", 1), ("Spread", "Cluster", 3), ("Pack", "Cluster", 1)]
     {
@@ -137,7 +129,7 @@ async fn placement_spreads_or_packs() {
 
 #[tokio::test]
 async fn a_freed_unit_rests() {
-    let lab = lab_with_nodes(1).await;
+    let lab = Lab::with_nodes(1).await;
     let pool = lab.pool("rig", json!({"capacity": 1, "releaseDelaySeconds": 2})).await;
     let first = lab.holder("first", &pool, 1).await;
     let second = lab.waiter("second", &pool, 1).await;
@@ -149,7 +141,7 @@ async fn a_freed_unit_rests() {
 
 #[tokio::test]
 async fn sixty_four_pods_fill_one_node_though_one_is_deleted_on_the_way() {
-    let lab = lab_with_nodes(1).await;
+    let lab = Lab::with_nodes(1).await;
     let pool = lab.pool("slots", json!({"scope": "Node", "capacity": 64})).await;
     let names: Vec<String> = (0..64).map(|index| format!("p{index}")).collect();
     let doomed = async { lab.api.delete(&lab.ask("doomed", &pool, 1).await).await.unwrap() };
@@ -163,7 +155,7 @@ async fn sixty_four_pods_fill_one_node_though_one_is_deleted_on_the_way() {
 
 #[tokio::test]
 async fn a_stray_delete_does_not_free_a_running_pods_unit() {
-    let lab = lab_with_nodes(1).await;
+    let lab = Lab::with_nodes(1).await;
     let pool = lab.pool("seat", json!({"capacity": 1})).await;
     let first = lab.holder("first", &pool, 1).await;
     lab.kubectl(&["delete", "holds", "--wait=false", "-l", &format!("berth.dev/pool={}", name(&pool))]).await.unwrap();
@@ -175,7 +167,7 @@ async fn a_stray_delete_does_not_free_a_running_pods_unit() {
 
 #[tokio::test]
 async fn holders_stay_and_count_when_a_pool_shrinks_or_is_made_again() {
-    let lab = lab_with_nodes(1).await;
+    let lab = Lab::with_nodes(1).await;
     let pool = lab.pool("p", json!({"capacity": 3})).await;
     let (low, high) = (lab.holder("low", &pool, 2).await, lab.holder("high", &pool, 1).await);
     lab.api.patch(&pool, json!({"spec": {"capacity": 2}})).await.unwrap();
@@ -195,7 +187,7 @@ async fn holders_stay_and_count_when_a_pool_shrinks_or_is_made_again() {
 
 #[tokio::test]
 async fn a_job_and_a_resource_quota_work_as_they_are() {
-    let lab = lab_with_nodes(2).await;
+    let lab = Lab::with_nodes(2).await;
     let pool = lab.pool("job", json!({"capacity": 2})).await;
     let more =
         json!({"metadata": {"name": null, "annotations": {RUN_SECONDS: "0"}}, "spec": {"restartPolicy": "Never"}});

@@ -3,8 +3,15 @@
 
 mod support;
 
+mod admission;
 mod allocation;
+mod claims;
+mod commands;
 mod eviction;
+mod eviction;
+mod fit;
+mod line;
+mod protocols;
 mod rancher;
 mod schemas;
 mod volumes;

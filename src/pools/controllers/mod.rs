@@ -1,6 +1,8 @@
 //! The background work. Each controller turns the state's changes into keys, and reconciles them.
 
+mod budgets;
 mod claims;
+pub mod preempt;
 mod release;
 mod status;
 mod wake;

@@ -12,6 +12,7 @@ use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::taint::{Taint, Toleration};
 use crate::api::{Claim, MAX_UNITS};
+use crate::cluster::meta::ObjectRef;
 use crate::fit::node::Node;
 use crate::pools::state::State;
 use crate::pools::state::holds::HoldEntry;
@@ -52,6 +53,8 @@ pub struct Ask<'a> {
     taints: HashMap<&'a str, Vec<&'a Taint>>,
     /// How many more units its namespace may take.
     quota: i64,
+    /// Holders of the pool are being evicted for some other pod.
+    contested: bool,
 }
 
 /// What one ask would take from one node's shelf.
@@ -76,6 +79,8 @@ pub struct Assessment<'a> {
     state: &'a State,
     namespace: &'a Name,
     promised: ToOthers<'a>,
+    /// The pools in which other pods are preempting.
+    contested: Vec<Name>,
     /// Asks on one pool are adjacent, the one with the fewest usable units first.
     pub asks: Vec<Ask<'a>>,
 }
@@ -83,7 +88,10 @@ pub struct Assessment<'a> {
 impl State {
     /// `uid` is that of the pod or Claim that asks.
     pub fn assess<'a>(&'a self, shape: &'a Shape, who: Who, uid: &str, promised: ToOthers<'a>) -> Assessment<'a> {
-        let mut assessment = Assessment { state: self, namespace: &shape.namespace, promised, asks: Vec::new() };
+        let rivals = self.pods.preemptors().filter(|pod| pod.object.uid != uid && pod.can_be_scheduled());
+        let contested = rivals.flat_map(|pod| self.pools_of(&pod.shape)).collect();
+        let mut assessment =
+            Assessment { state: self, namespace: &shape.namespace, promised, contested, asks: Vec::new() };
         // A blanket toleration is meant for nodes, so a pod's must name the taint's key.
         let keyed = shape.constraints.tolerations.iter().filter(|toleration| !toleration.key.is_empty());
         for (pool, count) in &shape.units {
@@ -145,6 +153,7 @@ impl<'a> Assessment<'a> {
             held: Vec::new(),
             taints,
             quota: quota.unwrap_or(i64::MAX),
+            contested: self.contested.contains(pool_name),
         }
     }
 
@@ -175,9 +184,14 @@ impl<'a> Assessment<'a> {
             (exclusive && (others > 0 || spoken_for), Why::ClaimInUse),
             (spoken_for && !claim.is_allocated(), Why::ClaimPending),
             (others >= MAX_SHARERS, Why::ClaimCrowded),
+            (ask.contested && !claim.is_immediate() && self.any_leaving(&claim.status.pods), Why::BeingPreempted),
         ];
         ask.barred = ask.barred.or(problems.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why));
         ask
+    }
+
+    fn any_leaving(&self, pods: &[ObjectRef]) -> bool {
+        pods.iter().any(|pod| self.state.pods.get(&pod.uid).is_none_or(|pod| pod.terminating))
     }
 
     /// Whether the node meets every ask. If so, the fewest units that any ask leaves to spare.
@@ -232,6 +246,9 @@ impl<'a> Assessment<'a> {
                 for (_, hold) in self.shared(ask, name) {
                     if ask.shuns(name, &hold.spec.device) {
                         return Err(Why::Tainted);
+                    }
+                    if ask.contested && self.any_leaving(&hold.spec.pods) {
+                        return Err(Why::BeingPreempted);
                     }
                     have += 1;
                     counted += i64::from(hold.spec.pods.iter().any(|pod| pod.namespace == *self.namespace));

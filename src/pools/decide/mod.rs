@@ -3,6 +3,7 @@
 pub mod assess;
 pub mod filter;
 pub mod plan;
+pub mod preempt;
 pub mod promises;
 pub mod reason;
 pub mod reserve;

@@ -56,7 +56,7 @@ impl State {
 
     pub fn plan(&mut self, now: Instant) {
         let mut waiters = std::mem::take(&mut self.line.waiters);
-        let mut planner = Planner::new(self, Promises::default());
+        let mut planner = Planner::new(self);
         let (mut due, mut lapsed) = (Vec::new(), Vec::new());
         let (mut last_served, mut next_deadline) = (None, None::<Instant>);
         for (rank, waiter) in waiters.iter_mut().filter(|(_, waiter)| !waiter.binding) {
@@ -110,12 +110,23 @@ impl Waiter {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(state: &'a State, promised: Promises) -> Self {
-        let counts_returns = !promised.is_empty();
+    /// A planner that counts these units, which are yet to come back, as free.
+    pub fn expecting(state: &'a State, returns: &[Promise]) -> Self {
+        let mut planner = Self { counts_returns: true, ..Self::new(state) };
+        planner.expect(returns);
+        planner
+    }
+
+    pub fn expect(&mut self, returns: &[Promise]) {
+        returns.iter().for_each(|promise| self.promised.make(promise));
+        self.tried.clear();
+    }
+
+    fn new(state: &'a State) -> Self {
         Self {
             state,
-            promised,
-            counts_returns,
+            promised: Promises::default(),
+            counts_returns: false,
             loads: HashMap::default(),
             sites: HashMap::default(),
             tried: HashMap::default(),
@@ -196,12 +207,13 @@ impl<'a> Planner<'a> {
         let assessment = self.state.assess(&shape, waiter.who, uid, promised.seen_by(&[]));
         let wanted: u64 =
             assessment.asks.iter().filter(|ask| ask.source != Source::HeldClaim).map(|ask| u64::from(ask.count)).sum();
+        let preempting_on = self.state.pods.get(uid).and_then(|pod| pod.preempting_on.as_ref());
         if wanted > 1
-            && let Some(node) = self.find_short(&assessment, waiter)
+            && let Some(node) = self.find_short(&assessment, waiter, preempting_on)
         {
             let takes: Vec<Take> = assessment.outcomes(node).map(Result::unwrap_or_default).collect();
             for (ask, take) in assessment.asks.iter().zip(&takes) {
-                if take.is_short() && !waiter.waited_for.contains(&ask.pool_name) {
+                if (take.is_short() || preempting_on.is_some()) && !waiter.waited_for.contains(&ask.pool_name) {
                     waiter.waited_for.push(ask.pool_name.clone());
                 }
             }
@@ -219,7 +231,12 @@ impl<'a> Planner<'a> {
     }
 
     /// A node where nothing but a shortage of units stands in the waiter's way.
-    fn find_short(&mut self, assessment: &Assessment, waiter: &Waiter) -> Option<Option<&'a Node>> {
+    fn find_short(
+        &mut self,
+        assessment: &Assessment,
+        waiter: &Waiter,
+        first: Option<&Name>,
+    ) -> Option<Option<&'a Node>> {
         if assessment.outcomes(None).any(|outcome| outcome.is_err()) {
             return None;
         }
@@ -230,7 +247,8 @@ impl<'a> Planner<'a> {
         let only_short = |site: &&Site<'a>| {
             assessment.outcomes(Some(site.0)).all(|outcome| outcome.is_ok()) && self.suits(waiter, **site)
         };
-        likely.iter().chain(all.iter()).find(only_short).map(|(node, _)| Some(*node))
+        let first = first.and_then(|name| self.site(name));
+        first.iter().chain(likely.iter()).chain(all.iter()).find(only_short).map(|(node, _)| Some(*node))
     }
 
     /// Whether the scheduler would offer this node, as far as Berth can tell.
@@ -242,10 +260,14 @@ impl<'a> Planner<'a> {
                 && self.state.check_fit(&waiter.shape.requests, node, load).is_ok())
     }
 
+    fn site(&self, name: &str) -> Option<Site<'a>> {
+        let entry = self.state.nodes.get(name)?;
+        Some((entry.node.as_ref()?, &entry.load))
+    }
+
     fn sites_for(&mut self, assessment: &Assessment) -> Rc<[Site<'a>]> {
         if let Some(pinned) = assessment.asks.iter().find_map(|ask| ask.pinned) {
-            let entry = self.state.nodes.get(pinned);
-            return entry.and_then(|entry| Some((entry.node.as_ref()?, &entry.load))).into_iter().collect();
+            return self.site(pinned).into_iter().collect();
         }
         let narrows = |ask: &&super::assess::Ask| {
             ask.held.is_empty() && ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Node || pool.is_per_host())

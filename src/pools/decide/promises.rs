@@ -28,10 +28,6 @@ pub struct PoolPromises {
 }
 
 impl Promises {
-    pub fn is_empty(&self) -> bool {
-        self.pools.is_empty() && self.claims.is_empty()
-    }
-
     pub fn make(&mut self, promise: &Promise) {
         self.shift(promise, 1);
     }

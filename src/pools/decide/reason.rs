@@ -20,6 +20,8 @@ pub enum Why {
     ClaimInUse,
     ClaimCrowded,
     ClaimElsewhere,
+    /// Joining would keep shared units from the pod that is preempting them.
+    BeingPreempted,
     NotOffered,
     Tainted,
     /// Not even an idle shelf has enough.
@@ -48,6 +50,7 @@ impl Ask<'_> {
             Why::ClaimInUse => format!("claim {claim} is in use by another pod and pool {pool} is not shareable"),
             Why::ClaimCrowded => format!("claim {claim} has reached the limit of {MAX_SHARERS} pods"),
             Why::ClaimElsewhere => format!("claim {claim} has its units of pool {pool} on another node"),
+            Why::BeingPreempted => format!("shared units of pool {pool} are being freed for a pod of higher priority"),
             Why::NotOffered => format!("pool {pool} is not offered on the node"),
             Why::Tainted => format!("pool {pool} has an untolerated taint ({})", self.taint_keys()),
             Why::TooSmall => format!("pool {pool} has fewer than {}{here}", units(count)),

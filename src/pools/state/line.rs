@@ -32,6 +32,11 @@ impl Rank {
     pub fn new(preempting: bool, priority: i32, created: Timestamp, admitted: Timestamp, object: &ObjectRef) -> Self {
         Self { preempting: Reverse(preempting), priority: Reverse(priority), created, admitted, object: object.clone() }
     }
+
+    /// Greater is younger.
+    pub fn age_order(&self) -> (Timestamp, Timestamp) {
+        (self.created, self.admitted)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::line::{Rank, Urgency};
@@ -23,6 +23,7 @@ pub const REASON_PREFIX: &str = "berth: ";
 pub struct Pods {
     residents: HashMap<Name, Resident>,
     askers: HashMap<Name, Box<Asker>>,
+    preemptors: HashSet<Name>,
     pub(super) shapes: Shapes,
     /// The newest version that the watch has delivered.
     watched: Version,
@@ -48,8 +49,8 @@ pub struct Asker {
     pub terminating: bool,
     pub gated: bool,
     pub may_preempt: bool,
-    /// Holders are being evicted for it.
-    pub preempting: bool,
+    /// The node on which holders are being evicted for it.
+    pub preempting_on: Option<Name>,
     pub last_try: LastTry,
     nudge: Name,
 }
@@ -83,7 +84,10 @@ impl Asker {
             terminating: pod.metadata.deletion_timestamp.is_some(),
             gated: !pod.spec.scheduling_gates.is_empty(),
             may_preempt: pod.spec.preemption_policy.as_deref() != Some("Never"),
-            preempting: pod.condition(PREEMPTING).is_some_and(|condition| condition.status == "True"),
+            // The message ends with the node's name.
+            preempting_on: pod
+                .condition(PREEMPTING)
+                .and_then(|condition| Some(condition.message.rsplit(' ').next()?.into())),
             last_try,
             nudge: pod.annotation(NUDGE).unwrap_or_default().into(),
         }
@@ -98,13 +102,18 @@ impl Asker {
     }
 
     pub fn rank(&self) -> Rank {
-        Rank::new(self.preempting, self.priority, self.created, self.admitted, &self.object)
+        Rank::new(self.preempting_on.is_some(), self.priority, self.created, self.admitted, &self.object)
     }
 }
 
 impl Pods {
     pub fn get(&self, uid: &str) -> Option<&Asker> {
         self.askers.get(uid).map(Box::as_ref)
+    }
+
+    /// The pods for which holders are being evicted.
+    pub fn preemptors(&self) -> impl Iterator<Item = &Asker> {
+        self.preemptors.iter().filter_map(|uid| self.get(uid))
     }
 
     pub fn askers(&self) -> impl Iterator<Item = &Asker> {
@@ -140,6 +149,7 @@ impl State {
         self.pods.watched = self.pods.watched.max(version);
         self.set_resident(uid, None);
         self.leave_line(uid);
+        self.pods.preemptors.remove(uid);
         if let Some(asker) = self.pods.askers.remove(uid) {
             self.note(Change::Pod(asker.object));
         }
@@ -177,6 +187,11 @@ impl State {
         let asker = Asker::new(pod, self.pods.shapes.intern(shape));
         let old = self.pods.askers.insert(uid.clone(), Box::new(asker.clone()));
         let old = old.as_deref();
+        if asker.preempting_on.is_some() {
+            self.pods.preemptors.insert(uid.clone());
+        } else {
+            self.pods.preemptors.remove(uid);
+        }
 
         let newly_stuck = asker.last_try == LastTry::Elsewhere && old.is_some_and(|old| old.last_try == LastTry::Berth);
         if !asker.can_be_scheduled() || newly_stuck {
@@ -184,11 +199,18 @@ impl State {
         } else if asker.last_try == LastTry::Berth || self.line.get(uid).is_some() {
             self.join_line(asker.rank(), asker.shape.clone(), super::line::Who::Pod);
         }
+        if asker.terminating && old.is_some_and(|old| !old.terminating) {
+            self.disturb_line(Urgency::Soon);
+        }
         if old.is_some_and(|old| old.nudge != asker.nudge) {
             self.line.mark_woken(uid);
         }
-        let same =
-            |old: &Asker| old.node == asker.node && old.terminating == asker.terminating && old.shape == asker.shape;
+        let same = |old: &Asker| {
+            old.node == asker.node
+                && old.preempting_on == asker.preempting_on
+                && old.terminating == asker.terminating
+                && old.shape == asker.shape
+        };
         if !old.is_some_and(same) {
             self.note(Change::Pod(asker.object));
         }

@@ -44,7 +44,7 @@ fn stranded(state: &State) -> impl Iterator<Item = &Asker> {
         let uid = &pod.object.uid;
         pod.can_be_scheduled()
             && pod.last_try != LastTry::None
-            && !pod.preempting
+            && pod.preempting_on.is_none()
             && state.holds.gained_at(uid).is_none()
             && state.line.get(uid).is_none_or(|waiter| waiter.turn.is_none() && !waiter.binding)
     })

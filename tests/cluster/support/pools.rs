@@ -5,6 +5,15 @@ use std::collections::BTreeMap;
 use super::*;
 
 impl Lab {
+    /// On the shared control plane, with nodes `n1`, `n2` and so on.
+    pub async fn with_nodes(count: usize) -> Self {
+        let lab = Self::shared().await;
+        for number in 1..=count {
+            lab.node(&format!("n{number}"), json!({})).await;
+        }
+        lab
+    }
+
     /// Creates a Pool with a name of this test's own.
     pub async fn pool(&self, name: &str, spec: Value) -> Value {
         let metadata = json!({"name": self.unique(name)});

@@ -1,0 +1,318 @@
+//! Chooses which holders must go so that waiters of higher priority can run.
+//!
+//! The choice is made afresh from the state each time. Holders that are already on their way out
+//! count as gone, so nobody is evicted for units that are coming back anyway.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::assess::{Ask, Assessment};
+use super::plan::Planner;
+use super::promises::{Promise, Promises};
+use crate::Name;
+use crate::api::hold::HoldSpec;
+use crate::api::pool::{Preemption, Scope};
+use crate::cluster::meta::ObjectRef;
+use crate::fit::node::Node;
+use crate::pools::state::State;
+use crate::pools::state::line::{Waiter, Who};
+use crate::pools::state::pods::Asker;
+use crate::pools::state::shape::Shape;
+
+/// A pod that will be able to run once its victims, and the holders already leaving, have gone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Takeover {
+    pub pod: ObjectRef,
+    pub node: Name,
+    /// Empty once they are all on their way out.
+    pub victims: Vec<ObjectRef>,
+}
+
+/// Pods, by UID, of which the caller knows more than the state does.
+#[derive(Default)]
+pub struct Standing {
+    /// A disruption budget forbids their eviction.
+    pub protected: HashSet<Name>,
+    /// They were chosen last time and may already have been evicted.
+    pub chosen: HashSet<Name>,
+}
+
+/// A taken unit, and the pods that must go to free it: none if it is coming back anyway.
+struct Unit<'a> {
+    hold: &'a HoldSpec,
+    pods: Vec<&'a Asker>,
+}
+
+/// The units that could be freed, by pool and shelf.
+struct Freeable<'a> {
+    units: HashMap<(&'a str, &'a str), Vec<Unit<'a>>>,
+    /// Pods that count as gone.
+    doomed: HashSet<&'a str>,
+    standing: &'a Standing,
+}
+
+/// Pods that go together, and the useful units that they free.
+struct Group<'a> {
+    pods: Vec<&'a Asker>,
+    units: i64,
+}
+
+impl State {
+    fn preempts(&self, pool: &str) -> bool {
+        self.pools.get(pool).is_some_and(|pool| pool.spec.preemption == Preemption::LowerPriority)
+    }
+
+    pub fn has_preemption(&self) -> bool {
+        self.pools.keys().any(|pool| self.preempts(pool))
+    }
+
+    /// Goes down the line as it will be once the leaving holders have left.
+    pub fn takeovers(&self, standing: &Standing) -> Vec<Takeover> {
+        let contender = |uid: &str, waiter: &Waiter| {
+            let able =
+                waiter.missed.until.is_none() && self.pools_of(&waiter.shape).iter().any(|pool| self.preempts(pool));
+            self.pods.get(uid).filter(|pod| able && pod.may_preempt)
+        };
+        let contenders = self.line.iter().filter(|(rank, waiter)| contender(&rank.object.uid, waiter).is_some());
+        let pools: HashSet<Name> = contenders.flat_map(|(_, waiter)| self.pools_of(&waiter.shape)).collect();
+        if pools.is_empty() {
+            return Vec::new();
+        }
+        let mut freeable = Freeable::new(self, &pools, standing);
+        let mut planner = Planner::expecting(self, &freeable.leaving());
+        let mut hopeless = HashSet::default();
+        let mut takeovers = Vec::new();
+        for (rank, waiter) in self.line.iter().filter(|(_, waiter)| !waiter.binding && waiter.missed.until.is_none()) {
+            let uid = &rank.object.uid;
+            let placed = planner.place(waiter, uid).is_some();
+            let Some(pod) = contender(uid, waiter) else { continue };
+            let kind = (Arc::as_ptr(&pod.shape), pod.priority);
+            if placed {
+                takeovers.extend(pod.preempting_on.clone().map(|node| Takeover {
+                    pod: pod.object.clone(),
+                    node,
+                    victims: Vec::new(),
+                }));
+            } else if !hopeless.contains(&kind) {
+                let Some((node, victims)) = freeable.best_node(&planner, waiter, pod) else {
+                    hopeless.extend(waiter.offered.is_none().then_some(kind));
+                    continue;
+                };
+                planner.expect(&freeable.doom(&victims));
+                planner.place(waiter, uid);
+                let victims = victims.iter().map(|victim| victim.object.clone()).collect();
+                takeovers.push(Takeover { pod: pod.object.clone(), node: node.name.clone(), victims });
+            }
+        }
+        takeovers
+    }
+
+    /// Of the nodes on which kube-scheduler would evict these pods, those where the pod could then
+    /// have its units, if need be by preempting further holders.
+    pub fn worth_preempting<'a>(
+        &self,
+        pod: &Asker,
+        candidates: impl Iterator<Item = (&'a Name, Vec<&'a str>)>,
+    ) -> HashSet<&'a Name> {
+        let (pools, standing) = (self.pools_of(&pod.shape).into_iter().collect(), Standing::default());
+        let mut freeable = Freeable::new(self, &pools, &standing);
+        let mut returning = Promises::default();
+        freeable.leaving().iter().for_each(|promise| returning.make(promise));
+        let mut worthwhile = HashSet::default();
+        for (name, victims) in candidates {
+            let Some(node) = self.node(name) else { continue };
+            let freed = freeable.doom(&victims.iter().filter_map(|uid| self.pods.get(uid)).collect::<Vec<_>>());
+            freed.iter().for_each(|promise| returning.make(promise));
+            let assessment = self.assess(&pod.shape, Who::Pod, &pod.object.uid, returning.seen_by(&[]));
+            if freeable.victims(&assessment, node, pod).is_some_and(|more| more.is_empty() || pod.may_preempt) {
+                worthwhile.insert(name);
+            }
+            freed.iter().for_each(|promise| returning.withdraw(promise));
+            freeable.doomed.clear();
+        }
+        worthwhile
+    }
+
+    /// `None` if no eviction can be counted on to free the unit.
+    fn must_go(&self, hold: &HoldSpec) -> Option<Vec<&Asker>> {
+        let claim = hold.claim().and_then(|claim| self.claims.find(claim));
+        if claim.is_some_and(|claim| claim.is_immediate() && !claim.is_deleted()) {
+            return None;
+        }
+        let users = claim.map_or(hold.users(), |claim| &claim.status.pods);
+        let mut pods: Vec<&Asker> = users.iter().filter_map(|user| self.pods.get(&user.uid)).collect();
+        // A pod on a dead node cannot be seen to end.
+        if pods.iter().any(|pod| !pod.is_bound() || self.node(&pod.node).is_some_and(|node| node.unreachable)) {
+            return None;
+        }
+        pods.retain(|pod| !pod.terminating);
+        Some(pods)
+    }
+}
+
+impl<'a> Freeable<'a> {
+    fn new(state: &'a State, pools: &HashSet<Name>, standing: &'a Standing) -> Self {
+        let mut units: HashMap<_, Vec<Unit>> = HashMap::default();
+        for (name, pool) in pools.iter().filter_map(|name| state.pools.get_key_value(name)) {
+            for hold in state.holds.of_pool(name).map(|(_, hold)| &hold.spec) {
+                let shelf = units.entry((name.as_str(), pool.ledger.shelf(&hold.node_name))).or_default();
+                shelf.extend(state.must_go(hold).map(|pods| Unit { hold, pods }));
+            }
+        }
+        Self { units, doomed: HashSet::default(), standing }
+    }
+
+    fn is_gone(&self, pod: &Asker) -> bool {
+        self.doomed.contains(pod.object.uid.as_str())
+    }
+
+    /// The units for which `freed` holds, as promises of their return.
+    fn returns(&self, freed: impl Fn(&Unit) -> bool) -> Vec<Promise> {
+        let counts =
+            self.units.iter().map(|(key, units)| (key, units.iter().filter(|unit| freed(unit)).count() as i64));
+        let counts = counts.filter(|(_, count)| *count > 0);
+        counts
+            .map(|((pool, shelf), count)| Promise::Units {
+                pool: (*pool).into(),
+                shelf: (*shelf).into(),
+                count: -count,
+            })
+            .collect()
+    }
+
+    fn leaving(&self) -> Vec<Promise> {
+        self.returns(|unit| unit.pods.is_empty())
+    }
+
+    /// Counts these pods as gone, and returns the units that this frees.
+    fn doom(&mut self, victims: &[&'a Asker]) -> Vec<Promise> {
+        let fresh: HashSet<&str> = victims.iter().map(|victim| victim.object.uid.as_str()).collect();
+        self.doomed.extend(&fresh);
+        self.returns(|unit| {
+            unit.pods.iter().any(|pod| fresh.contains(pod.object.uid.as_str()))
+                && unit.pods.iter().all(|pod| self.is_gone(pod))
+        })
+    }
+
+    /// The node where the pod costs the least important victims, and then the fewest.
+    fn best_node(&self, planner: &Planner<'a>, waiter: &Waiter, pod: &Asker) -> Option<(&'a Node, Vec<&'a Asker>)> {
+        let shape: &Shape = &waiter.shape;
+        let assessment = planner.state.assess(shape, Who::Pod, &pod.object.uid, planner.promised.seen_by(&[]));
+        let mut nodes: Vec<&Node> =
+            planner.state.known_nodes().filter(|site| planner.suits(waiter, *site)).map(|(node, _)| node).collect();
+        nodes.retain(|node| assessment.outcomes(Some(node)).all(|outcome| outcome.is_ok()));
+        nodes.sort_by_key(|node| (pod.preempting_on.as_ref() != Some(&node.name), &node.name));
+        if assessment.asks.iter().all(|ask| ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Cluster)) {
+            nodes.truncate(1);
+        }
+        let options = nodes.into_iter().filter_map(|node| Some((node, self.victims(&assessment, node, pod)?)));
+        options.min_by_key(|(_, victims)| {
+            let priorities = victims.iter().map(|victim| i64::from(victim.priority));
+            (self.newly_chosen(victims) > 0, priorities.clone().max(), victims.len(), priorities.sum::<i64>())
+        })
+    }
+
+    fn newly_chosen(&self, pods: &[&Asker]) -> usize {
+        pods.iter().filter(|pod| !self.standing.chosen.contains(&pod.object.uid)).count()
+    }
+
+    /// Who must go for every ask to be met on this node. `None` if no such pods exist.
+    fn victims(&self, assessment: &Assessment, node: &Node, pod: &Asker) -> Option<Vec<&'a Asker>> {
+        let mut victims = Vec::new();
+        for (ask, outcome) in assessment.asks.iter().zip(assessment.outcomes(Some(node))) {
+            let take = outcome.ok()?;
+            if take.is_short() {
+                let (already, groups) = self.groups(ask, node, pod, &victims)?;
+                victims.extend(self.fewest(groups, take.new - take.room - already)?);
+            }
+        }
+        Some(victims)
+    }
+
+    /// The units that the victims so far free for this ask, and the groups that could free more.
+    fn groups(&self, ask: &Ask, node: &Node, pod: &Asker, victims: &[&Asker]) -> Option<(i64, Vec<Group<'a>>)> {
+        let pool = ask.pool?;
+        let shelf = pool.ledger.shelf(&node.name);
+        let avoid = ask.avoided(&node.name);
+        // Freeing a removed unit makes room in the count, but some offered unit must be there to take.
+        let offered = pool
+            .ledger
+            .untaken(shelf, ask.count as usize + avoid.len())
+            .iter()
+            .filter(|number| !avoid.contains(number))
+            .count();
+        let useful = |hold: &HoldSpec| {
+            if pool.ledger.offers(hold) { !ask.shuns(&node.name, &hold.device) } else { offered >= ask.count as usize }
+        };
+        let evictable = |holder: &&Asker| {
+            pool.spec.preemption == Preemption::LowerPriority
+                && holder.priority < pod.priority
+                && !self.standing.protected.contains(&holder.object.uid)
+        };
+        let mut already = 0;
+        let mut groups: BTreeMap<Vec<&Name>, Group> = BTreeMap::new();
+        let units = self.units.get(&(ask.pool_name.as_str(), shelf)).into_iter().flatten();
+        for unit in units.filter(|unit| useful(unit.hold) && !unit.pods.iter().all(|pod| self.is_gone(pod))) {
+            let stays =
+                |pod: &&Asker| !self.is_gone(pod) && !victims.iter().any(|victim| victim.object.uid == pod.object.uid);
+            let pods: Vec<&Asker> = unit.pods.iter().copied().filter(stays).collect();
+            if pods.is_empty() {
+                already += 1;
+            } else if pods.iter().all(evictable) {
+                groups
+                    .entry(pods.iter().map(|pod| &pod.object.uid).collect())
+                    .or_insert(Group { pods, units: 0 })
+                    .units += 1;
+            }
+        }
+        Some((already, groups.into_values().collect()))
+    }
+
+    /// Reaches no higher in priority than it must. Below that, it takes whoever frees the most
+    /// for each pod evicted, and of equals the least important and the youngest.
+    fn fewest(&self, mut groups: Vec<Group<'a>>, missing: i64) -> Option<Vec<&'a Asker>> {
+        if missing <= 0 {
+            return Some(Vec::new());
+        }
+        groups.sort_by_key(Group::priority);
+        let mut within_reach = 0;
+        let enough = |group: &&Group| {
+            within_reach += group.units;
+            within_reach >= missing
+        };
+        let ceiling = groups.iter().find(enough)?.priority();
+        groups.retain(|group| group.priority() <= ceiling);
+
+        let (mut taken, mut freed) = (Vec::new(), 0);
+        while freed < missing {
+            let best = (0..groups.len()).min_by_key(|at| {
+                let Group { pods, units } = &groups[*at];
+                let pods_per_million_units = pods.len() as i64 * 1_000_000 / (missing - freed).min(*units);
+                let youngest = pods.iter().map(|pod| pod.rank().age_order()).max();
+                (self.newly_chosen(pods) > 0, pods_per_million_units, groups[*at].priority(), *units, Reverse(youngest))
+            })?;
+            freed += groups[best].units;
+            taken.push(groups.swap_remove(best));
+        }
+        // A later, larger group can make an earlier one needless.
+        taken.sort_by_key(|group| Reverse(group.priority()));
+        taken.retain(|group| {
+            let needed = freed - group.units < missing;
+            freed -= if needed { 0 } else { group.units };
+            needed
+        });
+        let mut victims: Vec<&Asker> = taken.into_iter().flat_map(|group| group.pods).collect();
+        victims.sort_by_key(|victim| &victim.object);
+        victims.dedup_by_key(|victim| &victim.object);
+        Some(victims)
+    }
+}
+
+impl Group<'_> {
+    fn priority(&self) -> Option<i32> {
+        self.pods.iter().map(|pod| pod.priority).max()
+    }
+}

@@ -1,0 +1,5 @@
+//! The decisions, on states built by hand.
+
+mod line;
+mod preemption;
+mod units;

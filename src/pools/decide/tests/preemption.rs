@@ -1,0 +1,133 @@
+//! Who must go.
+
+use serde_json::{Value, json};
+
+use crate::pools::decide::preempt::Standing;
+use crate::pools::state::testing::{World, pod, with};
+
+fn ranked(name: &str, priority: i32, count: u32) -> Value {
+    with(pod(name, &[("seats", count)]), "spec", "priority", priority.into())
+}
+
+/// A full pool with holders given as (name, priority, units).
+fn full(holders: &[(&str, i32, u32)]) -> World {
+    let mut world = World::new(&["a"]);
+    let capacity: u32 = holders.iter().map(|holder| holder.2).sum();
+    world.pool("seats", json!({"capacity": capacity, "preemption": "LowerPriority"}));
+    for (name, priority, count) in holders {
+        world.run(ranked(name, *priority, *count), "a");
+    }
+    world
+}
+
+fn victims_given(world: &World, standing: &Standing) -> Vec<String> {
+    world
+        .state
+        .takeovers(standing)
+        .iter()
+        .flat_map(|takeover| &takeover.victims)
+        .map(|victim| victim.name.to_string())
+        .collect()
+}
+
+fn victims(world: &World) -> Vec<String> {
+    victims_given(world, &Standing::default())
+}
+
+#[test]
+fn the_least_important_go_and_of_those_the_fewest() {
+    let holders = [("old", 1, 1), ("young", 1, 1), ("pair", 1, 2), ("better", 5, 3), ("equal", 9, 1)];
+    for (wanted, expected) in [
+        (1, vec!["young"]),
+        (2, vec!["pair"]),
+        (3, vec!["pair", "young"]),
+        (4, vec!["old", "pair", "young"]),
+        (5, vec!["better", "pair"]),
+        (8, vec![]),
+    ] {
+        let mut world = full(&holders);
+        world.wait(ranked("urgent", 9, wanted));
+        assert_eq!(victims(&world), expected, "for {wanted} units");
+    }
+}
+
+#[test]
+fn nobody_goes_unless_that_lets_the_pod_run() {
+    let urgent = || ranked("urgent", 9, 1);
+    for hopeless in [
+        with(urgent(), "spec", "preemptionPolicy", "Never".into()),
+        with(urgent(), "spec", "nodeSelector", json!({"host": "gone"})),
+        with(urgent(), "spec", "overhead", json!({"cpu": 64})),
+        with(pod("urgent", &[("seats", 1), ("firm", 1)]), "spec", "priority", 9.into()),
+    ] {
+        let mut world = full(&[("low", 1, 1)]);
+        world.pool("firm", json!({"capacity": 1}));
+        world.run(pod("firm-holder", &[("firm", 1)]), "a");
+        world.wait(hopeless.clone());
+        assert!(victims(&world).is_empty(), "{hopeless}");
+    }
+}
+
+#[test]
+fn a_leaving_holder_serves_one_waiter_and_a_protected_one_is_spared() {
+    let mut world = full(&[("leaving", 1, 1), ("low", 1, 1), ("mid", 2, 1)]);
+    let leaving = with(ranked("leaving", 1, 1), "spec", "nodeName", "a".into());
+    world.apply(with(leaving, "metadata", "deletionTimestamp", "2030-01-01T00:00:00Z".into()));
+    world.wait(ranked("first", 9, 1));
+    assert!(victims(&world).is_empty());
+    world.wait(ranked("second", 9, 1));
+    assert_eq!(victims(&world), ["low"]);
+    assert_eq!(
+        victims_given(&world, &Standing { protected: ["low".into()].into_iter().collect(), ..Standing::default() }),
+        ["mid"]
+    );
+}
+
+#[test]
+fn the_cheapest_node_is_chosen_and_all_sharers_of_a_host_unit_go() {
+    let mut world = World::new(&["a", "b", "c"]);
+    world.pool("seats", json!({"capacity": 1, "scope": "Node", "preemption": "LowerPriority"}));
+    for (node, priority) in [("a", 3), ("b", 1), ("c", 2)] {
+        world.run(ranked(node, priority, 1), node);
+    }
+    world.wait(ranked("urgent", 9, 1));
+    assert_eq!(victims(&world), ["b"]);
+
+    let mut world = World::new(&["a", "b"]);
+    world.pool("seats", json!({"capacity": 1, "countPer": "Node", "preemption": "LowerPriority"}));
+    world.run(ranked("x", 1, 1), "a");
+    world.run(ranked("y", 2, 1), "a");
+    let urgent = world.apply(with(ranked("urgent", 9, 1), "spec", "nodeSelector", json!({"host": "b"})));
+    assert!(world.filter_on(&urgent, &["b"]).is_err());
+    assert_eq!(victims(&world), ["x", "y"]);
+
+    // Once they are on their way out, a replacement cannot keep the unit alive by joining it.
+    let marked = json!([{"type": "berth.dev/Preempting", "status": "True", "message": "on node b"}]);
+    world.apply(with(urgent, "status", "conditions", marked));
+    world.apply(with(
+        with(ranked("x", 1, 1), "spec", "nodeName", "a".into()),
+        "metadata",
+        "deletionTimestamp",
+        "2030-01-01T00:00:00Z".into(),
+    ));
+    let replacement = world.apply(ranked("x2", 1, 1));
+    assert!(world.filter(&replacement).unwrap_err().contains("being freed for a pod of higher priority"));
+}
+
+#[test]
+fn victims_suffice_and_none_is_needless() {
+    let names = ["a", "b", "c", "d", "e", "f"];
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let holders = names.map(|name| (name, random.i32(0..5), random.u32(1..4)));
+        let (mut world, wanted) = (full(&holders), random.u32(1..7));
+        world.wait(ranked("urgent", 3, wanted));
+        let victims = victims(&world);
+        let going: Vec<_> = holders.iter().filter(|holder| victims.iter().any(|name| name == holder.0)).collect();
+        let up_to = |priority| holders.iter().filter(|holder| holder.1 <= priority).map(|holder| holder.2).sum::<u32>();
+        let lowest_enough = (0..3).find(|priority| up_to(*priority) >= wanted);
+        assert_eq!(going.iter().map(|holder| holder.1).max(), lowest_enough, "seed {seed}");
+        let freed: u32 = going.iter().map(|holder| holder.2).sum();
+        assert!(going.iter().all(|holder| freed >= wanted && freed - holder.2 < wanted), "seed {seed}");
+    }
+}

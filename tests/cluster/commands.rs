@@ -1,0 +1,117 @@
+//! The commands as a user runs them: demo, sandbox, serve, certs and manifests.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use crate::support::*;
+
+/// `berth`, with its temporary files under `scratch`.
+async fn command(subcommand: &str, scratch: &Path) -> Command {
+    let binaries = berth::sandbox::Binaries::from_environment().await.unwrap();
+    let mut command = Command::new(BERTH);
+    command.arg(subcommand).arg("--bin-dir").arg(binaries.path("")).env("TMPDIR", scratch).kill_on_drop(true);
+    command
+}
+
+async fn until_cleaned_up(scratch: &Path) {
+    let marker = scratch.to_str().unwrap();
+    until("every file and process to go", || async {
+        let mut commands = std::fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| std::fs::read(entry.ok()?.path().join("cmdline")).ok());
+        let running = commands.any(|line| String::from_utf8_lossy(&line).contains(marker));
+        (!running && std::fs::read_dir(scratch).unwrap().next().is_none()).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_demo_tells_its_story_and_cleans_up() {
+    let scratch = tempfile::tempdir().unwrap();
+    let story = outcome(command("demo", scratch.path()).await.output().await).unwrap();
+    assert_contains(&story, "simulation-3 is Pending: pool matlab has no free unit");
+    assert_contains(&story, "Every step happened as told");
+    until_cleaned_up(scratch.path()).await;
+}
+
+#[tokio::test]
+async fn the_examples_run_in_a_sandbox_that_cleans_up_even_when_killed() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut sandbox =
+        command("sandbox", scratch.path()).await.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let line = BufReader::new(sandbox.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    let kubeconfig = line.strip_prefix("export KUBECONFIG=").unwrap();
+    let (program, home) =
+        (berth::sandbox::Binaries::from_environment().await.unwrap().path("kubectl"), tempfile::tempdir().unwrap());
+    let kubectl = async |arguments: &str| {
+        let mut command = Command::new(&program);
+        command
+            .env_clear()
+            .env("HOME", home.path())
+            .env("KUBECONFIG", kubeconfig)
+            .current_dir(env!("CARGO_MANIFEST_DIR"));
+        outcome(command.args(arguments.split(' ')).output().await).unwrap()
+    };
+    kubectl("apply -f examples/seats.yaml -f examples/rigs.yaml -f examples/slots.yaml").await;
+    kubectl("wait --timeout=90s --for=condition=Complete job/builds").await;
+    kubectl("wait --timeout=90s --for=condition=Available deployment/rig-tests").await;
+    kubectl("wait --timeout=90s --for=jsonpath={.status.waiting}=1 pool/matlab").await;
+    kubectl("wait --timeout=90s --for=condition=Ready pod/simulation-1 pod/simulation-2").await;
+    kubectl("delete pod simulation-1").await;
+    kubectl("wait --timeout=90s --for=condition=Ready pod/simulation-3").await;
+    until("the Events", || async { kubectl("get events").await.contains("Given 0 of pool matlab").then_some(()) })
+        .await;
+
+    sandbox.kill().await.unwrap();
+    until_cleaned_up(scratch.path()).await;
+}
+
+#[tokio::test]
+async fn sigterm_lets_a_bind_in_progress_finish() {
+    let lab = Lab::private(|options| options.scheduler = false).await;
+    let (berth, node) = (lab.sandbox.berth(), lab.node("n", json!({})).await);
+    let pool = lab.until_observed(&lab.pool("many", json!({"capacity": 500})).await).await;
+    let pod = lab.ask("pod", &pool, 500).await;
+    let stop_midway = async {
+        until("the first Holds", || async { (metric(berth, "berth_allocations_total").await > 0.0).then_some(()) })
+            .await;
+        berth.process.terminate();
+    };
+    let (extender, request) = (lab.extender(berth), binding(&pod, name(&node)));
+    let (reply, ()) = tokio::join!(extender.post("/bind", &request), stop_midway);
+    assert_eq!((text(&reply["Error"]), node_of(&lab.reread(&pod).await)), ("", name(&node)));
+    assert!(until("Berth to exit", || async { berth.process.exit_status() }).await.success());
+    let lease =
+        lab.api.get("coordination.k8s.io/v1", "Lease", "berth-system", "berth-controller").await.unwrap().unwrap();
+    assert!(lease["spec"]["holderIdentity"].is_null());
+    let logs: Vec<Value> = berth.process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(logs.iter().any(|entry| entry["message"] == "bound" && entry["pod"] == format!("{}/pod", lab.id)));
+}
+
+#[tokio::test]
+async fn printed_manifests_are_accepted_as_yaml_and_json() {
+    let lab = Lab::shared().await;
+    let dir = tempfile::tempdir().unwrap();
+    let (certs, file) = (dir.path().to_str().unwrap(), dir.path().join("printed"));
+    berth(&["certs", "--dir", certs, "--host", "127.0.0.1", "berth.example.com"]).await.unwrap();
+    for format in ["yaml", "json"] {
+        for which in [&["crds"][..], &["webhooks", "--url", "https://127.0.0.1:1/", "--cert-dir", certs]] {
+            std::fs::write(&file, berth(&[&["manifests"], which, &["-o", format]].concat()).await.unwrap()).unwrap();
+            lab.kubectl(&["apply", "--dry-run=server", "-f", file.to_str().unwrap()]).await.unwrap();
+        }
+    }
+    for (arguments, fix) in [
+        (&["certs", "--dir", certs][..], "--force"),
+        (&["certs", "--dir", certs, "--host", "https://x:1"], "no scheme or port"),
+        (&["manifests", "webhooks", "--url", "http://x", "--cert-dir", certs], "https://HOST:PORT"),
+        (&["manifests", "webhooks", "--url", "https://x", "--cert-dir", "/nowhere"], "berth certs"),
+        (&["serve", "--cert-dir", certs, "--ignored-resource-groups", "a.io/b"], "the part before"),
+        (&["serve", "--cert-dir", certs], "--kubeconfig"),
+        (&["demo", "--bin-dir", certs], "has no etcd"),
+    ] {
+        assert_contains(berth(arguments).await.unwrap_err(), fix);
+    }
+}
