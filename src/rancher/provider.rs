@@ -116,7 +116,7 @@ impl Session {
         if !matches!(outcome, Ok(()) | Err(Error::Unavailable(_))) {
             for machine in &marked {
                 if let Err(error) = self.client.set_mark(machine, None).await {
-                    warn!(machine = ?machine.name, "the machine stays marked for deletion: {error}");
+                    warn!(machine = machine.name.as_str(), "the machine stays marked for deletion: {error}");
                 }
             }
         }
@@ -133,7 +133,7 @@ impl Session {
         }
         for machine in steps.mark {
             self.client.set_mark(machine, Some(&mark_text(now))).await?;
-            info!(machine_pool = pool, machine = ?machine.name, "marked a machine for deletion");
+            info!(machine_pool = pool, machine = machine.name.as_str(), "marked a machine for deletion");
             if machine.mark.is_none() {
                 marked.push(machine.clone());
             }
@@ -153,7 +153,7 @@ impl Session {
             Scaler::ClusterAutoscaler => "cluster-autoscaler",
             Scaler::Berth => "berth",
         };
-        info!(machine_pool = ?group.name, from = group.quantity, to, by, "resized a machine pool");
+        info!(machine_pool = group.name.as_str(), from = group.quantity, to, by, "resized a machine pool");
         self.resizes.with_label_values(&[&group.name, direction, by]).inc();
         self.sizes.with_label_values(&[&group.name, "quantity"]).set(to.into());
         Ok(())

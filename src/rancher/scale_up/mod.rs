@@ -112,7 +112,7 @@ impl ScaleUp {
                 Err(Error::Conflict) => {}
                 Err(error) => {
                     let reason: Arc<str> = format!("Machine pool {pool} should grow for this pod, but: {error}").into();
-                    warn!(machine_pool = ?pool, "cannot add machines: {error}");
+                    warn!(machine_pool = pool.as_str(), "cannot add machines: {error}");
                     self.tell(pods.into_iter().map(|pod| (pod, reason.clone())).collect());
                     return Err(error);
                 }
