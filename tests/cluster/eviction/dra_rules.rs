@@ -66,11 +66,11 @@ async fn a_pod_that_the_real_scheduler_placed_keeps_its_deadline_over_a_restart(
 async fn follows_the_versions_that_the_server_offers() {
     const V1BETA1: &str = "resource.k8s.io/v1beta1";
     let lab = Lab::on(start_plane("resource.k8s.io/v1=false,resource.k8s.io/v1beta1=true").await).await;
-    let (_proxy, kubeconfig) = newer_rules::start_proxy(&lab).await;
+    let (_proxy, kubeconfig) = proxy::start(&lab).await;
     let berth = start_as(&lab, &kubeconfig, &[]).await;
     berth.ready().await.unwrap();
     assert_contains(berth.process.log(), "serves no devicetaintrules");
-    lab.api.install_definitions(&[newer_rules::definition()]).await.unwrap();
+    lab.api.install_definitions(&[proxy::newer_rules()]).await.unwrap();
     let mut pods = Vec::new();
     for (title, tolerations) in [("by-slice", vec![]), ("by-rule", vec![tolerate(Some(3_600))])] {
         let requests = json!([{"name": "main", "deviceClassName": "gpu", "tolerations": tolerations}]);
@@ -86,7 +86,7 @@ async fn follows_the_versions_that_the_server_offers() {
     until_evicted(&lab, &pods[0]).await;
 
     let rule = rule("trial", json!({"pool": "by-rule"}), taint("None"));
-    let rule = lab.create(merged(rule, json!({"apiVersion": newer_rules::STAND_IN}))).await;
+    let rule = lab.create(merged(rule, json!({"apiVersion": proxy::STAND_IN}))).await;
     for (change, status, reason, message) in [
         (json!({}), "False", "NoEffect", "With the effect NoExecute, 1 pod in 1 namespace would go"),
         (

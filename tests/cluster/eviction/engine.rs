@@ -62,6 +62,39 @@ async fn a_pod_replaced_or_finished_while_berth_is_paused_is_spared() {
     until_metric(&berth, DELETIONS, 1.0).await;
 }
 
+#[tokio::test]
+async fn a_deletion_whose_reply_is_lost_counts_once_and_is_not_called_off() {
+    let (lab, _turn) = dra_lab().await;
+    let (_proxy, kubeconfig) = proxy::start(&lab).await;
+    let berth = start_as(&lab, &kubeconfig, &[]).await;
+    let pod = see_a_witness_go(&lab, "first", 0).await;
+    until_metric(&berth, DELETIONS, 1.0).await;
+    // Events are written in order.
+    lab.until_event(&see_a_witness_go(&lab, "second", 0).await, EVENT, "Marking for deletion").await;
+    until_metric(&berth, DELETIONS, 2.0).await;
+    assert_eq!(Lab::condition(&lab.reread(&pod).await, "DisruptionTarget")["status"], "True");
+    let events = lab.api.list("v1", "Event", &lab.id, "").await.unwrap();
+    assert!(events.iter().all(|event| event["message"] != "Cancelling deletion"), "{events:#?}");
+}
+
+#[tokio::test]
+async fn a_follower_evicts_only_once_it_has_taken_over() {
+    let (lab, _turn) = dra_lab().await;
+    let leader = evictor(&lab, &["--eviction-dry-run"]).await;
+    let pod = holder(&lab, "due", &lab.id, &[]).await;
+    taint_pool(&lab, &lab.id, taint("NoExecute")).await;
+    lab.until_event(&pod, "EvictionDryRun", "now").await;
+    let flags = strings(&["--evict-dra"]);
+    let follower = Replica::start(lab.sandbox.plane(), BERTH.as_ref(), &lab.sandbox.kubeconfig(), &flags).unwrap();
+    follower.ready().await.unwrap();
+    until_metric(&follower, PENDING, 1.0).await;
+    let later = holder(&lab, "later", &lab.id, &[tolerate(Some(1))]).await;
+    lab.until_event(&later, "EvictionDryRun", "now").await;
+    assert_untouched(&lab, &pod).await;
+    leader.process.terminate();
+    until_evicted(&lab, &pod).await;
+}
+
 async fn grant(lab: &Lab, title: &str, groups: &[&str], resources: &[&str], verbs: &[&str]) {
     let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": lab.unique(title)}));
     let rules = json!([{"apiGroups": groups, "resources": resources, "verbs": verbs}]);

@@ -4,8 +4,8 @@ mod commands;
 mod dra_lab;
 mod dra_rules;
 mod engine;
-mod newer_rules;
 mod pools;
+mod proxy;
 mod upstream;
 
 use jiff::{SignedDuration, Timestamp};

@@ -1,11 +1,11 @@
-//! Stands in for the DeviceTaintRules of Kubernetes 1.36, which have a status and the effect `None`.
-//!
-//! A custom resource stores them, and a proxy in front of the API server gives it the real group's name.
+//! A proxy for what the real API server will not do. It loses the reply to every deletion, and it serves a
+//! custom resource as the DeviceTaintRules of Kubernetes 1.36, which have a status and the effect `None`.
 
 use std::path::PathBuf;
 
 use axum::body::{Body, to_bytes};
 use axum::extract::Request;
+use axum::http::{Method, StatusCode};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
@@ -16,7 +16,7 @@ use super::*;
 const REAL: &str = "resource.k8s.io/v1beta2";
 pub const STAND_IN: &str = "stand-in.example.com/v1beta2";
 
-pub fn definition() -> Value {
+pub fn newer_rules() -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let version =
         json!({"name": "v1beta2", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
@@ -34,7 +34,7 @@ pub fn definition() -> Value {
 }
 
 /// The proxy, and a kubeconfig that leads through it.
-pub async fn start_proxy(lab: &Lab) -> (AbortOnDropHandle<std::io::Result<()>>, PathBuf) {
+pub async fn start(lab: &Lab) -> (AbortOnDropHandle<std::io::Result<()>>, PathBuf) {
     let plane = lab.sandbox.plane();
     let tls = berth::sandbox::client_tls(&plane.api_cert_dir(), false).unwrap();
     let connector = HttpsConnectorBuilder::new().with_tls_config((*tls).clone()).https_only().enable_http1().build();
@@ -44,7 +44,9 @@ pub async fn start_proxy(lab: &Lab) -> (AbortOnDropHandle<std::io::Result<()>>, 
         let body = String::from_utf8_lossy(&to_bytes(body, 1 << 20).await.unwrap()).replace(REAL, STAND_IN);
         head.uri = format!("https://127.0.0.1:{api_port}{}", head.uri).replace(REAL, STAND_IN).parse().unwrap();
         head.headers.remove("content-length");
-        client.request(Request::from_parts(head, body.into())).await.map_err(|_| axum::http::StatusCode::BAD_GATEWAY)
+        let keeps_reply = head.method != Method::DELETE;
+        let reply = client.request(Request::from_parts(head, body.into())).await;
+        reply.ok().filter(|_| keeps_reply).ok_or(StatusCode::BAD_GATEWAY)
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
