@@ -8,7 +8,6 @@ mod allocation;
 mod claims;
 mod commands;
 mod eviction;
-mod eviction;
 mod fit;
 mod line;
 mod protocols;
