@@ -42,6 +42,9 @@ pub struct Args {
     /// HTTP: /healthz, /readyz and /metrics
     #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
     probe_addr: SocketAddr,
+    /// When over 100 nodes pass for a pod with no preferences, how many the scheduler scores; 0 means all
+    #[arg(long, default_value_t = 8, value_name = "N")]
+    shortlist: usize,
     /// Leave the check of cpu, memory and other node resources to kube-scheduler
     #[arg(long)]
     no_fit: bool,
@@ -80,7 +83,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     let allocator = Allocator::start(&context, (!args.no_fit).then_some(args.ignored));
     let webhook_routes = crate::admission::pods::routes(&allocator, args.scheduler_name);
-    let extender_routes = crate::extender::routes(&allocator);
+    let extender_routes = crate::extender::routes(&allocator, args.shortlist);
     allocator.start_preemption(crate::eviction::start(&context, &args.eviction, &allocator.store));
 
     crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;

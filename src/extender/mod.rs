@@ -1,6 +1,7 @@
 //! The extender listener's routes. Each decodes, asks the allocator and encodes.
 
 mod handover;
+mod linger;
 pub mod wire;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use self::handover::Handover;
+use self::linger::Linger;
 use self::wire::{BindArgs, HostScore, PreemptArgs, Question};
 use crate::cluster::meta::ObjectRef;
 use crate::pools::Allocator;
@@ -31,13 +33,22 @@ struct Extender {
     allocator: Arc<Allocator>,
     limits: BodyLimits,
     handover: Handover,
+    linger: Arc<Linger>,
+    shortlist: usize,
 }
 
 type Answer = Result<Response, String>;
 
-pub fn routes(allocator: &Arc<Allocator>) -> Router {
+/// `shortlist` is how many of a long list of passing nodes go back to the scheduler; 0 for all.
+pub fn routes(allocator: &Arc<Allocator>, shortlist: usize) -> Router {
     let limits = BodyLimits::new(MAX_BODY, MAX_BODIES);
-    let extender = Arc::new(Extender { allocator: allocator.clone(), limits, handover: Handover::default() });
+    let extender = Arc::new(Extender {
+        allocator: allocator.clone(),
+        limits,
+        handover: Handover::default(),
+        linger: Linger::start(&allocator.store),
+        shortlist,
+    });
     // The scheduler shows `Error` only from a 200, and only these verbs' replies have one.
     let (shown, hidden) = (StatusCode::OK, StatusCode::BAD_REQUEST);
     Router::new()
@@ -82,6 +93,11 @@ async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
         })
     };
     let (mut filtered, pools) = judge();
+    if let Some(pools) = pools.as_ref().filter(|_| !filtered.any_pass())
+        && extender.linger.for_turn(store, uid, pools).await
+    {
+        filtered = judge().0;
+    }
     if let Some(pools) = pools.filter(|_| filtered.any_pass()) {
         // Sharers must follow the first to its node, however much room there is.
         let spare = if store.read(|state| state.shares_units(&shape)) { 0 } else { filtered.spare };
@@ -93,7 +109,8 @@ async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
             extender.handover.passed(uid, pools, units);
         }
     }
-    let passed: Vec<usize> = (0..offered.len()).filter(|at| filtered.verdicts[*at].is_none()).collect();
+    let mut passed: Vec<usize> = (0..offered.len()).filter(|at| filtered.verdicts[*at].is_none()).collect();
+    store.read(|state| state.shortlist(pod, &shape, &offered, &mut passed, extender.shortlist));
     Ok(json_reply(StatusCode::OK, &question.reply(&offered, &filtered, &passed)))
 }
 

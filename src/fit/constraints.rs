@@ -5,7 +5,7 @@
 
 use super::node::Node;
 use crate::api::selector::{Labels, contains_all};
-use crate::api::taint::Toleration;
+use crate::api::taint::{Taint, Toleration};
 use crate::cluster::pod::{NodeTerm, NodeTerms, PodSpec};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,14 +24,22 @@ impl Constraints {
         }
     }
 
+    /// False if the node has a `PreferNoSchedule` taint that the pod does not tolerate.
+    pub fn is_welcome(&self, node: &Node) -> bool {
+        node.taints.iter().filter(|taint| taint.effect == "PreferNoSchedule").all(|taint| self.tolerate(taint))
+    }
+
+    fn tolerate(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
     pub fn allow(&self, node: &Node) -> bool {
-        let tolerated = |taint| self.tolerations.iter().any(|toleration| toleration.tolerates(taint));
         contains_all(&node.labels, &self.node_selector)
             && self
                 .required
                 .as_ref()
                 .is_none_or(|terms| terms.node_selector_terms.iter().any(|term| matches(term, node)))
-            && node.taints.iter().filter(|taint| taint.keeps_off()).all(tolerated)
+            && node.taints.iter().filter(|taint| taint.keeps_off()).all(|taint| self.tolerate(taint))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::cluster::connect::ClusterArgs;
 pub struct ControlPlane {
     pub api_server: Process,
     pub api_port: u16,
-    etcd: Process,
+    pub etcd: Process,
     binaries: Binaries,
     token: String,
     dir: ScratchDir,

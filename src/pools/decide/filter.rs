@@ -75,11 +75,15 @@ impl State {
         let mut unplanned = true;
         if let Some(waiter) = self.line.get_mut(uid) {
             unplanned = waiter.missed.blameless && waiter.missed.until.take().is_some();
-            if let Some(turn) = &mut waiter.turn {
-                turn.tried = true;
-            }
         }
         self.plan_if(Urgency::BeforeNextAnswer, now);
+        if let Some(waiter) = self.line.get_mut(uid) {
+            waiter.lingers_until = None;
+            // This is the try that a wake would have asked for.
+            if let Some(turn) = &mut waiter.turn {
+                (turn.tried, turn.wake_pending) = (true, false);
+            }
+        }
         let filtered = self.judge(shape, uid, offered);
         let Some(asker) = self.pods.get(uid).filter(|asker| asker.can_be_scheduled() && !filtered.any_pass()) else {
             return filtered;

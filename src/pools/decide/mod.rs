@@ -8,6 +8,7 @@ pub mod promises;
 pub mod reason;
 pub mod reserve;
 pub mod score;
+pub mod shortlist;
 
 #[cfg(test)]
 mod tests;

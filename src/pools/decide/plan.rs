@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::assess::{Assessment, Source, Take};
@@ -43,7 +43,7 @@ pub struct Planner<'a> {
     /// For each shape, how many of its sites have proved useless. Room only shrinks during a pass.
     tried: HashMap<*const Shape, usize>,
     /// Shapes of which one waiter could neither be placed nor keep anything.
-    hopeless: foldhash::HashSet<*const Shape>,
+    hopeless: HashSet<*const Shape>,
 }
 
 impl State {
@@ -54,10 +54,16 @@ impl State {
         }
     }
 
+    pub fn has_turn(&mut self, uid: &str, now: Instant) -> bool {
+        self.plan_if(Urgency::BeforeNextAnswer, now);
+        self.line.get(uid).is_some_and(|waiter| waiter.turn.is_some())
+    }
+
     pub fn plan(&mut self, now: Instant) {
         let mut waiters = std::mem::take(&mut self.line.waiters);
         let mut planner = Planner::new(self);
         let (mut due, mut lapsed) = (Vec::new(), Vec::new());
+        let (mut unserved_shapes, mut unserved_pools) = (HashSet::default(), HashSet::default());
         let (mut last_served, mut next_deadline) = (None, None::<Instant>);
         for (rank, waiter) in waiters.iter_mut().filter(|(_, waiter)| !waiter.binding) {
             let uid = &rank.object.uid;
@@ -68,12 +74,17 @@ impl State {
             if waiter.missed.until.is_none() && planner.serve(waiter, uid) {
                 let turn = waiter.turn.get_or_insert(Turn { since: now, wakes: 0, wake_pending: false, tried: false });
                 if turn.wakes == 0 || (turn.wakes == 1 && now >= turn.since + SECOND_WAKE) {
-                    (turn.wakes, turn.wake_pending) = (turn.wakes + 1, true);
+                    (turn.wakes, turn.wake_pending) =
+                        (turn.wakes + 1, waiter.lingers_until.is_none_or(|until| until <= now));
                     let object = rank.object.clone();
                     due.push(if waiter.who == Who::Pod { Change::Wake(object) } else { Change::Claim(object) });
                 }
             } else {
                 waiter.turn = None;
+            }
+            waiter.is_next = false;
+            if waiter.turn.is_none() && unserved_shapes.insert(Arc::as_ptr(&waiter.shape)) {
+                self.pools_of(&waiter.shape).into_iter().for_each(|pool| waiter.is_next |= unserved_pools.insert(pool));
             }
             if !waiter.promises.is_empty() {
                 last_served = Some(rank);

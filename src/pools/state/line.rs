@@ -62,6 +62,10 @@ pub struct Waiter {
     pub refused_here: bool,
     /// This replica is taking its units.
     pub binding: bool,
+    /// It is the first without a turn in one of its pools.
+    pub is_next: bool,
+    /// Until then the scheduler is waiting for an answer about it, so it needs no wake.
+    pub lingers_until: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -130,6 +134,11 @@ impl Line {
         self.claims_wanted.contains_key(claim)
     }
 
+    /// Notes that the scheduler is kept waiting for this pod, if it is next in line.
+    pub fn linger(&mut self, uid: &str, until: Instant) -> bool {
+        self.get_mut(uid).filter(|waiter| waiter.is_next).map(|waiter| waiter.lingers_until = Some(until)).is_some()
+    }
+
     pub fn mark_woken(&mut self, uid: &str) {
         if let Some(turn) = self.get_mut(uid).and_then(|waiter| waiter.turn.as_mut()) {
             turn.wake_pending = false;
@@ -174,6 +183,8 @@ impl State {
             offered: None,
             refused_here: old.as_ref().is_some_and(|old| old.refused_here),
             binding: false,
+            is_next: false,
+            lingers_until: None,
         };
         self.line.ranks.insert(uid, rank.clone());
         self.line.waiters.insert(rank, waiter);

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use crate::Name;
+use crate::pools::decide::filter::Offered;
+use crate::pools::state::shape::Shape;
 use crate::pools::state::testing::{World, pod, with};
 
 #[test]
@@ -97,5 +99,40 @@ fn agrees_with_a_naive_allocator() {
                 held.entry(name.clone()).or_default().push(unit);
             }
         }
+    }
+}
+
+#[test]
+fn a_short_list_has_the_best_nodes_and_spares_a_pod_with_preferences() {
+    let names: Vec<String> = (0..150).map(|index| format!("n{index}")).collect();
+    let mut world = World::new(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    world.pool("slots", json!({"scope": "Node", "capacity": 4, "placement": "Pack"}));
+    for node in ["n7", "n8", "n9"] {
+        world.run(pod(node, &[("slots", 1)]), node);
+    }
+    let shunned =
+        json!({"metadata": {"name": "n9"}, "spec": {"taints": [{"key": "old", "effect": "PreferNoSchedule"}]}});
+    world.state.apply_node(serde_json::from_value(shunned).unwrap());
+    let offered: Vec<Offered> = names.iter().map(|name| Offered { name, node: None }).collect();
+    let kept = |pod| {
+        let (pod, mut passed) = (serde_json::from_value(pod).unwrap(), (0..150).collect());
+        world.state.shortlist(&pod, &Shape::of(&pod), &offered, &mut passed, 2);
+        passed.sort_unstable();
+        passed
+    };
+    let plain = || pod("new", &[("slots", 1)]);
+    assert_eq!(kept(plain()), [7, 8]);
+    for choosy in [
+        with(plain(), "spec", "topologySpreadConstraints", json!([{}])),
+        with(
+            plain(),
+            "spec",
+            "affinity",
+            json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{}]}}),
+        ),
+        with(plain(), "spec", "affinity", json!({"podAntiAffinity": {}})),
+        with(plain(), "metadata", "ownerReferences", json!([{"kind": "ReplicaSet"}])),
+    ] {
+        assert_eq!(kept(choosy).len(), 150);
     }
 }

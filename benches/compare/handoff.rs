@@ -1,0 +1,89 @@
+//! The time from a holder's end to the next pod's bind, with a long line behind it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use berth::sandbox::{Objects, Options, Replica, Sandbox, wait_for};
+use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::harness::{BoundPods, bare_options, create_all, metric, peak_mib, pod, pool};
+use crate::results::{BERTH, Results, quantile};
+
+const NODES: usize = 10;
+const QUIET_HANDOFFS: usize = 20;
+const CHURN_HANDOFFS: usize = 15;
+const CHURN_EVERY: Duration = Duration::from_millis(200);
+/// Longer than the scheduler's backoff of a second.
+const QUIET_FOR: Duration = Duration::from_millis(1_100);
+
+pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
+    let waiters = 1_000 / shrink;
+    let sandbox = Sandbox::start(Options { scheduler: true, ..bare_options(NODES).await? }).await?;
+    let (api, berth) = (sandbox.plane().objects().await?, sandbox.berth());
+    results.record("An idle cluster", "peak MiB", BERTH, peak_mib(&berth.process)?);
+    api.create(&pool(json!({"capacity": 1}))).await?;
+    let mut bound = BoundPods::watch(sandbox.plane()).await?;
+    // Enough that the line is never shorter than stated.
+    let queued = 1 + waiters + QUIET_HANDOFFS + CHURN_HANDOFFS;
+    create_all(&api, (0..queued).map(|index| pod(&format!("pod-{index}"), json!({"berth.dev/units": 1})))).await?;
+    let mut holder = bound.next_bound().await?.1;
+    wait_for("the line to form", || async {
+        Ok((metric(berth, "berth_waiting_pods").await? >= (queued - 1) as f64).then_some(()))
+    })
+    .await?;
+
+    for (churn, handoffs) in [(false, QUIET_HANDOFFS), (true, CHURN_HANDOFFS)] {
+        let _churn = churn.then(|| AbortOnDropHandle::new(tokio::spawn(end_other_pods(api.clone()))));
+        let (mut times, wakes) = (Vec::new(), metric(berth, "berth_wakes_total").await?);
+        for _ in 0..handoffs {
+            if churn {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(..1_000))).await;
+            } else {
+                until_quiet(berth).await?;
+            }
+            let freed = Instant::now();
+            api.patch_status(&pod(&holder, json!({})), json!({"phase": "Succeeded"})).await?;
+            let (at, next) = bound.next_bound().await?;
+            times.push((at - freed).as_secs_f64() * 1e3);
+            holder = next;
+        }
+        let work = format!("A unit is freed while {waiters} pods wait{}", if churn { ", under churn" } else { "" });
+        results.record(&work, "median ms to the next bind", BERTH, quantile(&times, 0.5));
+        results.record(&work, "slowest ms to the next bind", BERTH, quantile(&times, 1.0));
+        results.record(
+            &work,
+            "wakes for each unit",
+            BERTH,
+            (metric(berth, "berth_wakes_total").await? - wakes) / handoffs as f64,
+        );
+    }
+    Ok(())
+}
+
+/// Waits until the scheduler has stopped going through the line.
+async fn until_quiet(berth: &Replica) -> Result<()> {
+    let (mut calls, mut since) = (0.0, Instant::now());
+    for _ in 0..600 {
+        let now = metric(berth, "berth_request_duration_seconds_count{route=\"/filter\"").await?;
+        if now != calls {
+            (calls, since) = (now, Instant::now());
+        } else if since.elapsed() >= QUIET_FOR {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    anyhow::bail!("the scheduler never came to rest")
+}
+
+/// Each end of a bound pod makes the scheduler try every waiter again.
+async fn end_other_pods(api: Objects) -> Result<()> {
+    let mut other = pod("other", json!({}));
+    (other["metadata"]["namespace"], other["spec"]["nodeName"]) = ("kube-public".into(), "node-1".into());
+    for _ in 0..10_000 {
+        api.create(&other).await?;
+        tokio::time::sleep(CHURN_EVERY).await;
+        api.delete_with(&other, json!({"gracePeriodSeconds": 0})).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Pods bound per second, with every pod queued before the scheduler starts.
+
+use anyhow::{Result, ensure};
+use berth::sandbox::{ControlPlane, Process, Sandbox};
+use serde_json::{Value, json};
+
+use crate::harness::{BoundPods, bare_options, cpu_ms, create_all, metric, peak_mib, plain_plane, pod, pool};
+use crate::peers;
+use crate::results::{BERTH, Results};
+
+pub const RATE: &str = "pods/s";
+pub const SLOTS_PER_NODE: usize = 4;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Contender {
+    Berth,
+    /// An extender that only makes the same writes
+    Bare,
+    Dra,
+    /// Pods that ask for nothing: the ceiling
+    Plain,
+}
+
+pub struct Work {
+    pub title: String,
+    pub nodes: usize,
+    pub pods: usize,
+    pub node_local: bool,
+}
+
+impl Work {
+    pub fn slots(shrink: usize) -> Self {
+        let (nodes, pods) = (500 / shrink, 500 / shrink * SLOTS_PER_NODE);
+        Self {
+            title: format!("{pods} pods, {SLOTS_PER_NODE} slots on each of {nodes} nodes"),
+            nodes,
+            pods,
+            node_local: true,
+        }
+    }
+
+    pub fn seats(shrink: usize) -> Self {
+        let (nodes, pods) = (500 / shrink, 1_000 / shrink);
+        Self { title: format!("{pods} pods, one cluster-wide pool, {nodes} nodes"), nodes, pods, node_local: false }
+    }
+
+    pub fn pods(&self, limits: Value) -> impl Iterator<Item = Value> {
+        (0..self.pods).map(move |index| pod(&format!("pod-{index}"), limits.clone()))
+    }
+}
+
+pub async fn round(work: Work, contenders: &[Contender], results: &mut Results) -> Result<()> {
+    for contender in contenders {
+        match contender {
+            Contender::Berth => berth(&work, results).await?,
+            Contender::Bare => {
+                let sandbox = berth_with_queue(&work).await?;
+                sandbox.berth().process.kill();
+                let (config, _server) = peers::bare_extender(&sandbox).await?;
+                race(&work, "Bare extender", sandbox.plane(), &config, None, results).await?;
+            }
+            Contender::Dra => {
+                let plane = plain_plane(work.nodes, &[]).await?;
+                peers::queue_dra(&plane.objects().await?, &work).await?;
+                race(&work, "Native DRA", &plane, &peers::stock_scheduler(&plane), None, results).await?;
+            }
+            Contender::Plain => {
+                let plane = plain_plane(work.nodes, &[]).await?;
+                create_all(&plane.objects().await?, work.pods(json!({}))).await?;
+                race(&work, "Plain pods", &plane, &peers::stock_scheduler(&plane), None, results).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn berth_with_queue(work: &Work) -> Result<Sandbox> {
+    let sandbox = Sandbox::start(bare_options(work.nodes).await?).await?;
+    let api = sandbox.plane().objects().await?;
+    let spec = if work.node_local {
+        json!({"scope": "Node", "capacity": SLOTS_PER_NODE})
+    } else {
+        json!({"capacity": work.pods})
+    };
+    api.create(&pool(spec)).await?;
+    create_all(&api, work.pods(json!({"berth.dev/units": 1}))).await?;
+    Ok(sandbox)
+}
+
+async fn berth(work: &Work, results: &mut Results) -> Result<()> {
+    let sandbox = berth_with_queue(work).await?;
+    let berth = sandbox.berth();
+    race(work, BERTH, sandbox.plane(), &sandbox.scheduler_config(berth), Some(&berth.process), results).await?;
+    let holds = sandbox.plane().objects().await?.list("berth.dev/v1", "Hold", "", "").await?.len();
+    ensure!(holds == work.pods, "{holds} Holds for {} pods", work.pods);
+    let failed = metric(berth, "berth_binds_total{result=\"failed\"").await?;
+    results.record(&work.title, "% of binds failed", BERTH, 100.0 * failed / metric(berth, "berth_binds_total").await?);
+    results.record(&work.title, "peak MiB", BERTH, peak_mib(&berth.process)?);
+    Ok(())
+}
+
+/// Times the scheduler from its first bind to its last.
+async fn race(
+    work: &Work,
+    who: &'static str,
+    plane: &ControlPlane,
+    config: &Value,
+    berth: Option<&Process>,
+    results: &mut Results,
+) -> Result<()> {
+    let mut bound = BoundPods::watch(plane).await?;
+    let scheduler = plane.start_scheduler(config)?;
+    let (first, _) = bound.next_bound().await?;
+    let mut profiled = vec![
+        ("cpu ms/pod in kube-apiserver", &plane.api_server),
+        ("cpu ms/pod in etcd", &plane.etcd),
+        ("cpu ms/pod in kube-scheduler", &scheduler),
+    ];
+    profiled.extend(berth.map(|berth| ("cpu ms/pod in Berth", berth)));
+    let before = profiled.iter().map(|(_, process)| cpu_ms(process)).collect::<Result<Vec<_>>>()?;
+    let mut last = first;
+    for _ in 1..work.pods {
+        last = bound.next_bound().await?.0;
+    }
+    let timed = (work.pods - 1) as f64;
+    results.record(&work.title, RATE, who, timed / (last - first).as_secs_f64());
+    for ((measure, process), before) in profiled.into_iter().zip(before) {
+        results.record(&work.title, measure, who, (cpu_ms(process)? - before) / timed);
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Keeps the next pod in line from just missing a unit that is on its way back.
+//!
+//! When a holder ends, the scheduler tries every waiter again, starting at once and usually with
+//! the oldest. Releasing the unit takes a few writes longer. Refused now, that pod would go to
+//! the back of the scheduler's queue, behind every other waiter. So its answer waits a moment.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::Name;
+use crate::pools::state::Change;
+use crate::pools::store::Store;
+
+/// Berth's watch may be this far behind the scheduler's.
+const FOR_NEWS: Duration = Duration::from_millis(15);
+/// From a holder's end until its unit is free.
+const FOR_RELEASE: Duration = Duration::from_millis(250);
+/// After waiting in vain, nobody waits for this many times as long: the scheduler is held up meanwhile.
+const REST_FACTOR: u32 = 10;
+
+#[derive(Default)]
+pub struct Linger {
+    /// When a holder of each pool last ended.
+    ended: Mutex<HashMap<Name, Instant>>,
+    resting_until: Mutex<Option<Instant>>,
+    news: Notify,
+}
+
+impl Linger {
+    pub fn start(store: &Store) -> Arc<Self> {
+        let linger = Arc::new(Self::default());
+        let this = linger.clone();
+        store.subscribe(move |change, state| match change {
+            Change::Pod(pod) if state.pods.get(&pod.uid).is_none() => {
+                let held = state.holds.of_user(&pod.uid).map(|(_, hold)| &hold.spec.pool);
+                for pool in held.chain(state.claims.of_pod(&pod.uid).map(|claim| &claim.spec.pool)) {
+                    if state.pools.get(pool).is_some_and(|pool| pool.spec.release_delay_seconds == 0) {
+                        this.ended.lock().insert(pool.clone(), Instant::now());
+                    }
+                }
+            }
+            Change::Line | Change::Planned => this.news.notify_waiters(),
+            _ => {}
+        });
+        linger
+    }
+
+    /// If this refused pod is next in line, waits briefly for its turn. True if it should be judged again.
+    pub async fn for_turn(&self, store: &Store, uid: &str, pools: &[Name]) -> bool {
+        let started = Instant::now();
+        if self.resting_until.lock().is_some_and(|until| started < until)
+            || !store.update(|state| state.line.linger(uid, started + FOR_NEWS + FOR_RELEASE))
+        {
+            return false;
+        }
+        loop {
+            let news = self.news.notified();
+            if store.update(|state| state.has_turn(uid, Instant::now())) {
+                return true;
+            }
+            let ended = pools.iter().filter_map(|pool| self.ended.lock().get(pool).copied()).max();
+            let deadline =
+                ended.map_or(started, |ended| ended.min(started + FOR_NEWS) + FOR_RELEASE).max(started + FOR_NEWS);
+            if deadline <= Instant::now() {
+                *self.resting_until.lock() = Some(Instant::now() + started.elapsed() * REST_FACTOR);
+                return true;
+            }
+            let _ = tokio::time::timeout_at(deadline, news).await;
+        }
+    }
+}
