@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::meta::Version;
+use super::meta::{Meta, MetaOnly, Version};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
@@ -175,6 +175,15 @@ impl Rest {
         }
     }
 
+    /// As [`Self::get`], but the server sends only the metadata.
+    pub async fn get_meta(&self, path: Path) -> Result<Option<Meta>, ApiError> {
+        let metadata_only = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+        match self.call::<MetaOnly>(Method::GET, path, metadata_only, Vec::new()).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(|object| Some(object.metadata)),
+        }
+    }
+
     /// A consistent read of a whole collection.
     pub async fn list<T: DeserializeOwned>(&self, path: Path) -> Result<Vec<T>, ApiError> {
         let mut items = Vec::new();
@@ -243,9 +252,9 @@ impl Rest {
         body: Vec<u8>,
     ) -> Result<Body, ApiError> {
         let request = http::Request::builder()
+            .header(if method == Method::GET { header::ACCEPT } else { header::CONTENT_TYPE }, content_type)
             .method(method)
             .uri(path.0)
-            .header(header::CONTENT_TYPE, content_type)
             .body(Body::from(body))
             .map_err(ApiError::unanswered)?;
         let response = self.client.send(request).await.map_err(ApiError::unanswered)?;

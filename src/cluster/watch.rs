@@ -48,17 +48,30 @@ impl Listed {
 }
 
 /// Feeds `sink` for ever. `check` turns ready after the first list and reports a lasting failure.
+///
+/// It ends only if the API server's versions go back, after which no cache that orders by them can be trusted.
 pub async fn watch<S: Sink>(rest: Rest, path: Path, mut sink: S, check: Check) {
     let mut resume_at = None;
+    let mut newest = Version::default();
     let mut pause = FIRST_RETRY;
     loop {
         let step = match &mut resume_at {
             Some(version) => follow(&rest, &path, version, &mut sink, &check).await,
-            None => list(&rest, &path, &mut sink).await.map(|version| {
-                resume_at = Some(version);
-                check.mark_synced();
-            }),
+            None => match list(&rest, &path, &mut sink).await {
+                Ok(version) if version < newest => {
+                    error!(
+                        watch = check.name(),
+                        "versions have gone back from {newest} to {version}; was etcd restored?"
+                    );
+                    return;
+                }
+                listed => listed.map(|version| {
+                    resume_at = Some(version);
+                    check.mark_synced();
+                }),
+            },
         };
+        newest = newest.max(resume_at.unwrap_or_default());
         match step {
             Ok(()) => pause = FIRST_RETRY,
             Err(error) => {

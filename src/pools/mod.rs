@@ -15,6 +15,7 @@ pub mod store;
 use std::sync::Arc;
 
 use self::metrics::PoolMetrics;
+use self::protocol::audit::PoolReads;
 use self::protocol::gates::Gates;
 use self::state::State;
 use self::store::Store;
@@ -25,6 +26,7 @@ pub struct Allocator {
     pub store: Store,
     pub context: Context,
     gates: Gates,
+    pool_reads: PoolReads,
     metrics: PoolMetrics,
 }
 
@@ -33,7 +35,8 @@ impl Allocator {
     pub fn start(context: &Context, fit: Option<Ignored>) -> Arc<Self> {
         let store = Store::new(State::new(fit));
         let metrics = PoolMetrics::start(context, &store);
-        let allocator = Arc::new(Self { store, context: context.clone(), gates: Gates::default(), metrics });
+        let (gates, pool_reads) = Default::default();
+        let allocator = Arc::new(Self { store, context: context.clone(), gates, pool_reads, metrics });
         controllers::start(&allocator);
         allocator.store.follow(context);
         allocator

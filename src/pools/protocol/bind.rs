@@ -18,6 +18,7 @@ use crate::cluster::rest::{NODES, PODS};
 use crate::fit::node::Node;
 use crate::pools::Allocator;
 use crate::pools::decide::reserve::Reservation;
+use crate::pools::state::State;
 use crate::pools::state::pods::Asker;
 use crate::pools::state::shape::Shape;
 
@@ -45,7 +46,11 @@ impl Allocator {
         };
         if let Err(setback) = &outcome {
             info!(%pod, %node, "not bound: {setback}");
-            if let Err(error) = self.back_out(pod).await {
+            let mut backed_out = self.back_out(pod).await;
+            if backed_out.as_ref().is_err_and(Setback::is_worth_retrying) {
+                backed_out = self.back_out(pod).await;
+            }
+            if let Err(error) = backed_out {
                 warn!(%pod, "its units stay taken until the leader can clear them: {error}");
             }
         }
@@ -115,14 +120,18 @@ impl Allocator {
             gates.extend(per_host.map(|(pool, _)| Gate::Host { pool: pool.clone(), node: node.clone() }));
         });
         let _shared = self.gates.enter(gates).await;
-        let reserved = self.store.update(|state| state.reserve_for_pod(&asker.object, shape, node, Instant::now()));
-        let mut reservation = reserved.map_err(Setback::Refused)?;
-        self.commit(&mut reservation, Some(&asker.object)).await?;
-        Ok(reservation)
+        self.commit(|state| state.reserve_for_pod(&asker.object, shape, node, Instant::now()), Some(&asker.object))
+            .await
     }
 
-    /// Writes a reservation's Holds, then the status of its Claims.
-    pub(super) async fn commit(&self, reservation: &mut Reservation, pod: Option<&ObjectRef>) -> Result<(), Setback> {
+    /// Makes a reservation, writes its Holds, checks them, then writes the status of its Claims.
+    pub(super) async fn commit(
+        &self,
+        reserve: impl FnOnce(&mut State) -> Result<Reservation, String>,
+        pod: Option<&ObjectRef>,
+    ) -> Result<Reservation, Setback> {
+        let reserved = self.store.update(|state| reserve(state).map(|made| (state.editions(&made), made)));
+        let (editions, mut reservation) = reserved.map_err(Setback::Refused)?;
         for write in &mut reservation.claims {
             match self.protect_claim(&write.seen).await {
                 Ok(protected) => write.seen = protected,
@@ -133,13 +142,16 @@ impl Allocator {
             }
         }
         self.write_holds(&reservation.holds).await?;
+        for edition in &editions {
+            self.confirm(edition).await?;
+        }
         for audit in &reservation.audits {
-            self.audit(audit).await?;
+            self.audit(audit, &reservation.holds).await?;
         }
         for write in &reservation.claims {
             self.commit_claim(write, pod).await?;
         }
-        Ok(())
+        Ok(reservation)
     }
 
     /// Returns whatever a failed bind took. If the pod turns out to be bound, its units stay.

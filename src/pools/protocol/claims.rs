@@ -85,8 +85,7 @@ impl Allocator {
 
     /// Takes an Immediate Claim's units. The caller has entered its gate.
     pub(in crate::pools) async fn allocate_claim(&self, claim: &ObjectRef) -> Result<(), Setback> {
-        let reserved = self.store.update(|state| state.reserve_for_claim(claim, Instant::now()));
-        let outcome = self.commit(&mut reserved.map_err(Setback::Refused)?, None).await;
+        let outcome = self.commit(|state| state.reserve_for_claim(claim, Instant::now()), None).await.map(drop);
         if matches!(outcome, Err(Setback::Refused(_))) {
             self.clear_claim(claim, Patience::None).await.ok();
         }

@@ -15,6 +15,7 @@ pub enum Gate {
     Pod { uid: Name },
     Claim(ClaimKey),
     Host { pool: Name, node: Name },
+    PoolRead(Name),
 }
 
 #[derive(Default)]

@@ -1,7 +1,5 @@
 //! Every write to a Hold. Each reply goes straight into the cache.
 
-use std::sync::Arc;
-
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -15,9 +13,8 @@ use crate::api::{HOLDS, Hold};
 use crate::cluster::meta::ObjectRef;
 use crate::cluster::rest::ApiError;
 use crate::pools::Allocator;
-use crate::pools::decide::reserve::{Audit, HoldWrite};
+use crate::pools::decide::reserve::HoldWrite;
 use crate::pools::state::holds::HoldEntry;
-use crate::pools::state::ledger::Ledger;
 
 /// Writes in flight for one pod.
 pub(super) const PARALLEL_WRITES: usize = 16;
@@ -173,32 +170,6 @@ impl Allocator {
                 Ok(())
             }
         }
-    }
-
-    /// Checks a limit that unique names do not enforce. Our own Holds exist by now, so of any
-    /// two binders that together overstep it, at least one sees the other's and backs out.
-    pub(super) async fn audit(&self, audit: &Audit) -> Result<(), Setback> {
-        let holds = self.reread_pool(&audit.pool).await?;
-        let ledger = Ledger::new(&audit.spec, holds.iter().map(|hold| (&hold.metadata.name, &hold.spec)));
-        self.store.update(|state| {
-            let same = state.pools.get_mut(&audit.pool).filter(|pool| Arc::ptr_eq(&pool.spec, &audit.spec));
-            if let Some(pool) = same.filter(|_| !ledger.any_leftovers()) {
-                pool.unaudited = false;
-            }
-        });
-        let shared = ledger.shared_on(&audit.node);
-        let on_host =
-            holds.iter().filter(|hold| shared.contains(&hold.metadata.name) && ledger.offers(&hold.spec)).count();
-        let overstepped = (audit.took && ledger.free(ledger.shelf(&audit.node), &[]) < 0)
-            || audit.spec.max_per_namespace.is_some_and(|most| ledger.used_by(&audit.namespace) > most)
-            || audit.host_units.is_some_and(|most| on_host > most as usize);
-        if overstepped {
-            return Err(Setback::Refused(format!(
-                "another replica gave out units of pool {} at the same moment",
-                audit.pool
-            )));
-        }
-        Ok(())
     }
 
     /// A consistent read of the pool's Holds.

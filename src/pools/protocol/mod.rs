@@ -9,8 +9,10 @@
 //!    removes each ticket conditionally on its version.
 //!
 //! Whichever order they run in, either the Binding or the removal fails. A Claim's Holds follow
-//! the same two rules, with the Claim for the pod and its status write for the Binding.
+//! the same two rules, with the Claim for the pod and its status write for the Binding. Between its tickets
+//! and its Binding, a binder checks the limits that span several Holds: see `audit`.
 
+pub mod audit;
 mod bind;
 mod claims;
 pub mod clear;
@@ -25,7 +27,7 @@ pub enum Setback {
     /// Trying again now would end the same way.
     #[error("{0}")]
     Refused(String),
-    /// The cache was behind, and has been corrected.
+    /// The cache was behind, and has been corrected or soon will be.
     #[error("{0}")]
     Outdated(String),
     #[error(transparent)]

@@ -19,6 +19,9 @@ pub struct Holds {
     by_pool: HashMap<Name, HashSet<Name>>,
     /// By the UID of a pod or a Claim.
     by_user: HashMap<Name, Held>,
+    /// By name: the last known version of a Hold that is gone, until the watch has said so too.
+    /// A watch that lags would otherwise bring it back, to be cleared all over again.
+    buried: HashMap<Name, Version>,
     /// The newest version that the watch has delivered.
     watched: Version,
     listed: bool,
@@ -81,15 +84,16 @@ impl State {
 
     /// From a reply, which may be ahead of the watch.
     pub fn observe_hold(&mut self, hold: Hold, now: Instant) {
-        // If the watch is past this version and the Hold is unknown, it has been deleted since.
-        if hold.metadata.resource_version > self.holds.watched || self.holds.get(&hold.metadata.name).is_some() {
+        // If the watch is past this version, the Hold may have been deleted since, and nothing would remove it again.
+        if hold.metadata.resource_version > self.holds.watched {
             self.store_hold(hold, now);
         }
     }
 
     fn store_hold(&mut self, Hold { metadata, spec, .. }: Hold, now: Instant) {
         let version = metadata.resource_version;
-        if self.holds.get(&metadata.name).is_none_or(|known| known.version < version) {
+        let known = self.holds.get(&metadata.name).map(|known| known.version);
+        if known.max(self.holds.buried.get(&metadata.name).copied()) < Some(version) {
             self.set_hold(&metadata.name, Some(HoldEntry { spec, uid: metadata.uid, version }), now);
         }
     }
@@ -97,6 +101,9 @@ impl State {
     /// From the watch: the Hold was deleted at `version`.
     pub fn remove_hold(&mut self, name: &Name, version: Version, now: Instant) {
         self.holds.watched = self.holds.watched.max(version);
+        if self.holds.buried.get(name).is_some_and(|last| *last <= version) {
+            self.holds.buried.remove(name);
+        }
         if self.holds.get(name).is_some_and(|known| !known.is_reservation() && known.version <= version) {
             self.set_hold(name, None, now);
         }
@@ -104,7 +111,10 @@ impl State {
 
     /// The Hold with this UID is known to be gone. An empty UID withdraws a reservation.
     pub fn forget_hold(&mut self, name: &Name, uid: &str, now: Instant) {
-        if self.holds.get(name).is_some_and(|known| known.uid == uid) {
+        if let Some(known) = self.holds.get(name).filter(|known| known.uid == uid) {
+            if !known.is_reservation() {
+                self.holds.buried.insert(name.clone(), known.version);
+            }
             self.set_hold(name, None, now);
         }
     }
@@ -114,6 +124,7 @@ impl State {
         let gone: Vec<Name> =
             self.holds.all().filter(|(_, hold)| !listed(&hold.uid)).map(|(name, _)| name.clone()).collect();
         gone.iter().for_each(|name| self.remove_hold(name, version, now));
+        self.holds.buried.retain(|_, last| *last > version);
         (self.holds.watched, self.holds.listed) = (version, true);
     }
 
@@ -184,4 +195,41 @@ fn users_beyond<'a>(hold: &'a HoldSpec, other: Option<&'a HoldSpec>) -> impl Ite
 
 fn change_of(hold: &HoldSpec, user: &ObjectRef) -> Change {
     if hold.claim().is_some() { Change::Claim(user.clone()) } else { Change::Pod(user.clone()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::meta::Meta;
+
+    fn hold_at(version: u64) -> (Name, Hold) {
+        let spec = HoldSpec { pool: "p".into(), device: "0".into(), ..HoldSpec::default() };
+        let metadata =
+            Meta { name: spec.name(), uid: "u".into(), resource_version: Version(version), ..Meta::default() };
+        (spec.name(), Hold { metadata, spec, ..Hold::default() })
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_bring_back_a_deleted_hold() {
+        let (mut state, now, (name, hold)) = (State::new(None), Instant::now(), hold_at(5));
+        state.observe_hold(hold.clone(), now);
+        state.forget_hold(&name, "u", now);
+        state.apply_hold(hold, now);
+        assert_eq!(state.holds.get(&name), None);
+        state.remove_hold(&name, Version(6), now);
+        state.apply_hold(hold_at(7).1, now);
+        assert!(state.holds.get(&name).is_some() && state.holds.buried.is_empty());
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_back_a_deleted_hold() {
+        let (mut state, now, (name, hold)) = (State::new(None), Instant::now(), hold_at(5));
+        state.apply_hold(hold.clone(), now);
+        state.remove_hold(&name, Version(6), now);
+        // Another bind wants the unit when the reply comes, and then fails.
+        state.reserve_hold(hold.spec.clone(), now);
+        state.observe_hold(hold, now);
+        state.forget_hold(&name, "", now);
+        assert_eq!(state.holds.get(&name), None);
+    }
 }

@@ -63,7 +63,9 @@ impl State {
                 let ledger = Ledger::new(&spec, self.holds.of_pool(&name).map(|(name, hold)| (name, &hold.spec)));
                 let (settled, taints) = old.map_or((false, Vec::new()), |old| {
                     let same_units = old.meta.uid == meta.uid && old.ledger.inventory == ledger.inventory;
-                    (same_units && !old.unaudited, std::mem::take(&mut old.taints))
+                    // A spec that was never seen here may have had other units.
+                    let missed_a_spec = meta.generation > old.meta.generation + 1;
+                    (same_units && !missed_a_spec && !old.unaudited, std::mem::take(&mut old.taints))
                 });
                 // Holds are first listed after Pools, so at the start none can be missing.
                 let unaudited = self.holds.is_listed() && !settled;
