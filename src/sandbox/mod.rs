@@ -2,6 +2,7 @@
 //! and the tests all use it.
 
 mod binaries;
+pub mod checker;
 mod control_plane;
 mod download;
 mod kubelet;

@@ -3,6 +3,7 @@
 pub mod http;
 mod lab;
 mod pools;
+pub mod proxy;
 
 use std::process::Output;
 

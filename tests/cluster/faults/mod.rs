@@ -1,0 +1,62 @@
+//! The count under load and under faults. `docs/faults.md` has the method.
+
+mod crowd;
+mod storm;
+pub mod witness;
+
+use std::sync::Arc;
+
+use crate::support::proxy::Proxy;
+use crate::support::*;
+
+/// A control plane with no Berth, no scheduler and no kubelets. Pods come from [`admitted`].
+pub async fn bare_sandbox() -> Arc<Sandbox> {
+    let sandbox = Lab::start(|options| (options.scheduler, options.kubelets) = (false, false)).await;
+    sandbox.berth().process.kill();
+    let lab = Lab::on(sandbox.clone()).await;
+    for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        for webhook in lab.api.list("admissionregistration.k8s.io/v1", kind, "", "").await.unwrap() {
+            lab.api.delete(&webhook).await.unwrap();
+        }
+    }
+    let pod = admitted(lab.pod_claiming("probe", "none", json!({})), "none");
+    until("the API server to forget the webhook", || async { lab.api.dry_run(&pod).await.ok() }).await;
+    sandbox
+}
+
+/// The pod as the webhook would leave it, but for a scheduler of the test's choice.
+pub fn admitted(mut pod: Value, scheduler: &str) -> Value {
+    pod["spec"]["schedulerName"] = scheduler.into();
+    pod["spec"]["containers"][0]["resources"]["limits"]["berth.dev/managed"] = 0.into();
+    pod
+}
+
+/// A replica that reaches the API server through a proxy of its own.
+pub struct Proxied {
+    pub replica: Replica,
+    pub proxy: Proxy,
+}
+
+impl Proxied {
+    /// Its Lease is in the lab's namespace. `prepare` sets the faults that it meets from the start.
+    pub async fn start(lab: &Lab, prepare: impl FnOnce(&Proxy)) -> Self {
+        let proxy = Proxy::start(lab.sandbox.plane()).await;
+        prepare(&proxy);
+        let flags = [format!("--namespace={}", lab.id)];
+        let replica = Replica::start(lab.sandbox.plane(), BERTH.as_ref(), &proxy.kubeconfig, &flags).unwrap();
+        replica.ready().await.unwrap();
+        Self { replica, proxy }
+    }
+
+    pub async fn leads(&self) -> bool {
+        self.replica.probe("/metrics").await.is_ok_and(|(_, page)| page.contains("\nberth_leader 1"))
+    }
+}
+
+impl Drop for Proxied {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The log of replica {} ends:\n{}", self.replica.probe_port, self.replica.process.log_tail(25));
+        }
+    }
+}

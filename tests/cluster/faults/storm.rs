@@ -1,0 +1,274 @@
+//! Three replicas and two schedulers compete for few units, while everything around them fails.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::witness::Witness;
+use super::{Proxied, admitted, bare_sandbox};
+use crate::support::proxy::{Fault, Proxy};
+use crate::support::*;
+
+/// Pods alive at once. Each is replaced as soon as it has had its turn.
+const LANES: u64 = 12;
+/// The lanes whose pods ask for many of a node's slots.
+const LARGE_LANES: u64 = 8;
+const BURST: u32 = 8;
+const KINDS: u32 = 5;
+const NODES: usize = 4;
+/// The Lease lasts 10 s.
+const LONG_PAUSE: Duration = Duration::from_secs(13);
+const STARVED_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, Debug)]
+enum Blow {
+    KillReplica,
+    PauseLeader,
+    RestartApiServer,
+}
+
+struct Storm {
+    /// Two namespaces. The nodes and pools are those of the first.
+    labs: [Lab; 2],
+    pools: BTreeMap<&'static str, Value>,
+    replicas: Vec<Proxied>,
+    witness: Witness,
+    /// Units that served pods have asked for by limit, and not to share.
+    served_units: Cell<u32>,
+    small_pods: Cell<u32>,
+    over: Cell<bool>,
+    longest_wait: Cell<Duration>,
+    counts: RefCell<BTreeMap<String, usize>>,
+}
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_count_stays_exact_in_a_storm_of_faults() {
+    let seed = setting("BERTH_FAULT_SEED").unwrap_or(1);
+    let wanted = setting("BERTH_FAULT_ALLOCATIONS").unwrap_or(400) as u32;
+    let storm = Storm::start().await;
+    let _schedulers = [storm.scheduler(0), storm.scheduler(1)];
+    let mut random = Rng::with_seed(seed);
+    storm.replicas.iter().for_each(|each| make_flaky(&each.proxy, random.fork()));
+
+    let started = Instant::now();
+    let lanes = join_all((0..LANES).map(|lane| storm.churn(lane, random.fork())).collect::<Vec<_>>());
+    tokio::join!(lanes, storm.upset_watches(random.fork()), storm.strike(wanted, random));
+    let took = started.elapsed();
+
+    let lab = &storm.labs[0];
+    for claim in lab.api.list("berth.dev/v1", "Claim", "", "").await.unwrap() {
+        lab.api.delete(&claim).await.unwrap();
+        lab.until_gone(&claim).await;
+    }
+    for pool in storm.pools.values() {
+        lab.until_holds(pool, 0).await;
+        for Proxied { replica, .. } in &storm.replicas {
+            let used = format!("berth_pool_used_units{{pool=\"{}\"", name(pool));
+            until("every cache to empty", || async { (metric(replica, &used).await == 0.0).then_some(()) }).await;
+        }
+    }
+    let tally = storm.witness.verdict(lab).await.unwrap_or_else(|violations| panic!("seed {seed}:\n{violations}"));
+    let faults: u64 = storm.replicas.iter().map(|each| each.proxy.faults()).sum();
+    let (counts, longest) = (storm.counts.borrow(), storm.longest_wait.get());
+    println!("seed {seed}, {took:.0?}: {tally:?}, {faults} faulty requests, longest wait {longest:.0?}, {counts:?}");
+    assert!(tally.allocations >= wanted as usize && tally.pods >= counts["pods served"] && faults > 0);
+}
+
+/// About one request in fifty goes wrong.
+fn make_flaky(proxy: &Proxy, random: Rng) {
+    let random = Mutex::new(random);
+    proxy.rule(move |call| {
+        let mut random = random.lock();
+        let (write, delay) = (call.method != "GET", Duration::from_millis(random.u64(..500)));
+        match random.u32(..1_750) {
+            0..10 => Some(Fault::Refuse(429)),
+            10..20 if write => Some(Fault::DropReply),
+            20..25 if write => Some(Fault::LandLate(delay)),
+            25..35 => Some(Fault::Delay(delay / 4)),
+            _ => None,
+        }
+    });
+}
+
+/// Repeats a request until the API server is there to answer it.
+async fn persist<T, F: Future<Output = anyhow::Result<T>>>(request: impl Fn() -> F) -> T {
+    until("the API server to answer", || async { request().await.ok() }).await
+}
+
+impl Storm {
+    async fn start() -> Self {
+        let sandbox = bare_sandbox().await;
+        let labs = [Lab::on(sandbox.clone()).await, Lab::on(sandbox).await];
+        let lab = &labs[0];
+        for number in 0..NODES {
+            lab.node(&format!("n{number}"), json!({})).await;
+        }
+        let witness = Witness::start(lab).await;
+        let mut pools = BTreeMap::new();
+        for (name, spec) in [
+            ("seats", json!({"capacity": 4})),
+            ("slots", json!({"capacity": 28, "scope": "Node"})),
+            ("hosts", json!({"capacity": 1, "countPer": "Node"})),
+            ("quota", json!({"capacity": 3, "maxPerNamespace": 2})),
+            ("shared", json!({"capacity": 3, "shareable": true})),
+            ("rigs", json!({"devices": [{"name": "a"}, {"name": "B"}]})),
+        ] {
+            pools.insert(name, lab.pool(name, spec).await);
+            witness.judge(&pools[name]);
+        }
+        for lab in &labs {
+            lab.claim("shared-0", &pools["shared"], json!({})).await;
+            lab.claim("shared-1", &pools["shared"], json!({"count": 2})).await;
+            lab.claim("rig-0", &pools["rigs"], json!({})).await;
+        }
+        lab.claim("rig-1", &pools["rigs"], json!({"allocationMode": "Immediate"})).await;
+        labs[1].claim("rig-1", &pools["rigs"], json!({})).await;
+        let replicas = join_all((0..3).map(|_| Proxied::start(lab, |_| {}))).await;
+        let (served_units, small_pods, over, longest_wait, counts) = Default::default();
+        Self { labs, pools, replicas, witness, served_units, small_pods, over, longest_wait, counts }
+    }
+
+    /// Each has pods of its own, and both go for those of the profile `both` at once.
+    fn scheduler(&self, index: usize) -> Process {
+        let sandbox = &self.labs[0].sandbox;
+        let mut config = sandbox.scheduler_config(&self.replicas[index].replica);
+        let profile = |name: String| merged(config["profiles"][0].clone(), json!({"schedulerName": name}));
+        config["profiles"] = json!([profile("both".into()), profile(format!("only-{index}"))]);
+        sandbox.plane().start_scheduler(&config).unwrap()
+    }
+
+    fn count(&self, what: impl Into<String>) {
+        *self.counts.borrow_mut().entry(what.into()).or_default() += 1;
+    }
+
+    /// A pod, and how many units it asks for that it will not share.
+    fn random_pod(&self, lab: &Lab, pod: &str, lane: u64, random: &mut Rng) -> (Value, u32) {
+        let large = lane < LARGE_LANES;
+        // Small pods come in bursts of one kind, so that they compete with each other.
+        let burst = self.small_pods.replace(self.small_pods.get() + u32::from(!large)) / BURST;
+        let (asks, claim) = match burst % KINDS {
+            _ if large => (vec![("slots", random.u32(8..=16))], None),
+            0 => (vec![("seats", random.u32(1..=3)), ("slots", 1)], None),
+            1 => (vec![("hosts", 1)], None),
+            2 => (vec![("quota", random.u32(1..=2))], None),
+            3 => (vec![], Some(format!("shared-{}", random.u8(..2)))),
+            _ => (vec![], Some(format!("rig-{}", random.u8(..2)))),
+        };
+        let units = asks.iter().filter(|(pool, _)| *pool != "hosts").map(|(_, count)| count).sum();
+        let asks: Vec<_> = asks.iter().map(|(pool, count)| (&self.pools[pool], *count)).collect();
+        let mut more =
+            json!({"metadata": {"annotations": {"berth.dev/claims": claim}}, "spec": {"nodeSelector": null}});
+        let mut scheduler = ["both", "only-0", "only-1", "only-0", "only-1"][random.usize(..5)];
+        // The large asks mostly keep to one node and one scheduler, and so keep the Holds churning.
+        if large && random.u8(..20) > 0 {
+            let node = self.labs[0].unique(&format!("n{}", lane as usize % NODES));
+            more["spec"]["nodeSelector"] = json!({"lab": null, "kubernetes.io/hostname": node});
+            scheduler = ["only-0", "only-1"][lane as usize % 2];
+        }
+        (admitted(lab.pod_asking(pod, &asks, more), scheduler), units)
+    }
+
+    async fn churn(&self, lane: u64, mut random: Rng) {
+        for turn in (0..).take_while(|_| !self.over.get()) {
+            let lab = &self.labs[random.usize(..2)];
+            let (pod, units) = self.random_pod(lab, &format!("p{lane}-{turn}"), lane, &mut random);
+            persist(|| async {
+                match lab.api.create(&pod).await {
+                    Err(error) if Objects::status_of(&error) != Some(409) => Err(error),
+                    _ => Ok(()),
+                }
+            })
+            .await;
+            let created = Instant::now();
+            if random.u8(..20) == 0 {
+                self.count("pods deleted on their way");
+            } else {
+                let bound = self.witness.sees_bound(name(&pod), STARVED_AFTER).await;
+                assert!(bound, "a pod was never served: {}", lab.reread(&pod).await);
+                self.longest_wait.set(self.longest_wait.get().max(created.elapsed()));
+                self.served_units.set(self.served_units.get() + units);
+                self.count("pods served");
+            }
+            sleep(Duration::from_millis(random.u64(..60))).await;
+            if random.u8(..4) == 0 {
+                persist(|| lab.api.patch_status(&pod, json!({"phase": "Failed"}))).await;
+            }
+            persist(|| lab.api.delete_with(&pod, json!({"gracePeriodSeconds": 0}))).await;
+        }
+    }
+
+    async fn upset_watches(&self, mut random: Rng) {
+        while !self.over.get() {
+            let proxy = &self.replicas[random.usize(..3)].proxy;
+            proxy.freeze([&["pods"][..], &["holds"], &["claims"], &["pods", "holds", "claims"]][random.usize(..4)]);
+            sleep(Duration::from_millis(random.u64(..1_000))).await;
+            if random.u8(..4) == 0 {
+                proxy.expire_watches();
+                self.count("watches expired");
+            } else {
+                proxy.freeze(&[]);
+                self.count("watches delayed");
+            }
+            sleep(Duration::from_millis(random.u64(..3_000))).await;
+        }
+    }
+
+    /// Deals every kind of blow in each round, spread over the run, until enough units have been served.
+    async fn strike(&self, wanted: u32, mut random: Rng) {
+        let between = (wanted / 4).min(1_500);
+        let (started, most_seconds) = (Instant::now(), setting("BERTH_FAULT_SECONDS").unwrap_or(u64::MAX));
+        let goes_on = || self.served_units.get() < wanted && started.elapsed().as_secs() < most_seconds;
+        let mut round = [Blow::KillReplica, Blow::KillReplica, Blow::PauseLeader, Blow::RestartApiServer];
+        for index in (0..).take_while(|index| *index < 4 || goes_on()) {
+            if index % 4 == 0 {
+                random.shuffle(&mut round);
+            }
+            let blow = round[index % 4];
+            self.until_served(between).await;
+            self.deal(blow, &self.replicas[random.usize(..3)]).await;
+            self.count(format!("{blow:?}"));
+            println!("{blow:?} after {} units", self.served_units.get());
+        }
+        self.until_served(between / 4).await;
+        while self.small_pods.get() < BURST * KINDS {
+            self.until_served(1).await;
+        }
+        self.over.set(true);
+        self.replicas.iter().for_each(|each| each.proxy.heal());
+    }
+
+    async fn until_served(&self, more: u32) {
+        let goal = self.served_units.get() + more;
+        while self.served_units.get() < goal {
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    async fn deal(&self, blow: Blow, victim: &Proxied) {
+        self.replicas.iter().for_each(|each| each.replica.process.ensure_running().unwrap());
+        match blow {
+            Blow::KillReplica => victim.replica.process.restart().unwrap(),
+            Blow::PauseLeader => {
+                let leads = join_all(self.replicas.iter().map(Proxied::leads)).await;
+                let leader = leads.iter().position(|leads| *leads).map_or(victim, |index| &self.replicas[index]);
+                leader.replica.process.pause();
+                sleep(LONG_PAUSE).await;
+                leader.replica.process.resume();
+            }
+            Blow::RestartApiServer => {
+                let plane = self.labs[0].sandbox.plane();
+                plane.api_server.restart().unwrap();
+                persist(|| plane.ready()).await;
+            }
+        }
+    }
+}

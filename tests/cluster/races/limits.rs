@@ -1,0 +1,101 @@
+//! Limits that unique Hold names do not enforce: the racers want different units.
+
+use futures::future::join_all;
+
+use super::*;
+
+impl Scene {
+    /// There is room for one of the pods. Both replicas create their Holds before either sees the other's.
+    async fn race_for_the_last_place(&self, pods: [(&Value, &str); 2]) {
+        let replicas = <[Proxied; 2]>::from(self.followers().await);
+        let before = self.lab.holds(&self.pool).await.len();
+        let recounts = replicas.each_ref().map(|each| {
+            each.proxy.freeze(&["holds"]);
+            each.proxy.stall("GET /holds?labelSelector")
+        });
+        let bind_both = || join_all(replicas.iter().zip(pods).map(|(each, (pod, node))| self.bind(each, pod, node)));
+        let meanwhile = async {
+            self.lab.until_holds(&self.pool, before + 2).await;
+            join_all(recounts.iter().map(|recount| recount.release())).await;
+        };
+        assert!(tokio::join!(bind_both(), meanwhile).0.iter().any(Result::is_err));
+        replicas.iter().for_each(|each| each.proxy.freeze(&[]));
+        let outcomes =
+            until("one to win", || async { Some(bind_both().await).filter(|all| all.contains(&Ok(()))) }).await;
+        assert_eq!(outcomes.iter().flatten().count(), 1);
+        self.assert_sound(before + 1).await;
+    }
+}
+
+#[tokio::test]
+async fn two_replicas_cannot_together_pass_a_namespaces_limit() {
+    let scene = Scene::new(json!({"capacity": 4, "scope": "Node", "maxPerNamespace": 1})).await;
+    let (x, y) = tokio::join!(scene.pod("x"), scene.pod("y"));
+    scene.race_for_the_last_place([(&x, "n1"), (&y, "n2")]).await;
+}
+
+#[tokio::test]
+async fn two_replicas_cannot_together_overfill_a_shrunken_pool() {
+    let taints =
+        ["0", "1"].map(|device| json!({"key": format!("k{device}"), "effect": "NoSchedule", "device": device}));
+    let scene = Scene::new(json!({"capacity": 3, "taints": taints})).await;
+    assert_eq!(scene.insist(&scene.follower().await, &scene.pod("holder").await, "n1").await, "2");
+    scene.lab.api.patch(&scene.pool, json!({"spec": {"capacity": 2}})).await.unwrap();
+    // Each can use only one of the two units that are left.
+    let tolerating = |key| {
+        let more = json!({"spec": {"tolerations": [{"key": key, "operator": "Exists"}]}});
+        scene.create(scene.lab.pod_asking(key, &[(&scene.pool, 1)], more))
+    };
+    let (x, y) = tokio::join!(tolerating("k0"), tolerating("k1"));
+    scene.race_for_the_last_place([(&x, "n1"), (&y, "n2")]).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_missed_a_pools_change_gives_out_nothing_by_the_old_spec() {
+    let scene = Scene::new(json!({"devices": [{"name": "old"}]})).await;
+    let a = scene.follower().await;
+    a.proxy.freeze(&["pools", "holds"]);
+    scene.lab.api.patch(&scene.pool, json!({"spec": {"devices": [{"name": "new"}]}})).await.unwrap();
+    assert_eq!(scene.insist(&scene.follower().await, &scene.pod("x").await, "n1").await, "new");
+    let outcome = scene.bind(&a, &scene.pod("y").await, "n1").await;
+    scene.assert_sound(1).await;
+    assert_contains(outcome.unwrap_err(), "has changed");
+}
+
+#[tokio::test]
+async fn a_pool_made_again_with_another_scope_gives_no_unit_twice() {
+    for (old, new) in [("Cluster", "Node"), ("Node", "Cluster")] {
+        let scene = Scene::new(json!({"capacity": 2, "scope": old})).await;
+        let (a, b) = scene.followers().await;
+        b.proxy.freeze(&["holds"]);
+        assert_eq!(scene.insist(&a, &scene.pod("x").await, "n1").await, "0");
+        scene.lab.api.delete(&scene.pool).await.unwrap();
+        scene.lab.pool("p", json!({"capacity": 3, "scope": new})).await;
+        let nodes = scene.lab.api.list("v1", "Node", "", "").await.unwrap().len() as u32;
+        scene.until_metric(&b, "capacity", if new == "Node" { 3 * nodes } else { 3 }).await;
+        // Unit 0 has another Hold name now, so creating that Hold succeeds.
+        assert_eq!(scene.insist(&b, &scene.pod("y").await, "n1").await, "1", "from {old} to {new}");
+        scene.lab.until_holds(&scene.pool, 2).await;
+    }
+}
+
+#[tokio::test]
+async fn a_change_that_was_undone_while_a_watch_was_lost_still_counts() {
+    let scene = Scene::new(json!({"devices": [{"name": "usual"}]})).await;
+    let a = scene.follower().await;
+    a.proxy.freeze(&["pools", "holds"]);
+    let offer = async |device: &str, more| {
+        let spec = merged(json!({"devices": [{"name": device}]}), more);
+        scene.lab.api.patch(&scene.pool, json!({"spec": spec})).await.unwrap();
+    };
+    offer("spare", json!({})).await;
+    assert_eq!(scene.insist(&scene.follower().await, &scene.pod("x").await, "n1").await, "spare");
+    offer("usual", json!({"placement": "Pack"})).await;
+    // It lists Pools again, and finds the units that it knew. Its list of Holds is still to come.
+    a.proxy.always("GET /holds?limit", Fault::Refuse(429));
+    a.proxy.expire_watches();
+    let y = scene.pod("y").await;
+    let refused = || async { scene.bind(&a, &y, "n1").await.err().filter(|error| !error.contains("has changed")) };
+    until("a refusal by the new spec", refused).await;
+    scene.assert_sound(1).await;
+}
