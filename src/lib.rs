@@ -15,7 +15,9 @@ mod fit;
 mod manifests;
 mod pools;
 mod rancher;
+mod report;
 mod server;
+mod terminal;
 mod volumes;
 
 // Shared with this package's tests and benchmarks. Not an API for other crates.

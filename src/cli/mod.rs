@@ -1,11 +1,16 @@
 //! The command line: one file for each command.
 
 mod certs;
+mod completions;
 mod demo;
+mod explain;
 mod logging;
+mod looking;
 mod manifests;
+mod plugin;
 mod sandbox;
 mod serve;
+mod status;
 mod taint;
 
 use std::io::Write;
@@ -16,7 +21,7 @@ use clap::{Parser, Subcommand};
 
 /// Hands scarce things to Kubernetes pods, with an exact count and no node agent
 #[derive(Parser)]
-#[command(name = "berth", version)]
+#[command(name = "berth", bin_name = plugin::program(), version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -26,6 +31,10 @@ struct Cli {
 enum Command {
     /// Run the webhook, the scheduler extender and the controllers
     Serve(Box<serve::Args>),
+    /// Show each pool's use, holders, taints and waiting line
+    Status(status::Args),
+    /// Say why a pod waits, and what would help
+    Explain(explain::Args),
     /// Keep new holders off a pool, a node's units or a device, or evict the present ones
     Taint(taint::TaintArgs),
     /// Remove taints that `berth taint` set
@@ -38,11 +47,15 @@ enum Command {
     Sandbox(sandbox::Args),
     /// Tell a short story on a sandbox, checking each step
     Demo(demo::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+    #[command(name = "__complete", hide = true)]
+    Complete(completions::Typed),
 }
 
 /// Runs the `berth` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::parse_from(plugin::arguments()).command;
     let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from);
     match runtime.and_then(|runtime| runtime.block_on(run(command))) {
         Ok(()) => ExitCode::SUCCESS,
@@ -56,6 +69,10 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(args) => serve::run(*args).await,
+        Command::Status(args) => status::run(args).await,
+        Command::Explain(args) => explain::run(args).await,
+        Command::Completions(args) => completions::run(&args),
+        Command::Complete(typed) => completions::complete(typed).await,
         Command::Taint(args) => taint::taint(args).await,
         Command::Untaint(args) => taint::untaint(args).await,
         Command::Certs(args) => certs::run(&args),

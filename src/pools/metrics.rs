@@ -2,27 +2,69 @@
 
 use std::time::Duration;
 
-use prometheus::{CounterVec, HistogramVec};
+use foldhash::HashSet;
+use jiff::Timestamp;
+use prometheus::core::Collector;
+use prometheus::{CounterVec, GaugeVec, HistogramVec};
 use tokio::time::Instant;
 
 use super::state::State;
 use super::store::Store;
 use crate::server::Context;
+use crate::server::metrics::Metrics;
 
 const WAIT_BUCKETS: &[f64] = &[1.0, 5.0, 30.0, 120.0, 600.0, 1_800.0, 3_600.0, 14_400.0, 86_400.0];
 const USAGE_STEP: Duration = Duration::from_secs(1);
+/// The series of a deleted pool or namespace last at least this long, so that their last values are scraped.
+const SWEEP_STEP: Duration = Duration::from_secs(600);
 
+#[derive(Clone)]
 pub struct PoolMetrics {
     pub allocations: CounterVec,
     pub releases: CounterVec,
     pub binds: CounterVec,
     pub wakes: CounterVec,
     pub wait: HistogramVec,
+    usage: CounterVec,
 }
 
 impl PoolMetrics {
     pub fn start(context: &Context, store: &Store) -> Self {
-        let metrics = &context.metrics;
+        let made = Self::new(&context.metrics);
+        let gauges = Gauges::new(&context.metrics);
+        let leader = context.metrics.gauge("berth_leader", "1 if this replica does the background work.", &[]);
+        let (this, state, leadership) = (made.clone(), store.clone(), context.leadership.clone());
+        context.metrics.before_scrape(move || {
+            leader.with_label_values::<&str>(&[]).set(u8::from(leadership.is_leader()).into());
+            if state.is_synced() {
+                state.read(|state| {
+                    gauges.refresh(state, Timestamp::now());
+                    this.introduce(state);
+                });
+            }
+        });
+
+        let (this, store, leadership) = (made.clone(), store.clone(), context.leadership.clone());
+        context.tasks.spawn("usage", async move {
+            store.synced().await;
+            let (mut counted, mut swept, mut orphans) = (Instant::now(), Instant::now(), HashSet::default());
+            loop {
+                tokio::time::sleep(USAGE_STEP).await;
+                let now = Instant::now();
+                // Only the leader counts, so that the sum over replicas is the true use.
+                if leadership.is_leader() {
+                    store.read(|state| this.meter(state, now - counted));
+                }
+                counted = now;
+                if now >= swept + SWEEP_STEP {
+                    (swept, orphans) = (now, store.read(|state| this.sweep(state, &orphans)));
+                }
+            }
+        });
+        made
+    }
+
+    fn new(metrics: &Metrics) -> Self {
         let made = Self {
             allocations: metrics.counter("berth_allocations_total", "Units that this replica has taken.", &["pool"]),
             releases: metrics.counter("berth_releases_total", "Units that this replica has returned.", &["pool"]),
@@ -34,70 +76,182 @@ impl PoolMetrics {
                 &["pool", "namespace"],
                 WAIT_BUCKETS,
             ),
+            usage: metrics.counter(
+                "berth_unit_seconds_total",
+                "Units held, multiplied by the time for which they were held. Sum it over replicas.",
+                &["pool", "namespace"],
+            ),
         };
         for result in ["bound", "failed"] {
             made.binds.with_label_values(&[result]);
         }
-        report_gauges(context, store.clone(), [made.allocations.clone(), made.releases.clone()]);
-        meter_usage(context, store.clone());
+        made.wakes.with_label_values::<&str>(&[]);
         made
+    }
+
+    /// Shows series from zero, because `increase()` misses whatever a series starts with.
+    fn introduce(&self, state: &State) {
+        for name in state.pools.keys() {
+            self.allocations.with_label_values(&[name]);
+            self.releases.with_label_values(&[name]);
+        }
+        let shapes: HashSet<_> = state.line.iter().map(|(_, waiter)| &waiter.shape).collect();
+        for shape in shapes {
+            for pool in state.pools_of(shape).iter().filter(|pool| state.pools.contains_key(*pool)) {
+                self.wait.with_label_values(&[pool, &shape.namespace]);
+                self.usage.with_label_values(&[pool, &shape.namespace]);
+            }
+        }
+    }
+
+    fn meter(&self, state: &State, elapsed: Duration) {
+        for (name, pool) in &state.pools {
+            for (namespace, units) in pool.ledger.namespaces() {
+                self.usage.with_label_values(&[name, namespace]).inc_by(f64::from(units) * elapsed.as_secs_f64());
+            }
+        }
+    }
+
+    /// Finds the series whose pool or namespace is gone, and drops those that the last sweep found too.
+    /// Otherwise a cluster that makes a namespace for each job would grow the page without end.
+    fn sweep(&self, state: &State, found_before: &HashSet<[String; 2]>) -> HashSet<[String; 2]> {
+        let families = [self.usage.collect(), self.wait.collect()].concat();
+        let labels = families.iter().flat_map(|family| family.get_metric()).map(|series| {
+            ["pool", "namespace"].map(|name| {
+                let label = series.get_label().iter().find(|label| label.name() == name);
+                label.map(|label| label.value().to_owned()).unwrap_or_default()
+            })
+        });
+        let exists = |[pool, namespace]: &[String; 2]| {
+            state.pools.contains_key(pool.as_str()) && state.namespaces.contains_key(namespace.as_str())
+        };
+        let orphans: HashSet<[String; 2]> = labels.filter(|labels| !exists(labels)).collect();
+        for labels in orphans.intersection(found_before) {
+            self.usage.remove_label_values(labels).ok();
+            self.wait.remove_label_values(labels).ok();
+        }
+        orphans
     }
 }
 
-fn report_gauges(context: &Context, store: Store, per_pool: [CounterVec; 2]) {
-    let metrics = &context.metrics;
-    let capacity =
-        metrics.gauge("berth_pool_capacity_units", "Units on offer. Absent for an unlimited pool.", &["pool"]);
-    let used = metrics.gauge("berth_pool_used_units", "Units that are held or resting.", &["pool"]);
-    let held = metrics.gauge("berth_held_units", "Units that a namespace holds.", &["pool", "namespace"]);
-    let waiting =
-        metrics.gauge("berth_waiting_pods", "Pods and Immediate Claims in the waiting line.", &["pool", "namespace"]);
-    let longest = metrics.gauge("berth_longest_wait_seconds", "Age of the oldest waiter.", &["pool"]);
-    let leader = metrics.gauge("berth_leader", "1 if this replica does the background work.", &[]);
-    let leadership = context.leadership.clone();
-    let refresh = move |state: &State| {
-        leader.with_label_values::<&str>(&[]).set(u8::from(leadership.is_leader()).into());
-        [&capacity, &used, &held, &waiting, &longest].iter().for_each(|gauge| gauge.reset());
-        for (name, pool) in state.pools.iter().filter(|_| state.synced) {
-            per_pool.iter().for_each(|counter| drop(counter.with_label_values(&[name])));
-            if let Some(units) = state.capacity(pool) {
-                capacity.with_label_values(&[name]).set(units as f64);
+/// Every replica reports these, from its own view of the same objects.
+struct Gauges {
+    capacity: GaugeVec,
+    used: GaugeVec,
+    tainted: GaugeVec,
+    stuck: GaugeVec,
+    held: GaugeVec,
+    waiting: GaugeVec,
+    wanted: GaugeVec,
+    longest: GaugeVec,
+}
+
+impl Gauges {
+    fn new(metrics: &Metrics) -> Self {
+        let by_pool = |name, help| metrics.gauge(name, help, &["pool"]);
+        let by_namespace = |name, help| metrics.gauge(name, help, &["pool", "namespace"]);
+        Self {
+            capacity: by_pool("berth_pool_capacity_units", "Units on offer. Absent for an unlimited pool."),
+            used: by_pool("berth_pool_used_units", "Units that are held or resting."),
+            tainted: by_pool("berth_pool_tainted_units", "Unused units that a taint keeps from new holders."),
+            stuck: by_pool("berth_pool_stuck_units", "Units held for a pod on an unreachable or deleted node."),
+            held: by_namespace("berth_held_units", "Units that a namespace holds."),
+            waiting: by_namespace("berth_waiting_pods", "Pods and Immediate Claims in the waiting line."),
+            wanted: by_pool("berth_waiting_units", "Units that the waiting line asks for."),
+            longest: by_pool("berth_longest_wait_seconds", "Age of the oldest waiter; 0 if there is none."),
+        }
+    }
+
+    fn refresh(&self, state: &State, now: Timestamp) {
+        let Self { capacity, used, tainted, stuck, held, waiting, wanted, longest } = self;
+        [capacity, used, tainted, stuck, held, waiting, wanted, longest].into_iter().for_each(GaugeVec::reset);
+        for (name, pool) in &state.pools {
+            let stock = state.stock(pool);
+            let totals =
+                [(used, stock.used), (tainted, stock.tainted), (stuck, stock.stuck), (wanted, 0), (longest, 0)];
+            for (gauge, value) in totals.into_iter().chain(stock.capacity.map(|units| (capacity, units))) {
+                gauge.with_label_values(&[name]).set(value as f64);
             }
-            used.with_label_values(&[name]).set(pool.ledger.used.into());
             for (namespace, units) in pool.ledger.namespaces() {
                 held.with_label_values(&[name, namespace]).set(units.into());
             }
         }
-        let now = jiff::Timestamp::now();
-        for (rank, waiter) in state.line.iter().filter(|_| state.synced) {
-            for pool in state.pools_of(&waiter.shape) {
-                waiting.with_label_values(&[&pool, &rank.object.namespace]).inc();
+        let mut claims_counted = HashSet::default();
+        for (rank, waiter) in state.line.iter() {
+            let shape = &waiter.shape;
+            for pool in state.pools_of(shape) {
+                waiting.with_label_values(&[&pool, &shape.namespace]).inc();
+                wanted.with_label_values(&[&pool]).add(shape.units_of(&pool).into());
                 let longest = longest.with_label_values(&[&pool]);
                 longest.set(longest.get().max(now.duration_since(rank.created).as_secs_f64()));
             }
+            // However many pods wait for a Claim, it takes its units once.
+            for claim in shape.claims.iter().filter_map(|name| state.claims.get(&shape.namespace, name)) {
+                if !claim.is_allocated() && claims_counted.insert(&claim.metadata.uid) {
+                    wanted.with_label_values(&[&claim.spec.pool]).add(claim.spec.count.into());
+                }
+            }
         }
-    };
-    metrics.before_scrape(move || store.read(&refresh));
+    }
 }
 
-/// Only the leader counts, so that the sum over replicas is the true use.
-fn meter_usage(context: &Context, store: Store) {
-    let help = "Units held, multiplied by the time for which they were held. Sum it over replicas.";
-    let usage = context.metrics.counter("berth_unit_seconds_total", help, &["pool", "namespace"]);
-    let leadership = context.leadership.clone();
-    context.tasks.spawn("usage", async move {
-        loop {
-            let since = Instant::now();
-            tokio::time::sleep(USAGE_STEP).await;
-            store.read(|state| {
-                for (name, pool) in state.pools.iter().filter(|_| leadership.is_leader()) {
-                    for (namespace, units) in pool.ledger.namespaces() {
-                        usage
-                            .with_label_values(&[name, namespace])
-                            .inc_by(f64::from(units) * since.elapsed().as_secs_f64());
-                    }
-                }
-            });
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::report::scene::{NOW, Scene};
+
+    #[track_caller]
+    fn assert_samples(metrics: &Metrics, samples: &[&str]) {
+        let page = metrics.render();
+        for sample in samples {
+            assert!(page.lines().any(|line| line == *sample), "no {sample} in:\n{page}");
         }
-    });
+    }
+
+    #[test]
+    fn gauges_count_demand_and_units_out_of_service() {
+        let mut scene = Scene::default();
+        scene.pool("seats", json!({"capacity": 3, "taints": [{"key": "k", "effect": "NoSchedule", "device": "2"}]}));
+        scene.pool("idle", json!({"unlimited": true}));
+        scene.holder("a/one", "seats", &["0"], "dead").holder("a/two", "seats", &["1"], "n1");
+        scene.waiter("b/big", "seats", 2, json!({})).claim("b/bench", "seats", json!({"count": 2}));
+        for pod in ["b/first", "b/second"] {
+            scene.waiter(pod, "seats", 0, json!({"metadata": {"annotations": {"berth.dev/claims": "bench"}}}));
+        }
+        let metrics = Metrics::default();
+        Gauges::new(&metrics).refresh(scene.planned(), NOW);
+        assert_samples(
+            &metrics,
+            &[
+                r#"berth_pool_stuck_units{pool="seats"} 1"#,
+                r#"berth_pool_tainted_units{pool="seats"} 1"#,
+                r#"berth_waiting_pods{namespace="b",pool="seats"} 3"#,
+                r#"berth_waiting_units{pool="seats"} 4"#,
+                r#"berth_longest_wait_seconds{pool="seats"} 300"#,
+                r#"berth_waiting_units{pool="idle"} 0"#,
+            ],
+        );
+        assert!(!metrics.render().contains(r#"capacity_units{pool="idle"}"#));
+    }
+
+    #[test]
+    fn use_adds_up_and_outlives_its_namespace_by_one_sweep() {
+        let mut scene = Scene::default();
+        scene.pool("seats", json!({"capacity": 3}));
+        scene.holder("a/one", "seats", &["0", "1"], "n1").holder("b/two", "seats", &["2"], "n1");
+        let metrics = Metrics::default();
+        let pools = PoolMetrics::new(&metrics);
+        pools.wait.with_label_values(&["seats", "b"]).observe(1.0);
+        pools.meter(&scene.state, Duration::from_secs(2));
+        pools.meter(&scene.state, Duration::from_secs(1));
+        scene.state.namespaces.remove("b");
+
+        let orphans = pools.sweep(&scene.state, &HashSet::default());
+        assert_samples(&metrics, &[r#"berth_unit_seconds_total{namespace="b",pool="seats"} 3"#]);
+        pools.sweep(&scene.state, &orphans);
+        assert_samples(&metrics, &[r#"berth_unit_seconds_total{namespace="a",pool="seats"} 6"#]);
+        assert!(!metrics.render().contains(r#"namespace="b""#));
+    }
 }

@@ -10,6 +10,7 @@ pub mod decide;
 mod metrics;
 pub mod protocol;
 pub mod state;
+pub mod stock;
 pub mod store;
 
 use std::sync::Arc;

@@ -86,6 +86,11 @@ impl Health {
         self.0.lock().iter().all(|check| check.is_synced() && check.0.failure.lock().is_none())
     }
 
+    /// Why some watch is failing at this moment, however briefly.
+    pub fn first_failure(&self) -> Option<String> {
+        self.0.lock().iter().find_map(|check| Some(check.0.failure.lock().as_ref()?.1.clone()))
+    }
+
     fn problems(&self) -> Vec<String> {
         self.0.lock().iter().filter_map(Check::problem).collect()
     }

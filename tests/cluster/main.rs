@@ -11,6 +11,7 @@ mod eviction;
 mod faults;
 mod fit;
 mod line;
+mod operator;
 mod protocols;
 mod races;
 mod rancher;

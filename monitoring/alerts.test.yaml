@@ -1,0 +1,95 @@
+# promtool test rules monitoring/alerts.test.yaml
+# Each case lists all that fires, so an alert that fires by mistake fails it too.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a healthy pair of replicas with a full pool and a short line
+    interval: 1m
+    input_series:
+      - {series: 'berth_leader{pod="a"}', values: 1+0x120}
+      - {series: 'berth_leader{pod="b"}', values: 0+0x120}
+      - {series: 'berth_rancher_up{pod="a"}', values: 1+0x120}
+      - {series: 'berth_binds_total{result="bound"}', values: 0+10x120}
+      - {series: 'berth_binds_total{result="failed"}', values: 0+1x120}
+      - {series: 'berth_request_duration_seconds_bucket{route="/filter",le="0.1"}', values: 0+10x120}
+      - {series: 'berth_request_duration_seconds_bucket{route="/filter",le="+Inf"}', values: 0+10x120}
+      - {series: berth_certificate_expiry_timestamp_seconds, values: 2592000+0x120}
+      - {series: 'berth_eviction_pod_deletions_total{source="pool"}', values: 0+1x120}
+      - {series: 'berth_pool_capacity_units{pool="matlab",pod="a"}', values: 4+0x120}
+      - {series: 'berth_pool_capacity_units{pool="matlab",pod="b"}', values: 4+0x120}
+      - {series: 'berth_pool_used_units{pool="matlab",pod="a"}', values: 4+0x120}
+      - {series: 'berth_pool_used_units{pool="matlab",pod="b"}', values: 4+0x120}
+      - {series: 'berth_pool_used_units{pool="unlimited"}', values: 50+0x120}
+      - {series: 'berth_pool_capacity_units{pool="empty"}', values: 0+0x120}
+      - {series: 'berth_pool_tainted_units{pool="empty"}', values: 0+0x120}
+      - {series: 'berth_pool_stuck_units{pool="matlab"}', values: 0+0x110 1+0x9}
+      - {series: 'berth_longest_wait_seconds{pool="matlab"}', values: 600+0x120}
+      - {series: 'berth_waiting_units{pool="matlab"}', values: 2+0x120}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 2h, exp_samples: []}
+
+  - name: the leader is lost, and then every replica
+    interval: 1m
+    input_series:
+      - {series: 'berth_leader{pod="a"}', values: 1 0+0x9 stale}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 2m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="BerthHasNoLeader"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="BerthDown"}', value: 1}]
+
+  - name: the service is unwell
+    interval: 1m
+    input_series:
+      - {series: berth_leader, values: 1+0x30}
+      - {series: berth_rancher_up, values: 0+0x30}
+      - {series: 'berth_eviction_pod_deletions_total{source="pool"}', values: 0+5x30}
+      - {series: 'berth_binds_total{result="bound"}', values: 0+5x30}
+      - {series: 'berth_binds_total{result="failed"}', values: 0+5x30}
+      - {series: 'berth_request_duration_seconds_bucket{route="/filter",le="0.5"}', values: 0+9x30}
+      - {series: 'berth_request_duration_seconds_bucket{route="/filter",le="2.5"}', values: 0+10x30}
+      - {series: 'berth_request_duration_seconds_bucket{route="/filter",le="+Inf"}', values: 0+10x30}
+      - {series: berth_certificate_expiry_timestamp_seconds, values: 86400+0x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="BerthAnswersSlowly"}', value: 1}
+          - {labels: '{alertname="BerthBindsFailing"}', value: 1}
+          - {labels: '{alertname="BerthCannotReachRancher"}', value: 1}
+          - {labels: '{alertname="BerthCertificateExpiring"}', value: 1}
+          - {labels: '{alertname="BerthManyEvictions"}', value: 1}
+
+  - name: each pool has its own trouble, and two replicas raise one alert
+    interval: 5m
+    input_series:
+      - {series: berth_leader, values: 1+0x160}
+      - {series: 'berth_pool_stuck_units{pool="stuck",pod="a"}', values: 1+0x160}
+      - {series: 'berth_pool_stuck_units{pool="stuck",pod="b"}', values: 1+0x160}
+      - {series: 'berth_longest_wait_seconds{pool="slow"}', values: 0+300x160}
+      - {series: 'berth_pool_capacity_units{pool="broken"}', values: 4+0x160}
+      - {series: 'berth_pool_tainted_units{pool="broken"}', values: 3+0x160}
+      - {series: 'berth_pool_capacity_units{pool="shrunk"}', values: 2+0x160}
+      - {series: 'berth_pool_used_units{pool="shrunk"}', values: 3+0x160}
+      - {series: 'berth_waiting_units{pool="small"}', values: 1+0x160}
+    promql_expr_test:
+      - expr: count by (alertname, pool) (ALERTS{alertstate="firing"})
+        eval_time: 13h
+        exp_samples:
+          - {labels: '{alertname="BerthUnitsStuck",pool="stuck"}', value: 1}
+          - {labels: '{alertname="BerthLongWait",pool="slow"}', value: 1}
+          - {labels: '{alertname="BerthPoolMostlyTainted",pool="broken"}', value: 1}
+          - {labels: '{alertname="BerthPoolOverCapacity",pool="shrunk"}', value: 1}
+          - {labels: '{alertname="BerthPoolTooSmall",pool="small"}', value: 1}
+    alert_rule_test:
+      - alertname: BerthPoolMostlyTainted
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: broken}
+            exp_annotations:
+              summary: Taints keep 75% of pool broken idle.
+              description: "`berth status broken` lists the taints."

@@ -1,0 +1,174 @@
+//! `berth status`
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use super::looking::{LookArgs, Output, object_name, print_json, unreadable, view};
+use crate::cluster::rest::Rest;
+use crate::pools::state::State;
+use crate::pools::state::line::Urgency;
+use crate::pools::store::Store;
+use crate::report::status::Status;
+use crate::report::view::View;
+use crate::server::Context;
+use crate::terminal::{LiveScreen, Style, Text, harmless, harmless_json};
+
+/// The rows of each list when every pool is shown.
+const OVERVIEW_ROWS: usize = 5;
+/// A watch shows a burst of changes as one, and moves its ages on even without any.
+const SETTLE: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show all of this pool, instead of the head of each
+    #[arg(value_parser = pool_name)]
+    pool: Option<String>,
+    /// List only this namespace's holders and waiters [default: all namespaces]
+    #[arg(short, long, value_parser = object_name)]
+    namespace: Option<String>,
+    /// The default; accepted as kubectl accepts it
+    #[arg(short = 'A', long, hide = true)]
+    all_namespaces: bool,
+    /// Keep showing changes until interrupted
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    look: LookArgs,
+}
+
+/// Also takes what `kubectl get pools -o name` prints.
+fn pool_name(text: &str) -> Result<String, String> {
+    let kinds = ["pool/", "pools/", "pool.berth.dev/", "pools.berth.dev/"];
+    object_name(kinds.iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let rest = args.look.cluster.connect().await?;
+    if args.watch {
+        let stop = super::stop_requested()?;
+        return tokio::select! { () = stop => Ok(()), ended = args.watch(rest) => ended };
+    }
+    let store = Store::load(&rest).await.map_err(unreadable)?;
+    let status = store.read(|state| args.find_pool(state).map(|()| args.report(state)))?;
+    match args.look.output {
+        Output::Json => print_json(&status),
+        Output::Text => super::print(&args.page(&status)),
+    }
+}
+
+impl Args {
+    fn report(&self, state: &State) -> Status {
+        Status::of(state, self.pool.as_deref(), self.namespace.as_deref().filter(|_| !self.all_namespaces))
+    }
+
+    fn find_pool(&self, state: &State) -> Result<()> {
+        let Some(pool) = self.pool.as_deref().filter(|pool| !state.pools.contains_key(*pool)) else { return Ok(()) };
+        if self.report(state).pools.is_empty() {
+            let mut known: Vec<&str> = state.pools.keys().map(|name| name.as_str()).collect();
+            known.sort_unstable();
+            match known.len() {
+                0 => bail!("there is no pool {pool}, nor any other; check --context"),
+                1..=10 => bail!("there is no pool {pool}; the pools are {}", known.join(", ")),
+                _ => bail!("there is no pool {pool}; `kubectl get pools` lists them"),
+            }
+        }
+        Ok(())
+    }
+
+    fn lines(&self, status: &Status, view: View) -> Vec<Text> {
+        match (&self.pool, status.pools.first()) {
+            (None, _) => view.overview(status),
+            (Some(_), Some(pool)) => view.pool(pool),
+            (Some(pool), None) => vec![format!("Pool {pool} is gone.").into()],
+        }
+    }
+
+    fn page(&self, status: &Status) -> String {
+        let view = view(if self.pool.is_some() { usize::MAX } else { OVERVIEW_ROWS });
+        view.screen.paint(&self.lines(status, view))
+    }
+
+    /// As many rows of each list as the screen has room for, above a footer.
+    fn frame(&self, status: &Status, mut view: View, failure: Option<&str>) -> Vec<Text> {
+        let footer = match failure {
+            Some(failure) => Style::Alarm.of(format!("Out of date, retrying: {failure}")),
+            None => Style::Faint.of("Watching. Ctrl-C stops."),
+        };
+        let footer = footer.wrapped(view.screen.width);
+        let room = view.screen.height.unwrap_or_default().saturating_sub(footer.len() + 1);
+        let fits = |rows: &usize| self.lines(status, View { rows: *rows, ..view }).len() <= room;
+        view.rows = (0..=room).collect::<Vec<_>>().partition_point(fits).saturating_sub(1);
+        let mut lines = self.lines(status, view);
+        if lines.len() > room {
+            lines.truncate(room);
+            lines.push(Style::Faint.of("(more below)"));
+        } else {
+            lines.push(Text::default());
+        }
+        [lines, footer].concat()
+    }
+
+    async fn watch(&self, rest: Rest) -> Result<()> {
+        let (context, _deaths) = Context::new(rest);
+        let store = Store::new(State::new(Some(Default::default())));
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        store.subscribe(move |_, _| notify.notify_one());
+        store.follow(&context);
+        while tokio::time::timeout(SETTLE, store.synced()).await.is_err() {
+            // Watches retry for ever. A plain read either gets through or says what to fix.
+            if context.health.first_failure().is_some() {
+                Store::load(&context.rest).await.map_err(unreadable)?;
+            }
+        }
+        store.read(|state| self.find_pool(state))?;
+
+        let drawable = self.look.output == Output::Text && view(0).screen.height.is_some();
+        let live = drawable.then(LiveScreen::enter).transpose()?;
+        let mut resized = signal(SignalKind::window_change())?;
+        let (mut shown, mut was_failing) = (None, false);
+        loop {
+            let status = store.update(|state| {
+                state.plan_if(Urgency::Soon, Instant::now());
+                self.report(state)
+            });
+            let failure = context.health.first_failure();
+            if let Some(live) = &live {
+                let view = view(0);
+                live.draw(view.screen, &self.frame(&status, view, failure.as_deref()))?;
+            } else {
+                if let Some(failure) = failure.as_ref().filter(|_| !was_failing) {
+                    eprintln!("warning: out of date, retrying: {}", harmless(failure));
+                }
+                if shown.as_ref() != Some(&status) && !self.append(&status)? {
+                    return Ok(());
+                }
+            }
+            (shown, was_failing) = (Some(status), failure.is_some());
+            tokio::select! {
+                () = changed.notified() => sleep(SETTLE).await,
+                () = sleep(TICK) => {}
+                _ = resized.recv() => {}
+            }
+        }
+    }
+
+    /// Adds a report to a pipe or a file. False once the reader has gone.
+    fn append(&self, status: &Status) -> Result<bool> {
+        let text = match self.look.output {
+            Output::Json => harmless_json(&serde_json::to_string(status)?),
+            Output::Text => format!("--- {:.0}\n{}", jiff::Timestamp::now(), self.page(status)),
+        };
+        match writeln!(std::io::stdout(), "{text}") {
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+            written => Ok(written.map(|()| true)?),
+        }
+    }
+}

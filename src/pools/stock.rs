@@ -1,0 +1,84 @@
+//! Totals of a pool for those who watch it: the metrics page and `berth status`.
+
+use serde::Serialize;
+
+use super::state::State;
+use super::state::holds::HoldEntry;
+use super::state::pool::PoolEntry;
+use super::state::shape::Shape;
+use crate::api::pool::Scope;
+use crate::cluster::meta::ObjectRef;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Stock {
+    /// `None` if the pool is unlimited.
+    pub capacity: Option<i64>,
+    /// Held or resting.
+    pub used: i64,
+    pub resting: i64,
+    /// Held for a pod on a node that has stopped reporting or is gone.
+    pub stuck: i64,
+    /// Unused, and kept from new holders by a taint.
+    pub tainted: i64,
+    /// Unused and untainted. `None` if the pool is unlimited.
+    pub free: Option<i64>,
+}
+
+impl State {
+    pub fn stock(&self, pool: &PoolEntry) -> Stock {
+        let capacity = self.capacity(pool);
+        let selected = self.known_nodes().filter(|(node, _)| pool.spec.node_selector.matches(&node.labels));
+        let shelves: Vec<&str> = match pool.spec.scope {
+            _ if capacity.is_none() => Vec::new(),
+            Scope::Cluster => vec![""],
+            Scope::Node => selected.map(|(node, _)| node.name.as_str()).collect(),
+        };
+        let unused: i64 = shelves.iter().map(|shelf| pool.ledger.free(shelf, &[]).max(0)).sum();
+        let free: i64 = shelves.iter().map(|shelf| untainted(pool, shelf)).sum();
+        let stuck = |hold: &HoldEntry| {
+            self.users_of(hold).iter().filter_map(|pod| self.pods.get(&pod.uid)).any(|pod| self.is_lost(&pod.node))
+        };
+        Stock {
+            capacity,
+            used: pool.ledger.used.into(),
+            resting: pool.ledger.resting.into(),
+            stuck: self.holds.of_pool(&pool.meta.name).filter(|(_, hold)| stuck(hold)).count() as i64,
+            tainted: unused - free,
+            free: capacity.map(|_| free),
+        }
+    }
+
+    /// The pods that use the unit, by themselves or through a Claim.
+    pub fn users_of<'a>(&'a self, hold: &'a HoldEntry) -> &'a [ObjectRef] {
+        let claim = hold.spec.claim().and_then(|claim| self.claims.find(claim));
+        claim.map_or(hold.spec.users(), |claim| &claim.status.pods)
+    }
+
+    /// Whether nobody is left to say that this node's pods have ended.
+    pub fn is_lost(&self, node: &str) -> bool {
+        !node.is_empty() && self.node(node).is_none_or(|node| node.unreachable)
+    }
+
+    /// The units of the pool that a waiter has yet to take. A Claim that has its units adds none.
+    pub fn wanted_by(&self, shape: &Shape, pool: &str) -> u32 {
+        let claims = shape.claims.iter().filter_map(|name| self.claims.get(&shape.namespace, name));
+        let unmet = claims.filter(|claim| claim.spec.pool == pool && !claim.is_allocated());
+        unmet.fold(shape.units_of(pool), |sum, claim| sum.saturating_add(claim.spec.count))
+    }
+}
+
+/// The shelf's unused units that a pod without tolerations could have.
+fn untainted(pool: &PoolEntry, shelf: &str) -> i64 {
+    let mut numbers = Vec::new();
+    for taint in pool.taints.iter().map(|active| &active.taint) {
+        if taint.keeps_off() && taint.covers_node(shelf) {
+            if taint.device.is_empty() {
+                return 0;
+            }
+            numbers.extend(pool.ledger.inventory.number(shelf, &taint.device));
+        }
+    }
+    numbers.sort_unstable();
+    numbers.dedup();
+    pool.ledger.free(shelf, &numbers).max(0)
+}

@@ -1,0 +1,122 @@
+//! Who holds a pool's units, and whether they will come back by themselves.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::Name;
+use crate::api::hold::HolderKind;
+use crate::cluster::meta::ObjectRef;
+use crate::pools::state::State;
+use crate::pools::state::holds::HoldEntry;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Holder {
+    pub kind: HolderKind,
+    pub namespace: Name,
+    pub name: Name,
+    pub node: Name,
+    pub devices: Vec<Name>,
+    /// That of the pod which most needs attention.
+    pub state: Standing,
+    /// Of the pod or Claim; for a node, of its oldest pod.
+    pub created: Option<Timestamp>,
+    /// The pods that use the units. A pod lists itself.
+    pub pods: Vec<User>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct User {
+    pub namespace: Name,
+    pub name: Name,
+    pub node: Name,
+    pub priority: i32,
+    pub state: Standing,
+}
+
+/// Those that most need attention come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Standing {
+    NodeUnreachable,
+    NodeGone,
+    /// A Claim that no pod uses.
+    Idle,
+    Terminating,
+    /// The pod has ended, and its units are about to be returned.
+    Releasing,
+    Binding,
+    Active,
+}
+
+impl Standing {
+    pub fn is_stuck(self) -> bool {
+        matches!(self, Self::NodeUnreachable | Self::NodeGone)
+    }
+}
+
+impl Holder {
+    pub fn serves(&self, namespace: &str) -> bool {
+        self.namespace == namespace || self.pods.iter().any(|pod| pod.namespace == namespace)
+    }
+}
+
+/// Those that need attention first, then by name.
+pub fn holders(state: &State, pool: &str) -> Vec<Holder> {
+    let mut grouped: BTreeMap<(&ObjectRef, &Name), Vec<&HoldEntry>> = BTreeMap::new();
+    for (_, hold) in state.holds.of_pool(pool).filter(|(_, hold)| !hold.spec.is_resting()) {
+        grouped.entry((&hold.spec.holder, &hold.spec.node_name)).or_default().push(hold);
+    }
+    let mut holders: Vec<Holder> = grouped.values().map(|holds| holder(state, holds)).collect();
+    holders.sort_by_key(|holder| holder.state);
+    holders
+}
+
+fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
+    let spec = &holds[0].spec;
+    let mut devices: Vec<Name> = holds.iter().map(|hold| hold.spec.device.clone()).collect();
+    devices.sort_by_key(|device| (device.parse::<u32>().ok(), device.clone()));
+    // A Claim's Holds all have the same pods; a node's need not.
+    let listing = if spec.claim().is_some() { &holds[..1] } else { holds };
+    let mut users: Vec<&ObjectRef> = listing.iter().flat_map(|hold| state.users_of(hold)).collect();
+    users.sort();
+    users.dedup();
+    let pods: Vec<User> = users.iter().map(|pod| user(state, pod)).collect();
+    let claim = spec.claim().and_then(|claim| state.claims.find(claim));
+    let oldest_pod = || users.iter().filter_map(|pod| Some(state.pods.get(&pod.uid)?.created)).min();
+    let unused = match claim {
+        Some(claim) if claim.is_immediate() && !claim.is_deleted() => Standing::Idle,
+        Some(claim) if !claim.is_allocated() => Standing::Binding,
+        _ => Standing::Releasing,
+    };
+    Holder {
+        kind: spec.holder_kind,
+        namespace: spec.holder.namespace.clone(),
+        name: spec.holder.name.clone(),
+        node: spec.node_name.clone(),
+        devices,
+        state: pods.iter().map(|pod| pod.state).min().unwrap_or(unused),
+        created: claim.map_or_else(oldest_pod, |claim| claim.metadata.creation_timestamp),
+        pods,
+    }
+}
+
+fn user(state: &State, pod: &ObjectRef) -> User {
+    let asker = state.pods.get(&pod.uid);
+    let standing = match asker {
+        None => Standing::Releasing,
+        Some(pod) if !pod.is_bound() => Standing::Binding,
+        Some(pod) if state.node(&pod.node).is_none() => Standing::NodeGone,
+        Some(pod) if state.is_lost(&pod.node) => Standing::NodeUnreachable,
+        Some(pod) if pod.terminating => Standing::Terminating,
+        Some(_) => Standing::Active,
+    };
+    let pod = asker.map_or(pod, |asker| &asker.object);
+    User {
+        namespace: pod.namespace.clone(),
+        name: pod.name.clone(),
+        node: asker.map(|pod| pod.node.clone()).unwrap_or_default(),
+        priority: asker.map_or(0, |pod| pod.priority),
+        state: standing,
+    }
+}

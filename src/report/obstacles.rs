@@ -1,0 +1,142 @@
+//! What stands between a pod or Claim and its units, judged by the allocator's own rules.
+
+use serde::Serialize;
+
+use super::words::counted;
+use crate::Name;
+use crate::fit::node::Node;
+use crate::pools::decide::assess::{Ask, Assessment, Take};
+use crate::pools::decide::reason::Why;
+use crate::pools::state::State;
+use crate::pools::state::line::Who;
+use crate::pools::state::pods::{Asker, LastTry};
+use crate::pools::state::shape::Shape;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Obstacle {
+    pub reason: Reason,
+    /// Empty if it is not about a pool.
+    pub pool: Name,
+    pub claim: Name,
+    pub message: String,
+}
+
+/// These names are part of the JSON format, so they are kept apart from the allocator's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Reason {
+    PoolFull,
+    PoolTooSmall,
+    PoolMissing,
+    PoolNotOnNode,
+    TooManyUnits,
+    Tainted,
+    NamespaceBarred,
+    NamespaceLimit,
+    ClaimMissing,
+    ClaimDeleted,
+    ClaimPending,
+    ClaimInUse,
+    ClaimElsewhere,
+    BeingPreempted,
+    NoNode,
+    Gated,
+    NotTried,
+    NotAdmitted,
+    SchedulerError,
+}
+
+impl From<Why> for Reason {
+    fn from(why: Why) -> Self {
+        match why {
+            Why::NoPool => Self::PoolMissing,
+            Why::NoClaim => Self::ClaimMissing,
+            Why::TooMany => Self::TooManyUnits,
+            Why::NamespaceBarred => Self::NamespaceBarred,
+            Why::NamespaceLimit => Self::NamespaceLimit,
+            Why::ClaimDeleted => Self::ClaimDeleted,
+            Why::ClaimPending => Self::ClaimPending,
+            Why::ClaimInUse | Why::ClaimCrowded => Self::ClaimInUse,
+            Why::ClaimElsewhere => Self::ClaimElsewhere,
+            Why::BeingPreempted => Self::BeingPreempted,
+            Why::NotOffered => Self::PoolNotOnNode,
+            Why::Tainted => Self::Tainted,
+            Why::TooSmall => Self::PoolTooSmall,
+            Why::Full => Self::PoolFull,
+        }
+    }
+}
+
+impl Obstacle {
+    pub fn general(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, pool: Name::default(), claim: Name::default(), message: message.into() }
+    }
+
+    fn of(ask: &Ask, why: Why) -> Self {
+        let pool = &ask.pool_name;
+        // The scheduler's wording is about one node, and has to keep still as units come and go.
+        let message = match why {
+            Why::Full if ask.count == 1 => format!("pool {pool} has no unit to spare"),
+            Why::Full => format!("pool {pool} does not have {} to spare", counted(ask.count, "unit")),
+            Why::NotOffered => format!("pool {pool} is not offered on any node that it can use"),
+            _ => ask.explain(why).replace(" on the node", " on any one node"),
+        };
+        Self { reason: why.into(), pool: pool.clone(), claim: ask.claim_name.clone().unwrap_or_default(), message }
+    }
+}
+
+/// Why an unbound pod has no place in the line.
+pub fn out_of_line(pod: &Asker) -> Obstacle {
+    match pod.last_try {
+        _ if pod.gated => Obstacle::general(Reason::Gated, "a scheduling gate holds it back"),
+        LastTry::None => Obstacle::general(Reason::NotTried, "no scheduler has tried it yet"),
+        _ => Obstacle::general(Reason::NoNode, "no node suits it"),
+    }
+}
+
+/// Nothing, if it could have everything now.
+pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
+    let assessment = state.assess(shape, who, uid, state.line.promised.seen_by(state.line.promises_to(uid)));
+    let mut found = Vec::new();
+    let tied = assessment.asks.iter().any(|ask| ask.pool.is_some_and(|pool| pool.ties_claims_to_a_node()));
+    let nodes = match who {
+        Who::Claim if !tied => Ok(Vec::new()),
+        Who::Claim => Ok(state.known_nodes().map(|(node, _)| node).collect()),
+        Who::Pod => usable_nodes(state, shape),
+    };
+    let nodes = nodes.unwrap_or_else(|message| {
+        found.push(Obstacle::general(Reason::NoNode, message));
+        Vec::new()
+    });
+
+    // Of all the nodes, the one that comes nearest tells the most.
+    let nearest = nodes.iter().map(|node| refusals(&assessment, Some(node))).min_by_key(|refusals| {
+        let worst = refusals.iter().map(|(_, why)| *why).min();
+        (worst.is_some(), std::cmp::Reverse(worst), refusals.len(), refusals.clone())
+    });
+    let nearest = nearest.unwrap_or_else(|| refusals(&assessment, None));
+    found.extend(nearest.into_iter().map(|(ask, why)| Obstacle::of(&assessment.asks[ask], why)));
+    found
+}
+
+/// Each ask that cannot be met, by its index.
+fn refusals(assessment: &Assessment, node: Option<&Node>) -> Vec<(usize, Why)> {
+    let why = |outcome: Result<Take, Why>| outcome.map_or_else(Some, |take| take.is_short().then_some(Why::Full));
+    assessment.outcomes(node).enumerate().filter_map(|(ask, outcome)| Some((ask, why(outcome)?))).collect()
+}
+
+fn usable_nodes<'a>(state: &'a State, shape: &Shape) -> Result<Vec<&'a Node>, String> {
+    let (mut usable, mut misfits) = (Vec::new(), Vec::new());
+    for (node, load) in state.known_nodes().filter(|(node, _)| shape.constraints.allow(node)) {
+        match state.check_fit(&shape.requests, node, load) {
+            Ok(()) => usable.push(node),
+            Err(misfit) => misfits.push(misfit),
+        }
+    }
+    if !usable.is_empty() {
+        return Ok(usable);
+    }
+    Err(match misfits.iter().map(ToString::to_string).min_by_key(|words| (words.len(), words.clone())) {
+        Some(misfit) => format!("no node has room for it ({misfit})"),
+        None => "no node passes its node selector, affinity and tolerations".into(),
+    })
+}

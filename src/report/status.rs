@@ -1,0 +1,241 @@
+//! What `berth status` knows of each pool.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::holders::{Holder, holders};
+use super::obstacles::{Obstacle, obstacles, out_of_line};
+use crate::Name;
+use crate::api::hold::HolderKind;
+use crate::api::pool::{CountPer, Preemption, Scope};
+use crate::api::taint::Taint;
+use crate::cluster::meta::ObjectRef;
+use crate::eviction::pending_evictions;
+use crate::pools::decide::promises::Promise;
+use crate::pools::state::State;
+use crate::pools::state::line::Who;
+use crate::pools::state::pods::Asker;
+use crate::pools::state::pool::PoolEntry;
+use crate::pools::stock::Stock;
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Status {
+    pub pools: Vec<PoolReport>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolReport {
+    pub name: Name,
+    /// False if there is no such Pool, though something holds or wants its units.
+    pub exists: bool,
+    pub scope: Scope,
+    pub count_per: CountPer,
+    pub preemption: Preemption,
+    pub max_per_namespace: Option<u32>,
+    pub units: Stock,
+    /// In all namespaces, even if the lists are narrowed to one.
+    pub line_length: usize,
+    pub holders: Vec<Holder>,
+    pub resting: Vec<Resting>,
+    pub taints: Vec<TaintReport>,
+    pub evictions: Vec<Eviction>,
+    /// The line in order, then the pods that ask but have no place in it.
+    pub waiting: Vec<Waiting>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resting {
+    pub free_at: Timestamp,
+    pub node: Name,
+    pub device: Name,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct TaintReport {
+    pub key: Name,
+    pub value: Name,
+    pub effect: Name,
+    pub device: Name,
+    pub node: Name,
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Eviction {
+    pub at: Timestamp,
+    pub namespace: Name,
+    pub name: Name,
+    pub device: Name,
+    /// The taint's key.
+    pub taint: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Waiting {
+    /// From 1.
+    pub place: Option<usize>,
+    pub kind: HolderKind,
+    pub namespace: Name,
+    pub name: Name,
+    pub priority: i32,
+    pub created: Timestamp,
+    pub wants: u32,
+    /// Free units that are kept for it.
+    pub set_aside: i64,
+    pub preempting: bool,
+    /// Empty if it is its turn.
+    pub obstacles: Vec<Obstacle>,
+}
+
+impl Status {
+    /// Every pool, or only the one named. There may be none.
+    pub fn of(state: &State, only: Option<&str>, namespace: Option<&str>) -> Self {
+        let held = state.holds.all().map(|(_, hold)| hold.spec.pool.clone());
+        let wanted = unbound(state).flat_map(|pod| state.pools_of(&pod.shape));
+        let claimed = state.claims.all().filter(|claim| claim.is_immediate()).map(|claim| claim.spec.pool.clone());
+        let names: BTreeSet<Name> = state.pools.keys().cloned().chain(held).chain(wanted).chain(claimed).collect();
+        let chosen = names.iter().filter(|name| only.is_none_or(|only| only == *name));
+        let mut pools: Vec<PoolReport> = chosen.map(|name| PoolReport::of(state, name)).collect();
+        if let Some(namespace) = namespace {
+            for pool in &mut pools {
+                pool.holders.retain(|holder| holder.serves(namespace));
+                pool.evictions.retain(|eviction| eviction.namespace == namespace);
+                pool.waiting.retain(|waiting| waiting.namespace == namespace);
+            }
+        }
+        Self { pools }
+    }
+}
+
+impl PoolReport {
+    pub fn of(state: &State, name: &Name) -> Self {
+        let pool = state.pools.get(name);
+        let spec = pool.map(|pool| pool.spec.clone()).unwrap_or_default();
+        let holds = || state.holds.of_pool(name).map(|(_, hold)| &hold.spec);
+        let mut resting: Vec<Resting> = holds()
+            .filter_map(|hold| {
+                Some(Resting { free_at: hold.free_at?, node: hold.node_name.clone(), device: hold.device.clone() })
+            })
+            .collect();
+        resting.sort();
+        let leftovers = || Stock {
+            capacity: Some(0),
+            used: holds().count() as i64,
+            resting: resting.len() as i64,
+            free: Some(0),
+            ..Stock::default()
+        };
+        let taints = pool.into_iter().flat_map(|pool| &pool.taints).map(|active| {
+            let Taint { key, value, effect, device, node_name: node } = active.taint.clone();
+            TaintReport { key, value, effect, device, node, since: active.since }
+        });
+        let mut waiting = line(state, name);
+        let line_length = waiting.len();
+        waiting.extend(bystanders(state, name));
+        Self {
+            name: name.clone(),
+            exists: pool.is_some(),
+            scope: spec.scope,
+            count_per: spec.count_per,
+            preemption: spec.preemption,
+            max_per_namespace: spec.max_per_namespace,
+            units: pool.map_or_else(leftovers, |pool| state.stock(pool)),
+            line_length,
+            holders: holders(state, name),
+            resting,
+            taints: taints.collect(),
+            evictions: pool.map(|pool| evictions(state, pool)).unwrap_or_default(),
+            waiting,
+        }
+    }
+
+    pub fn line(&self) -> impl Iterator<Item = &Waiting> {
+        self.waiting.iter().filter(|waiting| waiting.place.is_some())
+    }
+
+    /// The free units that are kept for those in line.
+    pub fn set_aside(&self) -> i64 {
+        self.waiting.iter().map(|waiting| waiting.set_aside).sum()
+    }
+}
+
+impl Waiting {
+    pub fn is_pod(&self, pod: &ObjectRef) -> bool {
+        self.kind == HolderKind::Pod && self.namespace == pod.namespace && self.name == pod.name
+    }
+}
+
+fn unbound(state: &State) -> impl Iterator<Item = &Asker> {
+    state.pods.askers().filter(|pod| !pod.is_bound() && !pod.terminating)
+}
+
+fn line(state: &State, pool: &str) -> Vec<Waiting> {
+    // A long line is mostly copies of a few pods, and each answer weighs every node.
+    let mut answers = HashMap::default();
+    let waiters = state.waiting_for(pool).zip(1..).map(|((rank, waiter), place)| {
+        let ObjectRef { namespace, name, uid } = rank.object.clone();
+        let pod = state.pods.get(&uid);
+        let special = !waiter.promises.is_empty()
+            || state.holds.gained_at(&uid).is_some()
+            || state.claims.joined_at(&uid).is_some();
+        let alike = (Arc::as_ptr(&waiter.shape), waiter.who == Who::Pod, special.then(|| uid.clone()));
+        let weigh =
+            || if waiter.turn.is_some() { Vec::new() } else { obstacles(state, &waiter.shape, waiter.who, &uid) };
+        let set_aside = waiter.promises.iter().map(|promise| match promise {
+            Promise::Units { pool: of, count, .. } if of == pool => *count,
+            _ => 0,
+        });
+        Waiting {
+            place: Some(place),
+            kind: if waiter.who == Who::Pod { HolderKind::Pod } else { HolderKind::Claim },
+            priority: pod.map_or(0, |pod| pod.priority),
+            created: rank.created,
+            wants: state.wanted_by(&waiter.shape, pool),
+            set_aside: set_aside.sum(),
+            preempting: pod.is_some_and(|pod| pod.preempting_on.is_some()),
+            obstacles: answers.entry(alike).or_insert_with(weigh).clone(),
+            namespace,
+            name,
+        }
+    });
+    waiters.collect()
+}
+
+fn bystanders(state: &State, pool: &Name) -> Vec<Waiting> {
+    let outside = unbound(state).filter(|pod| state.line.get(&pod.object.uid).is_none());
+    let mut pods: Vec<&Asker> = outside.filter(|pod| state.pools_of(&pod.shape).contains(pool)).collect();
+    pods.sort_by_cached_key(|pod| pod.rank());
+    let describe = |pod: &Asker| Waiting {
+        place: None,
+        kind: HolderKind::Pod,
+        namespace: pod.object.namespace.clone(),
+        name: pod.object.name.clone(),
+        priority: pod.priority,
+        created: pod.created,
+        wants: state.wanted_by(&pod.shape, pool),
+        set_aside: 0,
+        preempting: pod.preempting_on.is_some(),
+        obstacles: vec![out_of_line(pod)],
+    };
+    pods.into_iter().map(describe).collect()
+}
+
+/// Soonest first. A pod is listed under the pool whose taint evicts it first.
+fn evictions(state: &State, pool: &PoolEntry) -> Vec<Eviction> {
+    let all = if pool.taints.is_empty() { Vec::new() } else { pending_evictions(state) };
+    let own = all.into_iter().filter(|pending| pending.hold.pool == pool.meta.name).map(|pending| Eviction {
+        at: pending.due,
+        namespace: pending.pod.namespace.clone(),
+        name: pending.pod.name.clone(),
+        device: pending.hold.device.clone(),
+        taint: pending.taint.key.clone(),
+    });
+    own.collect()
+}

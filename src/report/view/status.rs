@@ -1,0 +1,90 @@
+//! `berth status` as text.
+
+use super::{View, spaced, tally};
+use crate::api::pool::{CountPer, Preemption, Scope};
+use crate::report::status::{PoolReport, Status};
+use crate::report::words::{counted, span};
+use crate::terminal::Column::{Always, IfRoom};
+use crate::terminal::{Style, Table, Text};
+
+const INDENT: usize = 2;
+
+impl View {
+    /// One row for each pool, then the lists of those that have any.
+    pub fn overview(self, status: &Status) -> Vec<Text> {
+        if status.pools.is_empty() {
+            return self.prose("No pools yet. `kubectl explain pools.spec` says what goes into one.");
+        }
+        let columns = [Always("POOL"), IfRoom("USE"), Always("USED"), Always("WAITING")];
+        let summary = Table::new(columns, status.pools.iter().map(|pool| self.summary(pool))).lines(self.screen);
+        if self.rows == 0 {
+            let hint = format!("No room for holders and waiters. Try: {} status POOL", self.program);
+            return spaced([summary, self.prose(Style::Faint.of(hint))]);
+        }
+        let details = status.pools.iter().map(|pool| match self.lists(pool) {
+            lists if lists.is_empty() => lists,
+            lists => [self.prose(Style::Strong.of(&pool.name)), lists].concat(),
+        });
+        spaced(std::iter::once(summary).chain(details))
+    }
+
+    pub fn pool(self, pool: &PoolReport) -> Vec<Text> {
+        let rules = [
+            (!pool.exists).then(|| "there is no such Pool".to_owned()),
+            (pool.scope == Scope::Node).then(|| "each node has its own units".to_owned()),
+            (pool.count_per == CountPer::Node).then(|| "pods on one node share a unit".to_owned()),
+            pool.max_per_namespace.map(|limit| format!("at most {} per namespace", counted(limit, "unit"))),
+            (pool.preemption == Preemption::LowerPriority).then(|| "higher priority preempts".to_owned()),
+        ];
+        let rules = Style::Faint.of(rules.into_iter().flatten().collect::<Vec<_>>().join("; "));
+        let heading = [self.heading(pool), if rules.is_empty() { Vec::new() } else { self.prose(rules) }];
+        spaced([heading.concat(), self.lists(pool)])
+    }
+
+    /// The pool's name, bar and totals.
+    pub(super) fn heading(self, pool: &PoolReport) -> Vec<Text> {
+        let parts = [Style::Strong.of(&pool.name), self.bar(&pool.units)];
+        let (left, totals) = (Text::join(parts.into_iter().filter(|part| !part.is_empty()), "  "), tally(&pool.units));
+        match left.clone() + "  " + totals.clone() {
+            line if line.width() <= self.screen.width => vec![line],
+            _ => [self.prose(left), self.prose(totals)].concat(),
+        }
+    }
+
+    fn lists(self, pool: &PoolReport) -> Vec<Text> {
+        let view = self.narrowed(INDENT);
+        let lists = [
+            view.holders(pool, &pool.holders),
+            view.resting(pool),
+            view.taints(pool),
+            view.evictions(pool),
+            view.waiting(pool),
+        ];
+        Text::spaces(INDENT).before(spaced(lists))
+    }
+
+    fn summary(self, pool: &PoolReport) -> ([Text; 4], Text) {
+        let units = &pool.units;
+        let used = units.capacity.map_or(units.used.to_string(), |capacity| format!("{}/{capacity}", units.used));
+        let waiting = if pool.line_length == 0 { Style::Faint } else { Style::Warning };
+        let count = |count: i64, style: Style, what: &str| (count > 0).then(|| style.of(format!("{count} {what}")));
+        let oldest = pool.line().map(|waiting| waiting.created).min();
+        let notes = [
+            (!pool.exists).then(|| Style::Alarm.of("no such Pool")),
+            count(units.stuck, Style::Alarm, "stuck"),
+            count(
+                units.capacity.filter(|_| pool.exists).map_or(0, |all| units.used - all),
+                Style::Warning,
+                "over capacity",
+            ),
+            count(units.tainted, Style::Warning, "tainted"),
+            count(pool.evictions.len() as i64, Style::Alarm, "to be evicted"),
+            count(units.resting, Style::Accent, "resting"),
+            count(pool.set_aside(), Style::Accent, "kept for the line"),
+            oldest.map(|oldest| format!("longest wait {}", span(oldest, self.now)).into()),
+        ];
+        let cells =
+            [Style::Strong.of(&pool.name), self.bar(units), used.into(), waiting.of(pool.line_length.to_string())];
+        (cells, Text::join(notes.into_iter().flatten(), ", "))
+    }
+}

@@ -1,0 +1,128 @@
+//! The lists that belong to one pool.
+
+use super::View;
+use crate::api::hold::HolderKind;
+use crate::report::holders::{Holder, Standing};
+use crate::report::obstacles::{Obstacle, Reason};
+use crate::report::status::{Eviction, PoolReport, Resting, TaintReport, Waiting};
+use crate::report::words::{counted, devices, due, qualified, some_of, span};
+use crate::terminal::Column::{Always, IfRoom};
+use crate::terminal::{Column, Style, Table, Text};
+
+/// A longer list of devices is shown by its ends.
+const WIDEST_DEVICES: usize = 32;
+
+pub fn title(kind: HolderKind, namespace: &str, name: &str) -> String {
+    let kind = match kind {
+        HolderKind::Pod => "",
+        HolderKind::Claim => "claim ",
+        HolderKind::Node => "node ",
+    };
+    format!("{kind}{}", qualified(namespace, name))
+}
+
+fn or_faint(text: &str, otherwise: &str) -> Text {
+    if text.is_empty() { Style::Faint.of(otherwise) } else { text.into() }
+}
+
+impl View {
+    fn table<T, const N: usize>(
+        self,
+        pool: &PoolReport,
+        columns: [Column; N],
+        items: &[T],
+        row: impl Fn(&T) -> ([Text; N], Text),
+    ) -> Vec<Text> {
+        let table = Table::new(columns, items.iter().take(self.rows).map(row));
+        [table.lines(self.screen), self.more(items.len(), &pool.name)].concat()
+    }
+
+    fn age(self, since: Option<jiff::Timestamp>) -> Text {
+        since.map_or(Style::Faint.of("-"), |since| span(since, self.now).into())
+    }
+
+    pub(super) fn holders(self, pool: &PoolReport, holders: &[Holder]) -> Vec<Text> {
+        self.table(pool, [Always("HOLDER"), Always("DEVICES"), IfRoom("NODE"), IfRoom("AGE")], holders, |holder| {
+            let style = if holder.state.is_stuck() { Style::Alarm } else { Style::Plain };
+            let name = style.of(title(holder.kind, &holder.namespace, &holder.name));
+            let held = Text::from(devices(&holder.devices)).shortened(WIDEST_DEVICES, self.screen.glyph("…", ".."));
+            ([name, held, or_faint(&holder.node, "any"), self.age(holder.created)], holder_note(holder))
+        })
+    }
+
+    pub(super) fn resting(self, pool: &PoolReport) -> Vec<Text> {
+        self.table(pool, [Always("RESTING"), IfRoom("NODE"), Always("FREE")], &pool.resting, |resting| {
+            let Resting { free_at, node, device } = resting;
+            ([device.into(), or_faint(node, "any"), Style::Accent.of(due(*free_at, self.now))], Text::default())
+        })
+    }
+
+    pub(super) fn taints(self, pool: &PoolReport) -> Vec<Text> {
+        let columns = [Always("TAINT"), Always("DEVICE"), IfRoom("EFFECT"), IfRoom("NODE"), IfRoom("AGE")];
+        self.table(pool, columns, &pool.taints, |TaintReport { key, value, effect, device, node, since }| {
+            let taint = Style::Warning.of(if value.is_empty() { key.to_string() } else { format!("{key}={value}") });
+            ([taint, or_faint(device, "all"), effect.into(), or_faint(node, "all"), self.age(*since)], Text::default())
+        })
+    }
+
+    pub(super) fn evictions(self, pool: &PoolReport) -> Vec<Text> {
+        let columns = [Always("TO BE EVICTED"), Always("WHEN"), IfRoom("DEVICE"), IfRoom("TAINT")];
+        self.table(pool, columns, &pool.evictions, |Eviction { at, namespace, name, device, taint }| {
+            let when = Style::Alarm.of(due(*at, self.now));
+            ([qualified(namespace, name).into(), when, device.into(), taint.into()], Text::default())
+        })
+    }
+
+    pub(super) fn waiting(self, pool: &PoolReport) -> Vec<Text> {
+        let columns = [Always("#"), Always("WAITING"), Always("WANTS"), IfRoom("AGE"), IfRoom("PRIORITY")];
+        self.table(pool, columns, &pool.waiting, |waiting| {
+            let cells = [
+                or_faint(&waiting.place.map(|place| place.to_string()).unwrap_or_default(), "-"),
+                title(waiting.kind, &waiting.namespace, &waiting.name).into(),
+                waiting.wants.to_string().into(),
+                self.age(Some(waiting.created)),
+                waiting.priority.to_string().into(),
+            ];
+            (cells, waiting_note(pool, waiting))
+        })
+    }
+}
+
+fn holder_note(holder: &Holder) -> Text {
+    let worst = holder.pods.iter().find(|pod| pod.state == holder.state);
+    let node = worst.map_or("", |pod| &pod.node);
+    let standing = match holder.state {
+        Standing::NodeUnreachable => Style::Alarm.of(format!("STUCK: {node} is unreachable")),
+        Standing::NodeGone => Style::Alarm.of(format!("STUCK: {node} was deleted")),
+        Standing::Idle => Style::Warning.of("no pod uses it"),
+        _ if holder.kind != HolderKind::Pod && !holder.pods.is_empty() => Text::default(),
+        Standing::Terminating => Style::Accent.of("terminating"),
+        Standing::Releasing => Style::Accent.of("being released"),
+        Standing::Binding => Style::Accent.of("being bound"),
+        Standing::Active => Text::default(),
+    };
+    let users = holder
+        .pods
+        .iter()
+        .filter(|_| holder.kind != HolderKind::Pod)
+        .map(|pod| qualified(if pod.namespace == holder.namespace { "" } else { &pod.namespace }, &pod.name));
+    let users = Some(some_of(users)).filter(|users| !users.is_empty());
+    let users = users.map(|users| Style::Faint.of(format!("used by {users}")));
+    Text::join(Some(standing).filter(|text| !text.is_empty()).into_iter().chain(users), "; ")
+}
+
+/// A plain wait for this very pool goes without saying.
+fn waiting_note(pool: &PoolReport, waiting: &Waiting) -> Text {
+    if waiting.obstacles.is_empty() {
+        return Style::Good.of("its turn");
+    }
+    let preempting = waiting.preempting.then(|| Style::Accent.of("preempting"));
+    let kept = (waiting.set_aside > 0)
+        .then(|| Style::Accent.of(format!("{} kept for it", counted(waiting.set_aside, "unit"))));
+    let brief = |obstacle: &Obstacle| match obstacle.reason {
+        Reason::NamespaceLimit if obstacle.pool == pool.name => "over the namespace's limit".into(),
+        _ => obstacle.message.clone(),
+    };
+    let notable = waiting.obstacles.iter().filter(|each| each.reason != Reason::PoolFull || each.pool != pool.name);
+    Text::join(preempting.into_iter().chain(kept).chain(notable.map(|each| Style::Warning.of(brief(each)))), "; ")
+}

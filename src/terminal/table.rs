@@ -1,0 +1,69 @@
+//! Columns that give way as the terminal narrows.
+
+use super::{Screen, Style, Text};
+
+const GAP: usize = 2;
+/// With less room than this beside its row, a long note goes under it.
+const NARROWEST_NOTE: usize = 28;
+
+#[derive(Clone, Copy)]
+pub enum Column {
+    Always(&'static str),
+    /// Left out if the row is too wide, the rightmost first.
+    IfRoom(&'static str),
+}
+
+/// Rows of cells, each row with a note in prose after it.
+pub struct Table<const N: usize> {
+    columns: [Column; N],
+    rows: Vec<([Text; N], Text)>,
+}
+
+impl<const N: usize> Table<N> {
+    pub fn new(columns: [Column; N], rows: impl IntoIterator<Item = ([Text; N], Text)>) -> Self {
+        Self { columns, rows: rows.into_iter().collect() }
+    }
+
+    /// No lines at all if there are no rows.
+    pub fn lines(mut self, screen: Screen) -> Vec<Text> {
+        if self.rows.is_empty() {
+            return Vec::new();
+        }
+        let titles = self.columns.map(|(Column::Always(title) | Column::IfRoom(title))| Style::Faint.of(title));
+        self.rows.insert(0, (titles, Text::default()));
+        let widths = self.widths(screen.width);
+        let room = screen.width.saturating_sub(widths.iter().flatten().map(|width| width + GAP).sum());
+        let mut lines = Vec::new();
+        for (cells, note) in self.rows {
+            let row = cells.into_iter().zip(widths).fold(Text::default(), |row, (cell, width)| match width {
+                Some(width) => row + cell.shortened(width, screen.glyph("…", "..")).padded(width + GAP),
+                None => row,
+            });
+            if note.width() <= room || room >= NARROWEST_NOTE {
+                lines.extend(row.before(note.wrapped(room)));
+            } else {
+                lines.push(row);
+                lines.extend(Text::spaces(GAP).before(note.wrapped(screen.narrowed(GAP).width)));
+            }
+        }
+        lines
+    }
+
+    /// `None` for a column that is left out.
+    fn widths(&self, limit: usize) -> [Option<usize>; N] {
+        let mut widths = std::array::from_fn(|at| self.rows.iter().map(|(cells, _)| cells[at].width()).max());
+        let too_wide =
+            |widths: &[Option<usize>; N]| widths.iter().flatten().map(|width| width + GAP).sum::<usize>() - GAP > limit;
+        for at in (0..N).rev().filter(|at| matches!(self.columns[*at], Column::IfRoom(_))) {
+            if too_wide(&widths) {
+                widths[at] = None;
+            }
+        }
+        while too_wide(&widths)
+            && let Some(widest) = widths.iter_mut().flatten().max().filter(|widest| **widest > GAP)
+        {
+            *widest -= 1;
+        }
+        widths
+    }
+}

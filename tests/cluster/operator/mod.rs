@@ -1,0 +1,81 @@
+//! What an operator sees: the commands that only look, and the monitoring files.
+
+mod commands;
+mod monitoring;
+mod shells;
+
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
+
+use crate::support::*;
+
+/// A full pool with a holder on a dead node, a tainted device and a line of two.
+struct Shortage {
+    lab: Lab,
+    pool: Value,
+    healthy: Value,
+    stuck: Value,
+    urgent: Value,
+}
+
+impl Shortage {
+    async fn on(lab: Lab) -> Self {
+        let (_, dead) = (lab.node("up", json!({})).await, lab.node("down", json!({})).await);
+        let taint =
+            json!({"key": "example.com/broken", "value": "\u{1b}[2J\u{9b}", "effect": "NoSchedule", "device": "2"});
+        let pool = lab.pool("seats", json!({"capacity": 3, "taints": [taint]})).await;
+        let on = |node| json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": lab.unique(node)}}});
+        let manual = json!({"metadata": {"annotations": {berth::sandbox::MANUAL: "true"}}});
+        let healthy = lab.until_bound(&lab.create(lab.pod_asking("healthy", &[(&pool, 1)], on("up"))).await).await;
+        let stuck = lab.pod_asking("stuck", &[(&pool, 1)], merged(on("down"), manual));
+        let stuck = lab.until_bound(&lab.create(stuck).await).await;
+        lab.api.patch(&dead, json!({"spec": {"unschedulable": true}})).await.unwrap();
+        lab.api.patch_status(&dead, json!({"conditions": [{"type": "Ready", "status": "Unknown"}]})).await.unwrap();
+
+        lab.waiter("patient", &pool, 1).await;
+        let class = json!({"name": lab.unique("high")});
+        lab.create(
+            json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": class, "value": 9}),
+        )
+        .await;
+        let urgent = lab.pod_asking("urgent", &[(&pool, 1)], json!({"spec": {"priorityClassName": class["name"]}}));
+        // Admission learns of a new class a moment after it is made.
+        let urgent = until("the class to be known", || async { lab.api.create(&urgent).await.ok() }).await;
+        lab.until_refused(&urgent, "no free unit").await;
+        Self { lab, pool, healthy, stuck, urgent }
+    }
+}
+
+/// A kubeconfig whose user is a ServiceAccount with no rights but these.
+async fn account(lab: &Lab, user: &str, rules: Value) -> PathBuf {
+    let (rbac, named) = ("rbac.authorization.k8s.io", json!({"name": lab.unique(user)}));
+    let account =
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": lab.id, "name": user}});
+    let account = lab.create(account).await;
+    lab.create(json!({"apiVersion": format!("{rbac}/v1"), "kind": "ClusterRole", "metadata": named, "rules": rules}))
+        .await;
+    lab.create(json!({
+        "apiVersion": format!("{rbac}/v1"),
+        "kind": "ClusterRoleBinding",
+        "metadata": named,
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": named["name"]},
+        "subjects": [{"kind": "ServiceAccount", "namespace": lab.id, "name": user}],
+    }))
+    .await;
+    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}});
+    let token = lab.api.post(&account, "token", &request).await.unwrap();
+    let plane = lab.sandbox.plane();
+    plane.write_kubeconfig(&lab.unique(user), plane.api_port, text(&token["status"]["token"])).unwrap()
+}
+
+fn repository_file(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The program, with nothing in its environment but the kubeconfig.
+fn command(program: impl AsRef<Path>, kubeconfig: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program.as_ref());
+    command.env_clear().env("KUBECONFIG", kubeconfig).args(arguments).kill_on_drop(true);
+    command
+}
