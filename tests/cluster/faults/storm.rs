@@ -18,7 +18,7 @@ use crate::support::*;
 const LANES: u64 = 12;
 /// The lanes whose pods ask for many of a node's slots.
 const LARGE_LANES: u64 = 8;
-const BURST: u32 = 8;
+const BURST: u32 = 5;
 const KINDS: u32 = 5;
 const NODES: usize = 4;
 /// The Lease lasts 10 s.

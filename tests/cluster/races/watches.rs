@@ -115,8 +115,12 @@ async fn a_watch_that_stays_broken_shows_in_readyz() {
 async fn a_watch_that_finds_etcd_restored_ends_and_takes_the_process_down() {
     let a = bystander().await;
     a.proxy.once("GET /holds?limit", Fault::Answer(json!({"metadata": {"resourceVersion": "1"}, "items": []})));
-    a.proxy.expire_watches();
-    assert!(!until("the process to exit", || async { a.replica.process.exit_status() }).await.success());
+    // Again and again, because a replica is ready a moment before its watches are open.
+    let exited = || async {
+        a.proxy.expire_watches();
+        a.replica.process.exit_status()
+    };
+    assert!(!until("the process to exit", exited).await.success());
     assert_contains(a.replica.process.log(), "gone back");
     assert_contains(a.replica.process.log(), "the background task \"holds\" stopped");
 }
