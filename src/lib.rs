@@ -4,6 +4,8 @@
 
 mod admission;
 mod api;
+#[cfg(test)]
+mod bad_input;
 mod certs;
 mod cli;
 mod cluster;

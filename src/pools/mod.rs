@@ -9,6 +9,8 @@ mod controllers;
 pub mod decide;
 mod metrics;
 pub mod protocol;
+#[cfg(test)]
+pub mod simulation;
 pub mod state;
 pub mod stock;
 pub mod store;

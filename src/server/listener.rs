@@ -52,7 +52,7 @@ impl Listener {
     /// Serves HTTP/1.1 and HTTP/2 in the background. On a drain, requests in progress finish.
     pub fn serve(self, tasks: &Tasks, tls: Option<Tls>, routes: Router) {
         let name = self.name;
-        let accept = self.accept(tasks.clone(), tls, routes);
+        let accept = self.accept(tasks.clone(), tls, routes, MAX_CONNECTIONS);
         let draining = tasks.draining.clone();
         tasks.spawn(name, async move {
             draining.run_until_cancelled(accept).await;
@@ -60,8 +60,8 @@ impl Listener {
         });
     }
 
-    async fn accept(self, tasks: Tasks, tls: Option<Tls>, routes: Router) {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    async fn accept(self, tasks: Tasks, tls: Option<Tls>, routes: Router, most: usize) {
+        let places = Arc::new(Semaphore::new(most));
         loop {
             let stream = match self.socket.accept().await {
                 Ok((stream, _)) => stream,
@@ -72,7 +72,7 @@ impl Listener {
                 }
             };
             let Ok(place) = places.clone().try_acquire_owned() else {
-                debug!(listener = self.name, "refused a connection: {MAX_CONNECTIONS} are open");
+                debug!(listener = self.name, "refused a connection: {most} are open");
                 continue;
             };
             let connection = greet(self.name, stream, tls.clone(), routes.clone(), tasks.draining.clone());
@@ -137,5 +137,53 @@ async fn converse(
     if requests.load(Ordering::Relaxed) > 0 {
         connection.as_mut().graceful_shutdown();
         let _ = timeout(CLOSE_DEADLINE, connection).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+    use tokio::time::Instant;
+
+    use super::*;
+
+    const REQUEST: &str = "GET / HTTP/1.1\r\nhost: berth\r\n\r\n";
+
+    /// Sends `text` and then nothing. Returns the replies, and the seconds until the server hung up.
+    async fn fall_silent_after(text: &str) -> (String, u64) {
+        let ((mut client, server), started) = (duplex(1 << 20), Instant::now());
+        client.write_all(text.as_bytes()).await.unwrap();
+        converse(server, Router::new(), CancellationToken::new()).await;
+        let mut replies = String::new();
+        client.read_to_string(&mut replies).await.unwrap();
+        (replies, started.elapsed().as_secs())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_clients_and_huge_headers_are_cut_off() {
+        assert_eq!(fall_silent_after("").await, (String::new(), 10));
+        assert_eq!(fall_silent_after("GET / HTTP/1.1\r\nhost:").await, (String::new(), 10));
+        let (replies, seconds) = fall_silent_after(&format!("{REQUEST}GET / HT")).await;
+        assert!(replies.starts_with("HTTP/1.1 404") && (130..=145).contains(&seconds), "{seconds} {replies}");
+        let (replies, seconds) = fall_silent_after(&format!("GET / HTTP/1.1\r\na: {}", "b".repeat(200_000))).await;
+        assert!(replies.starts_with("HTTP/1.1 431") && seconds == 0, "{seconds} {replies}");
+    }
+
+    #[tokio::test]
+    async fn connections_past_the_limit_are_closed_until_there_is_room() {
+        let listener = Listener::bind("test", ([127, 0, 0, 1], 0).into()).await.unwrap();
+        let port = listener.port().unwrap();
+        let unused = kube::Client::new(Router::new(), "default");
+        let (context, _) = crate::server::Context::new(crate::cluster::rest::Rest::new(unused));
+        tokio::spawn(listener.accept(context.tasks, None, Router::new(), 2));
+        let served = async || {
+            let mut stream = TcpStream::connect(("127.0.0.1", port)).await.ok()?;
+            stream.write_all(REQUEST.as_bytes()).await.ok()?;
+            stream.read_u8().await.ok().map(|_| stream)
+        };
+        let (first, _second) = (served().await.unwrap(), served().await.unwrap());
+        assert!(served().await.is_none());
+        drop(first);
+        crate::sandbox::wait_for("room", || async { Ok(served().await) }).await.unwrap();
     }
 }
