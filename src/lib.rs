@@ -14,6 +14,7 @@ mod eviction;
 mod extender;
 mod files;
 mod fit;
+mod install;
 mod manifests;
 mod pools;
 mod rancher;

@@ -1,62 +1,88 @@
-//! Makes a private authority and the two certificates that Berth needs. See `certs/README.md`.
+//! Makes a private authority and the two certificates that Berth needs, renews them, and tells the
+//! API server whom to trust. See `certs/README.md`.
 
-use std::io::Write;
-use std::path::Path;
+mod folder;
+mod inject;
+mod issue;
+mod renewal;
+mod secret;
 
-use anyhow::{Context, Result};
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
 use time::{Duration, OffsetDateTime};
+
+use self::issue::{Authority, Role};
+use self::secret::Keeper;
+use crate::server::Context;
+use crate::server::tls::Certificates;
 
 pub const CA_CERT: &str = "ca.crt";
 pub const SERVER_CERT: &str = "tls.crt";
 pub const SERVER_KEY: &str = "tls.key";
 pub const CLIENT_CERT: &str = "client.crt";
 pub const CLIENT_KEY: &str = "client.key";
+/// What a certificate folder holds. An authority's key is never written to one.
+pub const FILES: [&str; 5] = [CA_CERT, SERVER_CERT, SERVER_KEY, CLIENT_CERT, CLIENT_KEY];
 
-/// Covers clocks that run behind ours.
-const BACKDATE: Duration = Duration::hours(1);
+/// PEM texts by file name.
+type Files = BTreeMap<String, String>;
 
-/// Writes `ca.crt`, `tls.crt`, `tls.key`, `client.crt` and `client.key`. The authority's key is
-/// not kept, so nobody can issue another client certificate.
-pub fn generate(dir: &Path, hosts: &[String], days: u16) -> Result<()> {
-    let params = |name: &str, hosts: &[String]| -> Result<CertificateParams> {
-        let mut params = CertificateParams::new(hosts)?;
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.not_before = OffsetDateTime::now_utc() - BACKDATE;
-        params.not_after = OffsetDateTime::now_utc() + Duration::days(days.into());
-        Ok(params)
-    };
-    let mut authority = params("berth-ca", &[])?;
-    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-
-    std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    write(dir, CA_CERT, &authority.pem())?;
-    for (mut leaf, usage, cert_file, key_file) in [
-        (params("berth", hosts)?, ExtendedKeyUsagePurpose::ServerAuth, SERVER_CERT, SERVER_KEY),
-        (params("berth-client", &[])?, ExtendedKeyUsagePurpose::ClientAuth, CLIENT_CERT, CLIENT_KEY),
-    ] {
-        leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        leaf.extended_key_usages = vec![usage];
-        leaf.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
-        write(dir, cert_file, &leaf.signed_by(&key, &authority)?.pem())?;
-        write(dir, key_file, &key.serialize_pem())?;
-    }
-    Ok(())
+#[derive(clap::Args)]
+#[group(id = "certificates")]
+pub struct Args {
+    /// The folder with ca.crt, tls.crt and tls.key; changes are picked up live
+    #[arg(long, value_name = "DIR")]
+    cert_dir: PathBuf,
+    /// Make and renew the certificates, keep them in this Secret, and write them to --cert-dir
+    #[arg(long, value_name = "NAME")]
+    cert_secret: Option<String>,
+    /// More names and IP addresses for those certificates, besides berth.NAMESPACE.svc and loopback
+    #[arg(long, value_name = "HOSTS", value_delimiter = ',', value_parser = host, requires = "cert_secret")]
+    cert_hosts: Vec<String>,
+    /// Keep the caBundle of these MutatingWebhookConfigurations equal to ca.crt
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    inject_ca: Vec<String>,
 }
 
-/// Replaces the file in one step, readable by its owner alone.
-fn write(dir: &Path, name: &str, text: &str) -> Result<()> {
-    let replace = || -> Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
-        file.write_all(text.as_bytes())?;
-        file.persist(dir.join(name))?;
-        Ok(())
-    };
-    replace().with_context(|| format!("cannot write {}", dir.join(name).display()))
+/// Returns once there are certificates to serve with, and keeps them current from then on.
+pub async fn start(context: &Context, args: Args, namespace: &str) -> Result<Certificates> {
+    if let Some(name) = args.cert_secret {
+        let mut hosts = vec![format!("berth.{namespace}.svc"), "localhost".into(), "127.0.0.1".into()];
+        hosts.extend(args.cert_hosts);
+        let keeper =
+            Keeper { rest: context.rest.clone(), namespace: namespace.into(), name, hosts, dir: args.cert_dir.clone() };
+        keeper.start(context).await?;
+    }
+    let certificates = Certificates::follow(context, args.cert_dir)?;
+    if !args.inject_ca.is_empty() {
+        inject::start(context, args.inject_ca, certificates.authorities.clone());
+    }
+    Ok(certificates)
+}
+
+/// Parses a flag's name or address into the form in which a certificate gives it back.
+pub fn host(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    if let Ok(address) = text.parse::<std::net::IpAddr>() {
+        return Ok(address.to_string());
+    }
+    match rustls::pki_types::DnsName::try_from(text.strip_prefix("*.").unwrap_or(text)) {
+        Ok(_) => Ok(text.into()),
+        Err(_) => Err("write a DNS name or an IP address, with no scheme or port"),
+    }
+}
+
+/// Writes [`FILES`]. The authority's key is not kept, so nobody can issue another client certificate.
+pub fn generate(dir: &Path, hosts: &[String], days: u16) -> Result<()> {
+    let (now, lifetime) = (OffsetDateTime::now_utc(), Duration::days(days.into()));
+    let authority = Authority::new(now, lifetime)?;
+    folder::write(dir, CA_CERT, &authority.certificate.pem)?;
+    for (role, hosts) in [(Role::Server, hosts), (Role::Client, &[])] {
+        for (name, text) in authority.issue(role, hosts, now, lifetime)? {
+            folder::write(dir, &name, &text)?;
+        }
+    }
+    Ok(())
 }

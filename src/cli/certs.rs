@@ -12,7 +12,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     dir: PathBuf,
     /// Names and IP addresses by which callers reach Berth
-    #[arg(long = "host", value_name = "HOST", num_args = 1.., value_delimiter = ',', value_parser = host)]
+    #[arg(long = "host", value_name = "HOST", num_args = 1.., value_delimiter = ',', value_parser = certs::host)]
     #[arg(default_values = ["localhost", "127.0.0.1"])]
     hosts: Vec<String>,
     /// How long the certificates last
@@ -23,16 +23,8 @@ pub struct Args {
     force: bool,
 }
 
-fn host(text: &str) -> Result<String, &'static str> {
-    let text = text.trim();
-    match rustls::pki_types::ServerName::try_from(text.trim_start_matches("*.")) {
-        Ok(_) => Ok(text.into()),
-        Err(_) => Err("write a DNS name or an IP address, with no scheme or port"),
-    }
-}
-
 pub fn run(Args { dir, hosts, days, force }: &Args) -> Result<()> {
-    let files = [certs::CA_CERT, certs::SERVER_CERT, certs::SERVER_KEY, certs::CLIENT_CERT, certs::CLIENT_KEY];
+    let files = certs::FILES;
     if let Some(existing) = files.iter().map(|file| dir.join(file)).find(|path| !force && path.exists()) {
         bail!("{} exists; choose another --dir, or pass --force and give callers the new ca.crt", existing.display());
     }

@@ -11,7 +11,9 @@ mod plugin;
 mod sandbox;
 mod serve;
 mod status;
+mod supervise;
 mod taint;
+mod uninstall;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -51,6 +53,12 @@ enum Command {
     Completions(completions::Args),
     #[command(name = "__complete", hide = true)]
     Complete(completions::Typed),
+    /// Run kube-scheduler for as long as the Berth beside it is ready
+    Supervise(supervise::Args),
+    #[command(hide = true)]
+    CopySelf(supervise::CopyArgs),
+    /// Delete Berth's resources and webhooks from a cluster, leaving nothing stuck on a finalizer
+    Uninstall(uninstall::Args),
 }
 
 /// Runs the `berth` command with this process's arguments.
@@ -79,6 +87,9 @@ async fn run(command: Command) -> Result<()> {
         Command::Manifests(args) => manifests::run(args),
         Command::Demo(args) => demo::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
+        Command::Supervise(args) => supervise::run(args).await,
+        Command::CopySelf(args) => supervise::copy_self(&args),
+        Command::Uninstall(args) => uninstall::run(args).await,
     }
 }
 

@@ -1,7 +1,6 @@
 //! `berth serve`: starts each part, then waits for a signal or a dead task.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,6 @@ use crate::cluster::lease::Elector;
 use crate::fit::verdict::Ignored;
 use crate::pools::Allocator;
 use crate::server::listener::Listener;
-use crate::server::tls::Certificates;
 use crate::server::{Context, health};
 
 const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
@@ -30,9 +28,10 @@ pub struct Args {
     /// The scheduler profile to which pods that ask for units are sent
     #[arg(long, default_value = "berth", value_name = "NAME")]
     scheduler_name: String,
-    /// The folder with ca.crt, tls.crt and tls.key; changes are picked up live
-    #[arg(long, value_name = "DIR")]
-    cert_dir: PathBuf,
+    #[command(flatten)]
+    certificates: crate::certs::Args,
+    #[command(flatten)]
+    linger: crate::server::linger::Linger,
     /// HTTPS, for the API server
     #[arg(long, default_value = "0.0.0.0:8443", value_name = "ADDRESS")]
     webhook_addr: SocketAddr,
@@ -64,7 +63,7 @@ pub async fn run(args: Args) -> Result<()> {
     args.log.init();
     let stop = super::stop_requested()?;
     let (context, mut died) = Context::new(args.cluster.connect().await?);
-    let certificates = Certificates::follow(&context, args.cert_dir)?;
+    let certificates = crate::certs::start(&context, args.certificates, &args.namespace).await?;
     let webhook = Listener::bind("webhook", args.webhook_addr).await?;
     let extender = Listener::bind("extender", args.extender_addr).await?;
     let probe = Listener::bind("probe", args.probe_addr).await?;
@@ -89,12 +88,12 @@ pub async fn run(args: Args) -> Result<()> {
     crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;
 
     let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);
-    webhook.serve(&context.tasks, Some(certificates.open), webhook_routes);
-    extender.serve(&context.tasks, Some(certificates.mutual), extender_routes);
+    webhook.serve(&context.tasks, Some(certificates.open), args.linger.shed_connections(webhook_routes));
+    extender.serve(&context.tasks, Some(certificates.mutual), args.linger.shed_connections(extender_routes));
     probe.serve(&context.tasks, None, health::routes(&context));
 
     tokio::select! {
-        () = stop => {}
+        () = stop => args.linger.wait().await,
         Some(task) = died.recv() => bail!("the background task {task:?} stopped, so Berth exits to be restarted"),
     }
     drain(&context, &elector).await;

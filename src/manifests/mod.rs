@@ -1,5 +1,6 @@
 //! The configuration that connects a cluster to Berth, as `berth manifests` prints it.
 
+pub mod chart;
 pub mod pod_admission;
 pub mod scheduler;
 pub mod volume_admission;
@@ -11,6 +12,10 @@ use base64::Engine;
 use serde_json::{Value, json};
 
 use crate::certs;
+use crate::cluster::rest::Kind;
+
+pub const WEBHOOK_CONFIGURATIONS: Kind =
+    Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 
 /// How the API server reaches the webhook listener.
 pub struct WebhookTarget {

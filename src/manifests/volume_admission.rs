@@ -22,7 +22,7 @@ pub struct ScopeArgs {
 }
 
 /// The CSI drivers and in-tree sources whose volumes Berth can locate.
-pub struct Scope(BTreeSet<String>);
+pub struct Scope(pub(super) BTreeSet<String>);
 
 impl Scope {
     fn new(providers: &Providers, inventory: Option<&Path>) -> Result<Self> {
@@ -79,7 +79,7 @@ fn match_conditions(scope: &Scope, pinned: bool) -> Value {
 }
 
 /// CEL: its provisioner labelled it, or its source is in scope.
-fn can_be_located(Scope(drivers): &Scope) -> String {
+pub(super) fn can_be_located(Scope(drivers): &Scope) -> String {
     let pairs = [GA, BETA].map(|keys| format!("{} && {}", has_label(keys.zone), has_label(keys.region))).join(" || ");
     let mut ways = vec![format!("object.metadata.?annotations[?'{PROVISIONED_BY}'].hasValue() && ({pairs})")];
     if !drivers.is_empty() {

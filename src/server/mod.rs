@@ -3,6 +3,7 @@
 pub mod body;
 pub mod context;
 pub mod health;
+pub mod linger;
 pub mod listener;
 pub mod metrics;
 pub mod tls;

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use jiff::Timestamp;
 use parking_lot::RwLock;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
@@ -39,30 +41,41 @@ pub struct Certificates {
     pub open: Tls,
     /// Admits only callers with a client certificate from `ca.crt`.
     pub mutual: Tls,
+    /// The `ca.crt` in use.
+    pub authorities: watch::Receiver<String>,
 }
 
 impl Certificates {
     /// Loads `tls.crt`, `tls.key` and `ca.crt`. Later, a set that does not load leaves the last good one in use.
     pub fn follow(context: &Context, dir: PathBuf) -> Result<Self> {
-        let expiry = context
-            .metrics
-            .gauge("berth_certificate_expiry_timestamp_seconds", "When the serving certificate expires.", &[])
-            .with_label_values::<&str>(&[]);
-        let mut seen = Pem::read(&dir).context("make the certificates with `berth certs`")?;
-        let loaded = seen.load().with_context(|| format!("cannot use the certificates in {}", dir.display()))?;
-        expiry.set(loaded.expires as f64);
-        let certificates = Self { open: Tls::new(loaded.open), mutual: Tls::new(loaded.mutual) };
+        let gauge = |name, help| context.metrics.gauge(name, help, &[]).with_label_values::<&str>(&[]);
+        let expiry = gauge("berth_certificate_expiry_timestamp_seconds", "When the serving certificate expires.");
+        let valid =
+            gauge("berth_certificate_files_valid", "1 if the certificate files load; 0 if older ones are in use.");
+        let first = Pem::read(&dir).context("make the certificates with `berth certs`, or pass --cert-secret")?;
+        let loaded = first.load().with_context(|| format!("cannot use the certificates in {}", dir.display()))?;
+        expiry.set(loaded.expires.as_second() as f64);
+        valid.set(1.0);
+        let (trusted, authorities) = watch::channel(first.authorities.clone());
+        let certificates = Self { open: Tls::new(loaded.open), mutual: Tls::new(loaded.mutual), authorities };
         let current = certificates.clone();
         context.tasks.spawn("certificates", async move {
+            let mut seen = Ok(first);
             loop {
                 tokio::time::sleep(POLL).await;
-                let Some(changed) = Pem::read(&dir).ok().filter(|pem| *pem != seen) else { continue };
-                seen = changed;
-                match seen.load() {
-                    Ok(loaded) => {
+                let read = Pem::read(&dir).map_err(|error| format!("{error:#}"));
+                if read == seen {
+                    continue;
+                }
+                seen = read;
+                let loaded = seen.as_ref().map_err(|error| anyhow!("{error}")).and_then(|pem| Ok((pem, pem.load()?)));
+                valid.set(loaded.is_ok().into());
+                match loaded {
+                    Ok((pem, loaded)) => {
                         *current.open.0.write() = Arc::new(loaded.open);
                         *current.mutual.0.write() = Arc::new(loaded.mutual);
-                        expiry.set(loaded.expires as f64);
+                        trusted.send_replace(pem.authorities.clone());
+                        expiry.set(loaded.expires.as_second() as f64);
                         info!("loaded new certificates");
                     }
                     Err(error) => warn!("keeping the old certificates: {error:#}"),
@@ -83,7 +96,7 @@ struct Pem {
 struct Loaded {
     open: ServerConfig,
     mutual: ServerConfig,
-    expires: i64,
+    expires: Timestamp,
 }
 
 impl Pem {
@@ -99,12 +112,9 @@ impl Pem {
         let chain = parse_certificates(&self.chain).context(certs::SERVER_CERT)?;
         let key =
             PrivateKeyDer::from_pem_slice(self.key.as_bytes()).ok().context("tls.key holds no PEM private key")?;
-        let expires = x509_parser::parse_x509_certificate(&chain[0])
-            .context(certs::SERVER_CERT)?
-            .1
-            .validity()
-            .not_after
-            .timestamp();
+        let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).context(certs::SERVER_CERT)?;
+        let expires = Timestamp::from_second(leaf.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX);
+        ensure!(expires > Timestamp::now(), "tls.crt expired at {expires}; renew it");
         let mut roots = RootCertStore::empty();
         for authority in parse_certificates(&self.authorities).context(certs::CA_CERT)? {
             roots.add(authority).context(certs::CA_CERT)?;

@@ -1,0 +1,84 @@
+//! Fills in the `caBundle` of Berth's webhooks, and puts it back if a deployment tool drops it.
+
+use std::time::Duration;
+
+use base64::Engine;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use crate::cluster::meta::Meta;
+use crate::cluster::rest::{ApiError, Rest};
+use crate::manifests::WEBHOOK_CONFIGURATIONS;
+use crate::server::Context;
+
+const POLL: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize)]
+struct Configuration {
+    metadata: Meta,
+    #[serde(default)]
+    webhooks: Vec<Value>,
+}
+
+/// The replica is not ready until the first round has worked.
+pub fn start(context: &Context, names: Vec<String>, mut authorities: watch::Receiver<String>) {
+    let (rest, check) = (context.rest.clone(), context.health.require("caBundle"));
+    context.tasks.spawn("caBundle", async move {
+        loop {
+            let bundle = base64::prelude::BASE64_STANDARD.encode(&*authorities.borrow_and_update());
+            let mut done = true;
+            for name in &names {
+                if let Err(error) = inject(&rest, name, &bundle).await {
+                    warn!("cannot set the caBundle of the MutatingWebhookConfiguration {name}: {error}");
+                    done = false;
+                    if !check.is_synced() {
+                        check.mark_failing(error.to_string());
+                    }
+                }
+            }
+            if done {
+                check.mark_working();
+                check.mark_synced();
+            }
+            tokio::select! {
+                Ok(()) = authorities.changed() => {}
+                () = tokio::time::sleep(POLL) => {}
+            }
+        }
+    });
+}
+
+async fn inject(rest: &Rest, name: &str, bundle: &str) -> Result<(), ApiError> {
+    match inject_once(rest, name, bundle).await {
+        // Most likely another replica has just done it.
+        Err(error) if error.is_conflict() => inject_once(rest, name, bundle).await,
+        other => other,
+    }
+}
+
+async fn inject_once(rest: &Rest, name: &str, bundle: &str) -> Result<(), ApiError> {
+    let path = WEBHOOK_CONFIGURATIONS.one("", name);
+    // It may be applied later, or have been removed in an emergency. Scheduling goes on without it.
+    let Some(Configuration { metadata, webhooks }) = rest.get(path.clone()).await? else { return Ok(()) };
+    let outdated: Vec<Value> = (webhooks.iter())
+        .filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle)
+        .map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}}))
+        .collect();
+    if outdated.is_empty() {
+        return Ok(());
+    }
+    // Webhooks are called in order, and a patch that names only some of them could move those.
+    let order: Vec<Value> = webhooks.iter().map(|webhook| json!({"name": webhook["name"]})).collect();
+    let patch = json!({
+        "metadata": {"resourceVersion": metadata.resource_version},
+        "$setElementOrder/webhooks": order,
+        "webhooks": outdated,
+    });
+    let strategic = "application/strategic-merge-patch+json";
+    rest.call::<IgnoredAny>(http::Method::PATCH, path, strategic, patch.to_string().into()).await?;
+    info!(configuration = name, "set the webhooks' caBundle");
+    Ok(())
+}

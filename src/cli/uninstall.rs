@@ -1,0 +1,34 @@
+//! `berth uninstall`
+
+use anyhow::{Result, ensure};
+
+use crate::cluster::connect::ClusterArgs;
+use crate::install::uninstall;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    /// Go ahead; without this, only say what would be deleted
+    #[arg(long)]
+    yes: bool,
+    /// Delete nothing; once Berth is gone, take its finalizer off Holds and Claims
+    #[arg(long)]
+    finalizers_only: bool,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let rest = args.cluster.connect().await?;
+    if args.finalizers_only {
+        ensure!(args.yes, "without its finalizer, a Claim can be deleted under its pods; pass --yes if Berth is gone");
+        uninstall::remove_finalizers(&rest).await?;
+        return super::print("No Hold or Claim has Berth's finalizer now.\n");
+    }
+    let doomed = format!("{}, their definitions, and Berth's webhooks and policies", uninstall::census(&rest).await?);
+    ensure!(args.yes, "this would delete {doomed}; pods would keep running, uncounted. Pass --yes to go ahead");
+    uninstall::remove_everything(&rest).await?;
+    super::print(&format!(
+        "Deleted {doomed}.\nIf Berth's pods are still there, finish with one of:\n  \
+         kubectl delete -k manifests/ --ignore-not-found\n  helm uninstall berth --namespace berth-system\n"
+    ))
+}

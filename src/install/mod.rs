@@ -1,0 +1,6 @@
+//! What an installation runs besides `berth serve`: the second scheduler's supervisor, and the
+//! clean-up at the end. See `docs/install.md`.
+
+mod skew;
+pub mod supervisor;
+pub mod uninstall;
