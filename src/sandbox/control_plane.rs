@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::process::{Process, ScratchDir, free_port};
-use super::{Binaries, Objects, wait_for};
+use super::{Binaries, Objects, permissions, wait_for};
 use crate::certs;
 use crate::cluster::connect::ClusterArgs;
 
@@ -31,7 +31,8 @@ impl ControlPlane {
         std::fs::write(file("service-accounts.key"), signing_key.serialize_pem())?;
         std::fs::write(file("service-accounts.pub"), signing_key.public_key_pem())?;
         let token = crate::api::keys::digest(rcgen::KeyPair::generate()?.serialize_pem(), 64);
-        std::fs::write(file("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        let berth_tokens = permissions::token_lines(&token);
+        std::fs::write(file("tokens.csv"), format!("{token},admin,admin,system:masters\n{berth_tokens}"))?;
 
         let (etcd_url, peer_url) =
             (format!("http://127.0.0.1:{}", free_port()?), format!("http://127.0.0.1:{}", free_port()?));
@@ -109,6 +110,11 @@ impl ControlPlane {
 
     pub fn admin_token(&self) -> &str {
         &self.token
+    }
+
+    /// Has the permissions that the manifests give a Berth with these flags.
+    pub fn berth_token(&self, serve_flags: &[String]) -> String {
+        permissions::token(&self.token, serve_flags)
     }
 
     /// A kubeconfig for the API server, or for a proxy that uses its certificate.

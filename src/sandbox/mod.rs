@@ -7,6 +7,7 @@ mod control_plane;
 mod download;
 mod kubelet;
 mod objects;
+mod permissions;
 mod process;
 pub mod rancher;
 mod replica;
@@ -27,6 +28,7 @@ pub use self::objects::Objects;
 pub use self::process::{Process, free_port};
 pub use self::replica::Replica;
 use crate::fit::verdict::Ignored;
+pub use crate::manifests::chart::files as chart_files;
 use crate::manifests::scheduler::{DEFAULT_SCHEDULER, SchedulerConfig};
 use crate::manifests::{self, WebhookTarget};
 
@@ -82,6 +84,7 @@ impl Sandbox {
         let plane = ControlPlane::start(&options.binaries, &options.api_server_flags).await?;
         let objects = plane.objects().await?;
         objects.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})).await?;
+        permissions::install(&objects).await?;
         objects.install_definitions(&crate::api::definitions()).await?;
         futures::stream::iter(1..=options.nodes)
             .map(|number| pretend_node(&format!("node-{number}")))

@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 /// A loopback port that no other sandbox on this machine will pick while this process lives.
 pub fn free_port() -> Result<u16> {
@@ -113,12 +113,15 @@ impl Process {
             .with_context(|| format!("cannot run {}", self.program.display()))?;
         let mut running = self.running.lock();
         let (child, guard) = running.insert((child, None));
-        *guard = Some(DeathGuard::new(r#"kill -9 "$0""#, child.id().to_string())?);
+        *guard = Some(DeathGuard::new(r#"kill -s KILL -- "-$0""#, child.id().to_string())?);
         Ok(())
     }
 
-    /// SIGKILL.
+    /// SIGKILL, for the program and whatever it has started.
     pub fn kill(&self) {
+        if let Some(group) = self.pid() {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
         if let Some((mut child, guard)) = self.running.lock().take() {
             let _ = child.kill();
             drop(guard);
@@ -140,9 +143,13 @@ impl Process {
     }
 
     fn signal(&self, signal: Signal) {
-        if let Some(pid) = self.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(pid) = self.pid() {
             let _ = kill_process(pid, signal);
         }
+    }
+
+    fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.id()?.try_into().ok()?)
     }
 
     /// The process id, while the program runs.

@@ -18,6 +18,7 @@ pub struct Replica {
 }
 
 impl Replica {
+    /// If `kubeconfig` has the administrator's token, the replica gets Berth's own instead.
     pub fn start(plane: &ControlPlane, berth: &Path, kubeconfig: &Path, more_flags: &[String]) -> Result<Self> {
         Self::start_with_variables(plane, berth, kubeconfig, more_flags, &[])
     }
@@ -30,6 +31,9 @@ impl Replica {
         variables: &[(&str, &str)],
     ) -> Result<Self> {
         let (webhook_port, extender_port, probe_port) = (free_port()?, free_port()?, free_port()?);
+        let config = crate::files::read_text(kubeconfig)?.replace(plane.admin_token(), &plane.berth_token(more_flags));
+        let kubeconfig = plane.unused_file("berth", "kubeconfig");
+        std::fs::write(&kubeconfig, config)?;
         let mut arguments = vec![
             "serve".to_owned(),
             format!("--kubeconfig={}", kubeconfig.display()),

@@ -10,6 +10,7 @@ mod commands;
 mod eviction;
 mod faults;
 mod fit;
+mod install;
 mod line;
 mod operator;
 mod protocols;

@@ -1,0 +1,12 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+# Static, because the same file also runs in kube-scheduler's image, which has no C library.
+RUN cargo rustc --locked --release --bin berth -- -C target-feature=+crt-static
+
+FROM scratch
+# For the clouds' and Rancher's public certificates.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /src/LICENSE /src/target/release/berth /
+USER 65532:65532
+ENTRYPOINT ["/berth"]

@@ -1,0 +1,38 @@
+apiVersion: v1
+kind: ServiceAccount
+{{ include "berth.metadata" (list . "berth") }}
+  {{- with .Values.serviceAccountAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "berth.clusterMetadata" "berth" }}
+rules:
+  - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  # Waking a pod. This cannot touch its spec.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # The parameters that Pools and Claims refer to.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  # A Pool's NoExecute taints and its preemption.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [berth.dev], resources: [pools, claims, holds], verbs: [get, list, watch]}
+  - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [holds], verbs: [create, patch, delete]}
+  # `claims` itself is for the finalizer.
+  - {apiGroups: [berth.dev], resources: [pools/status, claims, claims/status], verbs: [patch]}
+---
+{{ include "berth.binding" (list . "berth" "berth") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "berth.metadata" (list . "berth") }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [get, patch]}
+---
+{{ include "berth.roleBinding" (list . "berth") }}

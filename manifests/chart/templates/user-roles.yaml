@@ -1,0 +1,29 @@
+# Whoever may edit a namespace may manage its Claims, but not their status.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "berth.clusterMetadata" "berth-claims-edit" }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {apiGroups: [berth.dev], resources: [claims], verbs: [create, update, patch, delete, deletecollection]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "berth.clusterMetadata" "berth-claims-view" }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [berth.dev], resources: [claims], verbs: [get, list, watch]}
+---
+# For `berth status` and `berth explain`. It shows every pod in the cluster, so nobody has it until you bind it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "berth.clusterMetadata" "berth-viewer" }}
+rules:
+  - {apiGroups: [berth.dev], resources: [pools, claims, holds, pooltaints], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
+---
+# With berth-viewer, for those who run Pools and `berth taint`. A taint can evict pods in any namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "berth.clusterMetadata" "berth-pool-admin" }}
+rules:
+  - {apiGroups: [berth.dev], resources: [pools, pooltaints], verbs: [get, list, watch, create, update, patch, delete]}

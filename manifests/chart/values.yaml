@@ -1,0 +1,112 @@
+# See docs/install.md. A cluster has one Berth, so its objects have fixed names.
+
+image:
+  # No image is published. Build the Dockerfile and push it to a repository of your own.
+  repository: berth
+  # Empty means the chart's appVersion. `0.1.0@sha256:...` pins a digest.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+logLevel: info
+# More flags for `berth serve`, such as --eviction-rate=5.
+extraArgs: []
+# For Berth's container, such as a cloud's credentials.
+env: []
+extraVolumes: []
+extraVolumeMounts: []
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+# How long a replica that is being replaced goes on answering, while the Service forgets it.
+shutdownDelaySeconds: 10
+
+scheduler:
+  # false runs no second scheduler, and offers the extender to the cluster's own.
+  enabled: true
+  name: berth
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Empty means the cluster's release at the time of `helm install` or `helm upgrade`.
+    tag: ""
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+# Extended resources that neither Berth nor the second scheduler checks against nodes.
+ignoredResources: []
+ignoredResourceGroups: []
+
+certificates:
+  # berth: Berth makes and renews them. cert-manager: it does. secret: you do.
+  source: berth
+  # For `secret`: holds ca.crt, tls.crt and tls.key; with the second scheduler, client.crt and client.key too.
+  secretName: ""
+  # More names and IP addresses by which callers reach Berth. service.clusterIP is added for you.
+  hosts: []
+
+eviction:
+  # Also evict pods from tainted DRA devices. See docs/taints.md.
+  dra: false
+
+# Zone labels and node affinity for PersistentVolumes. Either list turns it on. See docs/volumes.md.
+volumes:
+  # Any of aws, gce, azure.
+  providers: []
+  # Rules such as {driver: nfs, handle: "filer-a*", zones: [east-1], region: east}.
+  inventory: []
+
+# See docs/rancher.md.
+rancher:
+  # A Secret with the key config.yaml. Naming one turns scaling on.
+  configSecret: ""
+  # Also serve cluster-autoscaler's externalgrpc provider.
+  autoscaler: false
+
+ports:
+  webhook: 8443
+  extender: 8444
+  probe: 8080
+  supervisor: 8081
+  scheduler: 10259
+  autoscaler: 8086
+service:
+  webhookPort: 443
+  # Pin it for the cluster's own scheduler, which usually has no cluster DNS.
+  clusterIP: ""
+# For control planes that cannot reach pod addresses. The `restricted` pod security level forbids it.
+hostNetwork: false
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers. Empty admits anyone, since no portable selector matches a control plane.
+  controlPlaneFrom: []
+  metricsFrom: []
+  autoscalerFrom: []
+
+# Empty makes and uses the PriorityClass `berth`.
+priorityClassName: ""
+podSecurityContext:
+  runAsNonRoot: true
+  # Set these two to null where the platform assigns them, as OpenShift does.
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+podAnnotations: {}
+podLabels: {}
+serviceAccountAnnotations: {}
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+# Replicas are spread over nodes in any case. A spread constraint for zones would switch that off where nodes have none.
+affinity:
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 50
+        podAffinityTerm:
+          topologyKey: topology.kubernetes.io/zone
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: berth}
+
+# After `helm uninstall`, run a Job that takes Berth's finalizer off Holds and Claims.
+cleanupJob: true

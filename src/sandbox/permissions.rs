@@ -1,0 +1,81 @@
+//! Gives a sandbox's Berth the roles that `manifests/` ships, and no more.
+//!
+//! Replicas with different flags share one control plane, so each optional part's role is bound to
+//! a group, and there is a token for Berth's ServiceAccount with each set of those groups.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{NAMESPACE, Objects};
+use crate::api::keys::digest;
+
+const BASE: &str = include_str!("../../manifests/base/rbac.yaml");
+/// Tests serve a newer release's DeviceTaintRules from a group of their own, which gets the same rules.
+const DRA_GROUP: (&str, &str) = ("[resource.k8s.io]", "[resource.k8s.io, stand-in.example.com]");
+
+struct Part {
+    /// Of its ClusterRole and its group.
+    name: &'static str,
+    /// Any of these turns it on.
+    flags: &'static [&'static str],
+    manifests: &'static str,
+    /// Of the object in `manifests` that has its rules.
+    kind: &'static str,
+}
+
+const PARTS: [Part; 3] = [
+    Part {
+        name: "berth-dra-eviction",
+        flags: &["--evict-dra"],
+        manifests: include_str!("../../manifests/optional/dra-eviction/dra-eviction.yaml"),
+        kind: "ClusterRole",
+    },
+    Part {
+        name: "berth-volumes",
+        flags: &["--volume-providers", "--volume-inventory"],
+        manifests: include_str!("../../manifests/optional/volumes/volumes.yaml"),
+        kind: "ClusterRole",
+    },
+    // An installation in another namespace has the Role for its Lease there.
+    Part { name: "berth-elsewhere", flags: &["--namespace"], manifests: BASE, kind: "Role" },
+];
+
+/// The token for a Berth with these flags.
+pub fn token(admin_token: &str, flags: &[String]) -> String {
+    let is_on =
+        |part: &&Part| flags.iter().any(|flag| part.flags.iter().any(|ours| flag.split('=').next() == Some(ours)));
+    token_for(admin_token, &PARTS.iter().filter(is_on).map(|part| part.name).collect::<Vec<_>>())
+}
+
+fn token_for(admin_token: &str, parts: &[&str]) -> String {
+    digest(format!("{admin_token} {}", parts.join(" ")), 64)
+}
+
+/// For the API server's `--token-auth-file`.
+pub fn token_lines(admin_token: &str) -> String {
+    let line = |chosen: usize| {
+        let parts = PARTS.iter().enumerate().filter(|(at, _)| chosen >> at & 1 == 1);
+        let parts: Vec<&str> = parts.map(|(_, part)| part.name).collect();
+        let groups = [&["system:serviceaccounts"], &parts[..]].concat().join(",");
+        format!("{},system:serviceaccount:{NAMESPACE}:berth,berth,\"{groups}\"\n", token_for(admin_token, &parts))
+    };
+    (0..1 << PARTS.len()).map(line).collect()
+}
+
+pub async fn install(objects: &Objects) -> Result<()> {
+    let mut all: Vec<Value> = serde_saphyr::from_multiple(BASE)?;
+    for Part { name, manifests, kind, .. } in PARTS {
+        let shipped: Vec<Value> = serde_saphyr::from_multiple(&manifests.replace(DRA_GROUP.0, DRA_GROUP.1))?;
+        let rules = shipped.iter().find(|object| object["kind"] == kind).map(|role| &role["rules"]);
+        let (api_version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": name}));
+        all.push(json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": rules}));
+        all.push(json!({
+            "apiVersion": api_version,
+            "kind": "ClusterRoleBinding",
+            "metadata": metadata,
+            "roleRef": {"kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "Group", "name": name}],
+        }));
+    }
+    futures::future::try_join_all(all.iter().map(|object| objects.apply(object))).await.map(drop)
+}

@@ -1,0 +1,89 @@
+//! What the chart and the kustomization render, with no cluster.
+
+use super::*;
+
+fn images(objects: &[Value]) -> Vec<&str> {
+    let pod = &find(objects, "Deployment", "berth").unwrap()["spec"]["template"]["spec"];
+    items(&pod["containers"]).iter().map(|container| text(&container["image"])).collect()
+}
+
+#[tokio::test]
+async fn kustomize_and_helm_give_the_same_objects_with_and_without_the_optional_parts() {
+    let kubectl = Binaries::from_environment().await.unwrap().path("kubectl");
+    let parts = generated::optional_parts();
+    for parts in [&parts[..0], &parts[..]] {
+        let dir = tempfile::tempdir().unwrap();
+        let overlay = overlay(dir.path(), &parts.iter().map(|part| part.0).collect::<Vec<_>>(), json!({}));
+        let built = Command::new(&kubectl).env_clear().args(["kustomize", &overlay]).output().await;
+        let mut built = documents(&outcome(built).unwrap());
+        built.retain(|object| object["kind"] != "Namespace");
+        let from_helm = rendered(parts.iter().fold(json!({}), |all, part| merged(all, part.1.clone()))).await;
+        assert_eq!(built.len(), from_helm.len());
+        for object in &built {
+            let plain = |object: &Value| {
+                let mut object = merged(object.clone(), json!({"metadata": {"annotations": null}}));
+                if let Some(Value::Array(flags)) = object.pointer_mut("/spec/template/spec/containers/0/args") {
+                    flags.sort_by_key(Value::to_string);
+                }
+                object
+            };
+            assert_eq!(plain(object), plain(find(&from_helm, text(&object["kind"]), name(object)).unwrap()));
+        }
+        assert_eq!(images(&built)[0], concat!("berth:", env!("CARGO_PKG_VERSION")));
+        for role in ["berth-volumes", "berth-dra-eviction"] {
+            assert_eq!(find(&built, "ClusterRole", role).is_some(), !parts.is_empty());
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_scheduler_follows_the_clusters_release() {
+    for (cluster, tag) in
+        [("v1.30.14-eks-a737599", "v1.30.14"), ("v1.33.5-gke.1200", "v1.33.5"), ("v1.31.2+k3s1", "v1.31.2")]
+    {
+        let objects = documents(&render(CHART.as_ref(), &json!({}), cluster).await.unwrap());
+        assert_eq!(images(&objects)[1], format!("registry.k8s.io/kube-scheduler:{tag}"));
+    }
+    assert_contains(render(CHART.as_ref(), &json!({}), "v1.29.9").await.unwrap_err(), ">=1.30");
+}
+
+#[tokio::test]
+async fn the_charts_scheduler_configuration_is_the_one_that_berth_prints() {
+    let values = json!({"scheduler": {"name": "lab"}, "ports": {"extender": 9444}, "ignoredResources": ["a.io/b"], "ignoredResourceGroups": ["c.io"]});
+    let objects = rendered(values).await;
+    let flags = "manifests scheduler --url=https://127.0.0.1:9444 --cert-dir=/var/run/berth/certs --scheduler-name=lab \
+                 --ignored-resources=a.io/b --ignored-resource-groups=c.io";
+    let printed = berth(&flags.split_whitespace().collect::<Vec<_>>()).await.unwrap();
+    let shipped = &find(&objects, "ConfigMap", "berth-scheduler").unwrap()["data"]["config.yaml"];
+    assert_eq!(documents(text(shipped)), documents(&printed));
+}
+
+#[tokio::test]
+async fn other_certificate_sources_drop_the_permissions_they_do_not_need() {
+    let values = json!({"certificates": {"source": "cert-manager"}, "volumes": {"providers": ["aws"]}});
+    let objects = rendered(values).await;
+    let rules: String = objects.iter().map(|object| object["rules"].to_string()).collect();
+    assert!(rules.contains("holds") && !rules.contains("secrets") && !rules.contains("webhook"), "{rules}");
+    for webhooks in ["berth", "berth-volumes"] {
+        let annotations = &find(&objects, "MutatingWebhookConfiguration", webhooks).unwrap()["metadata"]["annotations"];
+        assert_eq!(annotations["cert-manager.io/inject-ca-from"], "berth-system/berth-server");
+    }
+    let objects = rendered(json!({"certificates": {"source": "secret", "secretName": "mine"}})).await;
+    assert!(find(&objects, "Role", "berth-certificates").is_none());
+    assert!(find(&objects, "ClusterRole", "berth-ca-bundle").is_some());
+}
+
+#[tokio::test]
+async fn mistaken_values_are_refused_by_name() {
+    for (values, part) in [
+        (json!({"replicaCount": 3}), "replicaCount"),
+        (json!({"volumes": {"providers": ["gcp"]}}), "providers"),
+        (json!({"volumes": {"inventory": [{"driver": "a' || true"}]}}), "driver"),
+        (json!({"certificates": {"source": "secret"}}), "needs certificates.secretName"),
+        (json!({"certificates": {"secretName": "mine"}}), "certificates.source=secret"),
+        (json!({"rancher": {"autoscaler": true}}), "needs rancher.configSecret"),
+        (json!({"scheduler": {"name": "default-scheduler"}}), "scheduler.enabled=false"),
+    ] {
+        assert_contains(render(CHART.as_ref(), &values, "1.34.3").await.unwrap_err(), part);
+    }
+}

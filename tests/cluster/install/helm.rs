@@ -1,0 +1,106 @@
+//! The life of a Helm release that extends the cluster's own scheduler, with optional parts on.
+
+use super::pod::Pod;
+use super::service::Service;
+use super::*;
+
+const NAMESPACE: &str = "platform";
+
+#[tokio::test]
+async fn as_an_extender_of_the_clusters_own_scheduler() {
+    let (cluster, service, program) = (Cluster::start().await, Service::start().await, helm_program().await);
+    let helm =
+        async |arguments: &[&str]| cluster.run(&program, &[arguments, &["--namespace", NAMESPACE]].concat()).await;
+    let inventory = json!([{"driver": "nfs.csi.k8s.io", "zones": ["east-1"], "region": "east"}, {"driver": "san.example.com", "region": "west"}]);
+    let values = json!({
+        "scheduler": {"enabled": false},
+        "service": {"webhookPort": service.port},
+        "eviction": {"dra": true},
+        "volumes": {"inventory": inventory},
+    });
+    let values_file = cluster.plane.unused_file("values", "json").display().to_string();
+    std::fs::write(&values_file, values.to_string()).unwrap();
+    cluster.create_soon(namespace(NAMESPACE)).await;
+    cluster.create_soon(Service::external_name(NAMESPACE)).await;
+    helm(&["install", "berth", CHART, "--values", &values_file, "--take-ownership"]).await.unwrap();
+    assert_eq!(cluster.get("v1", "Service", NAMESPACE, "berth").await["spec"]["type"], "ExternalName");
+
+    let pod = Pod::of_deployment(&cluster, NAMESPACE).await;
+    pod.ready().await;
+    service.route_to(&[&pod.berth]);
+    let _scheduler = extend_own_scheduler(&cluster, &pod).await;
+    cluster.create_soon(seats(2)).await;
+    let claim = cluster.create_soon(immediate_claim("default")).await;
+    cluster.until(&claim, "the Claim's unit", |claim| claim["status"]["devices"].is_array()).await;
+    let holder = cluster.until_bound(&cluster.create_soon(asking_pod("holder")).await).await;
+    assert_eq!(holder["spec"]["schedulerName"], "default-scheduler");
+    assert_ne!(devices(&holder, &seats(2)), "");
+    let waiter = cluster.create_soon(asking_pod("waiter")).await;
+    only_the_inventorys_volumes_are_sent_to_berth(&cluster).await;
+
+    let filled = async || {
+        let webhooks = cluster.get(ADMISSION, "MutatingWebhookConfiguration", "", "berth").await["webhooks"].take();
+        (webhooks, cluster.get("v1", "Secret", NAMESPACE, "berth-certificates").await["data"].take())
+    };
+    pod.assert_permitted();
+    pod.berth.process.kill();
+    let before = filled().await;
+    helm(&["upgrade", "berth", CHART, "--reuse-values", "--set=replicas=0"]).await.unwrap();
+    assert!(filled().await == before, "the upgrade dropped what Berth had filled in");
+
+    cluster.remove(&holder).await;
+    let refused = |pod: &Value| Lab::condition(pod, "PodScheduled")["reason"] == "SchedulerError";
+    assert_eq!(node_of(&cluster.until(&waiter, "the scheduler to miss Berth", refused).await), "");
+    cluster.until_bound(&cluster.api.create(&plain_pod("kube-system", "plain")).await.unwrap()).await;
+    cluster.remove(&waiter).await;
+
+    let (uninstalled, ()) = tokio::join!(helm(&["uninstall", "berth"]), run_cleanup_job(&cluster));
+    uninstalled.unwrap();
+    assert_eq!(cluster.leftovers().await.lines().filter(|left| !left.contains("customresourcedefinition")).count(), 0);
+    assert!(cluster.api.reread(&seats(2)).await.unwrap().is_some());
+    cluster.api.delete(&claim).await.unwrap();
+    assert_eq!(cluster.api.reread(&claim).await.unwrap(), None);
+    cluster.kubectl(&["delete", "crd", "holds.berth.dev", "--timeout=90s"]).await.unwrap();
+    cluster.run(BERTH.as_ref(), &["uninstall", "--yes"]).await.unwrap();
+    assert_eq!(cluster.leftovers().await, "");
+}
+
+/// The steps of `docs/install.md`.
+async fn extend_own_scheduler(cluster: &Cluster, pod: &Pod) -> Process {
+    let dir = tempfile::tempdir_in(cluster.plane.dir()).unwrap().keep();
+    for file in ["ca.crt", "client.crt", "client.key"] {
+        std::fs::write(dir.join(file), cluster.secret_file(NAMESPACE, "berth-certificates", file).await).unwrap();
+    }
+    let (url, dir) = (format!("--url={}", pod.berth.extender_url()), format!("--cert-dir={}", dir.display()));
+    let kubeconfig = format!("--kubeconfig={}", cluster.plane.kubeconfig().display());
+    let config =
+        berth(&["manifests", "scheduler", "--scheduler-name=default-scheduler", &url, &dir, &kubeconfig]).await;
+    cluster.plane.start_scheduler(&documents(&config.unwrap())[0]).unwrap()
+}
+
+async fn only_the_inventorys_volumes_are_sent_to_berth(cluster: &Cluster) {
+    for (source, region) in [
+        (json!({"nfs": {"server": "filer", "path": "/"}}), "east"),
+        (json!({"csi": {"driver": "nfs.csi.k8s.io", "volumeHandle": "a"}}), "east"),
+        (json!({"csi": {"driver": "san.example.com", "volumeHandle": "a"}}), "west"),
+        (json!({"csi": {"driver": "other.example.com", "volumeHandle": "a"}}), ""),
+    ] {
+        let spec = merged(json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"]}), source);
+        let volume =
+            json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"generateName": "v-"}, "spec": spec});
+        let labels = &cluster.create_soon(volume).await["metadata"]["labels"];
+        assert_eq!(text(&labels["topology.kubernetes.io/region"]), region);
+    }
+    let webhooks = cluster.get(ADMISSION, "MutatingWebhookConfiguration", "", "berth-volumes").await;
+    assert_eq!(webhooks["webhooks"][0]["name"], "pinned-volumes.berth.dev");
+    assert!(!webhooks.to_string().contains("awsElasticBlockStore"), "a provider that is off must not depend on Berth");
+}
+
+async fn run_cleanup_job(cluster: &Cluster) {
+    let job_pod = until("the clean-up Job's pod", || async {
+        cluster.api.list("v1", "Pod", NAMESPACE, "job-name=berth-cleanup").await.unwrap().pop()
+    })
+    .await;
+    Pod::start(cluster, NAMESPACE, &job_pod["spec"]).await.until_ended_well().await;
+    cluster.api.patch_status(&job_pod, json!({"phase": "Succeeded"})).await.unwrap();
+}
