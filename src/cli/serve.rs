@@ -31,7 +31,7 @@ pub struct Args {
     #[command(flatten)]
     certificates: crate::certs::Args,
     #[command(flatten)]
-    linger: crate::server::linger::Linger,
+    shutdown: crate::server::shutdown::ShutdownDelay,
     /// HTTPS, for the API server
     #[arg(long, default_value = "0.0.0.0:8443", value_name = "ADDRESS")]
     webhook_addr: SocketAddr,
@@ -88,12 +88,12 @@ pub async fn run(args: Args) -> Result<()> {
     crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;
 
     let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);
-    webhook.serve(&context.tasks, Some(certificates.open), args.linger.shed_connections(webhook_routes));
-    extender.serve(&context.tasks, Some(certificates.mutual), args.linger.shed_connections(extender_routes));
+    webhook.serve(&context.tasks, Some(certificates.open), args.shutdown.shed_connections(webhook_routes));
+    extender.serve(&context.tasks, Some(certificates.mutual), args.shutdown.shed_connections(extender_routes));
     probe.serve(&context.tasks, None, health::routes(&context));
 
     tokio::select! {
-        () = stop => args.linger.wait().await,
+        () = stop => args.shutdown.wait().await,
         Some(task) = died.recv() => bail!("the background task {task:?} stopped, so Berth exits to be restarted"),
     }
     drain(&context, &elector).await;

@@ -3,9 +3,9 @@
 pub mod body;
 pub mod context;
 pub mod health;
-pub mod linger;
 pub mod listener;
 pub mod metrics;
+pub mod shutdown;
 pub mod tls;
 
 pub use context::Context;

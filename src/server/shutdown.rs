@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 #[derive(clap::Args)]
-pub struct Linger {
+pub struct ShutdownDelay {
     /// Go on serving for this long after SIGTERM, while Services stop sending requests here
     #[arg(long, default_value_t = 0, value_name = "SECONDS")]
     shutdown_delay: u16,
@@ -19,7 +19,7 @@ pub struct Linger {
     leaving: CancellationToken,
 }
 
-impl Linger {
+impl ShutdownDelay {
     /// Once the delay has begun, each reply ends its connection. Otherwise the API server would
     /// keep using it, and could send a request just as the drain closes it.
     pub fn shed_connections(&self, routes: Router) -> Router {
