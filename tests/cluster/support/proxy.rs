@@ -185,7 +185,7 @@ impl Proxy {
         let port = super::free_port().unwrap();
         let socket = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let shared = Arc::new(Shared {
-            upstream: Upstream::new(plane),
+            upstream: Upstream { token: plane.berth_token(&["--namespace".into()]), ..Upstream::new(plane) },
             rules: Mutex::default(),
             watches: Default::default(),
             faults: AtomicU64::new(0),
