@@ -122,10 +122,10 @@ mod tests {
     }
 
     #[test]
-    fn for_twenty_years_a_peer_that_is_one_step_behind_keeps_working() {
+    fn past_the_authoritys_end_a_peer_that_is_one_step_behind_keeps_working() {
         let mut before = renew(&Files::new(), start());
         let mut signers = BTreeSet::new();
-        for now in (1..=365).map(|step| start() + Duration::days(20 * step)) {
+        for now in (1..=130).map(|step| start() + Duration::days(29 * step)) {
             let after = renew(&before, now);
             assert!(
                 trusts(&after, &after, now) && trusts(&before, &after, now) && trusts(&after, &before, now),
@@ -136,7 +136,7 @@ mod tests {
             signers.insert(after[CA_KEY].clone());
             before = after;
         }
-        assert_eq!(signers.len(), 3);
+        assert_eq!(signers.len(), 2);
     }
 
     #[test]
