@@ -72,3 +72,48 @@ pub fn definitions() -> Vec<Value> {
     })
     .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::Serialize;
+    use serde::de::DeserializeOwned;
+
+    use super::*;
+
+    fn opens_whole<T: DeserializeOwned + Serialize>(stored: Value) {
+        assert_eq!(json!(serde_json::from_value::<T>(stored.clone()).unwrap()), stored);
+    }
+
+    /// These are as the first release stores them. Add to them; never edit them.
+    #[test]
+    fn stored_objects_open_whole() {
+        let time = "2026-12-25T00:00:00Z";
+        let pod = json!({"namespace": "n", "name": "p", "uid": "u"});
+        let taint = json!({"key": "k", "value": "v", "effect": "NoExecute", "device": "d", "nodeName": "n"});
+        let selector =
+            json!({"matchLabels": {"a": "b"}, "matchExpressions": [{"key": "k", "operator": "In", "values": ["v"]}]});
+        opens_whole::<pool::PoolSpec>(json!({
+            "scope": "Node", "capacity": 1, "unlimited": true, "countPer": "Node", "shareable": true,
+            "devices": [{"name": "d", "nodeName": "n", "attributes": {"a": "b"}}],
+            "nodeSelector": selector, "namespaceSelector": selector, "placement": "Pack", "preemption": "LowerPriority",
+            "maxPerNamespace": 1, "releaseDelaySeconds": 1, "env": {"A": "b"},
+            "parametersRef": {"namespace": "n", "name": "c"}, "taints": [taint],
+        }));
+        opens_whole::<pool::PoolStatus>(json!({
+            "observedGeneration": 1, "capacity": 1, "used": 1, "waiting": 1,
+            "taints": [{"key": "k", "effect": "NoExecute", "firstSeen": time}],
+        }));
+        opens_whole::<taint::PoolTaintSpec>(json!({"pool": "p", "taint": taint}));
+        opens_whole::<claim::ClaimSpec>(json!({
+            "pool": "p", "count": 2, "allocationMode": "Immediate", "parametersRef": {"name": "c"},
+            "tolerations": [{"key": "k", "operator": "Equal", "value": "v", "effect": "NoExecute", "tolerationSeconds": 1}],
+        }));
+        opens_whole::<claim::ClaimStatus>(json!({
+            "observedGeneration": 1, "devices": ["0"], "nodeName": "n", "nodeSelector": selector, "pods": [pod], "revision": "r",
+        }));
+        opens_whole::<hold::HoldSpec>(json!({
+            "pool": "p", "scope": "Node", "device": "0", "nodeName": "n", "holderKind": "Node", "holder": {"name": "n"},
+            "pods": [pod], "freeAt": time, "revision": "r",
+        }));
+    }
+}

@@ -9,7 +9,7 @@ mod error;
 mod group;
 mod inventory;
 mod machine;
-mod new_nodes;
+
 mod provider;
 mod resize;
 mod scale_up;
@@ -61,7 +61,7 @@ pub async fn start(context: &Context, args: Args, certificates: &Certificates, s
         let routes = autoscaler::routes(context, provider.clone(), args.machine_provision_timeout);
         Listener::bind("autoscaler", address).await?.serve(&context.tasks, Some(certificates.mutual.clone()), routes);
     }
-    context.tasks.spawn("new-nodes", new_nodes::wake_pods(context.clone(), store.clone()));
+
     if !args.no_scale_up {
         let scale_up = ScaleUp::new(context.clone(), store.clone(), provider.clone(), args.machine_provision_timeout);
         context.tasks.spawn("scale-up", scale_up.run());

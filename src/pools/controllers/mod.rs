@@ -2,6 +2,7 @@
 
 mod budgets;
 mod claims;
+mod new_nodes;
 pub mod preempt;
 mod release;
 mod status;
@@ -23,6 +24,7 @@ pub fn start(allocator: &Arc<Allocator>) {
     release::start(allocator);
     status::start(allocator, claims::start(allocator));
     wake::start(allocator);
+    allocator.context.tasks.spawn("new-nodes", new_nodes::wake_pods(allocator.clone()));
 }
 
 /// Runs a queue on the leader, once the state is synced. `all_keys` fills it at each take-over.

@@ -56,10 +56,11 @@ impl Ask<'_> {
             Why::TooSmall => format!("pool {pool} has fewer than {}{here}", units(count)),
             Why::Full => {
                 let of = match self.pool.filter(|_| here.is_empty()) {
-                    Some(pool) => format!(
-                        " ({} in use or kept for pods ahead)",
-                        all_or_most(count, pool.ledger.inventory.capacity(""))
-                    ),
+                    Some(pool) => {
+                        let share = all_or_most(count, pool.ledger.inventory.capacity(""));
+                        let tainted = if self.taint_keys().is_empty() { "" } else { " or tainted" };
+                        format!(" ({share} in use{tainted} or kept for pods ahead)")
+                    }
                     None => String::new(),
                 };
                 match count {

@@ -2,7 +2,7 @@
 //!
 //! When a node appears or changes, kube-scheduler 1.30 retries only the pods that pass a fit check
 //! which knows nothing of `ignoredResourceGroups`. A pod with a `berth.dev/<pool>` limit never
-//! does, and would wait five minutes beside its new machine. The waiting line wakes the pods that
+//! does, and would wait five minutes beside its new node. The waiting line wakes the pods that
 //! Berth refused; this wakes those that the scheduler refused by itself.
 
 use std::sync::Arc;
@@ -10,25 +10,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use serde::de::IgnoredAny;
-use serde_json::json;
+
 use tracing::debug;
 
 use crate::Name;
-use crate::api::keys::{NUDGE, fresh_value};
+
 use crate::cluster::meta::{ObjectRef, Version};
-use crate::cluster::rest::PODS;
+
 use crate::fit::node::{Load, Node};
+use crate::pools::Allocator;
 use crate::pools::state::pods::{Asker, LastTry};
 use crate::pools::state::{Change, State};
-use crate::pools::store::Store;
-use crate::server::Context;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// A node counts as new for this many periods, since a refusal may reach the cache after it does.
 const NEW_FOR: u8 = 10;
 
-pub async fn wake_pods(context: Context, store: Store) {
+pub async fn wake_pods(this: Arc<Allocator>) {
+    let Allocator { context, store, .. } = this.as_ref();
     let changed = Arc::new(AtomicBool::new(false));
     let flag = changed.clone();
     store.subscribe(move |change, _| {
@@ -44,9 +43,7 @@ pub async fn wake_pods(context: Context, store: Store) {
             store.read(|state| arrivals.notice(state));
         }
         for (pod, version) in due.into_iter().filter(|_| context.leadership.is_leader()) {
-            let patch = json!({"metadata": {"resourceVersion": version, "annotations": {NUDGE: fresh_value()}}});
-            let path = PODS.one(&pod.namespace, &pod.name).join("status");
-            if let Err(error) = context.rest.merge::<IgnoredAny>(path, &patch).await {
+            if let Err(error) = this.nudge(&pod, version).await {
                 debug!(%pod, "cannot wake the pod for a new node: {error}");
                 arrivals.woken.remove(&pod.uid);
             }
@@ -119,6 +116,8 @@ impl Arrivals {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
