@@ -66,6 +66,22 @@ pub struct PodSpec {
     pub scheduling_gates: Vec<IgnoredAny>,
     #[serde(deserialize_with = "null_as_default")]
     pub topology_spread_constraints: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub volumes: Vec<Volume>,
+    pub resource_claims: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub persistent_volume_claim: Option<IgnoredAny>,
+    pub ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub host_port: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -73,6 +89,8 @@ pub struct PodSpec {
 pub struct Container {
     pub name: Name,
     pub restart_policy: Option<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub ports: Vec<Port>,
     pub resources: Option<Requirements>,
 }
 

@@ -13,6 +13,8 @@ pub struct Constraints {
     node_selector: Labels,
     required: Option<NodeTerms>,
     pub tolerations: Vec<Toleration>,
+    /// The pod has further rules, such as volumes or host ports, that only the scheduler can weigh.
+    pub incomplete: bool,
 }
 
 impl Constraints {
@@ -21,6 +23,15 @@ impl Constraints {
             node_selector: spec.node_selector.clone(),
             required: spec.affinity.node_affinity.required.clone(),
             tolerations: spec.tolerations.clone(),
+            incomplete: spec.affinity.pod_affinity.is_some()
+                || spec.affinity.pod_anti_affinity.is_some()
+                || !spec.topology_spread_constraints.is_empty()
+                || spec.resource_claims.is_some()
+                || spec
+                    .volumes
+                    .iter()
+                    .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
+                || spec.containers.iter().flat_map(|container| &container.ports).any(|port| port.host_port.is_some()),
         }
     }
 

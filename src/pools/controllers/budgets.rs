@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -74,7 +74,7 @@ impl<'a> Budgets<'a> {
                 self.namespaces.insert(namespace.clone(), (budgets, pods));
             }
         }
-        let mut protected = Vec::new();
+        let (mut protected, mut budgeted) = (Vec::new(), HashSet::default());
         for (budget, pods) in
             self.namespaces.values().flat_map(|(budgets, pods)| budgets.iter().map(move |budget| (budget, pods)))
         {
@@ -86,6 +86,8 @@ impl<'a> Budgets<'a> {
             let covered: Vec<&Name> = pods.iter().map(|pod| &pod.metadata).filter(covers).map(|pod| &pod.uid).collect();
             let mut going: Vec<&Name> =
                 victims.iter().map(|victim| &victim.uid).filter(|uid| covered.contains(uid)).collect();
+            // The Eviction API refuses any pod that two budgets cover.
+            protected.extend(going.iter().filter(|uid| !budgeted.insert(**uid)).map(|uid| (*uid).clone()));
             let allowed = usize::try_from(budget.status.disruptions_allowed).unwrap_or(0);
             if going.len() > allowed {
                 going.truncate(allowed);

@@ -1,6 +1,7 @@
 //! Carries out preemption: marks the preemptor, then has the eviction engine remove its victims.
 //!
-//! The mark is a condition on the pod, so every replica keeps the freed units for it.
+//! The mark is a condition on the pod, so every replica keeps the freed units for it. The leader
+//! does all this, except that any replica marks a pod whose possible nodes it alone has been told.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,6 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::budgets::Budgets;
-use super::lead;
 use crate::api::keys::PREEMPTING;
 use crate::cluster::meta::ObjectRef;
 use crate::cluster::queue::{Next, Queue};
@@ -21,8 +21,8 @@ use crate::cluster::rest::{ApiError, PODS};
 use crate::eviction::{Evictor, Grounds, Order};
 use crate::pools::Allocator;
 use crate::pools::decide::preempt::{Standing, Takeover};
-use crate::pools::protocol::Setback;
 use crate::pools::state::Change;
+use crate::pools::state::line::Waiter;
 
 const GROUNDS: Grounds = Grounds {
     source: "preemption",
@@ -50,36 +50,38 @@ pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
             changed.add_after((), COALESCE);
         }
     });
-    let orders = Arc::new(Mutex::new(Orders::default()));
-    let (this, stale, engine) = (allocator.clone(), orders.clone(), evictor.clone());
-    // The engine would act on an order from an earlier term as soon as this replica led again.
-    allocator.context.tasks.spawn("preemption-orders", async move {
-        loop {
-            tokio::time::sleep(COALESCE).await;
-            if !this.context.leadership.is_leader() {
-                stale.lock().await.drain().for_each(|(victim, _)| engine.cancel(&victim, &GROUNDS));
+    let this = allocator.clone();
+    allocator.context.tasks.spawn("preemption", async move {
+        this.store.synced().await;
+        let orders = Mutex::new(Orders::default());
+        let on_taking_over = async {
+            let mut term = None;
+            loop {
+                term = Some(this.context.leadership.next_term(term).await);
+                queue.add(());
             }
-        }
+        };
+        let work = queue.run(1, |()| async { Ok(reconcile(&this, &evictor, &mut *orders.lock().await).await?) });
+        tokio::join!(on_taking_over, work);
     });
-    lead(
-        allocator,
-        "preemption",
-        queue,
-        |_| vec![()],
-        move |this, ()| {
-            let (orders, evictor) = (orders.clone(), evictor.clone());
-            async move { reconcile(&this, &evictor, &mut *orders.lock().await).await }
-        },
-    );
 }
 
-async fn reconcile(this: &Allocator, evictor: &Evictor, orders: &mut Orders) -> Result<Next, Setback> {
+async fn reconcile(this: &Allocator, evictor: &Evictor, orders: &mut Orders) -> Result<Next, ApiError> {
     let mut standing =
         Standing { chosen: orders.keys().map(|victim| victim.uid.clone()).collect(), ..Standing::default() };
-    let takeovers = choose(this, &mut standing).await?;
+    let leads = this.context.leadership.is_leader();
+    let may_mark = |waiter: &Waiter| leads || waiter.offered.is_some();
+    let concerned =
+        this.store.read(|state| state.has_preemption() && state.line.iter().any(|(_, waiter)| may_mark(waiter)));
+    let mut takeovers = if concerned { choose(this, &mut standing).await? } else { Vec::new() };
     let marked = this.store.read(|state| {
         state.pods.preemptors().map(|pod| (pod.object.clone(), pod.preempting_on.clone())).collect::<HashMap<_, _>>()
     });
+    if !leads {
+        takeovers.retain(|Takeover { pod, .. }| {
+            !marked.contains_key(pod) && this.store.read(|state| state.line.get(&pod.uid).is_some_and(may_mark))
+        });
+    }
     let is_marked =
         |takeover: &&Takeover| marked.get(&takeover.pod).is_some_and(|node| node.as_ref() == Some(&takeover.node));
 
@@ -107,7 +109,7 @@ async fn reconcile(this: &Allocator, evictor: &Evictor, orders: &mut Orders) -> 
             format!("Holders of lower priority to evict: {}", victims.len()),
         );
     }
-    for pod in marked.keys().filter(|pod| !takeovers.iter().any(|takeover| takeover.pod == **pod)) {
+    for pod in marked.keys().filter(|pod| leads && !takeovers.iter().any(|takeover| takeover.pod == **pod)) {
         // While it is being bound, a patch would only fail its Binding.
         if this.store.read(|state| state.line.get(&pod.uid).is_none_or(|waiter| !waiter.binding)) {
             patch_condition(this, pod, json!({"type": PREEMPTING, "$patch": "delete"})).await?;
@@ -121,8 +123,7 @@ async fn choose(this: &Allocator, standing: &mut Standing) -> Result<Vec<Takeove
     let mut budgets = Budgets::new(&this.context.rest);
     let mut takeovers = Vec::new();
     for _ in 0..MAX_ROUNDS {
-        takeovers =
-            this.store.read(|state| if state.has_preemption() { state.takeovers(standing) } else { Vec::new() });
+        takeovers = this.store.read(|state| state.takeovers(standing));
         let victims: Vec<&ObjectRef> = takeovers.iter().flat_map(|takeover| &takeover.victims).collect();
         let protected = budgets.protected(&victims).await?;
         if protected.is_empty() {

@@ -40,6 +40,8 @@ pub struct Ask<'a> {
     pub pool_name: Name,
     pub claim_name: Option<Name>,
     pub count: u32,
+    /// Its count plus those of the asks on the same pool that are served before it.
+    pub together: u32,
     pub source: Source,
     pub pool: Option<&'a PoolEntry>,
     pub claim: Option<&'a Claim>,
@@ -52,7 +54,7 @@ pub struct Ask<'a> {
     /// The taints that it does not tolerate, by node; `""` has those on every node.
     taints: HashMap<&'a str, Vec<&'a Taint>>,
     /// How many more units its namespace may take.
-    quota: i64,
+    pub quota: i64,
     /// Holders of the pool are being evicted for some other pod.
     contested: bool,
 }
@@ -79,7 +81,7 @@ pub struct Assessment<'a> {
     state: &'a State,
     namespace: &'a Name,
     promised: ToOthers<'a>,
-    /// The pools in which other pods are preempting.
+    /// The pools in which other pods are preempting, if this one could share their victims' units.
     contested: Vec<Name>,
     /// Asks on one pool are adjacent, the one with the fewest usable units first.
     pub asks: Vec<Ask<'a>>,
@@ -88,7 +90,8 @@ pub struct Assessment<'a> {
 impl State {
     /// `uid` is that of the pod or Claim that asks.
     pub fn assess<'a>(&'a self, shape: &'a Shape, who: Who, uid: &str, promised: ToOthers<'a>) -> Assessment<'a> {
-        let rivals = self.pods.preemptors().filter(|pod| pod.object.uid != uid && pod.can_be_scheduled());
+        let preemptors = self.shares_units(shape).then(|| self.pods.preemptors());
+        let rivals = preemptors.into_iter().flatten().filter(|pod| pod.object.uid != uid && pod.can_be_scheduled());
         let contested = rivals.flat_map(|pod| self.pools_of(&pod.shape)).collect();
         let mut assessment =
             Assessment { state: self, namespace: &shape.namespace, promised, contested, asks: Vec::new() };
@@ -109,7 +112,14 @@ impl State {
             assessment.asks.push(ask);
         }
         let strictness = |ask: &Ask| std::cmp::Reverse(ask.taints.values().map(Vec::len).sum::<usize>());
-        assessment.asks.sort_by_key(|ask| (ask.pool_name.clone(), strictness(ask)));
+        assessment.asks.sort_by_key(|ask| (ask.pool_name.clone(), ask.source != Source::HeldClaim, strictness(ask)));
+        for at in 1..assessment.asks.len() {
+            if let [before, ask] = &mut assessment.asks[at - 1..=at]
+                && before.pool_name == ask.pool_name
+            {
+                ask.together = ask.count.saturating_add(before.together);
+            }
+        }
         assessment
     }
 }
@@ -145,6 +155,7 @@ impl<'a> Assessment<'a> {
             pool_name: pool_name.clone(),
             claim_name: None,
             count,
+            together: count,
             source: Source::Own,
             pool,
             claim: None,
@@ -268,11 +279,17 @@ impl<'a> Assessment<'a> {
         let avoid = ask.avoided(name);
         match capacity {
             0 if !shelf.is_empty() => return Err(Why::NotOffered),
-            _ if capacity < count => return Err(Why::TooSmall),
-            _ if capacity - (avoid.len() as i64) < count => return Err(Why::Tainted),
+            _ if capacity < ask.together.into() => return Err(Why::TooSmall),
+            _ if capacity - (avoid.len() as i64) < ask.together.into() => return Err(Why::Tainted),
             _ => {}
         }
-        let room = pool.ledger.free(shelf, &avoid) - self.promised.units(&ask.pool_name, shelf);
+        let free = pool.ledger.free(shelf, &avoid);
+        let room =
+            match (free - self.promised.units(&ask.pool_name, shelf), self.promised.own_units(&ask.pool_name, shelf)) {
+                (room, 0) => room,
+                // What others were promised may be tainted units, which are not among ours to begin with.
+                (room, own) => room.max(own.min(free)),
+            };
         Ok(Take { new: count - have, quota: count - counted, room })
     }
 
@@ -298,6 +315,11 @@ impl Take {
 }
 
 impl Ask<'_> {
+    /// Whether the ask would be within `maxPerNamespace` if its namespace held nothing else.
+    pub fn could_fit_quota(&self) -> bool {
+        self.pool.is_some_and(|pool| pool.spec.max_per_namespace.is_none_or(|most| self.together <= most))
+    }
+
     fn taints_on<'s>(&'s self, node: &'s str) -> impl Iterator<Item = &'s Taint> {
         let scopes =
             ["", node].into_iter().take(if self.taints.is_empty() { 0 } else { 1 + usize::from(!node.is_empty()) });

@@ -16,8 +16,8 @@ use crate::pools::state::line::{Urgency, Who};
 use crate::pools::state::pods::REASON_PREFIX;
 use crate::pools::state::shape::Shape;
 
-/// How long the scheduler's own choice of nodes for a waiter is trusted.
-const OFFER_LASTS: Duration = Duration::from_secs(60);
+/// How long the scheduler's own choice of nodes for a waiter is trusted. It tries again within 5 minutes.
+const OFFER_LASTS: Duration = Duration::from_secs(360);
 
 /// A node that the scheduler offers: by name, or whole if it keeps the node cache itself.
 #[derive(Clone, Copy)]
@@ -91,13 +91,16 @@ impl State {
 
         let rank = asker.rank();
         let ahead = self.line.last_served.as_ref().is_some_and(|last| rank < *last);
+        let chooses_node = asker.may_preempt && self.preempts_by_node(shape) && shape.constraints.incomplete;
         self.join_line(rank, asker.shape.clone(), Who::Pod);
         let mut misplaced = false;
         if let Some(waiter) = self.line.get_mut(uid) {
             (waiter.refused_here, waiter.binding) = (true, false);
+            waiter.refused_for_fit = filtered.rejections.iter().any(|each| !each.reason.starts_with(REASON_PREFIX));
             // Refused in its turn: the plan chose a node that the scheduler rules out.
-            misplaced = waiter.turn.take().is_some();
-            if misplaced || waiter.offered.is_some() {
+            // Its clock runs on, so that refusals cannot renew the turn for ever.
+            misplaced = waiter.turn.as_mut().map(|turn| turn.wakes = 0).is_some();
+            if misplaced || chooses_node || waiter.offered.is_some() {
                 waiter.offered = Some((offered.iter().map(|node| node.name.into()).collect(), now + OFFER_LASTS));
                 unplanned = true;
             }
@@ -175,16 +178,16 @@ impl State {
             let outcomes: Vec<_> = assessment.outcomes(Some(node)).collect();
             for (index, (ask, outcome)) in asks.iter().zip(&outcomes).enumerate() {
                 // Asks that overdraw a pool together are each unsuitable, not just the last.
-                let overdrawn = |(other, outcome): (&super::assess::Ask, &Result<super::assess::Take, Why>)| {
-                    other.pool_name == ask.pool_name && outcome.is_ok_and(|take| take.is_short())
-                };
-                let reason = match outcome {
-                    Err(why) => ask.explain(*why),
-                    Ok(take) if take.new == 0 => continue,
-                    Ok(_) => match asks.iter().zip(&outcomes).position(overdrawn) {
-                        Some(short) => assessment.explain(Refusal { ask: short, why: Why::Full }),
-                        None => continue,
-                    },
+                let mut same_pool = asks.iter().zip(&outcomes).filter(|(other, _)| other.pool_name == ask.pool_name);
+                let overdrawn = same_pool.find_map(|(other, outcome)| match outcome {
+                    Ok(take) if take.is_short() => Some(other.explain(Why::Full)),
+                    Err(why @ (Why::TooSmall | Why::NamespaceLimit)) => Some(other.explain(*why)),
+                    _ => None,
+                });
+                let reason = match (outcome, overdrawn) {
+                    (Err(why), _) => ask.explain(*why),
+                    (Ok(take), Some(reason)) if take.new > 0 => reason,
+                    _ => continue,
                 };
                 answer[index].nodes.push((offer.name, reason));
             }

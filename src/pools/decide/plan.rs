@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::assess::{Assessment, Source, Take};
 use super::promises::{Promise, Promises};
+use super::reason::Why;
 use crate::Name;
 use crate::api::pool::Scope;
 use crate::fit::node::{Load, Node};
@@ -236,6 +237,15 @@ impl<'a> Planner<'a> {
             if !waiter.promises.iter().any(|promise| matches!(promise, Promise::Units { .. })) {
                 waiter.promises.clear();
             }
+            // Held back by its own namespace, it collects that namespace's allowance and no units.
+            let mut outcomes = assessment.asks.iter().zip(assessment.outcomes(node));
+            if let Some((ask, _)) = outcomes.find(|(_, outcome)| outcome.is_err()) {
+                let (pool, namespace) = (ask.pool_name.clone(), shape.namespace.clone());
+                waiter.promises = (ask.quota > 0)
+                    .then_some(Promise::Quota { pool, namespace, count: ask.quota })
+                    .into_iter()
+                    .collect();
+            }
         }
         self.promised = promised;
         waiter.promises.iter().for_each(|promise| self.promised.make(promise));
@@ -248,16 +258,20 @@ impl<'a> Planner<'a> {
         waiter: &Waiter,
         first: Option<&Name>,
     ) -> Option<Option<&'a Node>> {
-        if assessment.outcomes(None).any(|outcome| outcome.is_err()) {
+        let curable = |node| {
+            let mut outcomes = assessment.asks.iter().zip(assessment.outcomes(node));
+            outcomes.all(|(ask, outcome)| {
+                outcome.map_or_else(|why| why == Why::NamespaceLimit && ask.could_fit_quota(), |_| true)
+            })
+        };
+        if !curable(None) {
             return None;
         }
         if !needs_node(assessment, waiter) {
             return Some(None);
         }
         let (likely, all) = (self.sites_for(assessment), self.sites(None));
-        let only_short = |site: &&Site<'a>| {
-            assessment.outcomes(Some(site.0)).all(|outcome| outcome.is_ok()) && self.suits(waiter, **site)
-        };
+        let only_short = |site: &&Site<'a>| curable(Some(site.0)) && self.suits(waiter, **site);
         let first = first.and_then(|name| self.site(name));
         first.iter().chain(likely.iter()).chain(all.iter()).find(only_short).map(|(node, _)| Some(*node))
     }

@@ -22,6 +22,10 @@ use crate::pools::state::line::{Waiter, Who};
 use crate::pools::state::pods::Asker;
 use crate::pools::state::shape::Shape;
 
+/// Pods for which victims are chosen in one pass, since each choice visits the pool's Holds. The
+/// next get their turn as these victims go.
+const MAX_TAKEOVERS: usize = 32;
+
 /// A pod that will be able to run once its victims, and the holders already leaving, have gone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Takeover {
@@ -65,6 +69,12 @@ impl State {
         self.pools.get(pool).is_some_and(|pool| pool.spec.preemption == Preemption::LowerPriority)
     }
 
+    /// Whether the choice of victims for this shape is also a choice of node.
+    pub fn preempts_by_node(&self, shape: &Shape) -> bool {
+        let by_node = |name: &Name| self.pools.get(name).is_some_and(|pool| pool.spec.scope == Scope::Node);
+        self.pools_of(shape).iter().any(|pool| self.preempts(pool) && by_node(pool))
+    }
+
     pub fn has_preemption(&self) -> bool {
         self.pools.keys().any(|pool| self.preempts(pool))
     }
@@ -84,7 +94,7 @@ impl State {
         let mut freeable = Freeable::new(self, &pools, standing);
         let mut planner = Planner::expecting(self, &freeable.leaving());
         let mut hopeless = HashSet::default();
-        let mut takeovers = Vec::new();
+        let (mut takeovers, mut searches) = (Vec::new(), 0);
         for (rank, waiter) in self.line.iter().filter(|(_, waiter)| !waiter.binding && waiter.missed.until.is_none()) {
             let uid = &rank.object.uid;
             let placed = planner.place(waiter, uid).is_some();
@@ -96,11 +106,12 @@ impl State {
                     node,
                     victims: Vec::new(),
                 }));
-            } else if !hopeless.contains(&kind) {
+            } else if searches < MAX_TAKEOVERS && (waiter.offered.is_some() || !hopeless.contains(&kind)) {
                 let Some((node, victims)) = freeable.best_node(&planner, waiter, pod) else {
-                    hopeless.extend(waiter.offered.is_none().then_some(kind));
+                    hopeless.extend((waiter.offered.is_none() && pod.preempting_on.is_none()).then_some(kind));
                     continue;
                 };
+                searches += 1;
                 planner.expect(&freeable.doom(&victims));
                 planner.place(waiter, uid);
                 let victims = victims.iter().map(|victim| victim.object.clone()).collect();
@@ -204,6 +215,10 @@ impl<'a> Freeable<'a> {
         let mut nodes: Vec<&Node> =
             planner.state.known_nodes().filter(|site| planner.suits(waiter, *site)).map(|(node, _)| node).collect();
         nodes.retain(|node| assessment.outcomes(Some(node)).all(|outcome| outcome.is_ok()));
+        // Only the replica that the scheduler talks to knows where such a pod can run, and it says so in the mark.
+        if shape.constraints.incomplete && waiter.offered.is_none() && planner.state.preempts_by_node(shape) {
+            nodes.retain(|node| pod.preempting_on.as_ref() == Some(&node.name));
+        }
         nodes.sort_by_key(|node| (pod.preempting_on.as_ref() != Some(&node.name), &node.name));
         if assessment.asks.iter().all(|ask| ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Cluster)) {
             nodes.truncate(1);
@@ -223,7 +238,15 @@ impl<'a> Freeable<'a> {
     fn victims(&self, assessment: &Assessment, node: &Node, pod: &Asker) -> Option<Vec<&'a Asker>> {
         let mut victims = Vec::new();
         for (ask, outcome) in assessment.asks.iter().zip(assessment.outcomes(Some(node))) {
-            let take = outcome.ok()?;
+            let mut take = outcome.ok()?;
+            // Units on their way back were all counted as room, even those that it cannot use.
+            let shelf =
+                self.units.get(&(ask.pool_name.as_str(), ask.pool?.ledger.shelf(&node.name))).into_iter().flatten();
+            take.room -= shelf
+                .filter(|unit| {
+                    ask.shuns(&node.name, &unit.hold.device) && unit.pods.iter().all(|pod| self.is_gone(pod))
+                })
+                .count() as i64;
             if take.is_short() {
                 let (already, groups) = self.groups(ask, node, pod, &victims)?;
                 victims.extend(self.fewest(groups, take.new - take.room - already)?);

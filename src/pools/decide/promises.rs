@@ -65,11 +65,15 @@ pub struct ToOthers<'a> {
 impl ToOthers<'_> {
     pub fn units(&self, pool: &str, shelf: &str) -> i64 {
         let Some(all) = self.all.pools.get(pool).and_then(|pool| pool.shelves.get(shelf)) else { return 0 };
+        all - self.own_units(pool, shelf)
+    }
+
+    pub fn own_units(&self, pool: &str, shelf: &str) -> i64 {
         let own = self.own.iter().map(|promise| match promise {
             Promise::Units { pool: p, shelf: s, count } if p == pool && s == shelf => *count,
             _ => 0,
         });
-        all - own.sum::<i64>()
+        own.sum()
     }
 
     pub fn quota(&self, pool: &str, namespace: &str) -> i64 {

@@ -106,6 +106,9 @@ impl Allocator {
             if self.reread_claim(object).await? {
                 return Ok(Next::After(std::time::Duration::from_millis(100)));
             }
+            if self.store.read(|state| state.has_orphans(object)) {
+                return Ok(Next::After(std::time::Duration::from_secs(1)));
+            }
             self.release_holds(&holds, Use::Maybe).await?;
             return Ok(Next::Done);
         };

@@ -118,6 +118,15 @@ impl State {
         self.claims.watched = version;
     }
 
+    /// Whether pods still run on a Claim that is gone, because someone removed its finalizer.
+    pub fn has_orphans(&self, claim: &ObjectRef) -> bool {
+        let names_it = |shape: &Shape| shape.namespace == claim.namespace && shape.claims.contains(&claim.name);
+        let uses_a_namesake = |uid: &str| {
+            self.claims.of_pod(uid).any(|each| each.metadata.name == claim.name && each.metadata.uid != claim.uid)
+        };
+        self.pods.askers().any(|pod| pod.is_bound() && names_it(&pod.shape) && !uses_a_namesake(&pod.object.uid))
+    }
+
     fn set_claim(&mut self, key: &ClaimKey, new: Option<Arc<Claim>>, now: Instant) {
         let old = match &new {
             Some(new) => self.claims.by_key.insert(key.clone(), new.clone()),

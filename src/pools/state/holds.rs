@@ -189,6 +189,8 @@ impl State {
 
 /// The pods and Claims that `hold` names and `other` does not.
 fn users_beyond<'a>(hold: &'a HoldSpec, other: Option<&'a HoldSpec>) -> impl Iterator<Item = &'a ObjectRef> {
+    // After a gap in the watch, a Hold of the same name and user may be on another node.
+    let other = other.filter(|other| other.node_name == hold.node_name);
     let users = |hold: &'a HoldSpec| hold.users().iter().chain(hold.claim());
     users(hold).filter(move |user| !other.is_some_and(|other| users(other).any(|each| each.uid == user.uid)))
 }

@@ -39,13 +39,14 @@ impl Rank {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Who {
+    #[default]
     Pod,
     Claim,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Waiter {
     pub who: Who,
     pub shape: Arc<Shape>,
@@ -56,10 +57,12 @@ pub struct Waiter {
     /// The pools that it has found short. It keeps its share of these while it waits for the rest.
     pub waited_for: Vec<Name>,
     pub missed: Missed,
-    /// The nodes that the scheduler offered when the plan had chosen another, and until when that holds.
+    /// The nodes that the scheduler last offered, where Berth's own view would not do, and until when that holds.
     pub offered: Option<(HashSet<Name>, Instant)>,
     /// This replica refused it, so this replica wakes it.
     pub refused_here: bool,
+    /// That refusal was for cpu or the like. The scheduler found room, so this cache is behind.
+    pub refused_for_fit: bool,
     /// This replica is taking its units.
     pub binding: bool,
     /// It is the first without a turn in one of its pools.
@@ -173,22 +176,11 @@ impl State {
         }
         let old = self.leave_line(&uid);
         self.count_waiter(&shape, 1);
-        let waiter = Waiter {
-            who,
-            shape,
-            promises: Vec::new(),
-            turn: None,
-            waited_for: Vec::new(),
-            missed: Missed::default(),
-            offered: None,
-            refused_here: old.as_ref().is_some_and(|old| old.refused_here),
-            binding: false,
-            is_next: false,
-            lingers_until: None,
-        };
+        let moved = old.is_some();
+        let waiter = Waiter { who, shape, promises: Vec::new(), turn: None, ..old.unwrap_or_default() };
         self.line.ranks.insert(uid, rank.clone());
         self.line.waiters.insert(rank, waiter);
-        self.disturb_line(if who == Who::Claim || old.is_some() { Urgency::BeforeNextAnswer } else { Urgency::Soon });
+        self.disturb_line(if who == Who::Claim || moved { Urgency::BeforeNextAnswer } else { Urgency::Soon });
     }
 
     pub(in crate::pools) fn leave_line(&mut self, uid: &str) -> Option<Waiter> {

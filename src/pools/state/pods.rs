@@ -193,7 +193,9 @@ impl State {
             self.pods.preemptors.remove(uid);
         }
 
-        let newly_stuck = asker.last_try == LastTry::Elsewhere && old.is_some_and(|old| old.last_try == LastTry::Berth);
+        let newly_stuck = asker.last_try == LastTry::Elsewhere
+            && old.is_some_and(|old| old.last_try == LastTry::Berth)
+            && self.line.get(uid).is_none_or(|waiter| !waiter.refused_for_fit);
         if !asker.can_be_scheduled() || newly_stuck {
             self.leave_line(uid);
         } else if asker.last_try == LastTry::Berth || self.line.get(uid).is_some() {

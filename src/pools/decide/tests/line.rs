@@ -150,3 +150,51 @@ fn a_refusal_from_a_lagging_cache_heals() {
     world.end("deleted");
     assert_eq!(world.woken(), ["waiter"]);
 }
+
+#[test]
+fn a_tainted_unit_kept_for_a_later_waiter_does_not_block_the_head() {
+    let mut world = World::new(&["a"]);
+    world.pool("rigs", json!({"capacity": 2, "taints": [{"key": "worn", "effect": "NoSchedule", "device": "1"}]}));
+    world.run(pod("holder", &[("rigs", 1)]), "a");
+    let head = world.wait(pod("head", &[("rigs", 1)]));
+    world.wait(with(
+        pod("tolerant", &[("rigs", 2)]),
+        "spec",
+        "tolerations",
+        json!([{"key": "worn", "operator": "Exists"}]),
+    ));
+    world.end("holder");
+    assert_eq!(world.woken(), ["head"]);
+    assert!(world.filter(&head).is_ok());
+    assert_eq!(world.bind(&head, "a").unwrap(), ["0"]);
+}
+
+#[test]
+fn asks_that_together_exceed_the_pool_keep_nothing() {
+    let mut world = World::new(&["a"]);
+    world.pool("seats", json!({"capacity": 4}));
+    world.claim("three", json!({"pool": "seats", "count": 3}));
+    let greedy = world.apply(with(
+        pod("greedy", &[("seats", 3)]),
+        "metadata",
+        "annotations",
+        json!({"berth.dev/claims": "three"}),
+    ));
+    assert_eq!(world.filter(&greedy).unwrap_err(), "berth: pool seats has fewer than 6 units");
+    world.woken();
+    world.run(pod("all", &[("seats", 4)]), "a");
+}
+
+#[test]
+fn a_large_ask_collects_its_namespaces_allowance_but_no_units() {
+    let mut world = World::new(&["a"]);
+    world.pool("seats", json!({"capacity": 3, "maxPerNamespace": 2}));
+    world.run(pod("first", &[("seats", 1)]), "a");
+    world.wait(pod("big", &[("seats", 2)]));
+    world.woken();
+    world.wait(pod("small", &[("seats", 1)]));
+    world.run(with(pod("other", &[("seats", 2)]), "metadata", "namespace", "other".into()), "a");
+    world.end("other");
+    world.end("first");
+    assert_eq!(world.woken(), ["big"]);
+}

@@ -131,3 +131,33 @@ fn victims_suffice_and_none_is_needless() {
         assert!(going.iter().all(|holder| freed >= wanted && freed - holder.2 < wanted), "seed {seed}");
     }
 }
+
+#[test]
+fn a_returning_unit_that_the_pod_cannot_use_justifies_no_eviction() {
+    let mut world = full(&[("leaving", 1, 1), ("low", 1, 1), ("high", 20, 1)]);
+    let taints = json!([{"key": "broken", "effect": "NoExecute", "device": "0"}]);
+    world.pool("seats", json!({"capacity": 3, "preemption": "LowerPriority", "taints": taints}));
+    let leaving = with(ranked("leaving", 1, 1), "spec", "nodeName", "a".into());
+    world.apply(with(leaving, "metadata", "deletionTimestamp", "2030-01-01T00:00:00Z".into()));
+    world.wait(ranked("urgent", 9, 2));
+    assert!(victims(&world).is_empty());
+}
+
+#[test]
+fn a_pod_with_a_volume_preempts_only_where_the_scheduler_would_put_it() {
+    let mut world = World::new(&["a", "b"]);
+    world.pool("seats", json!({"capacity": 1, "scope": "Node", "preemption": "LowerPriority"}));
+    world.run(ranked("on-a", 1, 1), "a");
+    world.run(ranked("on-b", 2, 1), "b");
+    let urgent = with(ranked("urgent", 9, 1), "spec", "volumes", json!([{"persistentVolumeClaim": {}}]));
+    let refused = json!({"type": "PodScheduled", "reason": "Unschedulable", "message": "1 berth: full"});
+    let urgent = world.apply(with(urgent, "status", "conditions", json!([refused])));
+    assert!(victims(&world).is_empty(), "this replica has not been told its nodes");
+    let marked = json!({"type": "berth.dev/Preempting", "message": "on node b"});
+    world.apply(with(urgent.clone(), "status", "conditions", json!([refused, marked])));
+    assert_eq!(victims(&world), ["on-b"], "another replica has");
+
+    let urgent = world.apply(urgent);
+    assert!(world.filter_on(&urgent, &["b"]).is_err());
+    assert_eq!(victims(&world), ["on-b"]);
+}
