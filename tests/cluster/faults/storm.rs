@@ -265,9 +265,9 @@ impl Storm {
                 leader.replica.process.resume();
             }
             Blow::RestartApiServer => {
-                let plane = self.labs[0].sandbox.plane();
-                plane.api_server.restart().unwrap();
-                persist(|| plane.ready()).await;
+                let lab = &self.labs[0];
+                lab.sandbox.plane().api_server.restart().unwrap();
+                persist(|| lab.api.list("berth.dev/v1", "Hold", "", "")).await;
             }
         }
     }
