@@ -10,8 +10,13 @@ use super::*;
 
 /// A kubeconfig with only the role that the docs recommend.
 async fn viewer(lab: &Lab) -> PathBuf {
-    let role = std::fs::read_to_string(repository_file("examples/viewer.yaml")).unwrap();
-    let kubeconfig = account(lab, "viewer", serde_saphyr::from_str::<Value>(&role).unwrap()["rules"].take()).await;
+    let roles = std::fs::read_to_string(repository_file("manifests/base/user-roles.yaml")).unwrap();
+    let mut role = serde_saphyr::from_multiple::<Value>(&roles)
+        .unwrap()
+        .into_iter()
+        .find(|role| name(role) == "berth-viewer")
+        .unwrap();
+    let kubeconfig = account(lab, "viewer", role["rules"].take()).await;
     until("the role to take effect", || async { run(&kubeconfig, &["status"]).await.ok() }).await;
     kubeconfig
 }
