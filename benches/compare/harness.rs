@@ -60,16 +60,28 @@ pub struct BoundPods(mpsc::UnboundedReceiver<(Instant, Value)>);
 
 impl BoundPods {
     pub async fn watch(plane: &ControlPlane) -> Result<Self> {
-        let request = http::Request::get(
-            "/api/v1/namespaces/default/pods?watch=true&resourceVersion=0&fieldSelector=spec.nodeName!%3D",
-        )
-        .header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
-        let mut lines = Box::pin(kube_client(plane).await?.request_stream(request.body(Vec::new())?).await?.lines());
+        let client = kube_client(plane).await?;
+        let get = |query: String| {
+            http::Request::get(format!("/api/v1/namespaces/default/pods?{query}"))
+                .header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
+                .body(Vec::new())
+        };
+        let list: Value =
+            client.request(http::Request::get("/api/v1/namespaces/default/pods?limit=1").body(Vec::new())?).await?;
+        let mut version = list["metadata"]["resourceVersion"].clone();
         let (sender, receiver) = mpsc::unbounded_channel();
         tokio::spawn(async move {
-            while let Some(Ok(line)) = lines.next().await {
-                let _ = sender.send((Instant::now(), serde_json::from_str(&line).unwrap_or_default()));
+            // The server hangs up on a watcher that falls behind in a burst.
+            while let Some(from) = version.as_str() {
+                let request = get(format!("watch=true&resourceVersion={from}&fieldSelector=spec.nodeName!%3D")).ok()?;
+                let mut lines = Box::pin(client.request_stream(request).await.ok()?.lines());
+                while let Some(Ok(line)) = lines.next().await {
+                    let event: Value = serde_json::from_str(&line).ok()?;
+                    version = event["object"]["metadata"]["resourceVersion"].clone();
+                    sender.send((Instant::now(), event)).ok()?;
+                }
             }
+            Some(())
         });
         Ok(Self(receiver))
     }

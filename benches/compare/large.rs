@@ -56,13 +56,17 @@ pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
     let mut pod = cluster.pod(0);
     (pod["metadata"], pod["spec"]["nodeName"]) =
         (json!({"namespace": "team-0", "name": "new", "uid": "new"}), "".into());
-    let request = json!({"Pod": pod, "NodeNames": (0..nodes).map(node_name).collect::<Vec<_>>()});
-    let times = time(&caller, &format!("https://127.0.0.1:{extender}/filter"), &request, |reply| {
-        reply["NodeNames"][0].is_string()
-    })
-    .await?;
-    results.record(&work, "filter median ms", BERTH, quantile(&times, 0.5));
-    results.record(&work, "filter p99 ms", BERTH, quantile(&times, 0.99));
+    let mut request = json!({"Pod": pod, "NodeNames": (0..nodes).map(node_name).collect::<Vec<_>>()});
+    let url = format!("https://127.0.0.1:{extender}/filter");
+    for (owners, median, p99) in [
+        (json!([]), "filter median ms", "filter p99 ms"),
+        (json!([{"kind": "ReplicaSet"}]), "filter median ms, no short list", "filter p99 ms, no short list"),
+    ] {
+        request["Pod"]["metadata"]["ownerReferences"] = owners;
+        let times = time(&caller, &url, &request, |reply| reply["NodeNames"][0].is_string()).await?;
+        results.record(&work, median, BERTH, quantile(&times, 0.5));
+        results.record(&work, p99, BERTH, quantile(&times, 0.99));
+    }
     let request = json!({"request": {"uid": "u", "namespace": "team-0", "object": pod}});
     let times = time(&caller, &format!("https://127.0.0.1:{webhook}/mutate/pods"), &request, |reply| {
         reply["response"]["patch"].is_string()

@@ -90,6 +90,13 @@ async fn berth_with_queue(work: &Work) -> Result<Sandbox> {
 async fn berth(work: &Work, results: &mut Results) -> Result<()> {
     let sandbox = berth_with_queue(work).await?;
     let berth = sandbox.berth();
+    // The installed policy that guards Holds runs on each of Berth's writes.
+    let shipped: Vec<Value> = serde_saphyr::from_multiple(include_str!("../../manifests/base/admission.yaml"))?;
+    create_all(
+        &sandbox.plane().objects().await?,
+        shipped.into_iter().filter(|object| object["metadata"]["name"] == "berth-ledger"),
+    )
+    .await?;
     race(work, BERTH, sandbox.plane(), &sandbox.scheduler_config(berth), Some(&berth.process), results).await?;
     let holds = sandbox.plane().objects().await?.list("berth.dev/v1", "Hold", "", "").await?.len();
     ensure!(holds == work.pods, "{holds} Holds for {} pods", work.pods);

@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
     probe_addr: SocketAddr,
     /// When over 100 nodes pass for a pod with no preferences, how many the scheduler scores; 0 means all
-    #[arg(long, default_value_t = 8, value_name = "N")]
+    #[arg(long, default_value_t = 1, value_name = "N")]
     shortlist: usize,
     /// Leave the check of cpu, memory and other node resources to kube-scheduler
     #[arg(long)]

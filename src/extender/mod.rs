@@ -89,7 +89,10 @@ async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
     let store = &extender.allocator.store;
     let judge = || {
         store.update(|state| {
-            (state.filter(pod, &shape, &offered, Instant::now()), state.pods.get(uid).map(|_| state.pools_of(&shape)))
+            (
+                state.filter(pod, &shape, &offered, extender.shortlist, Instant::now()),
+                state.pods.get(uid).map(|_| state.pools_of(&shape)),
+            )
         })
     };
     let (mut filtered, pools) = judge();
@@ -100,7 +103,11 @@ async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
     }
     if let Some(pools) = pools.filter(|_| filtered.any_pass()) {
         // Sharers must follow the first to its node, however much room there is.
-        let spare = if store.read(|state| state.shares_units(&shape)) { 0 } else { filtered.spare };
+        let spare = if store.read(|state| state.shares_units(&shape)) {
+            0
+        } else {
+            filtered.passed.iter().map(|node| node.spare).min().unwrap_or(0)
+        };
         if extender.handover.settle(uid, &pools, spare).await {
             filtered = judge().0;
         }
@@ -109,9 +116,7 @@ async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
             extender.handover.passed(uid, pools, units);
         }
     }
-    let mut passed: Vec<usize> = (0..offered.len()).filter(|at| filtered.verdicts[*at].is_none()).collect();
-    store.read(|state| state.shortlist(pod, &shape, &offered, &mut passed, extender.shortlist));
-    Ok(json_reply(StatusCode::OK, &question.reply(&offered, &filtered, &passed)))
+    Ok(json_reply(StatusCode::OK, &question.reply(&offered, &filtered)))
 }
 
 async fn prioritize(extender: Arc<Extender>, body: Received) -> Answer {

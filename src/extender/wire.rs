@@ -78,17 +78,14 @@ impl<'a> Question<'a> {
         }
     }
 
-    /// The filter reply, in the form that the question came in. `passed` indexes the offered nodes.
-    pub fn reply<'r>(
-        &'r self,
-        offered: &'r [Offered],
-        filtered: &'r Filtered,
-        passed: &[usize],
-    ) -> impl Serialize + 'r {
+    /// The filter reply, in the form that the question came in.
+    pub fn reply<'r>(&'r self, offered: &'r [Offered], filtered: &'r Filtered) -> impl Serialize + 'r {
         let failed = |unresolvable| Failed { offered, filtered, unresolvable };
         let (names, nodes) = match &self.nodes {
-            Nodes::Names(_) => (Some(passed.iter().map(|at| offered[*at].name).collect()), None),
-            Nodes::Whole(nodes) => (None, Some(NodeList { items: passed.iter().map(|at| nodes[*at].1).collect() })),
+            Nodes::Names(_) => (Some(filtered.passed.iter().map(|node| offered[node.at].name).collect()), None),
+            Nodes::Whole(nodes) => {
+                (None, Some(NodeList { items: filtered.passed.iter().map(|node| nodes[node.at].1).collect() }))
+            }
         };
         FilterReply {
             nodes,
@@ -124,9 +121,9 @@ impl Serialize for Failed<'_> {
         let reasons: Result<Vec<_>, _> =
             self.filtered.rejections.iter().map(|each| serde_json::value::to_raw_value(&each.reason)).collect();
         let reasons = reasons.map_err(serde::ser::Error::custom)?;
-        for (offer, verdict) in self.offered.iter().zip(&self.filtered.verdicts) {
-            if let Some(at) = verdict.filter(|at| self.filtered.rejections[*at].unresolvable == self.unresolvable) {
-                map.serialize_entry(offer.name, &reasons[at])?;
+        for (node, rejection) in &self.filtered.failed {
+            if self.filtered.rejections[*rejection].unresolvable == self.unresolvable {
+                map.serialize_entry(self.offered[*node].name, &reasons[*rejection])?;
             }
         }
         map.end()

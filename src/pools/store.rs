@@ -69,9 +69,9 @@ impl Store {
     /// Keeps the state current for as long as the process runs.
     pub fn follow(&self, context: &Context) {
         let pools = context.watch("pools", Pool::path(), self.feed::<Pool>());
+        let nodes = context.watch("nodes", Node::path(), self.feed::<Node>());
         let mut checks = vec![
             context.watch("pods", Pod::path(), self.feed::<Pod>()),
-            context.watch("nodes", Node::path(), self.feed::<Node>()),
             context.watch("namespaces", NamespaceObject::path(), self.feed::<NamespaceObject>()),
             context.watch("claims", Claim::path(), self.feed::<Claim>()),
             context.watch("pooltaints", PoolTaint::path(), self.feed::<PoolTaint>()),
@@ -82,6 +82,8 @@ impl Store {
         // After Pools, so that the first list has every Hold that an earlier spec left behind.
         context.tasks.spawn("holds", async move {
             pools.synced().await;
+            // And after nodes, whose names the Holds then share.
+            nodes.synced().await;
             follow_holds.await;
         });
         let (store, ready) = (self.clone(), context.health.require("state"));

@@ -5,8 +5,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::assess::Refusal;
+use super::assess::{Assessment, Refusal};
 use super::reason::Why;
+use super::shortlist::Shortlist;
 use crate::Name;
 use crate::cluster::pod::Pod;
 use crate::fit::node::{Load, Node};
@@ -35,13 +36,21 @@ pub struct Rejection {
 
 #[derive(Debug, Default)]
 pub struct Filtered {
-    /// For each offered node, `None` if it passes, or else an index into `rejections`.
-    pub verdicts: Vec<Option<usize>>,
+    pub passed: Vec<Passed>,
+    /// Indexes into the offered nodes, and into `rejections`.
+    pub failed: Vec<(usize, usize)>,
     pub rejections: Vec<Rejection>,
-    /// The fewest units that the pod would leave to spare on a node that passes.
-    pub spare: i64,
+
     /// Some refusal may be only for the sake of another waiter.
     outranked: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Passed {
+    /// An index into the offered nodes.
+    pub at: usize,
+    /// The fewest units that any ask would leave to spare there.
+    pub spare: i64,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -63,13 +72,36 @@ const UNKNOWN_NODE: &str = "the node is not known yet";
 
 impl Filtered {
     pub fn any_pass(&self) -> bool {
-        self.verdicts.iter().any(Option::is_none)
+        !self.passed.is_empty()
+    }
+
+    /// Puts the cause into words, once for all the nodes that share it, and returns its index.
+    fn reject(&mut self, cause: &Cause, assessment: &Assessment) -> usize {
+        let (reason, unresolvable) = match cause {
+            Cause::UnknownNode => (format!("{REASON_PREFIX}{UNKNOWN_NODE}"), true),
+            Cause::Units(refusal) => {
+                self.outranked |=
+                    matches!(refusal.why, Why::Full | Why::NamespaceLimit | Why::ClaimInUse | Why::ClaimPending);
+                (format!("{REASON_PREFIX}{}", assessment.explain(*refusal)), true)
+            }
+            Cause::Fit(misfit) => (misfit.to_string(), misfit.unresolvable),
+        };
+        self.rejections.push(Rejection { reason, unresolvable });
+        self.rejections.len() - 1
     }
 }
 
 impl State {
     /// Judges the offered nodes. A pod that is refused on all of them joins the waiting line.
-    pub fn filter(&mut self, pod: &Pod, shape: &Shape, offered: &[Offered], now: Instant) -> Filtered {
+    /// `shortlist` is how many of a long list of passing nodes to return; 0 for all.
+    pub fn filter(
+        &mut self,
+        pod: &Pod,
+        shape: &Shape,
+        offered: &[Offered],
+        shortlist: usize,
+        now: Instant,
+    ) -> Filtered {
         let uid = &pod.metadata.uid;
         self.observe_pod(pod, shape);
         let mut unplanned = true;
@@ -84,7 +116,7 @@ impl State {
                 (turn.tried, turn.wake_pending) = (true, false);
             }
         }
-        let filtered = self.judge(shape, uid, offered);
+        let filtered = self.judge(pod, shape, offered, shortlist);
         let Some(asker) = self.pods.get(uid).filter(|asker| asker.can_be_scheduled() && !filtered.any_pass()) else {
             return filtered;
         };
@@ -107,7 +139,7 @@ impl State {
         }
         if misplaced || (unplanned && ahead && filtered.outranked) {
             self.plan(now);
-            let filtered = self.judge(shape, uid, offered);
+            let filtered = self.judge(pod, shape, offered, shortlist);
             if filtered.any_pass() {
                 self.line.mark_woken(uid);
             }
@@ -119,39 +151,32 @@ impl State {
         filtered
     }
 
-    fn judge(&self, shape: &Shape, uid: &str, offered: &[Offered]) -> Filtered {
+    fn judge(&self, pod: &Pod, shape: &Shape, offered: &[Offered], shortlist: usize) -> Filtered {
+        let (uid, shortlist) = (&pod.metadata.uid, Shortlist::new(self, pod, shape, shortlist));
         let assessment = self.assess(shape, Who::Pod, uid, self.line.promised.seen_by(self.line.promises_to(uid)));
-        let mut filtered =
-            Filtered { spare: i64::MAX, verdicts: Vec::with_capacity(offered.len()), ..Filtered::default() };
+        let mut filtered = Filtered::default();
         let mut known: HashMap<Cause, usize> = HashMap::default();
         let idle = Load::default();
-        for offer in offered {
+        for at in shortlist.order(offered.len()) {
+            let offer = offered[at];
             let entry = self.nodes.get(offer.name);
             let verdict = offer.node.or_else(|| entry?.node.as_ref()).ok_or(Cause::UnknownNode).and_then(|node| {
                 let spare = assessment.verdict(node).map_err(Cause::Units)?;
                 self.check_fit(&shape.requests, node, entry.map_or(&idle, |entry| &entry.load)).map_err(Cause::Fit)?;
-                filtered.spare = filtered.spare.min(spare);
-                Ok(())
+                Ok(spare)
             });
-            let rejection = verdict.err().map(|cause| {
-                *known.entry(cause).or_insert_with_key(|cause| {
-                    let (reason, unresolvable) = match cause {
-                        Cause::UnknownNode => (format!("{REASON_PREFIX}{UNKNOWN_NODE}"), true),
-                        Cause::Units(refusal) => {
-                            filtered.outranked |= matches!(
-                                refusal.why,
-                                Why::Full | Why::NamespaceLimit | Why::ClaimInUse | Why::ClaimPending
-                            );
-                            (format!("{REASON_PREFIX}{}", assessment.explain(*refusal)), true)
-                        }
-                        Cause::Fit(misfit) => (misfit.to_string(), misfit.unresolvable),
-                    };
-                    filtered.rejections.push(Rejection { reason, unresolvable });
-                    filtered.rejections.len() - 1
-                })
-            });
-            filtered.verdicts.push(rejection);
+            match verdict {
+                Ok(spare) => filtered.passed.push(Passed { at, spare }),
+                Err(cause) => {
+                    let rejection = known.entry(cause).or_insert_with_key(|cause| filtered.reject(cause, &assessment));
+                    filtered.failed.push((at, *rejection));
+                }
+            }
+            if shortlist.has_seen_enough(filtered.passed.len()) {
+                break;
+            }
         }
+        shortlist.cut(offered, &mut filtered.passed);
         filtered
     }
 

@@ -1,9 +1,12 @@
 //! Cuts a long list of passing nodes down to the best few, since the scheduler's scoring of
 //! hundreds of nodes costs more than everything that Berth does for a pod.
 
+use std::cmp::Reverse;
+
+use crate::api::pool::Placement;
 use crate::cluster::pod::Pod;
 use crate::fit::node::{Load, Node};
-use crate::pools::decide::filter::Offered;
+use crate::pools::decide::filter::{Offered, Passed};
 use crate::pools::state::State;
 use crate::pools::state::pool::PoolEntry;
 use crate::pools::state::shape::Shape;
@@ -18,27 +21,55 @@ fn is_choosy(pod: &Pod) -> bool {
     pod.has_preferences() || pod.metadata.owner_references.iter().any(|owner| is_spread(&owner.kind))
 }
 
-impl State {
-    /// Keeps the `length` best of `passed`, which indexes `offered`. A length of 0 keeps all.
-    pub fn shortlist(&self, pod: &Pod, shape: &Shape, offered: &[Offered], passed: &mut Vec<usize>, length: usize) {
-        if length == 0 || passed.len() <= length.max(WORTH_CUTTING) || is_choosy(pod) {
+pub struct Shortlist<'a> {
+    state: &'a State,
+    shape: &'a Shape,
+    pools: Vec<&'a PoolEntry>,
+    /// 0 keeps every node.
+    length: usize,
+    /// The best of a sample will do. To pack or to share, only the very best node does.
+    samples: bool,
+}
+
+impl<'a> Shortlist<'a> {
+    pub fn new(state: &'a State, pod: &Pod, shape: &'a Shape, length: usize) -> Self {
+        let length = if is_choosy(pod) || shape.asks_nothing() { 0 } else { length };
+        let pools: Vec<&PoolEntry> = state.pools_of(shape).iter().filter_map(|name| state.pools.get(name)).collect();
+        let samples =
+            length > 0 && pools.iter().all(|pool| pool.spec.placement == Placement::Spread && !pool.is_per_host());
+        Self { state, shape, pools, length, samples }
+    }
+
+    /// The order in which to judge this many offered nodes. A sample starts anywhere.
+    pub fn order(&self, count: usize) -> impl Iterator<Item = usize> + use<> {
+        let start = if self.samples && count > WORTH_CUTTING { fastrand::usize(..count) } else { 0 };
+        (start..count).chain(0..start)
+    }
+
+    pub fn has_seen_enough(&self, passed: usize) -> bool {
+        self.samples && self.is_long(passed)
+    }
+
+    fn is_long(&self, passed: usize) -> bool {
+        self.length > 0 && passed > self.length.max(WORTH_CUTTING)
+    }
+
+    pub fn cut(&self, offered: &[Offered], passed: &mut Vec<Passed>) {
+        if !self.is_long(passed.len()) {
             return;
         }
-        let pools: Vec<&PoolEntry> = self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).collect();
-        let shuffle = fastrand::u32(..);
-        let merit = |at: usize| {
-            let name = offered[at].name;
-            let site = self.nodes.get(name).and_then(|entry| Some((entry.node.as_ref()?, &entry.load)));
+        let merit = |name: &str| {
+            let site = self.state.nodes.get(name).and_then(|entry| Some((entry.node.as_ref()?, &entry.load)));
             let shares =
-                pools.iter().filter(|pool| pool.is_per_host() && !pool.ledger.shared_on(name).is_empty()).count();
-            let welcome = site.is_some_and(|(node, _)| shape.constraints.is_welcome(node));
-            let liking: i64 = pools.iter().map(|pool| pool.liking(name)).sum();
+                self.pools.iter().filter(|pool| pool.is_per_host() && !pool.ledger.shared_on(name).is_empty()).count();
+            let welcome = site.is_some_and(|(node, _)| self.shape.constraints.is_welcome(node));
+            let liking: i64 = self.pools.iter().map(|pool| pool.liking(name)).sum();
             // Equals take turns, so that pods in quick succession are not all shown the same few.
-            (shares, welcome, liking, site.map_or(0, room), (at as u32 ^ shuffle).wrapping_mul(0x9E37_79B1), at)
+            (shares, welcome, liking, site.map_or(0, room), fastrand::u32(..))
         };
-        let mut ranked: Vec<_> = passed.iter().map(|at| merit(*at)).collect();
-        ranked.select_nth_unstable_by(length, |a, b| b.cmp(a));
-        *passed = ranked[..length].iter().map(|merit| merit.5).collect();
+        let mut ranked: Vec<_> = passed.iter().map(|each| (Reverse(merit(offered[each.at].name)), *each)).collect();
+        ranked.select_nth_unstable_by_key(self.length, |(merit, _)| *merit);
+        *passed = ranked[..self.length].iter().map(|(_, each)| *each).collect();
     }
 }
 

@@ -6,8 +6,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use dashmap::DashMap;
+use tokio::time::Instant;
 
 use super::Setback;
 use super::gates::Gate;
@@ -19,6 +21,9 @@ use crate::pools::Allocator;
 use crate::pools::decide::reserve::{Audit, HoldWrite, Reservation};
 use crate::pools::state::State;
 use crate::pools::state::ledger::Ledger;
+
+/// In a burst of binds a Pool is read this often, and each read serves all the binds since the last.
+const READ_SPACING: Duration = Duration::from_millis(100);
 
 /// One spec of one Pool. Unlike its version, this stays the same when its status is written.
 #[derive(Clone, PartialEq)]
@@ -38,6 +43,7 @@ pub struct PoolReads {
 #[derive(Clone)]
 struct PoolRead {
     began: u64,
+    at: Instant,
     found: Result<Option<Edition>, String>,
 }
 
@@ -52,8 +58,8 @@ impl State {
 }
 
 impl Allocator {
-    /// Fails if the Pool is no longer as this replica knew it.
-    pub(super) async fn confirm(&self, known: &Edition) -> Result<(), Setback> {
+    /// Fails if the Pool is no longer as this replica knew it. `unhurried` if no other bind waits for this one.
+    pub(super) async fn confirm(&self, known: &Edition, unhurried: bool) -> Result<(), Setback> {
         let (PoolReads { clock, last }, pool) = (&self.pool_reads, &known.pool);
         let asked = clock.fetch_add(1, Ordering::SeqCst);
         let _reader = self.gates.enter(vec![Gate::PoolRead(pool.clone())]).await;
@@ -61,12 +67,15 @@ impl Allocator {
         let read = match shared {
             Some(read) => read,
             None => {
-                let began = clock.fetch_add(1, Ordering::SeqCst);
+                if let Some(previous) = last.get(pool).map(|read| read.at).filter(|_| unhurried) {
+                    tokio::time::sleep_until(previous + READ_SPACING).await;
+                }
+                let (at, began) = (Instant::now(), clock.fetch_add(1, Ordering::SeqCst));
                 let found = self.context.rest.get_meta(POOLS.one("", pool)).await.map_err(|error| error.to_string());
                 let found = found.map(|found| {
                     found.map(|meta| Edition { pool: meta.name, uid: meta.uid, generation: meta.generation })
                 });
-                last.entry(pool.clone()).insert(PoolRead { began, found }).clone()
+                last.entry(pool.clone()).insert(PoolRead { began, at, found }).clone()
             }
         };
         match read.found {

@@ -12,12 +12,13 @@ use super::Setback;
 use super::clear::Patience;
 use super::gates::Gate;
 use crate::Name;
+use crate::api::hold::HolderKind;
 use crate::cluster::meta::ObjectRef;
 use crate::cluster::pod::Pod;
 use crate::cluster::rest::{NODES, PODS};
 use crate::fit::node::Node;
 use crate::pools::Allocator;
-use crate::pools::decide::reserve::Reservation;
+use crate::pools::decide::reserve::{HoldWrite, Reservation};
 use crate::pools::state::State;
 use crate::pools::state::pods::Asker;
 use crate::pools::state::shape::Shape;
@@ -142,8 +143,10 @@ impl Allocator {
             }
         }
         self.write_holds(&reservation.holds).await?;
+        let own = |write: &HoldWrite| matches!(write, HoldWrite::Create(hold) if hold.holder_kind == HolderKind::Pod);
+        let unhurried = reservation.claims.is_empty() && reservation.holds.iter().all(own);
         for edition in &editions {
-            self.confirm(edition).await?;
+            self.confirm(edition, unhurried).await?;
         }
         for audit in &reservation.audits {
             self.audit(audit, &reservation.holds).await?;

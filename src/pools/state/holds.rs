@@ -90,7 +90,8 @@ impl State {
         }
     }
 
-    fn store_hold(&mut self, Hold { metadata, spec, .. }: Hold, now: Instant) {
+    fn store_hold(&mut self, Hold { metadata, mut spec, .. }: Hold, now: Instant) {
+        spec.node_name = self.node_name(&spec.node_name);
         let version = metadata.resource_version;
         let known = self.holds.get(&metadata.name).map(|known| known.version);
         if known.max(self.holds.buried.get(&metadata.name).copied()) < Some(version) {

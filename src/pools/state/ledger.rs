@@ -121,7 +121,8 @@ impl Ledger {
         if self.scope == Scope::Node && key.is_empty() {
             return self.unplaced.push(hold.device.clone());
         }
-        let shelf = self.shelves.entry(key.into()).or_default();
+        let shelf =
+            self.shelves.entry(if key.is_empty() { Name::default() } else { hold.node_name.clone() }).or_default();
         shelf.holds += 1;
         match self.inventory.number(key, &hold.device) {
             Some(number) if shelf.taken.contains(&number) => shelf.repeats.push(number),

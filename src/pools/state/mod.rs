@@ -110,7 +110,13 @@ impl State {
         self.fit.as_ref().map_or(Ok(()), |ignored| verdict::check(requests, node, load, ignored))
     }
 
-    pub fn apply_node(&mut self, node: Node) {
+    /// The one copy of a known node's name. Sharing it saves memory, and filter a cache miss for each look-up.
+    fn node_name(&self, name: &Name) -> Name {
+        self.nodes.get_key_value(name).map_or(name, |(known, _)| known).clone()
+    }
+
+    pub fn apply_node(&mut self, mut node: Node) {
+        node.name = self.node_name(&node.name);
         let entry = self.nodes.entry(node.name.clone()).or_default();
         if entry.node.as_ref() != Some(&node) {
             entry.node = Some(node);

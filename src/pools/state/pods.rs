@@ -130,7 +130,7 @@ impl State {
         }
         self.pods.watched = self.pods.watched.max(version);
         let requests = requests(pod);
-        let node = pod.spec.node_name.clone();
+        let node = self.node_name(&pod.spec.node_name);
         let resident = (!node.is_empty()).then(|| Resident { node, requests: Resources::from_list(&requests) });
         self.set_resident(uid, resident);
         self.set_asker(pod, Shape::with_requests(pod, &requests));

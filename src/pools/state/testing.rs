@@ -18,6 +18,7 @@ use crate::pools::decide::reserve::HoldWrite;
 pub struct World {
     pub state: State,
     pub now: Instant,
+    pub shortlist: usize,
     version: u64,
 }
 
@@ -35,7 +36,8 @@ pub fn with(mut object: Value, section: &str, field: &str, value: Value) -> Valu
 
 impl World {
     pub fn new(nodes: &[&str]) -> Self {
-        let mut world = Self { state: State::new(Some(Default::default())), now: Instant::now(), version: 0 };
+        let mut world =
+            Self { state: State::new(Some(Default::default())), now: Instant::now(), shortlist: 0, version: 0 };
         for name in nodes {
             let node = json!({"metadata": {"name": name, "labels": {"host": name}}, "status": {"allocatable": {"cpu": 4, "pods": 2_000}}});
             world.state.apply_node(serde_json::from_value(node).unwrap());
@@ -74,11 +76,13 @@ impl World {
     pub fn filter_on(&mut self, pod: &Value, nodes: &[&str]) -> Result<Vec<String>, String> {
         let pod: Pod = serde_json::from_value(pod.clone()).unwrap();
         let offered: Vec<Offered> = nodes.iter().map(|name| Offered { name, node: None }).collect();
-        let filtered = self.state.filter(&pod, &Shape::of(&pod), &offered, self.now);
-        let passed = nodes.iter().zip(&filtered.verdicts).filter(|(_, verdict)| verdict.is_none());
+        let filtered = self.state.filter(&pod, &Shape::of(&pod), &offered, self.shortlist, self.now);
+
         let reasons =
             || filtered.rejections.iter().map(|rejection| rejection.reason.as_str()).collect::<Vec<_>>().join("; ");
-        Some(passed.map(|(name, _)| name.to_string()).collect()).filter(|_| filtered.any_pass()).ok_or_else(reasons)
+        Some(filtered.passed.iter().map(|node| nodes[node.at].to_owned()).collect())
+            .filter(|_| filtered.any_pass())
+            .ok_or_else(reasons)
     }
 
     pub fn filter(&mut self, pod: &Value) -> Result<Vec<String>, String> {

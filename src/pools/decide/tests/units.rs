@@ -1,12 +1,10 @@
 //! Which nodes pass, and which units are given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
 use crate::Name;
-use crate::pools::decide::filter::Offered;
-use crate::pools::state::shape::Shape;
 use crate::pools::state::testing::{World, pod, with};
 
 #[test]
@@ -110,18 +108,12 @@ fn a_short_list_has_the_best_nodes_and_spares_a_pod_with_preferences() {
     for node in ["n7", "n8", "n9"] {
         world.run(pod(node, &[("slots", 1)]), node);
     }
-    let shunned =
-        json!({"metadata": {"name": "n9"}, "spec": {"taints": [{"key": "old", "effect": "PreferNoSchedule"}]}});
+    let shunned = json!({"metadata": {"name": "n9"}, "spec": {"taints": [{"key": "old", "effect": "PreferNoSchedule"}]}, "status": {"allocatable": {"pods": 9}}});
     world.state.apply_node(serde_json::from_value(shunned).unwrap());
-    let offered: Vec<Offered> = names.iter().map(|name| Offered { name, node: None }).collect();
-    let kept = |pod| {
-        let (pod, mut passed) = (serde_json::from_value(pod).unwrap(), (0..150).collect());
-        world.state.shortlist(&pod, &Shape::of(&pod), &offered, &mut passed, 2);
-        passed.sort_unstable();
-        passed
-    };
+    world.shortlist = 2;
+    let mut kept = |pod| BTreeSet::from_iter(world.filter(&pod).unwrap());
     let plain = || pod("new", &[("slots", 1)]);
-    assert_eq!(kept(plain()), [7, 8]);
+    assert_eq!(kept(plain()), ["n7".into(), "n8".into()].into());
     for choosy in [
         with(plain(), "spec", "topologySpreadConstraints", json!([{}])),
         with(
@@ -134,5 +126,21 @@ fn a_short_list_has_the_best_nodes_and_spares_a_pod_with_preferences() {
         with(plain(), "metadata", "ownerReferences", json!([{"kind": "ReplicaSet"}])),
     ] {
         assert_eq!(kept(choosy).len(), 150);
+    }
+}
+
+#[test]
+fn sampling_spreads_evenly_and_finds_the_last_slot() {
+    let names: Vec<String> = (0..300).map(|index| format!("n{index}")).collect();
+    let mut world = World::new(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    world.pool("slots", json!({"scope": "Node", "capacity": 2}));
+    world.shortlist = 1;
+    fastrand::seed(4);
+    let mut used = BTreeSet::new();
+    for index in 0..600 {
+        let asker = world.apply(pod(&format!("p{index}"), &[("slots", 1)]));
+        let node = world.filter(&asker).unwrap().remove(0);
+        world.bind(&asker, &node).unwrap();
+        assert!(used.insert(node) || index >= 200, "pod {index} went to a used node");
     }
 }
