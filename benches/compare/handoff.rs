@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::harness::{BoundPods, bare_options, create_all, metric, peak_mib, pod, pool};
 use crate::results::{BERTH, Results, quantile};
 
+const FILTER_CALLS: &str = "berth_request_duration_seconds_count{route=\"/filter\"";
 const NODES: usize = 10;
 const QUIET_HANDOFFS: usize = 20;
 const CHURN_HANDOFFS: usize = 15;
@@ -35,21 +36,24 @@ pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
 
     for (churn, handoffs) in [(false, QUIET_HANDOFFS), (true, CHURN_HANDOFFS)] {
         let _churn = churn.then(|| AbortOnDropHandle::new(tokio::spawn(end_other_pods(api.clone()))));
-        let (mut times, wakes) = (Vec::new(), metric(berth, "berth_wakes_total").await?);
+        let (mut times, mut tries, wakes) = (Vec::new(), Vec::new(), metric(berth, "berth_wakes_total").await?);
         for _ in 0..handoffs {
             if churn {
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(..1_000))).await;
             } else {
                 until_quiet(berth).await?;
             }
+            let calls = metric(berth, FILTER_CALLS).await?;
             let freed = Instant::now();
             api.patch_status(&pod(&holder, json!({})), json!({"phase": "Succeeded"})).await?;
             let (at, next) = bound.next_bound().await?;
             times.push((at - freed).as_secs_f64() * 1e3);
+            tries.push(metric(berth, FILTER_CALLS).await? - calls);
             holder = next;
         }
         let work = format!("A unit is freed while {waiters} pods wait{}", if churn { ", under churn" } else { "" });
         results.record(&work, "median ms to the next bind", BERTH, quantile(&times, 0.5));
+        results.record(&work, "median pods tried meanwhile", BERTH, quantile(&tries, 0.5));
         results.record(&work, "slowest ms to the next bind", BERTH, quantile(&times, 1.0));
         results.record(
             &work,
@@ -65,7 +69,7 @@ pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
 async fn until_quiet(berth: &Replica) -> Result<()> {
     let (mut calls, mut since) = (0.0, Instant::now());
     for _ in 0..600 {
-        let now = metric(berth, "berth_request_duration_seconds_count{route=\"/filter\"").await?;
+        let now = metric(berth, FILTER_CALLS).await?;
         if now != calls {
             (calls, since) = (now, Instant::now());
         } else if since.elapsed() >= QUIET_FOR {
