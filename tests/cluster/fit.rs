@@ -65,7 +65,8 @@ async fn valid_pod(lab: &Lab, random: &mut Rng, name: &str, more: Value) -> Valu
 }
 
 /// A node with residents, and a pod that can go only there.
-async fn case(lab: &Lab, seed: u64) -> (String, Value) {
+/// Without `resizes`, residents report none, as kubelets before 1.33 do not.
+async fn case(lab: &Lab, seed: u64, resizes: bool) -> (String, Value) {
     let random = &mut Rng::with_seed(seed);
     let mut room = json!({"pods": pick(random, &["2", "3", "110", "110", "110"])});
     for (index, (resource, _, amounts)) in RESOURCES.into_iter().enumerate() {
@@ -80,6 +81,7 @@ async fn case(lab: &Lab, seed: u64) -> (String, Value) {
         let pending = |reason| json!([{"type": "PodResizePending", "status": "True", "reason": reason}]);
         let status = match random.u8(..8) {
             0 => json!({"phase": "Succeeded"}),
+            _ if !resizes => continue,
             1 => json!({"containerStatuses": resized}),
             2 => json!({"containerStatuses": resized, "conditions": pending("Infeasible")}),
             3 => json!({"containerStatuses": resized, "conditions": pending("Deferred")}),
@@ -133,7 +135,10 @@ async fn verdicts_equal_the_schedulers_and_one_slot_in_500_nodes_is_found_at_onc
     let (berth, plane) = (lab.sandbox.berth(), lab.sandbox.plane());
     let overhead = json!({"podFixed": {"cpu": "250m", "memory": "120Mi"}});
     lab.create(json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "heavy"}, "handler": "h", "overhead": overhead})).await;
-    let cases: Vec<(String, Value)> = stream::iter(0..CASES).map(|seed| case(&lab, seed)).buffered(8).collect().await;
+    let version: Value = serde_json::from_str(&lab.kubectl(&["get", "--raw", "/version"]).await.unwrap()).unwrap();
+    let minor: u32 = text(&version["gitVersion"]).split('.').nth(1).unwrap().parse().unwrap();
+    let cases: Vec<(String, Value)> =
+        stream::iter(0..CASES).map(|seed| case(&lab, seed, minor >= 33)).buffered(8).collect().await;
 
     // Watches keep their order, so once Berth has seen this last node and resident it has seen all.
     let last = lab.node("last", json!({"status": {"allocatable": {"pods": "1"}}})).await;
@@ -170,8 +175,7 @@ async fn verdicts_equal_the_schedulers_and_one_slot_in_500_nodes_is_found_at_onc
     let _scheduler = plane.start_scheduler(&config).unwrap();
 
     // Older schedulers call every shortage resolvable.
-    let version: Value = serde_json::from_str(&lab.kubectl(&["get", "--raw", "/version"]).await.unwrap()).unwrap();
-    let splits = text(&version["gitVersion"]).split('.').nth(1).unwrap().parse::<u32>().unwrap() >= 34;
+    let splits = minor >= 34;
     for ((node, pod), ours) in cases.iter().zip(&ours) {
         let mut theirs = schedulers_verdict(&lab, pod).await;
         theirs.unresolvable |= !splits && ours.unresolvable;
