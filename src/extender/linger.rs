@@ -1,8 +1,8 @@
 //! Keeps the next pod in line from just missing a unit that is on its way back.
 //!
-//! When a holder ends, the scheduler tries every waiter again, starting at once and usually with
-//! the oldest. Releasing the unit takes a few writes longer. Refused now, that pod would go to
-//! the back of the scheduler's queue, behind every other waiter. So its answer waits a moment.
+//! When a holder ends, the scheduler at once tries every waiter again, while releasing the unit
+//! takes a few writes longer. If the next pod were refused in that gap, it would go to the back of
+//! the scheduler's queue, behind every other waiter. So its answer waits a moment.
 
 use std::sync::Arc;
 use std::time::Duration;
