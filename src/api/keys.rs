@@ -33,11 +33,15 @@ pub fn is_output(annotation: &str) -> bool {
 
 /// The annotation that carries one attribute of a pod's devices. An attribute may have any name.
 pub fn attribute_annotation(pool: &str, attribute: &str) -> String {
-    let inner = |c: char| matches!(c, '-' | '_' | '.');
-    let valid = (1..=63).contains(&attribute.len())
-        && attribute.chars().all(|c| c.is_ascii_alphanumeric() || inner(c))
-        && attribute.trim_matches(inner) == attribute;
+    let valid = is_word(attribute, 63);
     format!("{pool}{ATTRIBUTES_INFIX}{}", if valid { attribute.into() } else { digest(attribute, 40) })
+}
+
+/// Shaped as the name part of a label's key: letters and digits, with `-`, `_` and `.` inside.
+pub fn is_word(text: &str, longest: usize) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    let ends_are_plain = text.starts_with(plain) && text.ends_with(plain);
+    text.len() <= longest && ends_are_plain && text.chars().all(|c| plain(c) || "-_.".contains(c))
 }
 
 /// The first `digits` hex digits of the SHA-256 of `content`.

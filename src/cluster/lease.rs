@@ -42,8 +42,17 @@ impl Leadership {
         self.0.borrow().1.is_some_and(|until| Instant::now() < until)
     }
 
+    /// Calls `took_over` each time that this replica becomes leader, for ever.
+    pub async fn on_each_term(&self, took_over: impl Fn()) {
+        let mut term = None;
+        loop {
+            term = Some(self.next_term(term).await);
+            took_over();
+        }
+    }
+
     /// Waits until this replica leads in a term other than `seen`.
-    pub async fn next_term(&self, seen: Option<Term>) -> Term {
+    async fn next_term(&self, seen: Option<Term>) -> Term {
         let mut changes = self.0.subscribe();
         let began = changes.wait_for(|(term, until)| Some(*term) != seen && until.is_some()).await;
         began.map_or(0, |state| state.0)

@@ -129,13 +129,7 @@ impl<K: Clone + Eq + Hash + Debug> Queue<K> {
     ) where
         F: Future<Output = anyhow::Result<Next>>,
     {
-        let take_over = async {
-            let mut term = None;
-            loop {
-                term = Some(leadership.next_term(term).await);
-                requeue_all();
-            }
-        };
+        let take_over = leadership.on_each_term(requeue_all);
         let work = self.run(workers, |key| {
             let work = leadership.is_leader().then(|| reconcile(key));
             async move {

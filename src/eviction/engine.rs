@@ -97,11 +97,12 @@ impl Evictor {
 
 impl Engine {
     async fn review_all_on_taking_over(&self) {
-        let mut term = None;
-        loop {
-            term = Some(self.context.leadership.next_term(term).await);
-            self.cases.lock().keys().for_each(|pod| self.reviews.add(pod.clone()));
-        }
+        self.context
+            .leadership
+            .on_each_term(|| {
+                self.cases.lock().keys().for_each(|pod| self.reviews.add(pod.clone()));
+            })
+            .await;
     }
 
     async fn review(&self, pod: ObjectRef) -> Result<Next> {

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use crate::Name;
+use crate::api::keys::is_word;
 use crate::api::taint::{NO_EXECUTE, NO_SCHEDULE, Taint};
 
 const MAX_NAME: usize = 63;
@@ -63,12 +64,6 @@ impl FromStr for TaintPattern {
         }
         Ok(Self { key: key.into(), value: value.map(Name::from), effect: effect.map(Name::from) })
     }
-}
-
-fn is_word(text: &str, longest: usize) -> bool {
-    let plain = |c: char| c.is_ascii_alphanumeric();
-    let ends_are_plain = text.starts_with(plain) && text.ends_with(plain);
-    text.len() <= longest && ends_are_plain && text.chars().all(|c| plain(c) || "-_.".contains(c))
 }
 
 #[cfg(test)]

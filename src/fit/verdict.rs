@@ -5,6 +5,7 @@ use std::fmt;
 use super::node::{Load, Node};
 use super::resources::{Resources, is_extended};
 use crate::Name;
+use crate::api::keys::is_word;
 
 /// Extended resources that fit leaves alone.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -32,14 +33,6 @@ fn group_name(text: &str) -> Result<String, String> {
     } else {
         Err("write only the part before \"/\", such as example.com".into())
     }
-}
-
-fn is_word(text: &str, longest: usize) -> bool {
-    let inner = |c: char| matches!(c, '-' | '_' | '.');
-    (1..=longest).contains(&text.len())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || inner(c))
-        && !text.starts_with(inner)
-        && !text.ends_with(inner)
 }
 
 impl Ignored {

@@ -114,12 +114,13 @@ impl Source {
     }
 
     async fn report_all_on_taking_over(&self) {
-        let mut term = None;
-        loop {
-            term = Some(self.context.leadership.next_term(term).await);
-            let state = self.state.lock();
-            state.index.taints.rules().for_each(|(name, _)| self.announce(&state, name));
-        }
+        self.context
+            .leadership
+            .on_each_term(|| {
+                let state = self.state.lock();
+                state.index.taints.rules().for_each(|(name, _)| self.announce(&state, name));
+            })
+            .await;
     }
 
     async fn keep_statuses(&self) {

@@ -78,9 +78,8 @@ impl Arrivals {
 
     /// As many pods as the new nodes have room for, in their order of service.
     fn due(&mut self, state: &State) -> Vec<(ObjectRef, Version)> {
-        let entries = self.recent.keys().filter_map(|name| state.nodes.get(name));
-        let mut sites: Vec<(&Node, Load)> =
-            entries.filter_map(|entry| Some((entry.node.as_ref()?, entry.load.clone()))).collect();
+        let entries = self.recent.keys().filter_map(|name| state.site(name));
+        let mut sites: Vec<(&Node, Load)> = entries.map(|(node, load)| (node, load.clone())).collect();
         self.recent.retain(|_, periods| {
             *periods -= 1;
             *periods > 0

@@ -54,13 +54,7 @@ pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
     allocator.context.tasks.spawn("preemption", async move {
         this.store.synced().await;
         let orders = Mutex::new(Orders::default());
-        let on_taking_over = async {
-            let mut term = None;
-            loop {
-                term = Some(this.context.leadership.next_term(term).await);
-                queue.add(());
-            }
-        };
+        let on_taking_over = this.context.leadership.on_each_term(|| queue.add(()));
         let work = queue.run(1, |()| async { Ok(reconcile(&this, &evictor, &mut *orders.lock().await).await?) });
         tokio::join!(on_taking_over, work);
     });

@@ -272,7 +272,7 @@ impl<'a> Planner<'a> {
         }
         let (likely, all) = (self.sites_for(assessment), self.sites(None));
         let only_short = |site: &&Site<'a>| curable(Some(site.0)) && self.suits(waiter, **site);
-        let first = first.and_then(|name| self.site(name));
+        let first = first.and_then(|name| self.state.site(name));
         first.iter().chain(likely.iter()).chain(all.iter()).find(only_short).map(|(node, _)| Some(*node))
     }
 
@@ -285,14 +285,9 @@ impl<'a> Planner<'a> {
                 && self.state.check_fit(&waiter.shape.requests, node, load).is_ok())
     }
 
-    fn site(&self, name: &str) -> Option<Site<'a>> {
-        let entry = self.state.nodes.get(name)?;
-        Some((entry.node.as_ref()?, &entry.load))
-    }
-
     fn sites_for(&mut self, assessment: &Assessment) -> Rc<[Site<'a>]> {
         if let Some(pinned) = assessment.asks.iter().find_map(|ask| ask.pinned) {
-            return self.site(pinned).into_iter().collect();
+            return self.state.site(pinned).into_iter().collect();
         }
         let narrows = |ask: &&super::assess::Ask| {
             ask.held.is_empty() && ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Node || pool.is_per_host())

@@ -59,7 +59,7 @@ impl<'a> Shortlist<'a> {
             return;
         }
         let merit = |name: &str| {
-            let site = self.state.nodes.get(name).and_then(|entry| Some((entry.node.as_ref()?, &entry.load)));
+            let site = self.state.site(name);
             let shares =
                 self.pools.iter().filter(|pool| pool.is_per_host() && !pool.ledger.shared_on(name).is_empty()).count();
             let welcome = site.is_some_and(|(node, _)| self.shape.constraints.is_welcome(node));

@@ -101,6 +101,12 @@ impl State {
         self.nodes.get(name)?.node.as_ref()
     }
 
+    /// The node with its load, if it exists.
+    pub fn site(&self, name: &str) -> Option<(&Node, &Load)> {
+        let entry = self.nodes.get(name)?;
+        Some((entry.node.as_ref()?, &entry.load))
+    }
+
     /// Every node that exists, with its load.
     pub fn known_nodes(&self) -> impl Iterator<Item = (&Node, &Load)> {
         self.nodes.values().filter_map(|entry| Some((entry.node.as_ref()?, &entry.load)))
