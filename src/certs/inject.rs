@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use base64::Engine;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tracing::{info, warn};
@@ -77,8 +76,7 @@ async fn inject_once(rest: &Rest, name: &str, bundle: &str) -> Result<(), ApiErr
         "$setElementOrder/webhooks": order,
         "webhooks": outdated,
     });
-    let strategic = "application/strategic-merge-patch+json";
-    rest.call::<IgnoredAny>(http::Method::PATCH, path, strategic, patch.to_string().into()).await?;
+    rest.merge_lists(path, &patch).await?;
     info!(configuration = name, "set the webhooks' caBundle");
     Ok(())
 }

@@ -207,6 +207,18 @@ impl Rest {
         self.call(Method::PATCH, path, "application/merge-patch+json", encode(patch)?).await
     }
 
+    /// A merge patch that merges a built-in kind's lists, such as conditions, by their keys.
+    pub async fn merge_lists(&self, path: Path, patch: &Value) -> Result<(), ApiError> {
+        self.call::<IgnoredAny>(Method::PATCH, path, "application/strategic-merge-patch+json", encode(patch)?)
+            .await
+            .map(drop)
+    }
+
+    /// A JSON patch: a list of operations, of which all or none are made.
+    pub async fn edit<T: DeserializeOwned>(&self, path: Path, operations: &Value) -> Result<T, ApiError> {
+        self.call(Method::PATCH, path, "application/json-patch+json", encode(operations)?).await
+    }
+
     /// A server-side apply that takes over the fields it names.
     pub async fn apply<T: DeserializeOwned>(&self, path: Path, manager: &str, object: &Value) -> Result<T, ApiError> {
         let path = path.query("fieldManager", manager).query("force", "true");
@@ -222,7 +234,7 @@ impl Rest {
         self.call::<IgnoredAny>(Method::DELETE, path, JSON, encode(options)?).await.map(drop)
     }
 
-    pub async fn call<T: DeserializeOwned>(
+    async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: Path,

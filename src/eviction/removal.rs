@@ -1,6 +1,5 @@
 //! The requests that take one pod away. Each names the pod's UID, so none can reach a namesake.
 
-use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::de::IgnoredAny;
@@ -103,8 +102,7 @@ impl Target<'_> {
         if let Some(version) = version {
             patch["metadata"]["resourceVersion"] = json!(version);
         }
-        let (path, strategic) = (self.path().join("status"), "application/strategic-merge-patch+json");
-        self.rest.call::<IgnoredAny>(Method::PATCH, path, strategic, patch.to_string().into()).await.map(drop)
+        self.rest.merge_lists(self.path().join("status"), &patch).await
     }
 
     async fn send_removal(&self, options: Value) -> Result<(), ApiError> {

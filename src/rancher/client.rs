@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use http::{HeaderValue, Method, header};
+use http::{HeaderValue, header};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -66,8 +66,7 @@ impl Client {
             {"op": "test", "path": format!("{pool}/name"), "value": group.name},
             {"op": "replace", "path": format!("{pool}/quantity"), "value": quantity},
         ]);
-        let (rest, body) = (self.rest()?, patch.to_string().into());
-        match rest.call::<IgnoredAny>(Method::PATCH, self.cluster_path(), "application/json-patch+json", body).await {
+        match self.rest()?.edit::<IgnoredAny>(self.cluster_path(), &patch).await {
             Ok(_) => Ok(()),
             Err(error) if error.is_conflict() => Err(Error::Conflict),
             // A failed `test` and a real objection share this status.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -69,9 +68,8 @@ impl Agenda {
         } else {
             let (phase, ready) = if step == Step::Start { ("Running", "True") } else { ("Succeeded", "False") };
             let status = json!({"phase": phase, "conditions": [{"type": "Ready", "status": ready}]});
-            let patch = json!({"metadata": {"uid": pod.uid}, "status": status}).to_string();
-            let strategic = "application/strategic-merge-patch+json";
-            rest.call::<IgnoredAny>(http::Method::PATCH, path.join("status"), strategic, patch.into()).await.map(drop)
+            let patch = json!({"metadata": {"uid": pod.uid}, "status": status});
+            rest.merge_lists(path.join("status"), &patch).await
         };
         match outcome {
             Err(error) if error.is_transient() => Err(error.into()),

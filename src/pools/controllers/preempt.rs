@@ -9,7 +9,6 @@ use std::time::Duration;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -130,14 +129,9 @@ async fn choose(this: &Allocator, standing: &mut Standing) -> Result<Vec<Takeove
 }
 
 async fn patch_condition(this: &Allocator, pod: &ObjectRef, condition: Value) -> Result<(), ApiError> {
-    let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}).to_string();
+    let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
     let path = PODS.one(&pod.namespace, &pod.name).join("status");
-    match this
-        .context
-        .rest
-        .call::<IgnoredAny>(http::Method::PATCH, path, "application/strategic-merge-patch+json", patch.into())
-        .await
-    {
+    match this.context.rest.merge_lists(path, &patch).await {
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
     }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use http::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::info;
@@ -174,12 +173,7 @@ impl Allocator {
             {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.metadata.resource_version},
             {"op": "add", "path": field, "value": value},
         ]);
-        match self
-            .context
-            .rest
-            .call::<Claim>(Method::PATCH, path, "application/json-patch+json", patch.to_string().into())
-            .await
-        {
+        match self.context.rest.edit::<Claim>(path, &patch).await {
             Ok(claim) => {
                 self.store.update(|state| state.observe_claim(claim.clone(), Instant::now()));
                 Ok(Arc::new(claim))
