@@ -1,4 +1,5 @@
 # Two build slots on each node, and a compiler that is licensed by the host. A Job needs both.
+# There is one licence, so its four pods run on one node at a time, two at once.
 apiVersion: berth.dev/v1
 kind: Pool
 metadata:
