@@ -1,4 +1,5 @@
 # The part of a Rancher Cluster that Berth reads. As it stands, it applies to `berth sandbox --rancher`.
+# In a real Rancher, copy the annotations into your own pools: applying a file like this replaces the whole list.
 apiVersion: provisioning.cattle.io/v1
 kind: Cluster
 metadata:

@@ -7,7 +7,7 @@ metadata:
 rules:
   - apiGroups: [provisioning.cattle.io]
     resources: [clusters]
-    resourceNames: [lab]
+    resourceNames: [lab]   # the clusterName of config.yaml
     verbs: [get, patch]
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
