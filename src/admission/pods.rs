@@ -10,8 +10,8 @@ use super::patch::{self, Editable};
 use super::review::{self, Admitted, Creation, Denial};
 use super::variables;
 use crate::api::MAX_UNITS;
-use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX};
-use crate::api::pool::{CountPer, PoolSpec};
+use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name};
+use crate::api::pool::{CountPer, Device, PoolSpec};
 use crate::cluster::pod::Pod;
 use crate::cluster::rest::PODS;
 use crate::manifests::scheduler::DEFAULT_SCHEDULER;
@@ -89,12 +89,7 @@ fn check_size(shape: &Shape) -> Result<(), String> {
     if shape.units.iter().map(|(_, count)| u64::from(*count)).sum::<u64>() > MAX_UNITS.into() {
         return Err(format!("a pod may ask for at most {MAX_UNITS} units; let one unit of the pool stand for more"));
     }
-    let is_name = |name: &str| {
-        name.len() <= 253
-            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.')
-    };
-    match shape.claims.iter().find(|name| !is_name(name)) {
+    match shape.claims.iter().find(|name| !is_object_name(name)) {
         Some(name) => Err(format!(
             "{name:?} is not a Claim's name; {CLAIMS} lists Claims in the pod's own namespace, separated by commas"
         )),
@@ -114,9 +109,16 @@ fn shortfalls(supplies: &[Supply]) -> Vec<String> {
         };
     }
     let warn = |(pool, (spec, count)): (&str, (&PoolSpec, u32))| {
-        let listed = spec.devices.as_ref().map(|devices| devices.len() as u32);
+        let listed = spec.devices.as_deref().map(most_on_one_node);
         let most = [spec.capacity, listed, spec.max_per_namespace].into_iter().flatten().min()?;
         (count > most).then(|| format!("the pod needs {} of pool {pool}, which can give it at most {most}; it will wait until the pool allows more", units(count)))
     };
     wanted.into_iter().filter_map(warn).collect()
+}
+
+/// The devices of a Cluster-scoped pool name no node, and so all count together.
+fn most_on_one_node(devices: &[Device]) -> u32 {
+    let mut counts: foldhash::HashMap<&str, u32> = Default::default();
+    devices.iter().for_each(|device| *counts.entry(&device.node_name).or_default() += 1);
+    counts.into_values().max().unwrap_or(0)
 }

@@ -44,6 +44,12 @@ pub fn is_word(text: &str, longest: usize) -> bool {
     text.len() <= longest && ends_are_plain && text.chars().all(|c| plain(c) || "-_.".contains(c))
 }
 
+/// Whether the text could be an object's name, and so is safe in a path and on a terminal.
+pub fn is_object_name(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    text.len() <= 253 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed)
+}
+
 /// The first `digits` hex digits of the SHA-256 of `content`.
 pub fn digest(content: impl AsRef<[u8]>, digits: usize) -> String {
     let hash = ring::digest::digest(&ring::digest::SHA256, content.as_ref());

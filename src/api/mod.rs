@@ -54,7 +54,7 @@ pub fn definitions() -> Vec<Value> {
     ]);
     let fixed_while_allocated = json!([{
         "rule": "!has(oldSelf.status) || !has(oldSelf.status.devices) || self.spec == oldSelf.spec",
-        "message": "the spec of an allocated Claim cannot change; end its pods or make a new Claim",
+        "message": "the spec of an allocated Claim cannot change; make a new Claim",
     }]);
     [
         (pool::PoolResource::crd(), Some(pool_name)),

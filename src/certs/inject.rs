@@ -1,5 +1,6 @@
 //! Fills in the `caBundle` of Berth's webhooks, and puts it back if a deployment tool drops it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use base64::Engine;
@@ -26,15 +27,25 @@ struct Configuration {
 pub fn start(context: &Context, names: Vec<String>, mut authorities: watch::Receiver<String>) {
     let (rest, check) = (context.rest.clone(), context.health.require("caBundle"));
     context.tasks.spawn("caBundle", async move {
+        let mut missing = BTreeSet::new();
         loop {
             let bundle = base64::prelude::BASE64_STANDARD.encode(&*authorities.borrow_and_update());
             let mut done = true;
             for name in &names {
-                if let Err(error) = inject(&rest, name, &bundle).await {
-                    warn!("cannot set the caBundle of the MutatingWebhookConfiguration {name}: {error}");
-                    done = false;
-                    if !check.is_synced() {
-                        check.mark_failing(error.to_string());
+                match inject(&rest, name, &bundle).await {
+                    Ok(()) => drop(missing.remove(name)),
+                    // It may be applied later, or have been removed in an emergency. Scheduling goes on without it.
+                    Err(error) if error.is_not_found() => {
+                        if missing.insert(name) {
+                            warn!("--inject-ca names the MutatingWebhookConfiguration {name}, which does not exist");
+                        }
+                    }
+                    Err(error) => {
+                        warn!("cannot set the caBundle of the MutatingWebhookConfiguration {name}: {error}");
+                        done = false;
+                        if !check.is_synced() {
+                            check.mark_failing(error.to_string());
+                        }
                     }
                 }
             }
@@ -60,8 +71,7 @@ async fn inject(rest: &Rest, name: &str, bundle: &str) -> Result<(), ApiError> {
 
 async fn inject_once(rest: &Rest, name: &str, bundle: &str) -> Result<(), ApiError> {
     let path = WEBHOOK_CONFIGURATIONS.one("", name);
-    // It may be applied later, or have been removed in an emergency. Scheduling goes on without it.
-    let Some(Configuration { metadata, webhooks }) = rest.get(path.clone()).await? else { return Ok(()) };
+    let Configuration { metadata, webhooks } = rest.get_existing(path.clone()).await?;
     let outdated: Vec<Value> = (webhooks.iter())
         .filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle)
         .map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}}))

@@ -51,7 +51,13 @@ pub async fn run(Args { pod: PodName { namespace, name }, namespace: flag, look 
         let elsewhere = store.read(|state| {
             state.pods.askers().filter(|pod| pod.object.name == name).map(|pod| pod.object.namespace.clone()).min()
         });
-        let fix = elsewhere.map_or("choose another namespace with -n".into(), |other| format!("try -n {other}"));
+        let fix = match elsewhere {
+            Some(other) => format!("try -n {other}"),
+            None if store.read(|state| state.namespaces.contains_key(namespace.as_str())) => {
+                "choose another namespace with -n".into()
+            }
+            None => "there is no such namespace, and explain takes only a pod: NAME or NAMESPACE/NAME".into(),
+        };
         bail!("there is no pod {name} in namespace {}; {fix}", harmless(&namespace));
     };
     let view = view(HOLDER_ROWS);

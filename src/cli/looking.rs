@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 
+use crate::api::keys::is_object_name;
 use crate::cluster::connect::ClusterArgs;
 use crate::cluster::rest::ApiError;
 use crate::report::view::View;
@@ -46,8 +47,7 @@ pub fn unreadable(error: ApiError) -> anyhow::Error {
 
 /// Refuses at once what cannot be an object's name, and so can neither be found nor safely shown.
 pub fn object_name(text: &str) -> Result<String, String> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    if text.len() <= 253 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed) {
+    if is_object_name(text) {
         Ok(text.into())
     } else {
         Err("a name has only lower-case letters, digits, '-' and '.'".into())

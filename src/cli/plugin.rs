@@ -29,6 +29,8 @@ pub fn command_first<T: AsRef<std::ffi::OsStr>>(words: &mut [T]) {
         let flag = word.split('=').next().unwrap_or_default();
         if ["-n", "--namespace", "--context", "--kubeconfig"].contains(&flag) {
             at += if flag == word { 2 } else { 1 };
+        } else if word.starts_with("-n") || ["-A", "--all-namespaces"].contains(&word) {
+            at += 1;
         } else if word.starts_with('-') {
             return;
         } else {
@@ -45,6 +47,7 @@ mod tests {
     fn cluster_flags_may_come_before_the_command() {
         for (typed, parsed) in [
             ("-n a --context=b explain p", "explain -n a --context=b p"),
+            ("-na -A status", "status -na -A"),
             ("status -n a", "status -n a"),
             ("--help status", "--help status"),
             ("-n", "-n"),

@@ -116,14 +116,13 @@ pub async fn taint(args: TaintArgs) -> Result<()> {
         }
     }
 
-    let now = Timestamp::now();
     for taint in &taints {
         let (place, spelt) = (spell_place(pool, taint), spell(taint));
         if present.iter().any(|old| old.spec.taint == *taint) {
             print(&format!("{place} has {spelt} already\n"))?;
         } else {
             let spec = PoolTaintSpec { pool: pool.clone(), taint: taint.clone() };
-            let object = if dry_run { imagine(spec, now) } else { create(&rest, spec).await? };
+            let object = if dry_run { imagine(spec, Timestamp::now()) } else { create(&rest, spec).await? };
             store.update(|state| state.apply_pool_taint(object));
             print(&format!("{place} tainted with {spelt}{}\n", dry_run_note(dry_run)))?;
         }
@@ -136,7 +135,7 @@ pub async fn taint(args: TaintArgs) -> Result<()> {
         }
     }
     if taints.iter().any(|taint| taint.effect == NO_EXECUTE) {
-        print(&store.read(|state| list_evictions(state, pool, &taints, now, dry_run)))?;
+        print(&store.read(|state| list_evictions(state, pool, &taints, Timestamp::now(), dry_run)))?;
     }
     Ok(())
 }
@@ -204,8 +203,7 @@ impl Place {
         let Some(device) = &self.device else { return Ok(()) };
         let here =
             |node: &Name| pool.spec.scope == Scope::Cluster || self.node.as_ref().is_none_or(|name| name == node);
-        let offered = pool.ledger.inventory.number("", device).is_some()
-            || devices().any(|each| each.name == *device && here(&each.node_name));
+        let offered = pool.offers_device(device, self.node.as_deref().unwrap_or_default());
         let held = || {
             state.holds.of_pool(&self.pool).any(|(_, hold)| hold.spec.device == *device && here(&hold.spec.node_name))
         };

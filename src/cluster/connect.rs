@@ -22,8 +22,12 @@ impl ClusterArgs {
     pub async fn connect(&self) -> Result<Rest> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let config = match self.kubeconfig_paths().as_slice() {
-            [] => kube::Config::incluster()
-                .map_err(|_| anyhow!("found no cluster; pass --kubeconfig or set KUBECONFIG"))?,
+            [] => kube::Config::incluster().map_err(|_| match kubeconfig_variable() {
+                Some(list) => {
+                    anyhow!("KUBECONFIG is {list:?}, but there is no such file; correct it or pass --kubeconfig")
+                }
+                None => anyhow!("found no cluster; pass --kubeconfig or set KUBECONFIG"),
+            })?,
             paths => {
                 let mut merged = Kubeconfig::default();
                 for path in paths {
@@ -41,13 +45,17 @@ impl ClusterArgs {
         if let Some(path) = &self.kubeconfig {
             return vec![path.clone()];
         }
-        let mut paths: Vec<PathBuf> = match std::env::var_os("KUBECONFIG").filter(|v| !v.is_empty()) {
+        let mut paths: Vec<PathBuf> = match kubeconfig_variable() {
             Some(list) => std::env::split_paths(&list).collect(),
             None => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
         };
         paths.retain(|path| path.is_file());
         paths
     }
+}
+
+fn kubeconfig_variable() -> Option<std::ffi::OsString> {
+    std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())
 }
 
 fn read_kubeconfig(path: &Path) -> Result<Kubeconfig> {

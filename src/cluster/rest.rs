@@ -169,10 +169,15 @@ impl Rest {
 
     /// A consistent read; `None` if there is no such object.
     pub async fn get<T: DeserializeOwned>(&self, path: Path) -> Result<Option<T>, ApiError> {
-        match self.call(Method::GET, path, JSON, Vec::new()).await {
+        match self.get_existing(path).await {
             Err(error) if error.is_not_found() => Ok(None),
             other => other.map(Some),
         }
+    }
+
+    /// As [`Self::get`], but absence is an error.
+    pub async fn get_existing<T: DeserializeOwned>(&self, path: Path) -> Result<T, ApiError> {
+        self.call(Method::GET, path, JSON, Vec::new()).await
     }
 
     /// As [`Self::get`], but the server sends only the metadata.

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tracing::warn;
 
+use crate::api::keys::is_object_name;
 use crate::files::read_text;
 use crate::server::tls::parse_certificates;
 
@@ -124,11 +125,7 @@ fn filled(value: Option<String>) -> Option<String> {
 }
 
 fn object_name(key: &str, name: String) -> Result<String> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    ensure!(
-        name.len() <= 253 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(allowed),
-        "{key} may hold only lower-case letters, digits, '-' and '.'"
-    );
+    ensure!(is_object_name(&name), "{key} may hold only lower-case letters, digits, '-' and '.'");
     Ok(name)
 }
 

@@ -87,7 +87,9 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
         Reason::ClaimDeleted => format!("Create the Claim {claim} again once it is gone."),
         Reason::ClaimPending => format!("Wait for claim {claim} to get its units."),
         Reason::ClaimInUse => format!("Wait for claim {claim} to be free, or give the pod a Claim of its own."),
-        Reason::ClaimElsewhere => format!("Make room for it on the node of claim {claim}, or use another Claim."),
+        Reason::ClaimElsewhere => {
+            format!("Make room for it on the node of claim {claim}. If that node is gone, make the Claim again.")
+        }
         Reason::BeingPreempted => format!("Wait until the pod that is preempting in pool {pool} has been bound."),
         Reason::NoNode => "Add a node that suits it, or loosen its requests and constraints.".into(),
         Reason::Gated => {

@@ -206,5 +206,15 @@ fn node(name: &str, pool: &Value) -> Value {
             node["status"]["allocatable"][resource] = amount.clone();
         }
     }
+    let pairs = |key: &str| {
+        text(&pool["machineDeploymentAnnotations"][key]).split(',').filter_map(|pair| pair.trim().split_once('='))
+    };
+    for (key, value) in pairs("berth.dev/node-labels") {
+        node["metadata"]["labels"][key] = value.into();
+    }
+    for (resource, amount) in pairs("berth.dev/node-resources") {
+        node["status"]["capacity"][resource] = amount.into();
+        node["status"]["allocatable"][resource] = amount.into();
+    }
     node
 }

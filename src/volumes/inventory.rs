@@ -51,8 +51,9 @@ impl Inventory {
 
     fn parse(text: &str) -> Result<Self> {
         let written: Option<Vec<WrittenRule>> = serde_saphyr::from_str(text).map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))).context(
-            "it must be a list of rules such as [{driver: nfs, handle: \"filer-a*\", zones: [east-1], region: east}]",
-        )?;
+            "it must be a list of rules such as [{driver: nfs, handle: \"filer-a*\", zones: [east-1], region: east}], \
+             with zones in brackets and handles in quotes",
+)?;
         // An empty file is more often half written than meant.
         let written = written.context("it is empty; write [] for no rules")?;
         ensure!(written.len() <= MAX_RULES, "it has more than {MAX_RULES} rules; join some with * in their handles");

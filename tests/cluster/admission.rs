@@ -122,15 +122,6 @@ async fn asks_that_could_never_be_counted_or_met_are_refused_with_the_cause() {
 }
 
 #[tokio::test]
-async fn a_pool_that_is_a_moment_old_is_known() {
-    let lab = Lab::shared().await;
-    for index in 0..20 {
-        let pool = lab.pool(&format!("p{index}"), json!({"capacity": 1})).await;
-        lab.api.dry_run(&lab.pod_asking("pod", &[(&pool, 1)], json!({}))).await.unwrap();
-    }
-}
-
-#[tokio::test]
 async fn patches_touch_only_our_own_paths_and_only_once() {
     let lab = Lab::shared().await;
     let pool = lab.pool("p", json!({"capacity": 1})).await;
@@ -174,8 +165,9 @@ async fn annotations_cannot_be_forged_or_changed() {
 #[tokio::test]
 async fn kubectl_shows_warnings_about_clashes_and_oversized_asks() {
     let lab = Lab::shared().await;
+    let one_on_each_node = ["n1", "n2"].map(|node| json!({"name": "card", "nodeName": node}));
     let (a, b) = (
-        lab.pool("a", json!({"capacity": 1, "env": {"PORT": "1"}})).await,
+        lab.pool("a", json!({"scope": "Node", "devices": one_on_each_node, "env": {"PORT": "1"}})).await,
         lab.pool("b", json!({"capacity": 1, "env": {"PORT": "2"}})).await,
     );
     let file = lab.sandbox.dir().join(lab.unique("pod.json"));

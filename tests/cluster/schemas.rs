@@ -41,3 +41,18 @@ async fn scope_and_count_per_cannot_change() {
         assert_contains(error, &format!("{field} cannot change"));
     }
 }
+
+#[tokio::test]
+async fn bad_claims_are_rejected() {
+    let lab = Lab::shared().await;
+    for (spec, cause) in [
+        (json!({}), "spec.pool: Required"),
+        (json!({"pool": "berth.dev/p"}), "should match"),
+        (json!({"pool": "p", "count": 0}), "greater than or equal to 1"),
+        (json!({"pool": "p", "count": 513}), "less than or equal to 512"),
+        (json!({"pool": "p", "allocationMode": "Now"}), "supported values"),
+    ] {
+        let claim = json!({"apiVersion": "berth.dev/v1", "kind": "Claim", "metadata": {"namespace": lab.id, "name": "c"}, "spec": spec});
+        assert_contains(lab.api.dry_run(&claim).await.unwrap_err(), cause);
+    }
+}

@@ -651,7 +651,7 @@ spec:
         title: ClaimResource
         type: object
         x-kubernetes-validations:
-        - message: the spec of an allocated Claim cannot change; end its pods or make a new Claim
+        - message: the spec of an allocated Claim cannot change; make a new Claim
           rule: "!has(oldSelf.status) || !has(oldSelf.status.devices) || self.spec == oldSelf.spec"
     served: true
     storage: true

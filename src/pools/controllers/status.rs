@@ -46,11 +46,11 @@ async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -
             claims.add(claim.metadata.to_ref());
         }
         let pool = state.pools.get(&name)?;
-        Some((pool.meta.resource_version, status(state, pool, Timestamp::now())))
-            .filter(|(_, status)| *status != pool.status)
+        let status = status(state, pool, Timestamp::now());
+        (status != pool.status).then(|| (pool.meta.clone(), status, idle_new_taints(pool)))
     });
-    if let Some((version, status)) = update {
-        let mut patch = json!({"metadata": {"resourceVersion": version}, "status": status});
+    if let Some((meta, status, warnings)) = update {
+        let mut patch = json!({"metadata": {"resourceVersion": meta.resource_version}, "status": status});
         if status.taints.is_empty() {
             patch["status"]["taints"] = json!(null);
         }
@@ -58,8 +58,26 @@ async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -
             Err(error) if !error.is_not_found() => return Err(error.into()),
             _ => {}
         }
+        warnings
+            .into_iter()
+            .for_each(|warning| this.context.events.warning(POOLS, &meta.to_ref(), "IdleTaint", warning));
     }
     Ok(Next::Done)
+}
+
+/// A warning for each taint that is new in the spec and looks misspelt.
+fn idle_new_taints(pool: &PoolEntry) -> Vec<String> {
+    let is_new = |taint: &&Taint| !pool.status.taints.iter().any(|seen| seen.taint == **taint);
+    let warn = |taint @ Taint { key, effect, device, .. }: &Taint| {
+        if !taint.keeps_off() && effect != "None" {
+            Some(format!("Taint {key} does nothing: its effect is {effect:?}, not NoSchedule or NoExecute"))
+        } else if !device.is_empty() && !pool.offers_device(device, &taint.node_name) {
+            Some(format!("Taint {key} names the device {device:?}, which the pool does not offer"))
+        } else {
+            None
+        }
+    };
+    pool.spec.taints.iter().filter(is_new).filter_map(warn).collect()
 }
 
 fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {

@@ -53,6 +53,7 @@ impl Ask<'_> {
             Why::BeingPreempted => format!("shared units of pool {pool} are being freed for a pod of higher priority"),
             Why::NotOffered => format!("pool {pool} is not offered on the node"),
             Why::Tainted => format!("pool {pool} has an untolerated taint ({})", self.taint_keys()),
+            Why::TooSmall if self.together == 1 => format!("pool {pool} has no units{here}"),
             Why::TooSmall => format!("pool {pool} has fewer than {}{here}", units(self.together)),
             Why::Full => {
                 let of = match self.pool.filter(|_| here.is_empty()) {

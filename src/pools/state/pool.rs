@@ -45,6 +45,20 @@ impl PoolEntry {
     pub fn ties_claims_to_a_node(&self) -> bool {
         self.spec.scope == Scope::Node || self.is_per_host()
     }
+
+    /// Whether the pool has a unit of this name for the node; with `""`, for any node.
+    pub fn offers_device(&self, device: &str, node: &str) -> bool {
+        let mut listed = self.spec.devices.iter().flatten();
+        self.ledger.inventory.number("", device).is_some()
+            || listed.any(|each| each.name == device && (node.is_empty() || each.node_name == node))
+    }
+
+    /// Whether one node may be able to have a unit that another cannot.
+    pub fn differs_by_node(&self) -> bool {
+        self.ties_claims_to_a_node()
+            || !self.spec.node_selector.selects_everything()
+            || self.taints.iter().any(|active| !active.taint.node_name.is_empty())
+    }
 }
 
 pub fn attributes_of(spec: &PoolSpec) -> BTreeSet<String> {

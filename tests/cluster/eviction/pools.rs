@@ -174,3 +174,12 @@ async fn deadlines_survive_a_restart_and_a_manifest_applied_again() {
     let due = time(&pool["status"]["taints"][1]["firstSeen"]).as_second() + 6;
     assert!(deleted_at(&until_evicted(&lab, &brief).await).as_second() >= due);
 }
+
+#[tokio::test]
+async fn a_misspelt_taint_gets_a_warning() {
+    let lab = Lab::shared().await;
+    let taints = json!([{"key": "a", "effect": "NoExcute"}, {"key": "b", "effect": "NoSchedule", "device": "7"}]);
+    let pool = lab.pool("typos", json!({"capacity": 2, "taints": taints})).await;
+    lab.until_event(&pool, "IdleTaint", "NoExcute").await;
+    lab.until_event(&pool, "IdleTaint", "device \"7\"").await;
+}
