@@ -68,6 +68,10 @@ impl Evictor {
         Self(engine)
     }
 
+    pub fn is_dry_run(&self) -> bool {
+        self.0.args.eviction_dry_run
+    }
+
     /// Shows a source's metrics before it has evicted anything.
     pub fn introduce(&self, grounds: &Grounds) {
         self.0.metrics.introduce(grounds.source);

@@ -115,6 +115,8 @@ async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
             let units = shape.units.iter().map(|(_, count)| i64::from(*count)).sum::<i64>() + shape.claims.len() as i64;
             extender.handover.passed(uid, pools, units);
         }
+    } else {
+        extender.allocator.rewind_scheduler(uid).await;
     }
     Ok(json_reply(StatusCode::OK, &question.reply(&offered, &filtered)))
 }

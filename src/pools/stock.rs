@@ -6,6 +6,7 @@ use super::state::State;
 use super::state::holds::HoldEntry;
 use super::state::pool::PoolEntry;
 use super::state::shape::Shape;
+use crate::api::hold::HoldSpec;
 use crate::api::pool::Scope;
 use crate::cluster::meta::ObjectRef;
 
@@ -36,7 +37,10 @@ impl State {
         let unused: i64 = shelves.iter().map(|shelf| pool.ledger.free(shelf, &[]).max(0)).sum();
         let free: i64 = shelves.iter().map(|shelf| untainted(pool, shelf)).sum();
         let stuck = |hold: &HoldEntry| {
-            self.users_of(hold).iter().filter_map(|pod| self.pods.get(&pod.uid)).any(|pod| self.is_lost(&pod.node))
+            self.users_of(&hold.spec)
+                .iter()
+                .filter_map(|pod| self.pods.get(&pod.uid))
+                .any(|pod| self.is_lost(&pod.node))
         };
         Stock {
             capacity,
@@ -49,9 +53,9 @@ impl State {
     }
 
     /// The pods that use the unit, by themselves or through a Claim.
-    pub fn users_of<'a>(&'a self, hold: &'a HoldEntry) -> &'a [ObjectRef] {
-        let claim = hold.spec.claim().and_then(|claim| self.claims.find(claim));
-        claim.map_or(hold.spec.users(), |claim| &claim.status.pods)
+    pub fn users_of<'a>(&'a self, hold: &'a HoldSpec) -> &'a [ObjectRef] {
+        let claim = hold.claim().and_then(|claim| self.claims.find(claim));
+        claim.map_or(hold.users(), |claim| &claim.status.pods)
     }
 
     /// Whether nobody is left to say that this node's pods have ended.

@@ -78,7 +78,7 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
     devices.sort_by_key(|device| (device.parse::<u32>().ok(), device.clone()));
     // A Claim's Holds all have the same pods; a node's need not.
     let listing = if spec.claim().is_some() { &holds[..1] } else { holds };
-    let mut users: Vec<&ObjectRef> = listing.iter().flat_map(|hold| state.users_of(hold)).collect();
+    let mut users: Vec<&ObjectRef> = listing.iter().flat_map(|hold| state.users_of(&hold.spec)).collect();
     users.sort();
     users.dedup();
     let pods: Vec<User> = users.iter().map(|pod| user(state, pod)).collect();

@@ -97,9 +97,8 @@ pub fn out_of_line(pod: &Asker) -> Obstacle {
 pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
     let assessment = state.assess(shape, who, uid, state.line.promised.seen_by(state.line.promises_to(uid)));
     let mut found = Vec::new();
-    let tied = assessment.asks.iter().any(|ask| ask.pool.is_some_and(|pool| pool.ties_claims_to_a_node()));
     let nodes = match who {
-        Who::Claim if !tied => Ok(Vec::new()),
+        Who::Claim if !assessment.ties_to_a_node() => Ok(Vec::new()),
         Who::Claim => Ok(state.known_nodes().map(|(node, _)| node).collect()),
         Who::Pod => usable_nodes(state, shape),
     };

@@ -162,19 +162,3 @@ async fn unsuitable_nodes_weighs_all_asks_together() {
     assert_eq!(extender.post("/unsuitable-nodes", &request).await, json!({"Asks": asks, "Error": ""}));
     assert_eq!(extender.post("/filter", &request).await["NodeNames"], json!([n2]));
 }
-
-#[tokio::test]
-async fn a_claim_that_is_forced_away_keeps_its_units_while_its_pod_runs() {
-    let lab = Lab::with_nodes(1).await;
-    let (pool, other) =
-        (lab.pool("seat", json!({"capacity": 1})).await, lab.pool("other", json!({"capacity": 1})).await);
-    let claim = lab.claim("forced", &pool, json!({})).await;
-    let pod = lab.until_bound(&user(&lab, "pod", "forced").await).await;
-    lab.api.patch(&claim, json!({"metadata": {"finalizers": null}})).await.unwrap();
-    lab.api.delete(&claim).await.unwrap();
-    // Claims are reconciled in the order of their changes.
-    until_state(&lab, &lab.claim("later", &other, json!({"allocationMode": "Immediate"})).await, "Allocated").await;
-    let next = lab.waiter("next", &pool, 1).await;
-    lab.finish(&pod).await;
-    lab.until_bound(&next).await;
-}

@@ -70,28 +70,6 @@ async fn the_examples_run_in_a_sandbox_that_cleans_up_even_when_killed() {
 }
 
 #[tokio::test]
-async fn sigterm_lets_a_bind_in_progress_finish() {
-    let lab = Lab::private(|options| options.scheduler = false).await;
-    let (berth, node) = (lab.sandbox.berth(), lab.node("n", json!({})).await);
-    let pool = lab.until_observed(&lab.pool("many", json!({"capacity": 500})).await).await;
-    let pod = lab.ask("pod", &pool, 500).await;
-    let stop_midway = async {
-        until("the first Holds", || async { (metric(berth, "berth_allocations_total").await > 0.0).then_some(()) })
-            .await;
-        berth.process.terminate();
-    };
-    let (extender, request) = (lab.extender(berth), binding(&pod, name(&node)));
-    let (reply, ()) = tokio::join!(extender.post("/bind", &request), stop_midway);
-    assert_eq!((text(&reply["Error"]), node_of(&lab.reread(&pod).await)), ("", name(&node)));
-    assert!(until("Berth to exit", || async { berth.process.exit_status() }).await.success());
-    let lease =
-        lab.api.get("coordination.k8s.io/v1", "Lease", "berth-system", "berth-controller").await.unwrap().unwrap();
-    assert!(lease["spec"]["holderIdentity"].is_null());
-    let logs: Vec<Value> = berth.process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(logs.iter().any(|entry| entry["message"] == "bound" && entry["pod"] == format!("{}/pod", lab.id)));
-}
-
-#[tokio::test]
 async fn printed_manifests_are_accepted_as_yaml_and_json() {
     let lab = Lab::shared().await;
     let dir = tempfile::tempdir().unwrap();

@@ -181,6 +181,34 @@ async fn preemption_goes_round_a_disruption_budget() {
 }
 
 #[tokio::test]
+async fn a_preemptor_is_told_of_a_budget_and_goes_ahead_once_it_is_lifted() {
+    let lab = Lab::with_nodes(1).await;
+    let pool = lab.pool("seat", json!({"capacity": 1, "preemption": "LowerPriority"})).await;
+    lab.claim("shared", &pool, json!({})).await;
+    lab.until_bound(&lab.create(lab.pod_claiming("guarded", "shared", json!({}))).await).await;
+    let budget = lab.create(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"namespace": lab.id, "name": "b"}, "spec": {"minAvailable": 1, "selector": {}}})).await;
+    let urgent = lab.create(lab.pod_asking("urgent", &[(&pool, 1)], ranked(&lab, 10).await)).await;
+    lab.until_event(&urgent, "PreemptionBlocked", "PodDisruptionBudget").await;
+    assert_eq!(staying(&lab).await, ["guarded", "urgent"]);
+    lab.api.delete(&budget).await.unwrap();
+    lab.until_bound(&urgent).await;
+}
+
+#[tokio::test]
+async fn a_dry_run_of_preemption_changes_nobodys_place() {
+    let lab = Lab::private(|options| options.serve_flags = strings(&["--eviction-dry-run"])).await;
+    lab.node("n", json!({})).await;
+    let pool = lab.pool("seat", json!({"capacity": 1, "preemption": "LowerPriority"})).await;
+    let holder = lab.holder("holder", &pool, 1).await;
+    let polite = lab.create(lab.pod_asking("polite", &[(&pool, 1)], priority(&lab, 20, "Never").await)).await;
+    lab.until_refused(&polite, name(&pool)).await;
+    lab.create(lab.pod_asking("urgent", &[(&pool, 1)], ranked(&lab, 10).await)).await;
+    lab.until_event(&holder, "EvictionDryRun", "higher priority").await;
+    lab.finish(&holder).await;
+    lab.until_bound(&polite).await;
+}
+
+#[tokio::test]
 async fn the_scheduler_evicts_for_cpu_only_where_the_pod_can_have_its_units() {
     let lab = Lab::with_nodes(2).await;
     let (n1, n2) = (lab.unique("n1"), lab.unique("n2"));

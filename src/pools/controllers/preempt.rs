@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::budgets::Budgets;
 use crate::api::keys::PREEMPTING;
@@ -34,11 +35,18 @@ const GROUNDS: Grounds = Grounds {
 const COALESCE: Duration = Duration::from_millis(200);
 /// Budgets are not watched, so a choice that depends on them is looked at again.
 const RECHECK: Duration = Duration::from_secs(5);
-/// Choices made anew in one pass, each without the victims that budgets ruled out of the last.
-const MAX_ROUNDS: usize = 8;
 
-/// Each victim that the engine has an order for, with its preemptor.
-type Orders = HashMap<ObjectRef, ObjectRef>;
+/// What one pass leaves for the next.
+#[derive(Default)]
+struct Memory {
+    /// Each victim that the engine has an order for, with its preemptor.
+    orders: HashMap<ObjectRef, ObjectRef>,
+    standing: Standing,
+    /// When budgets first ruled out those who are now protected.
+    protected_since: Option<Instant>,
+    /// The preemptors that have been told that a budget is in their way.
+    blocked: HashSet<ObjectRef>,
+}
 
 pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
     evictor.introduce(&GROUNDS);
@@ -52,21 +60,22 @@ pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
     let this = allocator.clone();
     allocator.context.tasks.spawn("preemption", async move {
         this.store.synced().await;
-        let orders = Mutex::new(Orders::default());
+        let memory = Mutex::new(Memory::default());
         let on_taking_over = this.context.leadership.on_each_term(|| queue.add(()));
-        let work = queue.run(1, |()| async { Ok(reconcile(&this, &evictor, &mut *orders.lock().await).await?) });
+        let work = queue.run(1, |()| async { Ok(reconcile(&this, &evictor, &mut *memory.lock().await).await?) });
         tokio::join!(on_taking_over, work);
     });
 }
 
-async fn reconcile(this: &Allocator, evictor: &Evictor, orders: &mut Orders) -> Result<Next, ApiError> {
-    let mut standing =
-        Standing { chosen: orders.keys().map(|victim| victim.uid.clone()).collect(), ..Standing::default() };
+async fn reconcile(this: &Allocator, evictor: &Evictor, memory: &mut Memory) -> Result<Next, ApiError> {
+    if memory.protected_since.take_if(|since| since.elapsed() >= RECHECK).is_some() {
+        memory.standing.protected.clear();
+    }
     let leads = this.context.leadership.is_leader();
     let may_mark = |waiter: &Waiter| leads || waiter.offered.is_some();
     let concerned =
         this.store.read(|state| state.has_preemption() && state.line.iter().any(|(_, waiter)| may_mark(waiter)));
-    let mut takeovers = if concerned { choose(this, &mut standing).await? } else { Vec::new() };
+    let mut takeovers = if concerned { choose(this, memory).await? } else { Vec::new() };
     let marked = this.store.read(|state| {
         state.pods.preemptors().map(|pod| (pod.object.clone(), pod.preempting_on.clone())).collect::<HashMap<_, _>>()
     });
@@ -75,57 +84,86 @@ async fn reconcile(this: &Allocator, evictor: &Evictor, orders: &mut Orders) -> 
             !marked.contains_key(pod) && this.store.read(|state| state.line.get(&pod.uid).is_some_and(may_mark))
         });
     }
-    let is_marked =
-        |takeover: &&Takeover| marked.get(&takeover.pod).is_some_and(|node| node.as_ref() == Some(&takeover.node));
+    memory.standing.ahead = takeovers.iter().flat_map(|takeover| takeover.ahead.iter().cloned()).collect();
 
     // Nobody is evicted until the mark is in place, or a replacement could take the freed unit.
-    let wanted = takeovers
-        .iter()
-        .filter(is_marked)
-        .flat_map(|takeover| takeover.victims.iter().map(|victim| (victim.clone(), takeover.pod.clone())));
-    let old = std::mem::replace(orders, wanted.collect());
-    old.keys().filter(|victim| !orders.contains_key(victim)).for_each(|victim| evictor.cancel(victim, &GROUNDS));
-    for (victim, pod) in orders.iter().filter(|(victim, _)| !old.contains_key(victim)) {
-        // Another team's pod names are not for this namespace's Events.
-        let message = format!("its units go to a pod of higher priority (UID {})", pod.uid);
-        evictor.schedule(victim, Order { grounds: &GROUNDS, due: Timestamp::now(), message, version: None });
+    // A dry run marks nobody, since that would change who is served.
+    let (ready, unmarked): (Vec<&Takeover>, Vec<_>) = takeovers.iter().partition(|takeover| {
+        evictor.is_dry_run() || marked.get(&takeover.pod).is_some_and(|node| node.as_ref() == Some(&takeover.node))
+    });
+    memory.give_orders(evictor, &ready);
+    for takeover in unmarked {
+        mark(this, takeover).await?;
     }
-
-    for Takeover { pod, node, victims } in takeovers.iter().filter(|takeover| !is_marked(takeover)) {
-        let message = format!("holders of lower priority are making room on node {node}");
-        let condition = json!({"type": PREEMPTING, "status": "True", "reason": "LowerPriority", "message": message, "lastTransitionTime": Time(Timestamp::now())});
-        patch_condition(this, pod, condition).await?;
-        this.context.events.normal(
-            PODS,
-            pod,
-            "Preempting",
-            format!("Holders of lower priority to evict: {}", victims.len()),
-        );
-    }
-    for pod in marked.keys().filter(|pod| leads && !takeovers.iter().any(|takeover| takeover.pod == **pod)) {
+    let keeps_mark = |pod: &ObjectRef| !evictor.is_dry_run() && takeovers.iter().any(|takeover| takeover.pod == *pod);
+    for pod in marked.keys().filter(|pod| leads && !keeps_mark(pod)) {
         // While it is being bound, a patch would only fail its Binding.
         if this.store.read(|state| state.line.get(&pod.uid).is_none_or(|waiter| !waiter.binding)) {
             patch_condition(this, pod, json!({"type": PREEMPTING, "$patch": "delete"})).await?;
         }
     }
-    Ok(if orders.is_empty() && standing.protected.is_empty() { Next::Done } else { Next::After(RECHECK) })
+    Ok(match memory.protected_since {
+        Some(since) => Next::After(RECHECK.saturating_sub(since.elapsed())),
+        None if memory.orders.is_empty() => Next::Done,
+        None => Next::After(RECHECK),
+    })
+}
+
+impl Memory {
+    /// Makes the engine's orders those for these takeovers' victims.
+    fn give_orders(&mut self, evictor: &Evictor, takeovers: &[&Takeover]) {
+        let wanted = takeovers
+            .iter()
+            .flat_map(|takeover| takeover.victims.iter().map(|victim| (victim.clone(), takeover.pod.clone())));
+        let old = std::mem::replace(&mut self.orders, wanted.collect());
+        self.standing.chosen = self.orders.keys().map(|victim| victim.uid.clone()).collect();
+        old.keys()
+            .filter(|victim| !self.orders.contains_key(victim))
+            .for_each(|victim| evictor.cancel(victim, &GROUNDS));
+        for (victim, pod) in self.orders.iter().filter(|(victim, _)| !old.contains_key(victim)) {
+            // Another team's pod names are not for this namespace's Events.
+            let message = format!("its units go to a pod of higher priority (UID {})", pod.uid);
+            evictor.schedule(victim, Order { grounds: &GROUNDS, due: Timestamp::now(), message, version: None });
+        }
+    }
 }
 
 /// The takeovers whose victims can all be evicted within their disruption budgets.
-async fn choose(this: &Allocator, standing: &mut Standing) -> Result<Vec<Takeover>, ApiError> {
+async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Takeover>, ApiError> {
     let mut budgets = Budgets::new(&this.context.rest);
-    let mut takeovers = Vec::new();
-    for _ in 0..MAX_ROUNDS {
-        takeovers = this.store.read(|state| state.takeovers(standing));
+    let mut takeovers = this.store.read(|state| state.takeovers(&memory.standing));
+    let mut hopeful: HashSet<ObjectRef> = takeovers.iter().map(|takeover| takeover.pod.clone()).collect();
+    // Each round rules out at least one more victim, so the rounds end.
+    loop {
         let victims: Vec<&ObjectRef> = takeovers.iter().flat_map(|takeover| &takeover.victims).collect();
         let protected = budgets.protected(&victims).await?;
         if protected.is_empty() {
             break;
         }
-        standing.protected.extend(protected);
+        memory.standing.protected.extend(protected);
+        memory.protected_since.get_or_insert_with(Instant::now);
+        takeovers = this.store.read(|state| state.takeovers(&memory.standing));
     }
-    takeovers.retain(|takeover| takeover.victims.iter().all(|victim| !standing.protected.contains(&victim.uid)));
+    hopeful.retain(|pod| takeovers.iter().all(|takeover| takeover.pod != *pod));
+    this.store.read(|state| {
+        hopeful.retain(|pod| state.line.get(&pod.uid).is_some_and(|waiter| waiter.turn.is_none()));
+        memory.blocked.retain(|pod| state.line.get(&pod.uid).is_some());
+    });
+    for pod in hopeful.iter().filter(|pod| memory.blocked.insert((*pod).clone())) {
+        let message = "Holders of lower priority could make room, but a PodDisruptionBudget forbids evicting them";
+        this.context.events.warning(PODS, pod, "PreemptionBlocked", message);
+    }
     Ok(takeovers)
+}
+
+async fn mark(this: &Allocator, Takeover { pod, node, victims, .. }: &Takeover) -> Result<(), ApiError> {
+    // Every replica reads the node from the message's last word.
+    let message = format!("holders of lower priority are making room on node {node}");
+    let condition = json!({"type": PREEMPTING, "status": "True", "reason": "LowerPriority", "message": message, "lastTransitionTime": Time(Timestamp::now())});
+    patch_condition(this, pod, condition).await?;
+    let message = format!("Holders of lower priority to evict: {}", victims.len());
+    this.context.events.normal(PODS, pod, "Preempting", message);
+    Ok(())
 }
 
 async fn patch_condition(this: &Allocator, pod: &ObjectRef, condition: Value) -> Result<(), ApiError> {

@@ -215,6 +215,17 @@ impl<'a> Assessment<'a> {
         })
     }
 
+    /// Whether something that no node can change is in the way: a full Cluster-scoped Pool, a
+    /// namespace's limit, a Claim in use.
+    pub fn fails_everywhere(&self) -> bool {
+        self.outcomes(None).any(|outcome| outcome.map_or(true, |take| take.is_short()))
+    }
+
+    /// Whether a Claim with these asks has to choose a node.
+    pub fn ties_to_a_node(&self) -> bool {
+        self.asks.iter().any(|ask| ask.pool.is_some_and(PoolEntry::ties_claims_to_a_node))
+    }
+
     /// For each ask in turn, what it would take, after those before it have taken theirs.
     /// A shortage is no error here. With no node, only what holds on all of them is weighed.
     pub fn outcomes<'s>(&'s self, node: Option<&'s Node>) -> impl Iterator<Item = Result<Take, Why>> + 's {
@@ -227,7 +238,12 @@ impl<'a> Assessment<'a> {
             take.room -= earlier.new;
             earlier.new += take.new;
             earlier.quota += take.quota;
-            if take.quota > 0 && earlier.quota > ask.quota { Err(Why::NamespaceLimit) } else { Ok(take) }
+            // A namespace that is over a lowered limit may not even join its own per-host units.
+            if ask.source != Source::HeldClaim && earlier.quota > ask.quota {
+                Err(Why::NamespaceLimit)
+            } else {
+                Ok(take)
+            }
         })
     }
 

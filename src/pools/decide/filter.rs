@@ -15,6 +15,7 @@ use crate::fit::verdict::Misfit;
 use crate::pools::state::State;
 use crate::pools::state::line::{Urgency, Who};
 use crate::pools::state::pods::REASON_PREFIX;
+use crate::pools::state::pool::PoolEntry;
 use crate::pools::state::shape::Shape;
 
 /// How long the scheduler's own choice of nodes for a waiter is trusted. It tries again within 5 minutes.
@@ -117,24 +118,29 @@ impl State {
             }
         }
         let filtered = self.judge(pod, shape, offered, shortlist);
+        if filtered.any_pass() {
+            self.prepare_rewind(uid);
+        }
         let Some(asker) = self.pods.get(uid).filter(|asker| asker.can_be_scheduled() && !filtered.any_pass()) else {
             return filtered;
         };
 
         let rank = asker.rank();
         let ahead = self.line.last_served.as_ref().is_some_and(|last| rank < *last);
-        let chooses_node = asker.may_preempt && self.preempts_by_node(shape) && shape.constraints.incomplete;
+        // Before units are collected or holders evicted for a pod, it must be known where it can run.
+        let wanted = || self.pools_of(shape).iter().map(|pool| u64::from(self.wanted_by(shape, pool))).sum::<u64>();
+        let chooses_node = self.needs_offer(shape) && ((asker.may_preempt && self.preempts_for(shape)) || wanted() > 1);
         self.join_line(rank, asker.shape.clone(), Who::Pod);
-        let mut misplaced = false;
+        self.line.refusals += 1;
+        let (mut misplaced, refusal) = (false, self.line.refusals);
         if let Some(waiter) = self.line.get_mut(uid) {
-            (waiter.refused_here, waiter.binding) = (true, false);
+            (waiter.refusal, waiter.binding) = (refusal, false);
             waiter.refused_for_fit = filtered.rejections.iter().any(|each| !each.reason.starts_with(REASON_PREFIX));
             // Refused in its turn: the plan chose a node that the scheduler rules out.
             // Its clock runs on, so that refusals cannot renew the turn for ever.
             misplaced = waiter.turn.as_mut().map(|turn| turn.wakes = 0).is_some();
             if misplaced || chooses_node || waiter.offered.is_some() {
-                waiter.offered = Some((offered.iter().map(|node| node.name.into()).collect(), now + OFFER_LASTS));
-                unplanned = true;
+                unplanned |= self.line.note_offer(uid, offered.iter().map(|node| node.name), now + OFFER_LASTS);
             }
         }
         if misplaced || (unplanned && ahead && filtered.outranked) {
@@ -149,6 +155,12 @@ impl State {
             self.disturb_line(Urgency::Soon);
         }
         filtered
+    }
+
+    /// Whether the pod has rules that only the scheduler can weigh, and its pools differ from node to node.
+    pub(super) fn needs_offer(&self, shape: &Shape) -> bool {
+        shape.constraints.incomplete
+            && self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).any(PoolEntry::differs_by_node)
     }
 
     fn judge(&self, pod: &Pod, shape: &Shape, offered: &[Offered], shortlist: usize) -> Filtered {
@@ -176,7 +188,7 @@ impl State {
                 break;
             }
         }
-        shortlist.cut(offered, &mut filtered.passed);
+        shortlist.cut(offered, &mut filtered);
         filtered
     }
 

@@ -7,6 +7,7 @@ pub mod preempt;
 pub mod promises;
 pub mod reason;
 pub mod reserve;
+pub mod rewind;
 pub mod score;
 pub mod shortlist;
 

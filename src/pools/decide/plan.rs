@@ -14,10 +14,10 @@ use super::assess::{Assessment, Source, Take};
 use super::promises::{Promise, Promises};
 use super::reason::Why;
 use crate::Name;
-use crate::api::pool::Scope;
 use crate::fit::node::{Load, Node};
 use crate::pools::state::line::{Missed, Turn, Urgency, Waiter, Who};
 use crate::pools::state::pods::LastTry;
+use crate::pools::state::pool::PoolEntry;
 use crate::pools::state::shape::Shape;
 use crate::pools::state::{Change, State};
 
@@ -45,6 +45,8 @@ pub struct Planner<'a> {
     tried: HashMap<*const Shape, usize>,
     /// Shapes of which one waiter could neither be placed nor keep anything.
     hopeless: HashSet<*const Shape>,
+    /// The per-host units that waiters were placed to take, by pool and node.
+    hosts: Vec<(Name, &'a Name)>,
 }
 
 impl State {
@@ -143,6 +145,7 @@ impl<'a> Planner<'a> {
             sites: HashMap::default(),
             tried: HashMap::default(),
             hopeless: Default::default(),
+            hosts: Vec::new(),
         }
     }
 
@@ -178,6 +181,9 @@ impl<'a> Planner<'a> {
         let assessment = self.state.assess(&waiter.shape, waiter.who, uid, promised.seen_by(&[]));
         let found = self.find(&assessment, waiter, uid).map(|node| {
             let takes = assessment.outcomes(node).map(Result::unwrap_or_default);
+            for ask in assessment.asks.iter().filter(|ask| ask.source == Source::Host && self.counts_returns) {
+                self.hosts.extend(node.map(|node| (ask.pool_name.clone(), &node.name)));
+            }
             (node, promises_for(&assessment, &waiter.shape, node, takes))
         });
         self.promised = promised;
@@ -190,9 +196,15 @@ impl<'a> Planner<'a> {
         Some(promises)
     }
 
+    /// Whether the waiter may be able to share a per-host unit with one that was placed earlier.
+    pub fn could_follow(&self, waiter: &Waiter) -> bool {
+        let shared = self.hosts.iter().filter(|(pool, _)| waiter.shape.units_of(pool) > 0);
+        shared.filter_map(|(_, node)| self.state.site(node)).any(|site| self.suits(waiter, site))
+    }
+
     /// `Some(None)` is a Claim that needs no node.
     fn find(&mut self, assessment: &Assessment, waiter: &Waiter, uid: &str) -> Option<Option<&'a Node>> {
-        if assessment.outcomes(None).any(|outcome| outcome.map_or(true, |take| take.is_short())) {
+        if assessment.fails_everywhere() {
             return None;
         }
         if !needs_node(assessment, waiter) {
@@ -289,9 +301,8 @@ impl<'a> Planner<'a> {
         if let Some(pinned) = assessment.asks.iter().find_map(|ask| ask.pinned) {
             return self.state.site(pinned).into_iter().collect();
         }
-        let narrows = |ask: &&super::assess::Ask| {
-            ask.held.is_empty() && ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Node || pool.is_per_host())
-        };
+        let narrows =
+            |ask: &&super::assess::Ask| ask.held.is_empty() && ask.pool.is_some_and(PoolEntry::ties_claims_to_a_node);
         self.sites(assessment.asks.iter().find(narrows).map(|ask| ask.pool_name.clone()))
     }
 
@@ -316,8 +327,7 @@ impl<'a> Planner<'a> {
 }
 
 fn needs_node(assessment: &Assessment, waiter: &Waiter) -> bool {
-    waiter.who == Who::Pod
-        || assessment.asks.iter().any(|ask| ask.pool.is_some_and(|pool| pool.ties_claims_to_a_node()))
+    waiter.who == Who::Pod || assessment.ties_to_a_node()
 }
 
 pub fn promises_for(

@@ -33,6 +33,8 @@ pub struct Takeover {
     pub node: Name,
     /// Empty once they are all on their way out.
     pub victims: Vec<ObjectRef>,
+    /// The UIDs of the unmarked waiters before it, whom the units that are coming back anyway will serve.
+    pub ahead: Vec<Name>,
 }
 
 /// Pods, by UID, of which the caller knows more than the state does.
@@ -42,6 +44,8 @@ pub struct Standing {
     pub protected: HashSet<Name>,
     /// They were chosen last time and may already have been evicted.
     pub chosen: HashSet<Name>,
+    /// Waiters that were ahead of a preemptor last time. Its mark must not win it their units.
+    pub ahead: HashSet<Name>,
 }
 
 /// A taken unit, and the pods that must go to free it: none if it is coming back anyway.
@@ -69,10 +73,8 @@ impl State {
         self.pools.get(pool).is_some_and(|pool| pool.spec.preemption == Preemption::LowerPriority)
     }
 
-    /// Whether the choice of victims for this shape is also a choice of node.
-    pub fn preempts_by_node(&self, shape: &Shape) -> bool {
-        let by_node = |name: &Name| self.pools.get(name).is_some_and(|pool| pool.spec.scope == Scope::Node);
-        self.pools_of(shape).iter().any(|pool| self.preempts(pool) && by_node(pool))
+    pub(super) fn preempts_for(&self, shape: &Shape) -> bool {
+        self.pools_of(shape).iter().any(|pool| self.preempts(pool))
     }
 
     pub fn has_preemption(&self) -> bool {
@@ -82,8 +84,7 @@ impl State {
     /// Goes down the line as it will be once the leaving holders have left.
     pub fn takeovers(&self, standing: &Standing) -> Vec<Takeover> {
         let contender = |uid: &str, waiter: &Waiter| {
-            let able =
-                waiter.missed.until.is_none() && self.pools_of(&waiter.shape).iter().any(|pool| self.preempts(pool));
+            let able = waiter.missed.until.is_none() && self.preempts_for(&waiter.shape);
             self.pods.get(uid).filter(|pod| able && pod.may_preempt)
         };
         let contenders = self.line.iter().filter(|(rank, waiter)| contender(&rank.object.uid, waiter).is_some());
@@ -94,10 +95,20 @@ impl State {
         let mut freeable = Freeable::new(self, &pools, standing);
         let mut planner = Planner::expecting(self, &freeable.leaving());
         let mut hopeless = HashSet::default();
-        let (mut takeovers, mut searches) = (Vec::new(), 0);
-        for (rank, waiter) in self.line.iter().filter(|(_, waiter)| !waiter.binding && waiter.missed.until.is_none()) {
+        let (mut takeovers, mut searches, mut ahead) = (Vec::new(), 0, Vec::new());
+        let mut line: Vec<_> =
+            self.line.iter().filter(|(_, waiter)| !waiter.binding && waiter.missed.until.is_none()).collect();
+        line.sort_by_key(|(rank, _)| !standing.ahead.contains(&rank.object.uid));
+        for (rank, waiter) in line {
             let uid = &rank.object.uid;
+            // It is looked at again once the other is bound, and by then may need nothing.
+            if planner.could_follow(waiter) {
+                continue;
+            }
             let placed = planner.place(waiter, uid).is_some();
+            if placed && self.pods.get(uid).is_none_or(|pod| pod.preempting_on.is_none()) {
+                ahead.push(uid.clone());
+            }
             let Some(pod) = contender(uid, waiter) else { continue };
             let kind = (Arc::as_ptr(&pod.shape), pod.priority);
             if placed {
@@ -105,6 +116,7 @@ impl State {
                     pod: pod.object.clone(),
                     node,
                     victims: Vec::new(),
+                    ahead: Vec::new(),
                 }));
             } else if searches < MAX_TAKEOVERS && (waiter.offered.is_some() || !hopeless.contains(&kind)) {
                 let Some((node, victims)) = freeable.best_node(&planner, waiter, pod) else {
@@ -115,7 +127,12 @@ impl State {
                 planner.expect(&freeable.doom(&victims));
                 planner.place(waiter, uid);
                 let victims = victims.iter().map(|victim| victim.object.clone()).collect();
-                takeovers.push(Takeover { pod: pod.object.clone(), node: node.name.clone(), victims });
+                takeovers.push(Takeover {
+                    pod: pod.object.clone(),
+                    node: node.name.clone(),
+                    victims,
+                    ahead: ahead.clone(),
+                });
             }
         }
         takeovers
@@ -148,15 +165,14 @@ impl State {
     }
 
     /// `None` if no eviction can be counted on to free the unit.
-    fn must_go(&self, hold: &HoldSpec) -> Option<Vec<&Asker>> {
+    fn must_go<'a>(&'a self, hold: &'a HoldSpec) -> Option<Vec<&'a Asker>> {
         let claim = hold.claim().and_then(|claim| self.claims.find(claim));
         if claim.is_some_and(|claim| claim.is_immediate() && !claim.is_deleted()) {
             return None;
         }
-        let users = claim.map_or(hold.users(), |claim| &claim.status.pods);
-        let mut pods: Vec<&Asker> = users.iter().filter_map(|user| self.pods.get(&user.uid)).collect();
+        let mut pods: Vec<&Asker> = self.users_of(hold).iter().filter_map(|user| self.pods.get(&user.uid)).collect();
         // A pod on a dead node cannot be seen to end.
-        if pods.iter().any(|pod| !pod.is_bound() || self.node(&pod.node).is_some_and(|node| node.unreachable)) {
+        if pods.iter().any(|pod| !pod.is_bound() || self.is_lost(&pod.node)) {
             return None;
         }
         pods.retain(|pod| !pod.terminating);
@@ -216,7 +232,7 @@ impl<'a> Freeable<'a> {
             planner.state.known_nodes().filter(|site| planner.suits(waiter, *site)).map(|(node, _)| node).collect();
         nodes.retain(|node| assessment.outcomes(Some(node)).all(|outcome| outcome.is_ok()));
         // Only the replica that the scheduler talks to knows where such a pod can run, and it says so in the mark.
-        if shape.constraints.incomplete && waiter.offered.is_none() && planner.state.preempts_by_node(shape) {
+        if waiter.offered.is_none() && planner.state.needs_offer(shape) {
             nodes.retain(|node| pod.preempting_on.as_ref() == Some(&node.name));
         }
         nodes.sort_by_key(|node| (pod.preempting_on.as_ref() != Some(&node.name), &node.name));
@@ -236,7 +252,7 @@ impl<'a> Freeable<'a> {
 
     /// Who must go for every ask to be met on this node. `None` if no such pods exist.
     fn victims(&self, assessment: &Assessment, node: &Node, pod: &Asker) -> Option<Vec<&'a Asker>> {
-        let mut victims = Vec::new();
+        let (mut victims, mut shortages) = (Vec::new(), Vec::new());
         for (ask, outcome) in assessment.asks.iter().zip(assessment.outcomes(Some(node))) {
             let mut take = outcome.ok()?;
             // Units on their way back were all counted as room, even those that it cannot use.
@@ -250,6 +266,20 @@ impl<'a> Freeable<'a> {
             if take.is_short() {
                 let (already, groups) = self.groups(ask, node, pod, &victims)?;
                 victims.extend(self.fewest(groups, take.new - take.room - already)?);
+                shortages.push((ask, take.new - take.room));
+            }
+        }
+        if shortages.len() > 1 {
+            // A victim for a later ask can make one for an earlier ask needless.
+            victims.sort_by_key(|victim| victim.priority);
+            for at in (0..victims.len()).rev() {
+                let spared = victims.remove(at);
+                let is_met = |(ask, missing): &(&Ask, i64)| {
+                    self.groups(ask, node, pod, &victims).is_some_and(|(freed, _)| freed >= *missing)
+                };
+                if !shortages.iter().all(is_met) {
+                    victims.insert(at, spared);
+                }
             }
         }
         Some(victims)

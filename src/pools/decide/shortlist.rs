@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use crate::api::pool::Placement;
 use crate::cluster::pod::Pod;
 use crate::fit::node::{Load, Node};
-use crate::pools::decide::filter::{Offered, Passed};
+use crate::pools::decide::filter::{Filtered, Offered};
 use crate::pools::state::State;
 use crate::pools::state::pool::PoolEntry;
 use crate::pools::state::shape::Shape;
@@ -54,10 +54,12 @@ impl<'a> Shortlist<'a> {
         self.length > 0 && passed > self.length.max(WORTH_CUTTING)
     }
 
-    pub fn cut(&self, offered: &[Offered], passed: &mut Vec<Passed>) {
+    pub fn cut(&self, offered: &[Offered], Filtered { passed, failed, .. }: &mut Filtered) {
         if !self.is_long(passed.len()) {
             return;
         }
+        // The scheduler shows reasons only if no node passes.
+        failed.clear();
         let merit = |name: &str| {
             let site = self.state.site(name);
             let shares =

@@ -15,11 +15,14 @@ use crate::api::condition::condition;
 use crate::api::keys::{FINALIZER, fresh_value};
 use crate::api::{CLAIMS, Claim};
 use crate::cluster::meta::ObjectRef;
+use crate::cluster::pod::Pod;
 use crate::cluster::queue::Next;
-use crate::cluster::rest::{ApiError, Path};
+use crate::cluster::rest::{ApiError, PODS, Path};
 use crate::pools::Allocator;
 use crate::pools::decide::reason::units;
 use crate::pools::decide::reserve::ClaimWrite;
+use crate::pools::state::pods::Asker;
+use crate::pools::state::shape::Shape;
 
 pub const ALLOCATED: &str = "Allocated";
 
@@ -82,6 +85,18 @@ impl Allocator {
         self.write_claim_status(seen, status).await.map(drop)
     }
 
+    /// Whether pods still run on a Claim that is gone, because someone removed its finalizer.
+    async fn has_orphans(&self, claim: &ObjectRef) -> Result<bool, Setback> {
+        if self.store.read(|state| state.pods.askers().any(|pod| state.is_orphan(pod, claim))) {
+            return Ok(true);
+        }
+        // Absence from the cache proves nothing.
+        let pods: Vec<Pod> = self.context.rest.list(PODS.all(&claim.namespace)).await?;
+        let mut live =
+            pods.iter().filter(|pod| !pod.is_finished()).map(|pod| Asker::new(pod, Arc::new(Shape::of(pod))));
+        Ok(self.store.read(|state| live.any(|pod| state.is_orphan(&pod, claim))))
+    }
+
     /// Takes an Immediate Claim's units. The caller has entered its gate.
     pub(in crate::pools) async fn allocate_claim(&self, claim: &ObjectRef) -> Result<(), Setback> {
         let outcome = self.commit(|state| state.reserve_for_claim(claim, Instant::now()), None).await.map(drop);
@@ -105,7 +120,7 @@ impl Allocator {
             if self.reread_claim(object).await? {
                 return Ok(Next::After(std::time::Duration::from_millis(100)));
             }
-            if self.store.read(|state| state.has_orphans(object)) {
+            if self.has_orphans(object).await? {
                 return Ok(Next::After(std::time::Duration::from_secs(1)));
             }
             self.release_holds(&holds, Use::Maybe).await?;

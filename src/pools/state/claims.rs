@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::line::{Rank, Urgency, Who};
+use super::pods::Asker;
 use super::shape::Shape;
 use super::{Change, State};
 use crate::Name;
@@ -118,13 +119,13 @@ impl State {
         self.claims.watched = version;
     }
 
-    /// Whether pods still run on a Claim that is gone, because someone removed its finalizer.
-    pub fn has_orphans(&self, claim: &ObjectRef) -> bool {
-        let names_it = |shape: &Shape| shape.namespace == claim.namespace && shape.claims.contains(&claim.name);
-        let uses_a_namesake = |uid: &str| {
-            self.claims.of_pod(uid).any(|each| each.metadata.name == claim.name && each.metadata.uid != claim.uid)
-        };
-        self.pods.askers().any(|pod| pod.is_bound() && names_it(&pod.shape) && !uses_a_namesake(&pod.object.uid))
+    /// Whether the pod runs on this Claim, which is gone, and not on a namesake.
+    pub fn is_orphan(&self, Asker { object, shape, node, .. }: &Asker, claim: &ObjectRef) -> bool {
+        let is_namesake = |each: &Arc<Claim>| each.metadata.name == claim.name && each.metadata.uid != claim.uid;
+        !node.is_empty()
+            && shape.namespace == claim.namespace
+            && shape.claims.contains(&claim.name)
+            && !self.claims.of_pod(&object.uid).any(is_namesake)
     }
 
     fn set_claim(&mut self, key: &ClaimKey, new: Option<Arc<Claim>>, now: Instant) {

@@ -17,6 +17,7 @@ use super::{Change, State};
 use crate::Name;
 use crate::cluster::meta::ObjectRef;
 use crate::pools::decide::promises::{Promise, Promises};
+use crate::pools::decide::rewind::Rewind;
 
 /// A place in line; the smallest is served first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +32,10 @@ pub struct Rank {
 impl Rank {
     pub fn new(preempting: bool, priority: i32, created: Timestamp, admitted: Timestamp, object: &ObjectRef) -> Self {
         Self { preempting: Reverse(preempting), priority: Reverse(priority), created, admitted, object: object.clone() }
+    }
+
+    pub fn ties_in_priority(&self, other: &Self) -> bool {
+        self.priority == other.priority
     }
 
     /// Greater is younger.
@@ -58,9 +63,9 @@ pub struct Waiter {
     pub waited_for: Vec<Name>,
     pub missed: Missed,
     /// The nodes that the scheduler last offered, where Berth's own view would not do, and until when that holds.
-    pub offered: Option<(HashSet<Name>, Instant)>,
-    /// This replica refused it, so this replica wakes it.
-    pub refused_here: bool,
+    pub offered: Option<(Arc<HashSet<Name>>, Instant)>,
+    /// Its last refusal by this replica, which therefore wakes it. They are numbered from 1.
+    pub refusal: u64,
     /// That refusal was for cpu or the like. The scheduler found room, so this cache is behind.
     pub refused_for_fit: bool,
     /// This replica is taking its units.
@@ -113,6 +118,11 @@ pub struct Line {
     pub(in crate::pools) outdated: Option<Urgency>,
     /// When a turn or a pause next runs out.
     pub next_deadline: Option<Instant>,
+    /// Waiters that are offered the same nodes share one copy.
+    last_offer: Arc<HashSet<Name>>,
+    /// How many times this replica has refused a waiter.
+    pub(in crate::pools) refusals: u64,
+    pub(in crate::pools) rewind: Option<Rewind>,
 }
 
 impl Line {
@@ -140,6 +150,21 @@ impl Line {
     /// Notes that the scheduler is kept waiting for this pod, if it is next in line.
     pub fn linger(&mut self, uid: &str, until: Instant) -> bool {
         self.get_mut(uid).filter(|waiter| waiter.is_next).map(|waiter| waiter.lingers_until = Some(until)).is_some()
+    }
+
+    /// Notes the nodes that the scheduler offers this waiter. True if they are not the ones noted before.
+    pub(in crate::pools) fn note_offer<'a>(
+        &mut self,
+        uid: &str,
+        nodes: impl ExactSizeIterator<Item = &'a str> + Clone,
+        until: Instant,
+    ) -> bool {
+        if nodes.len() != self.last_offer.len() || !nodes.clone().all(|node| self.last_offer.contains(node)) {
+            self.last_offer = Arc::new(nodes.map(Name::from).collect());
+        }
+        let offer = self.last_offer.clone();
+        let old = self.get_mut(uid).and_then(|waiter| waiter.offered.replace((offer.clone(), until)));
+        old.is_none_or(|(old, _)| old != offer)
     }
 
     pub fn mark_woken(&mut self, uid: &str) {
@@ -191,6 +216,15 @@ impl State {
             self.disturb_line(Urgency::BeforeNextAnswer);
         }
         Some(waiter)
+    }
+
+    /// For a new leader: the last one may have died before it woke those whose turn had come.
+    pub(in crate::pools) fn renew_untried_turns(&mut self) {
+        for waiter in self.line.waiters.values_mut() {
+            waiter.turn.take_if(|turn| !turn.tried);
+            waiter.missed.until.take_if(|_| waiter.missed.blameless);
+        }
+        self.disturb_line(Urgency::BeforeNextAnswer);
     }
 
     /// The bind is over. If it failed, the waiter has its place again.

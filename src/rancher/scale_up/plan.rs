@@ -50,18 +50,13 @@ fn stranded(state: &State) -> impl Iterator<Item = &Asker> {
     })
 }
 
-/// What no node can change: a full Cluster-scoped Pool, a namespace's limit, a Claim in use.
-fn is_beyond_help(assessment: &Assessment) -> bool {
-    assessment.outcomes(None).any(|outcome| outcome.map_or(true, |take| take.is_short()))
-}
-
 /// Whether it is worth reading Rancher at all.
 pub fn a_machine_might_help(state: &State) -> bool {
     let mut seen = foldhash::HashSet::default();
     stranded(state).any(|pod| {
         let own = state.line.promises_to(&pod.object.uid);
         (!own.is_empty() || seen.insert(Arc::as_ptr(&pod.shape)))
-            && !is_beyond_help(&state.assess(&pod.shape, Who::Pod, &pod.object.uid, state.line.promised.seen_by(own)))
+            && !state.assess(&pod.shape, Who::Pod, &pod.object.uid, state.line.promised.seen_by(own)).fails_everywhere()
     })
 }
 
@@ -130,7 +125,7 @@ impl Planner<'_> {
     fn serve(&mut self, pod: &Asker, resume_at: Option<usize>, promised: &mut Promises) -> Outcome {
         let own = self.state.line.promises_to(&pod.object.uid);
         let assessment = self.state.assess(&pod.shape, Who::Pod, &pod.object.uid, promised.seen_by(own));
-        if is_beyond_help(&assessment) {
+        if assessment.fails_everywhere() {
             return Outcome::PassedOver;
         }
         let found = self.find_site(&pod.shape, &assessment, resume_at.unwrap_or(0));

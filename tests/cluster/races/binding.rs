@@ -210,3 +210,26 @@ async fn two_pods_that_each_get_half_give_it_back_and_then_take_turns() {
     scene.lab.until_holds(&other, 0).await;
     scene.assert_sound(0).await;
 }
+
+#[tokio::test]
+async fn sigterm_lets_a_bind_in_progress_finish() {
+    let scene = Scene::new(json!({"capacity": 1})).await;
+    let (lab, leader, pod) = (&scene.lab, scene.leader().await, scene.pod("pod").await);
+    let (berth, stall) = (&leader.replica, leader.proxy.stall("POST /binding"));
+    let stop_midway = async {
+        stall.arrived().await;
+        berth.process.terminate();
+        until("the drain to begin", || async {
+            (!berth.probe("/readyz").await.is_ok_and(|(status, _)| status == 200)).then_some(())
+        })
+        .await;
+        stall.release().await;
+    };
+    tokio::join!(scene.bind(&leader, &pod, "n1"), stop_midway).0.unwrap();
+    assert_eq!(scene.devices(&pod).await, "0");
+    assert!(until("Berth to exit", || async { berth.process.exit_status() }).await.success());
+    let lease = lab.api.get("coordination.k8s.io/v1", "Lease", &lab.id, "berth-controller").await.unwrap().unwrap();
+    assert!(lease["spec"]["holderIdentity"].is_null());
+    let logs: Vec<Value> = berth.process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(logs.iter().any(|entry| entry["message"] == "bound" && entry["pod"] == format!("{}/pod", lab.id)));
+}

@@ -3,6 +3,7 @@
 
 mod binding;
 mod limits;
+mod line;
 mod sharing;
 mod watches;
 
@@ -74,6 +75,12 @@ impl Scene {
             "" => Ok(()),
             error => Err(error.into()),
         }
+    }
+
+    /// Whether the pod passes on this node, the only one offered.
+    async fn passes(&self, through: &Proxied, pod: &Value, node: &str) -> bool {
+        let request = json!({"Pod": pod, "NodeNames": [self.lab.unique(node)]});
+        self.lab.extender(&through.replica).post("/filter", &request).await["NodeNames"][0].is_string()
     }
 
     /// Tries again after a failure, as the scheduler would. Returns the pod's devices.

@@ -12,15 +12,49 @@ async fn a_hold_seen_before_its_pod_is_kept_until_the_pod_has_ended() {
     leader.proxy.freeze(&["pods"]);
     let pod = scene.pod("pod").await;
     scene.insist(&b, &pod, "n1").await;
-    let reads = Arc::new(AtomicU32::new(0));
-    let counted = reads.clone();
-    leader
-        .proxy
-        .rule(move |call| Some(counted.fetch_add(call.is("GET /pods/pod").into(), Ordering::Relaxed)).and(None));
-    until("the leader to look twice", || async { (reads.load(Ordering::Relaxed) >= 2).then_some(()) }).await;
+    until_asked_twice(&leader, "GET /pods/pod").await;
     scene.assert_sound(1).await;
     scene.remove(&pod).await;
     scene.assert_sound(0).await;
+}
+
+/// After that, whatever the replica made of the first answer has been done.
+async fn until_asked_twice(replica: &Proxied, pattern: &'static str) {
+    let calls = Arc::new(AtomicU32::new(0));
+    let counted = calls.clone();
+    replica.proxy.rule(move |call| Some(counted.fetch_add(call.is(pattern).into(), Ordering::Relaxed)).and(None));
+    until(&format!("{pattern} to be asked twice"), || async { (calls.load(Ordering::Relaxed) >= 2).then_some(()) })
+        .await;
+}
+
+#[tokio::test]
+async fn a_claim_that_is_forced_away_keeps_its_units_even_for_a_pod_not_yet_seen() {
+    let scene = Scene::new(json!({"capacity": 1})).await;
+    let (lab, (leader, b)) = (&scene.lab, tokio::join!(scene.leader(), scene.follower()));
+    let claim = lab.claim("forced", &scene.pool, json!({})).await;
+    leader.proxy.freeze(&["pods"]);
+    let pod = scene.create(lab.pod_claiming("pod", "forced", json!({}))).await;
+    scene.insist(&b, &pod, "n1").await;
+    lab.api.delete(&claim).await.unwrap();
+    lab.api.patch(&claim, json!({"metadata": {"finalizers": null}})).await.unwrap();
+    lab.until_gone(&claim).await;
+    until_asked_twice(&leader, "GET /pods?limit").await;
+    leader.proxy.freeze(&[]);
+    until_asked_twice(&leader, "GET /claims/forced").await;
+    assert_eq!(lab.holds(&scene.pool).await.len(), 1);
+    scene.remove(&pod).await;
+    lab.until_holds(&scene.pool, 0).await;
+}
+
+#[tokio::test]
+async fn admission_knows_a_pool_that_its_watch_has_yet_to_show() {
+    let scene = Scene::new(json!({"capacity": 1})).await;
+    let (lab, replica) = (&scene.lab, scene.follower().await);
+    replica.proxy.freeze(&["pools"]);
+    let pod = lab.pod_asking("pod", &[(&lab.pool("new", json!({"capacity": 1})).await, 1)], json!({}));
+    let request = json!({"request": {"uid": "u", "operation": "CREATE", "namespace": lab.id, "object": pod}});
+    let response = &lab.webhook(&replica.replica).post("/mutate/pods", &request).await["response"];
+    assert!(response["allowed"] == true && response["patch"].is_string(), "{response}");
 }
 
 #[tokio::test]

@@ -198,3 +198,59 @@ fn a_large_ask_collects_its_namespaces_allowance_but_no_units() {
     world.end("first");
     assert_eq!(world.woken(), ["big"]);
 }
+
+#[test]
+fn a_large_ask_collects_nothing_where_its_volume_cannot_follow() {
+    let mut world = World::new(&["east", "west"]);
+    world.pool("seats", json!({"capacity": 2, "nodeSelector": {"matchLabels": {"host": "east"}}}));
+    world.run(pod("holder", &[("seats", 1)]), "east");
+    let big = world.apply(with(pod("big", &[("seats", 2)]), "spec", "volumes", json!([{"persistentVolumeClaim": {}}])));
+    assert!(world.filter_on(&big, &["west"]).is_err());
+    world.woken();
+    let small = world.apply(pod("small", &[("seats", 1)]));
+    assert_eq!(world.filter(&small).unwrap(), ["east"]);
+}
+
+#[test]
+fn a_namespace_over_a_lowered_limit_is_refused_before_its_bind() {
+    let mut world = World::new(&["a", "b"]);
+    world.pool("seats", json!({"capacity": 2, "countPer": "Node"}));
+    world.run(pod("on-a", &[("seats", 1)]), "a");
+    world.run(pod("on-b", &[("seats", 1)]), "b");
+    let joiner = world.apply(pod("joiner", &[("seats", 1)]));
+    world.pool("seats", json!({"capacity": 2, "countPer": "Node", "maxPerNamespace": 2}));
+    assert!(world.filter(&joiner).is_ok());
+    world.pool("seats", json!({"capacity": 2, "countPer": "Node", "maxPerNamespace": 1}));
+    assert!(world.filter(&joiner).unwrap_err().contains("at most 1 unit"));
+}
+
+#[test]
+fn a_new_leader_wakes_a_head_that_was_never_tried() {
+    let mut world = one_taken_seat();
+    world.wait(pod("first", &[("seats", 1)]));
+    world.wait(pod("second", &[("seats", 1)]));
+    world.end("holder");
+    assert_eq!(world.woken(), ["first"]);
+    assert_eq!(world.woken_after(TURN.as_secs()), ["second"]);
+    world.state.renew_untried_turns();
+    assert_eq!(world.woken(), ["first"]);
+}
+
+#[test]
+fn a_long_line_is_rewound_once_shortly_before_its_head() {
+    for (length, expected) in [(100, vec![]), (400, vec![(376, "w0".into())])] {
+        let mut world = one_taken_seat();
+        let waiters: Vec<Value> =
+            (0..length).map(|index| world.wait(pod(&format!("w{index}"), &[("seats", 1)]))).collect();
+        world.end("holder");
+        assert!(world.filter(&waiters[0]).is_ok());
+        world.bind(&waiters[0], "a").unwrap();
+        let mut rewinds = Vec::new();
+        for (place, waiter) in waiters[1..].iter().enumerate().cycle().take(2 * length) {
+            assert!(world.filter(waiter).is_err());
+            let holder = world.state.take_rewind(waiter["metadata"]["uid"].as_str().unwrap());
+            rewinds.extend(holder.map(|(holder, _)| (place, holder.name)));
+        }
+        assert_eq!(rewinds, expected);
+    }
+}

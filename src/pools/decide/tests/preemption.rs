@@ -161,3 +161,52 @@ fn a_pod_with_a_volume_preempts_only_where_the_scheduler_would_put_it() {
     assert!(world.filter_on(&urgent, &["b"]).is_err());
     assert_eq!(victims(&world), ["on-b"]);
 }
+
+#[test]
+fn one_host_is_emptied_for_all_who_would_share_it() {
+    let mut world = World::new(&["a", "b", "c"]);
+    world.pool("seats", json!({"capacity": 2, "countPer": "Node", "preemption": "LowerPriority"}));
+    world.run(ranked("on-a", 1, 1), "a");
+    world.run(ranked("on-c", 2, 1), "c");
+    for name in ["first", "second"] {
+        let urgent = world.apply(with(ranked(name, 9, 1), "spec", "nodeSelector", json!({"host": "b"})));
+        assert!(world.filter_on(&urgent, &["b"]).is_err());
+    }
+    assert_eq!(victims(&world), ["on-a"]);
+}
+
+#[test]
+fn nobody_goes_for_a_pod_whose_volume_is_where_the_pool_is_not() {
+    let mut world = World::new(&["east", "west"]);
+    let selector = json!({"matchLabels": {"host": "east"}});
+    world.pool("seats", json!({"capacity": 1, "nodeSelector": selector, "preemption": "LowerPriority"}));
+    world.run(ranked("low", 1, 1), "east");
+    let urgent = world.apply(with(ranked("urgent", 9, 1), "spec", "volumes", json!([{"persistentVolumeClaim": {}}])));
+    assert!(world.filter_on(&urgent, &["west"]).is_err());
+    assert!(victims(&world).is_empty());
+    assert!(world.filter_on(&urgent, &["east"]).is_err());
+    assert_eq!(victims(&world), ["low"]);
+}
+
+#[test]
+fn a_holder_of_both_pools_spares_a_holder_of_one() {
+    let mut world = World::new(&["a"]);
+    world.pool("p", json!({"capacity": 2, "preemption": "LowerPriority"}));
+    world.pool("q", json!({"capacity": 1, "preemption": "LowerPriority"}));
+    world.run(pod("both", &[("p", 1), ("q", 1)]), "a");
+    world.run(pod("one", &[("p", 1)]), "a");
+    world.wait(with(pod("urgent", &[("p", 1), ("q", 1)]), "spec", "priority", 9.into()));
+    assert_eq!(victims(&world), ["both"]);
+}
+
+#[test]
+fn the_mark_does_not_win_a_unit_that_was_coming_back_for_another() {
+    let mut world = full(&[("leaving", 1, 1), ("low", 1, 1)]);
+    let leaving = with(ranked("leaving", 1, 1), "spec", "nodeName", "a".into());
+    world.apply(with(leaving, "metadata", "deletionTimestamp", "2030-01-01T00:00:00Z".into()));
+    world.wait(with(ranked("polite", 20, 1), "spec", "preemptionPolicy", "Never".into()));
+    let urgent = world.wait(ranked("urgent", 9, 1));
+    let ahead = world.state.takeovers(&Standing::default()).remove(0).ahead.into_iter().collect();
+    world.apply(with(urgent, "status", "conditions", json!([{"type": "berth.dev/Preempting", "message": "node a"}])));
+    assert_eq!(victims_given(&world, &Standing { ahead, ..Standing::default() }), ["low"]);
+}
