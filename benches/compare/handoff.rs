@@ -12,7 +12,7 @@ use crate::results::{BERTH, Results, quantile};
 
 const FILTER_CALLS: &str = "berth_request_duration_seconds_count{route=\"/filter\"";
 const NODES: usize = 10;
-const QUIET_HANDOFFS: usize = 20;
+const QUIET_HANDOFFS: usize = 34;
 const CHURN_HANDOFFS: usize = 15;
 const CHURN_EVERY: Duration = Duration::from_millis(200);
 /// Longer than the scheduler's backoff of a second.

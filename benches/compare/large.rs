@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{BERTH_PROGRAM, Caller, peak_mib};
+use crate::harness::{BERTH_PROGRAM, Caller, cpu_ms, peak_mib};
 use crate::results::{BERTH, Results, quantile};
 use crate::synthetic::{Cluster, node_name};
 
@@ -52,17 +52,31 @@ pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
     })
     .await?;
     results.record(&work, "seconds to be ready", BERTH, started.elapsed().as_secs_f64());
+    results.record(&work, "cpu seconds to be ready", BERTH, cpu_ms(&berth)? / 1e3);
 
     let mut pod = cluster.pod(0);
     (pod["metadata"], pod["spec"]["nodeName"]) =
         (json!({"namespace": "team-0", "name": "new", "uid": "new"}), "".into());
     let mut request = json!({"Pod": pod, "NodeNames": (0..nodes).map(node_name).collect::<Vec<_>>()});
     let url = format!("https://127.0.0.1:{extender}/filter");
-    for (owners, median, p99) in [
-        (json!([]), "filter median ms", "filter p99 ms"),
-        (json!([{"kind": "ReplicaSet"}]), "filter median ms, no short list", "filter p99 ms, no short list"),
+    for (section, field, value, median, p99) in [
+        ("metadata", "ownerReferences", json!([{"kind": "Job"}]), "filter median ms", "filter p99 ms"),
+        (
+            "metadata",
+            "ownerReferences",
+            json!([{"kind": "ReplicaSet"}]),
+            "filter median ms, a ReplicaSet's pod",
+            "filter p99 ms, a ReplicaSet's pod",
+        ),
+        (
+            "spec",
+            "topologySpreadConstraints",
+            json!([{}]),
+            "filter median ms, the whole list",
+            "filter p99 ms, the whole list",
+        ),
     ] {
-        request["Pod"]["metadata"]["ownerReferences"] = owners;
+        request["Pod"][section][field] = value;
         let times = time(&caller, &url, &request, |reply| reply["NodeNames"][0].is_string()).await?;
         results.record(&work, median, BERTH, quantile(&times, 0.5));
         results.record(&work, p99, BERTH, quantile(&times, 0.99));

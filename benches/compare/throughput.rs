@@ -1,7 +1,7 @@
 //! Pods bound per second, with every pod queued before the scheduler starts.
 
 use anyhow::{Result, ensure};
-use berth::sandbox::{ControlPlane, Process, Sandbox};
+use berth::sandbox::{ControlPlane, Options, Process, Sandbox};
 use serde_json::{Value, json};
 
 use crate::harness::{BoundPods, bare_options, cpu_ms, create_all, metric, peak_mib, plain_plane, pod, pool};
@@ -14,6 +14,8 @@ pub const SLOTS_PER_NODE: usize = 4;
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Contender {
     Berth,
+    /// Berth with no short list, as for pods that have preferences
+    WholeList,
     /// An extender that only makes the same writes
     Bare,
     Dra,
@@ -52,9 +54,10 @@ impl Work {
 pub async fn round(work: Work, contenders: &[Contender], results: &mut Results) -> Result<()> {
     for contender in contenders {
         match contender {
-            Contender::Berth => berth(&work, results).await?,
+            Contender::Berth => berth(&work, BERTH, &[], results).await?,
+            Contender::WholeList => berth(&work, "Berth, whole list", &["--shortlist=0"], results).await?,
             Contender::Bare => {
-                let sandbox = berth_with_queue(&work).await?;
+                let sandbox = berth_with_queue(&work, &[]).await?;
                 sandbox.berth().process.kill();
                 let (config, _server) = peers::bare_extender(&sandbox).await?;
                 race(&work, "Bare extender", sandbox.plane(), &config, None, results).await?;
@@ -74,8 +77,9 @@ pub async fn round(work: Work, contenders: &[Contender], results: &mut Results) 
     Ok(())
 }
 
-async fn berth_with_queue(work: &Work) -> Result<Sandbox> {
-    let sandbox = Sandbox::start(bare_options(work.nodes).await?).await?;
+async fn berth_with_queue(work: &Work, flags: &[&str]) -> Result<Sandbox> {
+    let serve_flags = flags.iter().map(|flag| flag.to_string()).collect();
+    let sandbox = Sandbox::start(Options { serve_flags, ..bare_options(work.nodes).await? }).await?;
     let api = sandbox.plane().objects().await?;
     let spec = if work.node_local {
         json!({"scope": "Node", "capacity": SLOTS_PER_NODE})
@@ -87,8 +91,8 @@ async fn berth_with_queue(work: &Work) -> Result<Sandbox> {
     Ok(sandbox)
 }
 
-async fn berth(work: &Work, results: &mut Results) -> Result<()> {
-    let sandbox = berth_with_queue(work).await?;
+async fn berth(work: &Work, who: &'static str, flags: &[&str], results: &mut Results) -> Result<()> {
+    let sandbox = berth_with_queue(work, flags).await?;
     let berth = sandbox.berth();
     // The installed policy that guards Holds runs on each of Berth's writes.
     let shipped: Vec<Value> = serde_saphyr::from_multiple(include_str!("../../manifests/base/admission.yaml"))?;
@@ -97,12 +101,12 @@ async fn berth(work: &Work, results: &mut Results) -> Result<()> {
         shipped.into_iter().filter(|object| object["metadata"]["name"] == "berth-ledger"),
     )
     .await?;
-    race(work, BERTH, sandbox.plane(), &sandbox.scheduler_config(berth), Some(&berth.process), results).await?;
+    race(work, who, sandbox.plane(), &sandbox.scheduler_config(berth), Some(&berth.process), results).await?;
     let holds = sandbox.plane().objects().await?.list("berth.dev/v1", "Hold", "", "").await?.len();
     ensure!(holds == work.pods, "{holds} Holds for {} pods", work.pods);
     let failed = metric(berth, "berth_binds_total{result=\"failed\"").await?;
-    results.record(&work.title, "% of binds failed", BERTH, 100.0 * failed / metric(berth, "berth_binds_total").await?);
-    results.record(&work.title, "peak MiB", BERTH, peak_mib(&berth.process)?);
+    results.record(&work.title, "% of binds failed", who, 100.0 * failed / metric(berth, "berth_binds_total").await?);
+    results.record(&work.title, "peak MiB", who, peak_mib(&berth.process)?);
     Ok(())
 }
 

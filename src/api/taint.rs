@@ -115,6 +115,11 @@ pub struct Toleration {
 }
 
 impl Toleration {
+    /// A pod's blanket toleration is meant for nodes, so it counts for devices only if it names a key.
+    pub fn is_for_devices_too(&self) -> bool {
+        !self.key.is_empty()
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         let value_matches = match self.operator.as_str() {
             "Exists" => true,

@@ -53,3 +53,25 @@ impl Handover {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn filter_waits_only_for_a_bind_that_could_take_its_unit() {
+        let (handover, started) = (Handover::default(), Instant::now());
+        let (first, second, seats) = ("first".into(), "second".into(), ["seats".into()]);
+        handover.passed(&first, seats.to_vec(), 1);
+        assert!(!handover.settle(&second, &seats, 1).await, "there is a unit to spare");
+        assert!(!handover.settle(&second, &["rigs".into()], 0).await, "it is another pool");
+        assert!(!handover.settle(&first, &seats, 0).await, "it is the same pod");
+        let (waited, ()) =
+            tokio::join!(biased; handover.settle(&second, &seats, 0), async { handover.arrived(&first) });
+        assert!(waited && started.elapsed().is_zero());
+
+        handover.passed(&first, seats.to_vec(), 1);
+        assert!(handover.settle(&second, &seats, 0).await);
+        assert_eq!(started.elapsed(), LONGEST_WAIT, "the bind never came");
+    }
+}

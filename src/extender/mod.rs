@@ -1,5 +1,7 @@
-//! The extender listener's routes. Each decodes, asks the allocator and encodes.
+//! The extender listener's routes. Each decodes, asks the allocator and encodes. `backlog`,
+//! `handover` and `linger` say when filter's answer is worth holding back for a moment.
 
+mod backlog;
 mod handover;
 mod linger;
 pub mod wire;
@@ -16,6 +18,7 @@ use http::StatusCode;
 use serde_json::json;
 use tokio::time::Instant;
 
+use self::backlog::Backlog;
 use self::handover::Handover;
 use self::linger::Linger;
 use self::wire::{BindArgs, HostScore, PreemptArgs, Question};
@@ -32,6 +35,7 @@ const MAX_BODIES: usize = 256 << 20;
 struct Extender {
     allocator: Arc<Allocator>,
     limits: BodyLimits,
+    backlog: Backlog,
     handover: Handover,
     linger: Arc<Linger>,
     shortlist: usize,
@@ -45,6 +49,7 @@ pub fn routes(allocator: &Arc<Allocator>, shortlist: usize) -> Router {
     let extender = Arc::new(Extender {
         allocator: allocator.clone(),
         limits,
+        backlog: Backlog::default(),
         handover: Handover::default(),
         linger: Linger::start(&allocator.store),
         shortlist,
@@ -111,6 +116,7 @@ async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
         if extender.handover.settle(uid, &pools, spare).await {
             filtered = judge().0;
         }
+        extender.backlog.make_room().await;
         if filtered.any_pass() {
             let units = shape.units.iter().map(|(_, count)| i64::from(*count)).sum::<i64>() + shape.claims.len() as i64;
             extender.handover.passed(uid, pools, units);
@@ -139,7 +145,7 @@ async fn bind(extender: Arc<Extender>, body: Received) -> Answer {
     let tasks = extender.allocator.context.tasks.in_flight.clone();
     // A task of its own, so that a caller who hangs up does not leave the bind half done.
     let done = tasks.spawn(async move {
-        let pod = ObjectRef { namespace, name, uid };
+        let (pod, _counted) = (ObjectRef { namespace, name, uid }, extender.backlog.count_bind());
         let mut bind = std::pin::pin!(extender.allocator.bind(&pod, &node));
         // Up to its first wait, a bind reserves its units in memory.
         let early = bind.as_mut().now_or_never();

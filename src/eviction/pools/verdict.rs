@@ -42,8 +42,7 @@ pub fn eviction_of<'a>(state: &'a State, pod: &'a Asker) -> Option<Eviction<'a>>
 /// One for each taint on each of the pod's units that it does not tolerate for ever.
 pub fn deadlines<'a>(state: &'a State, pod: &'a Asker) -> impl Iterator<Item = Eviction<'a>> {
     units_of(state, pod).flat_map(move |(hold, tolerations)| {
-        // A blanket toleration on a pod is meant for nodes.
-        let counts = move |toleration: &&Toleration| hold.claim().is_some() || !toleration.key.is_empty();
+        let counts = move |toleration: &&Toleration| hold.claim().is_some() || toleration.is_for_devices_too();
         let taints = state.pools.get(&hold.pool).into_iter().flat_map(|pool| &pool.taints);
         taints.filter(move |active| active.taint.covers(&pod.node, &hold.device)).filter_map(move |active| {
             let due = deadline(&active.taint, active.since?, tolerations.iter().filter(counts))?;

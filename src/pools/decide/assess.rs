@@ -95,8 +95,7 @@ impl State {
         let contested = rivals.flat_map(|pod| self.pools_of(&pod.shape)).collect();
         let mut assessment =
             Assessment { state: self, namespace: &shape.namespace, promised, contested, asks: Vec::new() };
-        // A blanket toleration is meant for nodes, so a pod's must name the taint's key.
-        let keyed = shape.constraints.tolerations.iter().filter(|toleration| !toleration.key.is_empty());
+        let keyed = shape.constraints.tolerations.iter().filter(|toleration| toleration.is_for_devices_too());
         for (pool, count) in &shape.units {
             let mut ask = assessment.ask(pool, *count, keyed.clone());
             if ask.pool.is_some_and(PoolEntry::is_per_host) {

@@ -164,12 +164,12 @@ impl State {
     }
 
     fn judge(&self, pod: &Pod, shape: &Shape, offered: &[Offered], shortlist: usize) -> Filtered {
-        let (uid, shortlist) = (&pod.metadata.uid, Shortlist::new(self, pod, shape, shortlist));
+        let (uid, shortlist) = (&pod.metadata.uid, Shortlist::new(self, pod, shape, offered.len(), shortlist));
         let assessment = self.assess(shape, Who::Pod, uid, self.line.promised.seen_by(self.line.promises_to(uid)));
         let mut filtered = Filtered::default();
         let mut known: HashMap<Cause, usize> = HashMap::default();
         let idle = Load::default();
-        for at in shortlist.order(offered.len()) {
+        for at in shortlist.order() {
             let offer = offered[at];
             let entry = self.nodes.get(offer.name);
             let verdict = offer.node.or_else(|| entry?.node.as_ref()).ok_or(Cause::UnknownNode).and_then(|node| {

@@ -14,50 +14,58 @@ use crate::pools::state::shape::Shape;
 /// With no more than this, kube-scheduler does not sample the nodes either.
 const WORTH_CUTTING: usize = 100;
 
-/// Whether the scheduler might rank nodes for this pod in a way that Berth cannot see.
-fn is_choosy(pod: &Pod) -> bool {
-    // The scheduler spreads these owners' pods by default.
+/// The scheduler spreads these owners' pods over hosts and zones unless they say otherwise.
+fn is_spread_by_default(pod: &Pod) -> bool {
     let is_spread = |kind: &str| matches!(kind, "ReplicaSet" | "StatefulSet" | "ReplicationController");
-    pod.has_preferences() || pod.metadata.owner_references.iter().any(|owner| is_spread(&owner.kind))
+    pod.metadata.owner_references.iter().any(|owner| is_spread(&owner.kind))
+}
+
+/// How many of this many nodes kube-scheduler scores when it is left to its defaults.
+fn usual_sample(nodes: usize) -> usize {
+    let percent = 50usize.saturating_sub(nodes / 125).max(5);
+    (nodes * percent / 100).max(WORTH_CUTTING + 1)
 }
 
 pub struct Shortlist<'a> {
     state: &'a State,
     shape: &'a Shape,
     pools: Vec<&'a PoolEntry>,
-    /// 0 keeps every node.
-    length: usize,
-    /// The best of a sample will do. To pack or to share, only the very best node does.
-    samples: bool,
+    offered: usize,
+    /// How many of the passing nodes to keep, if not all.
+    length: Option<usize>,
+    /// How many passing nodes are enough to choose from, if not all.
+    sample: Option<usize>,
 }
 
 impl<'a> Shortlist<'a> {
-    pub fn new(state: &'a State, pod: &Pod, shape: &'a Shape, length: usize) -> Self {
-        let length = if is_choosy(pod) || shape.asks_nothing() { 0 } else { length };
+    /// A `length` of 0 keeps every node.
+    pub fn new(state: &'a State, pod: &Pod, shape: &'a Shape, offered: usize, length: usize) -> Self {
         let pools: Vec<&PoolEntry> = state.pools_of(shape).iter().filter_map(|name| state.pools.get(name)).collect();
-        let samples =
-            length > 0 && pools.iter().all(|pool| pool.spec.placement == Placement::Spread && !pool.is_per_host());
-        Self { state, shape, pools, length, samples }
+        let (length, sample) = if length == 0 || pod.has_preferences() || shape.asks_nothing() {
+            (None, None)
+        } else if is_spread_by_default(pod) {
+            (None, Some(usual_sample(offered)))
+        } else {
+            (Some(length), Some(length.max(WORTH_CUTTING).saturating_add(1)))
+        };
+        // To pack or to share, only the very best node will do.
+        let spreads = pools.iter().all(|pool| pool.spec.placement == Placement::Spread && !pool.is_per_host());
+        Self { state, shape, pools, offered, length, sample: sample.filter(|_| spreads) }
     }
 
-    /// The order in which to judge this many offered nodes. A sample starts anywhere.
-    pub fn order(&self, count: usize) -> impl Iterator<Item = usize> + use<> {
-        let start = if self.samples && count > WORTH_CUTTING { fastrand::usize(..count) } else { 0 };
-        (start..count).chain(0..start)
+    /// The order in which to judge the offered nodes. A sample starts anywhere.
+    pub fn order(&self) -> impl Iterator<Item = usize> + use<> {
+        let samples = self.sample.is_some_and(|sample| sample <= self.offered);
+        let start = if samples { fastrand::usize(..self.offered) } else { 0 };
+        (start..self.offered).chain(0..start)
     }
 
     pub fn has_seen_enough(&self, passed: usize) -> bool {
-        self.samples && self.is_long(passed)
-    }
-
-    fn is_long(&self, passed: usize) -> bool {
-        self.length > 0 && passed > self.length.max(WORTH_CUTTING)
+        self.sample.is_some_and(|sample| passed >= sample)
     }
 
     pub fn cut(&self, offered: &[Offered], Filtered { passed, failed, .. }: &mut Filtered) {
-        if !self.is_long(passed.len()) {
-            return;
-        }
+        let Some(length) = self.length.filter(|length| passed.len() > WORTH_CUTTING.max(*length)) else { return };
         // The scheduler shows reasons only if no node passes.
         failed.clear();
         let merit = |name: &str| {
@@ -70,8 +78,8 @@ impl<'a> Shortlist<'a> {
             (shares, welcome, liking, site.map_or(0, room), fastrand::u32(..))
         };
         let mut ranked: Vec<_> = passed.iter().map(|each| (Reverse(merit(offered[each.at].name)), *each)).collect();
-        ranked.select_nth_unstable_by_key(self.length, |(merit, _)| *merit);
-        *passed = ranked[..self.length].iter().map(|(_, each)| *each).collect();
+        ranked.select_nth_unstable_by_key(length, |(merit, _)| *merit);
+        *passed = ranked[..length].iter().map(|(_, each)| *each).collect();
     }
 }
 

@@ -23,7 +23,7 @@ use crate::pools::state::State;
 use crate::pools::state::ledger::Ledger;
 
 /// In a burst of binds a Pool is read this often, and each read serves all the binds since the last.
-const READ_SPACING: Duration = Duration::from_millis(100);
+const READ_SPACING: Duration = Duration::from_millis(40);
 
 /// One spec of one Pool. Unlike its version, this stays the same when its status is written.
 #[derive(Clone, PartialEq)]

@@ -144,3 +144,17 @@ fn sampling_spreads_evenly_and_finds_the_last_slot() {
         assert!(used.insert(node) || index >= 200, "pod {index} went to a used node");
     }
 }
+
+#[test]
+fn a_deployments_pod_gets_as_many_nodes_as_the_scheduler_would_score_by_itself() {
+    for (nodes, expected) in [(80, 80), (150, 101), (500, 230), (5_000, 500)] {
+        let names: Vec<String> = (0..nodes).map(|index| format!("n{index}")).collect();
+        let mut world = World::new(&names.iter().map(String::as_str).collect::<Vec<_>>());
+        world.pool("slots", json!({"scope": "Node", "capacity": 2}));
+        world.shortlist = 1;
+        let replica = with(pod("p", &[("slots", 1)]), "metadata", "ownerReferences", json!([{"kind": "ReplicaSet"}]));
+        assert_eq!(world.filter(&replica).unwrap().len(), expected);
+        let choosy = with(replica, "spec", "topologySpreadConstraints", json!([{}]));
+        assert_eq!(world.filter(&choosy).unwrap().len(), nodes);
+    }
+}
