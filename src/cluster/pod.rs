@@ -137,6 +137,7 @@ pub struct NodeTerm {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: Name,
+    pub nominated_node_name: Option<Name>,
     #[serde(deserialize_with = "null_as_default")]
     pub conditions: Vec<PodCondition>,
     #[serde(deserialize_with = "null_as_default")]

@@ -58,6 +58,12 @@ impl State {
         claim.map_or(hold.users(), |claim| &claim.status.pods)
     }
 
+    /// Whether an Immediate Claim keeps the unit even when no pod uses it.
+    pub fn outlives_its_pods(&self, hold: &HoldSpec) -> bool {
+        let claim = hold.claim().and_then(|claim| self.claims.find(claim));
+        claim.is_some_and(|claim| claim.is_immediate() && !claim.is_deleted())
+    }
+
     /// Whether nobody is left to say that this node's pods have ended.
     pub fn is_lost(&self, node: &str) -> bool {
         !node.is_empty() && self.node(node).is_none_or(|node| node.unreachable)

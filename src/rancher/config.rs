@@ -99,6 +99,10 @@ impl Config {
     pub fn credentials(&self) -> Result<Credentials> {
         let token = match &self.token {
             Token::Given(token) => token.clone(),
+            // The error would show the path.
+            Token::File(path) if !path.exists() && path.to_string_lossy().contains(':') => {
+                bail!("tokenFile names no file, and looks like a token; write that under the key token")
+            }
             Token::File(path) => read_text(path).context("tokenFile")?.trim().to_owned(),
         };
         ensure!(

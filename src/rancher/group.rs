@@ -19,6 +19,8 @@ pub const SETTING_PREFIX: &str = "cluster.provisioning.cattle.io/autoscaler-";
 const NODE_RESOURCES: &str = "berth.dev/node-resources";
 /// Labels that a new node gets from something other than Rancher, as `key=value,key=value`.
 const NODE_LABELS: &str = "berth.dev/node-labels";
+/// The keys of taints that an agent removes once a new node is fit for pods, as `key,key`.
+const STARTUP_TAINTS: &str = "berth.dev/startup-taints";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 const DEFAULT_MAX_PODS: &str = "110";
 
@@ -33,6 +35,7 @@ pub struct Group {
     /// The labels that the pool's author wrote.
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    pub startup_taints: Vec<Name>,
     /// What a new node can allocate, as far as it is declared.
     pub resources: ResourceList,
     os: Name,
@@ -81,6 +84,7 @@ impl Group {
         }
         let mut labels: Labels = pool.pairs(NODE_LABELS)?.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
         let resources = pool.resources()?;
+        let startup_taints = pool.entries(STARTUP_TAINTS).map(Name::from).collect();
         labels.extend(pool.labels);
         Ok(Some(Self {
             name: pool.name,
@@ -90,6 +94,7 @@ impl Group {
             max,
             labels,
             taints: pool.taints,
+            startup_taints,
             resources,
             os: if pool.machine_os.is_empty() { "linux".into() } else { pool.machine_os },
         }))
@@ -140,10 +145,13 @@ impl MachinePool {
         written.into_iter().map(parse).collect()
     }
 
-    fn pairs(&self, key: &str) -> Result<Vec<(&str, &str)>, String> {
+    fn entries(&self, key: &str) -> impl Iterator<Item = &str> {
         let entries = self.annotations.get(key).into_iter().flat_map(|text| text.split([',', '\n']));
-        entries
-            .filter(|entry| !entry.trim().is_empty())
+        entries.map(str::trim).filter(|entry| !entry.is_empty())
+    }
+
+    fn pairs(&self, key: &str) -> Result<Vec<(&str, &str)>, String> {
+        self.entries(key)
             .map(|entry| match entry.split_once('=') {
                 Some((name, value)) if !name.trim().is_empty() => Ok((name.trim(), value.trim())),
                 _ => Err(format!("{key} holds {entry:?}; write name=value, with commas between")),

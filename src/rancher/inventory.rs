@@ -70,6 +70,11 @@ impl Inventory {
         self.machines.iter().filter(|machine| machine.pool == group.name)
     }
 
+    /// Whether Rancher has yet to remove a marked machine, which a higher quantity would keep.
+    pub fn is_shrinking(&self, group: &Group) -> bool {
+        self.live_count(group) > group.quantity && self.live_machines_of(group).any(|machine| machine.mark.is_some())
+    }
+
     /// The machines that Rancher counts towards the pool's quantity.
     pub fn live_machines_of<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Machine> + Clone {
         self.machines_of(group).filter(|machine| !machine.deleting)

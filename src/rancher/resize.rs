@@ -39,6 +39,7 @@ pub fn decide<'a>(
     let refuse = |reason: String| Err(Error::Refused(format!("machine pool {name:?} {reason}")));
     let resized = |delta| Steps { quantity: quantity.saturating_add_signed(delta), ..Steps::default() };
     let steps = match *request {
+        Request::Increase(1..) if seen.is_shrinking(group) => return refuse("is removing a machine; try again".into()),
         Request::Increase(delta @ 1..) => resized(delta),
         Request::Increase(_) => return Err(Error::Invalid("an increase must be positive".into())),
         Request::Decrease(0..) => return Err(Error::Invalid("a decrease must be negative".into())),
@@ -76,13 +77,16 @@ fn delete<'a>(seen: &'a Inventory, group: &'a Group, nodes: &[NodeId], now: Time
     }
 
     // Marks beyond the surplus are not being acted on. Left in place, they would compete with ours.
-    let mut marked: Vec<&Machine> = others.iter().copied().filter(|machine| machine.mark.is_some()).collect();
+    // A deletion that succeeds leaves no idle mark, so the surplus belongs to the oldest marks.
+    let mut marked: Vec<&Machine> = seen.live_machines_of(group).filter(|machine| machine.mark.is_some()).collect();
     marked.sort_by_key(|machine| match machine.mark {
         Some(Mark::Ours(at)) => at,
         _ => Timestamp::MAX,
     });
-    let idle = count(&marked).saturating_sub(surplus);
-    let unmark: Vec<&Machine> = marked.drain(..idle as usize).collect();
+    let mut unmark = marked.split_off(marked.len().min(surplus as usize));
+    for machines in [&mut marked, &mut unmark] {
+        machines.retain(|machine| !going.contains(machine));
+    }
     for machine in &unmark {
         match machine.mark {
             Some(Mark::Ours(at)) if now.duration_since(at) > ABANDONED_AFTER => {}
@@ -166,6 +170,20 @@ mod tests {
         assert!(with_first(5, |first| first.mark = Some(Mark::Foreign), "1").contains("would lose machine \"0\""));
         assert!(with_first(5, |first| first.set = "old".into(), "1").contains("being replaced"));
         assert!(with_first(4, |first| first.pool = "q".into(), "0").contains("does not hold"));
+    }
+
+    #[test]
+    fn a_later_mark_does_not_take_the_place_of_a_deletion_under_way() {
+        let with_second = |mark, request| {
+            let mut machines = machines(5);
+            (machines[0].mark, machines[1].mark) = (Some(Mark::Ours(START)), Some(mark));
+            outcome(4, machines, request)
+        };
+        let abandoned = Mark::Ours(START + SignedDuration::from_mins(1));
+        assert_eq!(with_second(abandoned, delete(&["0"])), "unmark[1] mark[] 4");
+        assert_eq!(with_second(abandoned, delete(&["2"])), "unmark[1] mark[2] 3");
+        assert!(with_second(Mark::Foreign, delete(&["2"])).contains("would lose machine \"1\""));
+        assert!(with_second(abandoned, Request::Increase(1)).contains("is removing a machine"));
     }
 
     /// Deletions are repeated and cut short at any write, while Rancher acts whenever it likes.

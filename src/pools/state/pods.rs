@@ -51,6 +51,8 @@ pub struct Asker {
     pub may_preempt: bool,
     /// The node on which holders are being evicted for it.
     pub preempting_on: Option<Name>,
+    /// kube-scheduler is evicting pods to make room for it.
+    pub nominated: bool,
     pub last_try: LastTry,
     nudge: Name,
 }
@@ -88,6 +90,7 @@ impl Asker {
             preempting_on: pod
                 .condition(PREEMPTING)
                 .and_then(|condition| Some(condition.message.rsplit(' ').next()?.into())),
+            nominated: pod.status.nominated_node_name.as_ref().is_some_and(|node| !node.is_empty()),
             last_try,
             nudge: pod.annotation(NUDGE).unwrap_or_default().into(),
         }

@@ -45,6 +45,7 @@ fn stranded(state: &State) -> impl Iterator<Item = &Asker> {
         pod.can_be_scheduled()
             && pod.last_try != LastTry::None
             && pod.preempting_on.is_none()
+            && !pod.nominated
             && state.holds.gained_at(uid).is_none()
             && state.line.get(uid).is_none_or(|waiter| waiter.turn.is_none() && !waiter.binding)
     })

@@ -51,34 +51,43 @@ pub struct Survey {
 }
 
 pub fn survey(seen: &Inventory, group: &Group, state: &State, timeout: SignedDuration, now: Timestamp) -> Survey {
-    let live = seen.live_count(group);
-    let shrinking = live > group.quantity && seen.live_machines_of(group).any(|machine| machine.mark.is_some());
+    let shrinking = seen.is_shrinking(group);
     let young = |machine: &Machine| !machine.is_older_than(timeout, now);
-    let usable = |machine: &Machine| {
-        state.node(machine.node.as_ref()?).filter(|node| !(young(machine) && is_starting(node, group)))
-    };
+    let node_of = |machine: &Machine| state.node(machine.node.as_ref()?);
+    let usable = |machine: &Machine| node_of(machine).filter(|node| !(young(machine) && is_starting(node, group)));
     let staying = seen.live_machines_of(group).filter(|machine| !(shrinking && machine.mark.is_some()));
     let starting = staying.filter(|machine| young(machine) && machine.failure.is_none() && usable(machine).is_none());
-    let newest = seen.live_machines_of(group).filter_map(|machine| Some((machine.created, usable(machine)?)));
-    let newest = newest.max_by_key(|(created, _)| *created);
-    let failure = seen.machines_of(group).filter(|machine| !machine.joined).find_map(|machine| {
+    let usable = || seen.live_machines_of(group).filter_map(|machine| Some((machine, usable(machine)?)));
+    let newest = usable().max_by_key(|(machine, _)| machine.created);
+    let never_joined = seen.machines_of(group).filter(|machine| !machine.joined).find_map(|machine| {
         Some(format!("machine {} failed: {}", machine.name, machine.trouble(timeout, now)?.message))
     });
+    // An older node that is not ready may well have been, and says nothing of new machines.
+    let never_ready = newest
+        .filter(|(machine, node)| !is_ready(node, group) && !machine.is_older_than(timeout.saturating_mul(2), now))
+        .map(|(machine, _)| format!("machine {} was not ready within {timeout:#}", machine.name));
     Survey {
         progress: Progress {
-            coming: group.quantity.saturating_sub(live) + count(starting),
-            failure,
-            last_success: newest.map(|(created, _)| created),
+            coming: group.quantity.saturating_sub(seen.live_count(group)) + count(starting),
+            failure: never_joined.or(never_ready),
+            last_success: usable().filter(|(_, node)| is_ready(node, group)).map(|(machine, _)| machine.created).max(),
         },
         sample: newest.map(|(_, node)| node.clone()),
         shrinking,
     }
 }
 
+fn is_ready(node: &Node, group: &Group) -> bool {
+    !node
+        .taints
+        .iter()
+        .any(|taint| STARTING_TAINTS.contains(&taint.key.as_str()) || group.startup_taints.contains(&taint.key))
+}
+
 /// Whether the node has yet to turn ready, or to show the labels and devices that its pool declares.
 fn is_starting(node: &Node, group: &Group) -> bool {
     let declared = Resources::from_list(&group.resources);
-    node.taints.iter().any(|taint| STARTING_TAINTS.contains(&taint.key.as_str()))
+    !is_ready(node, group)
         || declared.scalars.iter().any(|(name, amount)| *amount > 0 && node.allocatable.scalar(name) == 0)
         || group.labels.keys().any(|key| !node.labels.contains_key(key))
 }
@@ -86,19 +95,17 @@ fn is_starting(node: &Node, group: &Group) -> bool {
 /// A node that the pool might add. Its name is one that no real node can have.
 pub fn picture(group: &Group, sample: Option<Node>) -> Option<Node> {
     let name = Name::from(format!("(new in {})", group.name));
-    let Some(mut node) = sample else {
-        return group.declares_size().then(|| Node {
+    let mut node = sample.or_else(|| {
+        group.declares_size().then(|| Node {
             labels: group.node_labels(&name),
-            name,
-            taints: group.taints.clone(),
             allocatable: Resources::from_list(&group.resources),
             max_pods: group.resources.get("pods").map_or(0, |pods| pods.units()),
             ..Node::default()
-        });
-    };
+        })
+    })?;
     let passing = |taint: &Taint| PASSING_TAINTS.iter().any(|start| taint.key.starts_with(start));
-    node.taints.retain(|taint| !passing(taint));
     node.taints.extend(group.taints.iter().cloned());
+    node.taints.retain(|taint| !passing(taint) && !group.startup_taints.contains(&taint.key));
     node.labels.insert(HOSTNAME.into(), name.clone());
     Some(Node { name, ..node })
 }
@@ -142,6 +149,23 @@ mod tests {
         assert_eq!(at(20).progress.coming, 1, "only the one that Rancher has not made yet");
         assert!(at(20).progress.failure.unwrap().contains("booting failed"));
         assert_eq!(at(20).sample.unwrap().name, "no-driver");
+    }
+
+    #[test]
+    fn a_node_that_keeps_its_startup_taint_is_a_failure_and_a_new_one_is_pictured_without() {
+        let mut pool = machine_pool("p", 1, 0, 9);
+        pool["machineDeploymentAnnotations"]["berth.dev/startup-taints"] = "a.io/x, a.io/agent".into();
+        pool["taints"] = json!([{"key": "a.io/agent", "effect": "NoSchedule"}]);
+        let mut state = State::default();
+        state.apply_node(node("m", 0, "a.io/agent"));
+        let seen = inventory(&[pool], vec![running("p", "m")]);
+        let at = |now| survey(&seen, &seen.groups[0], &state, SignedDuration::from_mins(15), minute(now));
+        assert_eq!((at(5).progress.coming, at(5).progress.failure), (1, None));
+        assert!(at(20).progress.failure.unwrap().contains("was not ready"));
+        assert_eq!((at(40).progress.failure, at(40).progress.last_success), (None, None));
+        for sample in [None, at(40).sample] {
+            assert_eq!(picture(&seen.groups[0], sample).unwrap().taints, []);
+        }
     }
 
     #[test]

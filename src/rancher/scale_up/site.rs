@@ -5,7 +5,6 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::prospect::Prospect;
 use crate::Name;
-use crate::api::hold::HolderKind;
 use crate::api::pool::Scope;
 use crate::fit::node::{Load, Node};
 use crate::fit::verdict::{self, Ignored};
@@ -57,12 +56,12 @@ impl Site {
         for (name, pool) in state.pools.iter().filter(|(_, pool)| pool.spec.scope == Scope::Node) {
             let rests_briefly = SignedDuration::from_secs(pool.spec.release_delay_seconds.into()) <= SOON;
             for hold in state.holds.of_pool(name).map(|(_, hold)| &hold.spec) {
-                let holder = state.pods.get(&hold.holder.uid);
+                // The cache may still show the last holder of a resting unit.
+                let users =
+                    || state.users_of(hold).iter().chain([&hold.holder]).filter_map(|user| state.pods.get(&user.uid));
                 let returns = match hold.free_at {
                     Some(free_at) => free_at.duration_since(now) <= SOON,
-                    None => {
-                        rests_briefly && hold.holder_kind == HolderKind::Pod && holder.is_none_or(|pod| pod.terminating)
-                    }
+                    None => rests_briefly && !state.outlives_its_pods(hold) && users().all(|pod| pod.terminating),
                 };
                 let Some(entry) = state.nodes.get(&hold.node_name).filter(|_| returns) else { continue };
                 let Some(node) = &entry.node else { continue };
@@ -73,7 +72,7 @@ impl Site {
                     shared: HashMap::default(),
                 });
                 *site.extra.entry(name.clone()).or_default() += 1;
-                if let Some(pod) = holder.filter(|pod| pod.node == node.name && departed.insert(&pod.object.uid)) {
+                for pod in users().filter(|pod| pod.node == node.name && departed.insert(&pod.object.uid)) {
                     site.load.remove(&pod.shape.requests);
                 }
             }

@@ -163,6 +163,39 @@ fn a_slot_that_is_about_to_come_back_is_waited_for_by_one_pod() {
 }
 
 #[test]
+fn a_claims_slot_comes_back_with_its_last_pod_unless_it_is_immediate() {
+    for (mode, expected) in [("WaitForFirstConsumer", 0), ("Immediate", 1)] {
+        let mut state = state_with(json!({"scope": "Node", "capacity": 1}));
+        state.apply_node(node("busy"));
+        let mut user = pod("user", &json!({"cpu": 3}));
+        (user["spec"]["nodeName"], user["metadata"]["deletionTimestamp"]) = ("busy".into(), json!(NOW));
+        user["metadata"]["annotations"] = json!({"berth.dev/claims": "c"});
+        let (metadata, status) =
+            (json!({"namespace": "n", "name": "c", "uid": "c"}), json!({"devices": ["0"], "pods": [user["metadata"]]}));
+        let spec = json!({"pool": "p", "scope": "Node", "device": "0", "nodeName": "busy", "holderKind": "Claim", "holder": metadata});
+        state.apply_pod(&read(user));
+        state.apply_claim(
+            read(json!({"metadata": metadata, "spec": {"pool": "p", "allocationMode": mode}, "status": status})),
+            Instant::now(),
+        );
+        state.apply_hold(read(json!({"metadata": {"name": "h", "uid": "h"}, "spec": spec})), Instant::now());
+        wait(&mut state, 1, json!({"berth.dev/p": 1, "cpu": 3}));
+        assert_eq!(machines(&state), expected, "{mode}");
+    }
+}
+
+#[test]
+fn a_pod_for_which_the_scheduler_is_making_room_gets_nothing() {
+    for (nominated, expected) in [(Value::Null, 1), ("busy".into(), 0)] {
+        let mut state = state_with(json!({"scope": "Node", "capacity": 1}));
+        let mut waiter = pod("w", &json!({"berth.dev/p": 1}));
+        waiter["status"]["nominatedNodeName"] = nominated;
+        state.apply_pod(&read(waiter));
+        assert_eq!(machines(&state), expected);
+    }
+}
+
+#[test]
 fn each_machine_pool_is_tried_in_turn_and_says_why_not() {
     let mut state = state_with(json!({"scope": "Node", "capacity": 1}));
     wait(&mut state, 4, json!({"berth.dev/p": 1, "cpu": 4}));
