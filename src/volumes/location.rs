@@ -19,10 +19,17 @@ pub const GA: Keys = Keys { zone: "topology.kubernetes.io/zone", region: "topolo
 pub const BETA: Keys =
     Keys { zone: "failure-domain.beta.kubernetes.io/zone", region: "failure-domain.beta.kubernetes.io/region" };
 
-/// Every node label whose value is a zone's name: Kubernetes' two, then those of the clouds' CSI drivers.
-pub const ZONE_KEYS: [&str; 5] =
-    [GA.zone, BETA.zone, "topology.ebs.csi.aws.com/zone", "topology.gke.io/zone", "topology.disk.csi.azure.com/zone"];
-pub const REGION_KEYS: [&str; 2] = [GA.region, BETA.region];
+/// Every node label whose value is a zone's name: Kubernetes' two, then those of CSI drivers.
+pub const ZONE_KEYS: [&str; 7] = [
+    GA.zone,
+    BETA.zone,
+    "topology.ebs.csi.aws.com/zone",
+    "topology.gke.io/zone",
+    "topology.disk.csi.azure.com/zone",
+    "topology.cinder.csi.openstack.org/zone",
+    "topology.csi.vmware.com/k8s-zone",
+];
+pub const REGION_KEYS: [&str; 3] = [GA.region, BETA.region, "topology.csi.vmware.com/k8s-region"];
 
 /// At least one zone or a region, each of them a valid label value.
 #[derive(Clone, Debug, PartialEq)]
@@ -79,9 +86,7 @@ pub fn split_zones(label: &str) -> impl Iterator<Item = &str> {
 
 /// Whether this is a label value other than the empty one.
 pub fn is_label_value(text: &str) -> bool {
-    let inner = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let edge = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= MAX_LABEL && text.starts_with(edge) && text.ends_with(edge) && text.chars().all(inner)
+    crate::api::keys::is_word(text, MAX_LABEL)
 }
 
 fn checked(what: &str, name: &str) -> Result<Name, String> {

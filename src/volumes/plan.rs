@@ -48,6 +48,15 @@ impl Plan {
         if zone_label.is_none() && !location.zones().is_empty() {
             self.cautions
                 .push(format!("the disk's zones exceed a label's {MAX_LABEL} characters, so it gets no zone label"));
+            for key in [GA.zone, BETA.zone] {
+                if volume
+                    .label(key)
+                    .is_some_and(|value| split_zones(value).any(|zone| !location.zones().contains(zone)))
+                {
+                    self.contradictions
+                        .push(format!("the label {key} names a zone that the disk is not in; remove it"));
+                }
+            }
         }
         // kube-scheduler enforces both generations of keys, so a stale label of either would strand the pod.
         for generation in [GA, BETA] {
@@ -103,7 +112,7 @@ impl Plan {
         if !terms.clone().any(reaches_disk) {
             self.contradictions.push(format!(
                 "the node affinity contradicts the disk, which is in {location}: no node that it allows can attach \
-                 the disk; create the volume again without it"
+                 the disk; create the volume again without that affinity or, if the disk has moved, without its old zone labels"
             ));
         } else if !zones.is_empty() && !terms.all(stays_with_disk) {
             self.cautions.push(format!(
@@ -138,6 +147,14 @@ mod tests {
 
     fn requirement(key: &str, operator: &str, values: &[&str]) -> Requirement {
         Requirement { key: key.into(), operator: operator.into(), values: values.iter().map(Name::new).collect() }
+    }
+
+    #[test]
+    fn a_drivers_own_zone_key_is_never_joined_by_another_zone() {
+        for key in ["topology.cinder.csi.openstack.org/zone", "topology.csi.vmware.com/k8s-zone"] {
+            let plan = Plan::new(&with_term(requirement(key, "In", &["b"])), &at(&["a"]), GA);
+            assert_eq!((plan.requirements.len(), plan.contradictions.len()), (0, 1), "{key}");
+        }
     }
 
     fn with_term(requirement: Requirement) -> Volume {

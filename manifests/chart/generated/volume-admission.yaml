@@ -20,7 +20,7 @@ webhooks:
       object.metadata.?labels[?'failure-domain.beta.kubernetes.io/region'].orValue('') != '')
     name: can-be-located
   - expression: >-
-      (object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term, term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone"] || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region"] && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != '' || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('') != ''))))
+      (object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term, term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone","topology.cinder.csi.openstack.org/zone","topology.csi.vmware.com/k8s-zone"] || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region","topology.csi.vmware.com/k8s-region"] && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != '' || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('') != ''))))
     name: tied-to-a-zone
   name: pinned-volumes.berth.dev
   rules:
@@ -49,7 +49,7 @@ webhooks:
       &&
       object.metadata.?labels[?'failure-domain.beta.kubernetes.io/region'].orValue('') != '')
     name: can-be-located
-  - expression: "!(object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term, term.?matchExpressions.orValue([]).exists(each, each.key in [\"topology.kubernetes.io/zone\",\"failure-domain.beta.kubernetes.io/zone\",\"topology.ebs.csi.aws.com/zone\",\"topology.gke.io/zone\",\"topology.disk.csi.azure.com/zone\"] || each.key in [\"topology.kubernetes.io/region\",\"failure-domain.beta.kubernetes.io/region\"] && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != '' || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('') != ''))))"
+  - expression: "!(object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term, term.?matchExpressions.orValue([]).exists(each, each.key in [\"topology.kubernetes.io/zone\",\"failure-domain.beta.kubernetes.io/zone\",\"topology.ebs.csi.aws.com/zone\",\"topology.gke.io/zone\",\"topology.disk.csi.azure.com/zone\",\"topology.cinder.csi.openstack.org/zone\",\"topology.csi.vmware.com/k8s-zone\"] || each.key in [\"topology.kubernetes.io/region\",\"failure-domain.beta.kubernetes.io/region\",\"topology.csi.vmware.com/k8s-region\"] && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != '' || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('') != ''))))"
     name: not-tied-to-a-zone
   name: volumes.berth.dev
   rules:

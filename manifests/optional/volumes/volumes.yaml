@@ -55,8 +55,8 @@ webhooks:
       != 'placeholder-for-provisioning'
     name: can-be-located
   - expression: (object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term,
-      term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone"]
-      || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region"]
+      term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone","topology.cinder.csi.openstack.org/zone","topology.csi.vmware.com/k8s-zone"]
+      || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region","topology.csi.vmware.com/k8s-region"]
       && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != ''
       || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('')
       != ''))))
@@ -102,8 +102,8 @@ webhooks:
       != 'placeholder-for-provisioning'
     name: can-be-located
   - expression: '!(object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term,
-      term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone"]
-      || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region"]
+      term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone","topology.cinder.csi.openstack.org/zone","topology.csi.vmware.com/k8s-zone"]
+      || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region","topology.csi.vmware.com/k8s-region"]
       && (object.metadata.?labels[?''topology.kubernetes.io/zone''].orValue('''')
       != '''' || object.metadata.?labels[?''failure-domain.beta.kubernetes.io/zone''].orValue('''')
       != ''''))))'

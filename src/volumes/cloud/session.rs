@@ -70,8 +70,14 @@ pub trait Api: Sync {
 pub struct Session<A: Api> {
     pub api: A,
     pub host: Context,
-    /// The credential, and when to renew it. Locked during a renewal, so that there is only one.
-    secret: Mutex<Option<(A::Secret, Instant)>>,
+    /// Locked during a renewal, so that there is only one.
+    secret: Mutex<Option<Held<A::Secret>>>,
+}
+
+struct Held<S> {
+    secret: S,
+    renew_at: Instant,
+    expires: Instant,
 }
 
 impl<A: Api> Session<A> {
@@ -124,13 +130,25 @@ impl<A: Api> Session<A> {
 
     async fn secret(&self) -> Result<A::Secret> {
         let mut held = self.secret.lock().await;
-        if let Some((secret, _)) = held.as_ref().filter(|(_, renew_at)| Instant::now() < *renew_at) {
-            return Ok(secret.clone());
+        if let Some(held) = held.as_ref().filter(|held| Instant::now() < held.renew_at) {
+            return Ok(held.secret.clone());
         }
-        let (secret, lifetime) =
-            self.api.credential(&self.host).await.with_context(|| format!("no credentials for {}", A::NAME))?;
-        *held = Some((secret.clone(), Instant::now() + renewal_delay(lifetime)));
-        Ok(secret)
+        match self.api.credential(&self.host).await {
+            Ok((secret, lifetime)) => {
+                let (now, lasts) = (Instant::now(), lifetime.unwrap_or_default().min(LONGEST_LIFETIME));
+                *held = Some(Held {
+                    secret: secret.clone(),
+                    renew_at: now + renewal_delay(lifetime),
+                    expires: now + lasts,
+                });
+                Ok(secret)
+            }
+            // Renewal starts early, so the old one may still do.
+            Err(error) => match held.as_ref().filter(|held| Instant::now() < held.expires) {
+                Some(held) => Ok(held.secret.clone()),
+                None => Err(error).with_context(|| format!("no credentials for {}", A::NAME)),
+            },
+        }
     }
 }
 
@@ -165,6 +183,37 @@ mod tests {
         let delays = [Some(3600), Some(60), Some(0), Some(u64::MAX), None]
             .map(|seconds| renewal_delay(seconds.map(Duration::from_secs)).as_secs());
         assert_eq!(delays, [3300, 30, 0, 86_100, 300]);
+    }
+
+    /// Gives one credential, valid for an hour, and then no more.
+    struct Once(std::sync::atomic::AtomicBool);
+
+    impl Api for Once {
+        const NAME: &str = "the cloud";
+        const PERMISSION: &str = "";
+        type Secret = ();
+
+        async fn credential(&self, _: &Context) -> Result<Lease<()>> {
+            anyhow::ensure!(!self.0.swap(true, std::sync::atomic::Ordering::Relaxed), "throttled");
+            Ok(((), Some(Duration::from_secs(3_600))))
+        }
+
+        async fn sign(&self, _: &Context, (): &(), _: &mut Parts) -> Result<()> {
+            Ok(())
+        }
+
+        fn refusal(status: StatusCode, _: &[u8]) -> (Refusal, String) {
+            (status.into(), String::new())
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_credential_outlasts_a_failed_renewal_until_it_expires() {
+        let session = Session::new(Once(false.into()), Context::new());
+        for (seconds, works) in [(0, true), (3_500, true), (101, false)] {
+            tokio::time::advance(Duration::from_secs(seconds)).await;
+            assert_eq!(session.secret().await.is_ok(), works, "{seconds}");
+        }
     }
 
     #[test]
