@@ -1,6 +1,6 @@
 //! Accepts connections, within limits, until the process drains.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -38,7 +38,11 @@ pub struct Listener {
 impl Listener {
     /// `name` is that of the flag, `--<name>-addr`.
     pub async fn bind(name: &'static str, address: SocketAddr) -> Result<Self> {
-        let socket = TcpListener::bind(address)
+        // As in Go programs, 0.0.0.0 takes IPv6 too: some clusters give pods no other address.
+        let both =
+            (address.ip() == Ipv4Addr::UNSPECIFIED).then(|| SocketAddr::from((Ipv6Addr::UNSPECIFIED, address.port())));
+        let choices: Vec<SocketAddr> = both.filter(|_| ipv6_takes_ipv4()).into_iter().chain([address]).collect();
+        let socket = TcpListener::bind(&choices[..])
             .await
             .with_context(|| format!("cannot listen on {address}; free it or change --{name}-addr"))?;
         info!(listener = name, address = %socket.local_addr()?, "listening");
@@ -82,6 +86,10 @@ impl Listener {
             });
         }
     }
+}
+
+fn ipv6_takes_ipv4() -> bool {
+    std::fs::read("/proc/sys/net/ipv6/bindv6only").is_ok_and(|setting| setting.starts_with(b"0"))
 }
 
 async fn greet(
@@ -167,6 +175,15 @@ mod tests {
         assert!(replies.starts_with("HTTP/1.1 404") && (130..=145).contains(&seconds), "{seconds} {replies}");
         let (replies, seconds) = fall_silent_after(&format!("GET / HTTP/1.1\r\na: {}", "b".repeat(200_000))).await;
         assert!(replies.starts_with("HTTP/1.1 431") && seconds == 0, "{seconds} {replies}");
+    }
+
+    #[tokio::test]
+    async fn every_address_means_ipv6_too_where_there_is_any() {
+        let listener = Listener::bind("test", (Ipv4Addr::UNSPECIFIED, 0).into()).await.unwrap();
+        let port = listener.port().unwrap();
+        TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.unwrap();
+        let has_ipv6 = TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).await.is_ok();
+        assert_eq!(TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.is_ok(), has_ipv6);
     }
 
     #[tokio::test]

@@ -33,6 +33,8 @@ subjects:
 
 {{- define "berth.schedulerImage" -}}
 {{- $release := regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version }}
+{{- /* A vendor's long-term patch releases count from 100, and Kubernetes has no such image. */}}
+{{- $release = regexReplaceAll "\\.[0-9]{3,}$" $release ".0" }}
 {{- $tag := .Values.scheduler.image.tag | default $release | required "cannot tell the cluster's release; set scheduler.image.tag" }}
 {{- printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
 {{- end }}

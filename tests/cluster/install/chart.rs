@@ -38,9 +38,12 @@ async fn kustomize_and_helm_give_the_same_objects_with_and_without_the_optional_
 
 #[tokio::test]
 async fn the_scheduler_follows_the_clusters_release() {
-    for (cluster, tag) in
-        [("v1.30.14-eks-a737599", "v1.30.14"), ("v1.33.5-gke.1200", "v1.33.5"), ("v1.31.2+k3s1", "v1.31.2")]
-    {
+    for (cluster, tag) in [
+        ("v1.30.14-eks-a737599", "v1.30.14"),
+        ("v1.33.5-gke.1200", "v1.33.5"),
+        ("v1.31.2+k3s1", "v1.31.2"),
+        ("v1.30.100-akslts", "v1.30.0"),
+    ] {
         let objects = documents(&render(CHART.as_ref(), &json!({}), cluster).await.unwrap());
         assert_eq!(images(&objects)[1], format!("registry.k8s.io/kube-scheduler:{tag}"));
     }
@@ -80,6 +83,7 @@ async fn mistaken_values_are_refused_by_name() {
         (json!({"volumes": {"providers": ["gcp"]}}), "providers"),
         (json!({"volumes": {"inventory": [{"driver": "a' || true"}]}}), "driver"),
         (json!({"volumes": {"inventory": [{"driver": "nfs", "zones": [1.10]}]}}), "zones"),
+        (json!({"volumes": {"inventory": [{"driver": "nfs", "zones": ["east-1, east-2"]}]}}), "zones"),
         (json!({"volumes": {"inventory": [{"driver": "nfs", "region": "east", "handel": "a"}]}}), "handel"),
         (json!({"image": {"repository": "example.com:5000/berth:0.1.0"}}), "repository"),
         (json!({"certificates": {"source": "secret"}}), "needs certificates.secretName"),
