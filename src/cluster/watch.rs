@@ -78,6 +78,7 @@ pub async fn watch<S: Sink>(rest: Rest, path: Path, mut sink: S, check: Check) {
                 // 410: the version is too old. 504: it is too new, as after a restore of etcd.
                 if matches!(error.code(), Some(410 | 504)) {
                     resume_at = None;
+                    check.mark_behind();
                 }
                 if error.code() == Some(410) {
                     debug!(watch = check.name(), "the watch expired; listing again");

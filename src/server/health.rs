@@ -1,6 +1,7 @@
 //! Readiness, and the probe listener's routes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -23,12 +24,19 @@ struct CheckState {
     name: &'static str,
     synced: watch::Sender<bool>,
     failure: Mutex<Option<(Instant, String)>>,
+    /// Changes were missed, and a new list is under way. That is no reason to leave the Service.
+    behind: AtomicBool,
 }
 
 impl Check {
     /// A check that `/readyz` does not wait for.
     pub fn new(name: &'static str) -> Self {
-        Self(Arc::new(CheckState { name, synced: watch::Sender::new(false), failure: Mutex::new(None) }))
+        Self(Arc::new(CheckState {
+            name,
+            synced: watch::Sender::new(false),
+            failure: Mutex::new(None),
+            behind: false.into(),
+        }))
     }
 
     pub fn name(&self) -> &'static str {
@@ -45,7 +53,13 @@ impl Check {
     }
 
     pub fn mark_synced(&self) {
+        self.0.behind.store(false, Ordering::SeqCst);
         self.0.synced.send_replace(true);
+    }
+
+    /// Until the next [`Self::mark_synced`].
+    pub fn mark_behind(&self) {
+        self.0.behind.store(true, Ordering::SeqCst);
     }
 
     pub fn mark_working(&self) {
@@ -81,9 +95,11 @@ impl Health {
         check
     }
 
-    /// Whether every watch has listed and none is failing right now.
+    /// Whether every watch has listed and none is failing or listing again right now.
     pub fn is_current(&self) -> bool {
-        self.0.lock().iter().all(|check| check.is_synced() && check.0.failure.lock().is_none())
+        self.0.lock().iter().all(|check| {
+            check.is_synced() && !check.0.behind.load(Ordering::SeqCst) && check.0.failure.lock().is_none()
+        })
     }
 
     /// Why some watch is failing at this moment, however briefly.
@@ -124,6 +140,10 @@ mod tests {
         pods.mark_failing("still refused".into());
         assert_eq!(health.problems(), ["pods: the watch is broken: still refused"]);
         pods.mark_working();
-        assert!(health.problems().is_empty());
+        assert!(health.problems().is_empty() && health.is_current());
+        pods.mark_behind();
+        assert!(health.problems().is_empty() && !health.is_current());
+        pods.mark_synced();
+        assert!(health.is_current());
     }
 }
