@@ -64,7 +64,8 @@ impl<'a> Budgets<'a> {
     }
 
     /// Empty if all the victims can go. Otherwise the UIDs of pods that must be left alone: for
-    /// each overdrawn budget, all its pods but the victims that it has room for.
+    /// each overdrawn budget, all its pods but the victims that it has room for, and the pods of
+    /// every other budget that allows nothing.
     pub async fn protected(&mut self, victims: &[&ObjectRef]) -> Result<Vec<Name>, ApiError> {
         for namespace in victims.iter().map(|victim| &victim.namespace) {
             if !self.namespaces.contains_key(namespace) {
@@ -74,7 +75,7 @@ impl<'a> Budgets<'a> {
                 self.namespaces.insert(namespace.clone(), (budgets, pods));
             }
         }
-        let (mut protected, mut budgeted) = (Vec::new(), HashSet::default());
+        let (mut protected, mut untouchable, mut budgeted) = (Vec::new(), Vec::new(), HashSet::default());
         for (budget, pods) in
             self.namespaces.values().flat_map(|(budgets, pods)| budgets.iter().map(move |budget| (budget, pods)))
         {
@@ -92,7 +93,12 @@ impl<'a> Budgets<'a> {
             if going.len() > allowed {
                 going.truncate(allowed);
                 protected.extend(covered.into_iter().filter(|uid| !going.contains(uid)).cloned());
+            } else if allowed == 0 {
+                untouchable.extend(covered);
             }
+        }
+        if !protected.is_empty() {
+            protected.extend(untouchable.into_iter().cloned());
         }
         Ok(protected)
     }

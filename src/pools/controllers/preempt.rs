@@ -35,6 +35,8 @@ const GROUNDS: Grounds = Grounds {
 const COALESCE: Duration = Duration::from_millis(200);
 /// Budgets are not watched, so a choice that depends on them is looked at again.
 const RECHECK: Duration = Duration::from_secs(5);
+/// Where reading the budgets takes long, they are left alone for this many times as long.
+const REST_FACTOR: u32 = 20;
 
 /// What one pass leaves for the next.
 #[derive(Default)]
@@ -42,8 +44,8 @@ struct Memory {
     /// Each victim that the engine has an order for, with its preemptor.
     orders: HashMap<ObjectRef, ObjectRef>,
     standing: Standing,
-    /// When budgets first ruled out those who are now protected.
-    protected_since: Option<Instant>,
+    /// Until then, those whom budgets have ruled out stay so.
+    protected_until: Option<Instant>,
     /// The preemptors that have been told that a budget is in their way.
     blocked: HashSet<ObjectRef>,
 }
@@ -68,7 +70,7 @@ pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
 }
 
 async fn reconcile(this: &Allocator, evictor: &Evictor, memory: &mut Memory) -> Result<Next, ApiError> {
-    if memory.protected_since.take_if(|since| since.elapsed() >= RECHECK).is_some() {
+    if memory.protected_until.take_if(|until| *until <= Instant::now()).is_some() {
         memory.standing.protected.clear();
     }
     let leads = this.context.leadership.is_leader();
@@ -84,7 +86,6 @@ async fn reconcile(this: &Allocator, evictor: &Evictor, memory: &mut Memory) -> 
             !marked.contains_key(pod) && this.store.read(|state| state.line.get(&pod.uid).is_some_and(may_mark))
         });
     }
-    memory.standing.ahead = takeovers.iter().flat_map(|takeover| takeover.ahead.iter().cloned()).collect();
 
     // Nobody is evicted until the mark is in place, or a replacement could take the freed unit.
     // A dry run marks nobody, since that would change who is served.
@@ -102,8 +103,8 @@ async fn reconcile(this: &Allocator, evictor: &Evictor, memory: &mut Memory) -> 
             patch_condition(this, pod, json!({"type": PREEMPTING, "$patch": "delete"})).await?;
         }
     }
-    Ok(match memory.protected_since {
-        Some(since) => Next::After(RECHECK.saturating_sub(since.elapsed())),
+    Ok(match memory.protected_until {
+        Some(until) => Next::After(until.saturating_duration_since(Instant::now())),
         None if memory.orders.is_empty() => Next::Done,
         None => Next::After(RECHECK),
     })
@@ -130,7 +131,7 @@ impl Memory {
 
 /// The takeovers whose victims can all be evicted within their disruption budgets.
 async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Takeover>, ApiError> {
-    let mut budgets = Budgets::new(&this.context.rest);
+    let (started, mut budgets) = (Instant::now(), Budgets::new(&this.context.rest));
     let mut takeovers = this.store.read(|state| state.takeovers(&memory.standing));
     let mut hopeful: HashSet<ObjectRef> = takeovers.iter().map(|takeover| takeover.pod.clone()).collect();
     // Each round rules out at least one more victim, so the rounds end.
@@ -141,8 +142,11 @@ async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Takeover>, 
             break;
         }
         memory.standing.protected.extend(protected);
-        memory.protected_since.get_or_insert_with(Instant::now);
         takeovers = this.store.read(|state| state.takeovers(&memory.standing));
+        tokio::task::yield_now().await;
+    }
+    if !memory.standing.protected.is_empty() {
+        memory.protected_until.get_or_insert(Instant::now() + RECHECK.max(started.elapsed() * REST_FACTOR));
     }
     hopeful.retain(|pod| takeovers.iter().all(|takeover| takeover.pod != *pod));
     this.store.read(|state| {
@@ -156,7 +160,7 @@ async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Takeover>, 
     Ok(takeovers)
 }
 
-async fn mark(this: &Allocator, Takeover { pod, node, victims, .. }: &Takeover) -> Result<(), ApiError> {
+async fn mark(this: &Allocator, Takeover { pod, node, victims }: &Takeover) -> Result<(), ApiError> {
     // Every replica reads the node from the message's last word.
     let message = format!("holders of lower priority are making room on node {node}");
     let condition = json!({"type": PREEMPTING, "status": "True", "reason": "LowerPriority", "message": message, "lastTransitionTime": Time(Timestamp::now())});

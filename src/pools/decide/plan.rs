@@ -196,10 +196,20 @@ impl<'a> Planner<'a> {
         Some(promises)
     }
 
-    /// Whether the waiter may be able to share a per-host unit with one that was placed earlier.
-    pub fn could_follow(&self, waiter: &Waiter) -> bool {
+    /// Whether the waiter's best hope of a per-host unit is to share that of one placed earlier.
+    pub fn would_follow(&self, waiter: &Waiter, uid: &str) -> bool {
         let shared = self.hosts.iter().filter(|(pool, _)| waiter.shape.units_of(pool) > 0);
-        shared.filter_map(|(_, node)| self.state.site(node)).any(|site| self.suits(waiter, site))
+        if !shared.filter_map(|(_, node)| self.state.site(node)).any(|site| self.suits(waiter, site)) {
+            return false;
+        }
+        let assessment = self.state.assess(&waiter.shape, waiter.who, uid, self.promised.seen_by(&[]));
+        let has_host_units = |node| {
+            let mut outcomes = assessment.asks.iter().zip(assessment.outcomes(Some(node)));
+            outcomes.all(|(ask, outcome)| ask.source != Source::Host || outcome.is_ok_and(|take| !take.is_short()))
+        };
+        // With one ask, it has nothing else to preempt for.
+        assessment.asks.len() == 1
+            || !self.state.known_nodes().any(|site| has_host_units(site.0) && self.suits(waiter, site))
     }
 
     /// `Some(None)` is a Claim that needs no node.

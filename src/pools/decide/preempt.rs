@@ -33,8 +33,6 @@ pub struct Takeover {
     pub node: Name,
     /// Empty once they are all on their way out.
     pub victims: Vec<ObjectRef>,
-    /// The UIDs of the unmarked waiters before it, whom the units that are coming back anyway will serve.
-    pub ahead: Vec<Name>,
 }
 
 /// Pods, by UID, of which the caller knows more than the state does.
@@ -44,8 +42,6 @@ pub struct Standing {
     pub protected: HashSet<Name>,
     /// They were chosen last time and may already have been evicted.
     pub chosen: HashSet<Name>,
-    /// Waiters that were ahead of a preemptor last time. Its mark must not win it their units.
-    pub ahead: HashSet<Name>,
 }
 
 /// A taken unit, and the pods that must go to free it: none if it is coming back anyway.
@@ -95,20 +91,14 @@ impl State {
         let mut freeable = Freeable::new(self, &pools, standing);
         let mut planner = Planner::expecting(self, &freeable.leaving());
         let mut hopeless = HashSet::default();
-        let (mut takeovers, mut searches, mut ahead) = (Vec::new(), 0, Vec::new());
-        let mut line: Vec<_> =
-            self.line.iter().filter(|(_, waiter)| !waiter.binding && waiter.missed.until.is_none()).collect();
-        line.sort_by_key(|(rank, _)| !standing.ahead.contains(&rank.object.uid));
-        for (rank, waiter) in line {
+        let (mut takeovers, mut searches) = (Vec::new(), 0);
+        for (rank, waiter) in self.line.iter().filter(|(_, waiter)| !waiter.binding && waiter.missed.until.is_none()) {
             let uid = &rank.object.uid;
             // It is looked at again once the other is bound, and by then may need nothing.
-            if planner.could_follow(waiter) {
+            if planner.would_follow(waiter, uid) {
                 continue;
             }
             let placed = planner.place(waiter, uid).is_some();
-            if placed && self.pods.get(uid).is_none_or(|pod| pod.preempting_on.is_none()) {
-                ahead.push(uid.clone());
-            }
             let Some(pod) = contender(uid, waiter) else { continue };
             let kind = (Arc::as_ptr(&pod.shape), pod.priority);
             if placed {
@@ -116,7 +106,6 @@ impl State {
                     pod: pod.object.clone(),
                     node,
                     victims: Vec::new(),
-                    ahead: Vec::new(),
                 }));
             } else if searches < MAX_TAKEOVERS && (waiter.offered.is_some() || !hopeless.contains(&kind)) {
                 let Some((node, victims)) = freeable.best_node(&planner, waiter, pod) else {
@@ -127,12 +116,7 @@ impl State {
                 planner.expect(&freeable.doom(&victims));
                 planner.place(waiter, uid);
                 let victims = victims.iter().map(|victim| victim.object.clone()).collect();
-                takeovers.push(Takeover {
-                    pod: pod.object.clone(),
-                    node: node.name.clone(),
-                    victims,
-                    ahead: ahead.clone(),
-                });
+                takeovers.push(Takeover { pod: pod.object.clone(), node: node.name.clone(), victims });
             }
         }
         takeovers
@@ -166,8 +150,7 @@ impl State {
 
     /// `None` if no eviction can be counted on to free the unit.
     fn must_go<'a>(&'a self, hold: &'a HoldSpec) -> Option<Vec<&'a Asker>> {
-        let claim = hold.claim().and_then(|claim| self.claims.find(claim));
-        if claim.is_some_and(|claim| claim.is_immediate() && !claim.is_deleted()) {
+        if self.outlives_its_pods(hold) {
             return None;
         }
         let mut pods: Vec<&Asker> = self.users_of(hold).iter().filter_map(|user| self.pods.get(&user.uid)).collect();

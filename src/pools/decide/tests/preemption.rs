@@ -200,13 +200,15 @@ fn a_holder_of_both_pools_spares_a_holder_of_one() {
 }
 
 #[test]
-fn the_mark_does_not_win_a_unit_that_was_coming_back_for_another() {
-    let mut world = full(&[("leaving", 1, 1), ("low", 1, 1)]);
-    let leaving = with(ranked("leaving", 1, 1), "spec", "nodeName", "a".into());
-    world.apply(with(leaving, "metadata", "deletionTimestamp", "2030-01-01T00:00:00Z".into()));
-    world.wait(with(ranked("polite", 20, 1), "spec", "preemptionPolicy", "Never".into()));
-    let urgent = world.wait(ranked("urgent", 9, 1));
-    let ahead = world.state.takeovers(&Standing::default()).remove(0).ahead.into_iter().collect();
-    world.apply(with(urgent, "status", "conditions", json!([{"type": "berth.dev/Preempting", "message": "node a"}])));
-    assert_eq!(victims_given(&world, &Standing { ahead, ..Standing::default() }), ["low"]);
+fn a_pod_that_can_join_a_host_preempts_in_another_pool_without_waiting() {
+    let mut world = World::new(&["a", "b", "c"]);
+    world.pool("seats", json!({"capacity": 2, "countPer": "Node", "preemption": "LowerPriority"}));
+    world.pool("gpu", json!({"capacity": 1, "preemption": "LowerPriority"}));
+    world.run(ranked("on-a", 1, 1), "a");
+    world.run(ranked("on-c", 20, 1), "c");
+    world.run(pod("gpu-holder", &[("gpu", 1)]), "c");
+    let first = world.apply(with(ranked("first", 9, 1), "spec", "nodeSelector", json!({"host": "b"})));
+    assert!(world.filter_on(&first, &["b"]).is_err());
+    world.wait(with(pod("second", &[("seats", 1), ("gpu", 1)]), "spec", "priority", 5.into()));
+    assert_eq!(victims(&world), ["on-a", "gpu-holder"]);
 }
