@@ -125,8 +125,7 @@ async fn deleting_a_node_again_and_again_removes_one_machine() {
     assert_eq!(deleting, [text(&victim["spec"]["providerID"])]);
 
     // What a crash between the two writes leaves: a mark, and the old quantity.
-    let mark =
-        json!({"metadata": {"annotations": {"cluster.x-k8s.io/delete-machine": "berth at 2020-01-01T00:00:00Z"}}});
+    let mark = json!({"metadata": {"annotations": {"cluster.x-k8s.io/delete-machine": format!("berth at {}", jiff::Timestamp::now())}}});
     served.lab.api.patch(interrupted, mark).await.unwrap();
     served.autoscaler().delete("w", &[node_ref(interrupted)]).await.unwrap();
     served.stall(false).await;
