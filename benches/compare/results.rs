@@ -44,7 +44,7 @@ impl Results {
         for series @ Series { work, measure, who, values } in &self.0 {
             let berth = self.0.iter().find(|ours| (&ours.work, ours.measure, ours.who) == (work, measure, BERTH));
             let ratio = berth
-                .filter(|_| *who != BERTH)
+                .filter(|_| *who != BERTH && series.median() > 0.0)
                 .map(|berth| figure(berth.median() / series.median()))
                 .unwrap_or_default();
             let [median, low, high] = [0.5, 0.0, 1.0].map(|share| figure(quantile(values, share)));
