@@ -21,7 +21,7 @@ pub struct BinaryArgs {
 impl BinaryArgs {
     pub async fn options(&self) -> Result<Options> {
         let binaries = Binaries::find(self.bin_dir.as_deref(), &self.kubernetes_version).await?;
-        Ok(Options::new(binaries, std::env::current_exe()?))
+        Ok(Options { guard_holds: true, ..Options::new(binaries, std::env::current_exe()?) })
     }
 }
 

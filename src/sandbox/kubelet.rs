@@ -1,15 +1,16 @@
-//! Stands in for the kubelets: a bound pod goes Running, ends when told to, and goes when deleted.
+//! Stands in for the kubelets: a bound pod goes Running and Ready, and is ended before it is removed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::pod_status::{Exit, Pod};
 use crate::Name;
 use crate::cluster::meta::{Meta, ObjectRef};
-use crate::cluster::pod::Pod;
 use crate::cluster::queue::{Next, Queue};
 use crate::cluster::rest::{PODS, Rest};
 use crate::cluster::watch::{Listed, Sink, watch};
@@ -17,7 +18,7 @@ use crate::server::health::Check;
 
 /// On a pod: it succeeds after running for this many seconds.
 pub const RUN_SECONDS: &str = "sandbox.berth.dev/run-seconds";
-/// On a pod: once deleted, it takes this many seconds to stop.
+/// On a pod: once deleted, it takes this many seconds to stop, or is killed at the end of its grace period.
 pub const STOP_SECONDS: &str = "sandbox.berth.dev/stop-seconds";
 /// On a pod: no kubelet touches it, as if its node were dead.
 pub const MANUAL: &str = "sandbox.berth.dev/manual";
@@ -33,81 +34,107 @@ pub fn pretend_node(name: &str) -> Value {
     })
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
-    Start,
-    Succeed,
+    /// Start it, or report that its readiness gates have changed.
+    Run,
+    End(Exit),
     Remove,
 }
 
-/// Each pod's next step, and when it is due.
+struct Resident {
+    pod: Pod,
+    /// When it was first seen in its present stage: Pending, Running or deleted.
+    since: Instant,
+}
+
 #[derive(Clone)]
-struct Agenda {
-    steps: Arc<DashMap<Name, (Step, Instant)>>,
+struct Kubelets {
+    /// The pods that have a step ahead, by UID.
+    residents: Arc<DashMap<Name, Arc<Resident>>>,
     queue: Queue<ObjectRef>,
 }
 
 pub async fn run(rest: Rest) {
-    let agenda = Agenda { steps: Arc::default(), queue: Queue::new("kubelets") };
+    let kubelets = Kubelets { residents: Arc::default(), queue: Queue::new("kubelets") };
     let bound = PODS.all("").query("fieldSelector", "spec.nodeName!=");
     tokio::join!(
-        watch(rest.clone(), bound, agenda.clone(), Check::new("kubelets")),
-        agenda.queue.run(16, |pod| agenda.carry_out(&rest, pod)),
+        watch(rest.clone(), bound, kubelets.clone(), Check::new("kubelets")),
+        kubelets.queue.run(16, |pod| kubelets.carry_out(&rest, pod)),
     );
 }
 
-impl Agenda {
-    async fn carry_out(&self, rest: &Rest, pod: ObjectRef) -> anyhow::Result<Next> {
-        let Some((step, due)) = self.steps.get(&pod.uid).map(|entry| *entry) else { return Ok(Next::Done) };
-        if due > Instant::now() {
-            return Ok(Next::After(due - Instant::now()));
+/// The pod's next step, and how long after the start of its stage that is due.
+fn next_step(pod: &Pod) -> Option<(Step, Duration)> {
+    let annotations = &pod.metadata.annotations;
+    let seconds = |key| Duration::try_from_secs_f32(annotations.get(key)?.parse::<f32>().ok()?.min(1e6)).ok();
+    let at_once = |step| Some((step, Duration::ZERO));
+    let grace = pod.metadata.deletion_grace_period_seconds.map(Duration::from_secs);
+    match (pod.status.phase.as_str(), grace) {
+        _ if annotations.contains_key(MANUAL) => None,
+        // Only finalizers keep it.
+        ("Succeeded" | "Failed", None | Some(Duration::ZERO)) => None,
+        ("Succeeded" | "Failed", Some(_)) => at_once(Step::Remove),
+        (_, Some(grace)) => match seconds(STOP_SECONDS).unwrap_or_default() {
+            stop if stop > grace => Some((Step::End(Exit::Killed), grace)),
+            stop => Some((Step::End(Exit::Terminated), stop)),
+        },
+        ("Running", None) if pod.is_reported() => Some((Step::End(Exit::Completed), seconds(RUN_SECONDS)?)),
+        _ => at_once(Step::Run),
+    }
+}
+
+impl Kubelets {
+    async fn carry_out(&self, rest: &Rest, object: ObjectRef) -> anyhow::Result<Next> {
+        let Some(resident) = self.residents.get(&object.uid).map(|entry| entry.clone()) else { return Ok(Next::Done) };
+        let Some((step, delay)) = next_step(&resident.pod) else { return Ok(Next::Done) };
+        if let Some(left) = delay.checked_sub(resident.since.elapsed()) {
+            return Ok(Next::After(left));
         }
-        let path = PODS.one(&pod.namespace, &pod.name);
-        let outcome = if step == Step::Remove {
-            rest.delete_with(path, &json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}})).await
-        } else {
-            let (phase, ready) = if step == Step::Start { ("Running", "True") } else { ("Succeeded", "False") };
-            let status = json!({"phase": phase, "conditions": [{"type": "Ready", "status": ready}]});
-            let patch = json!({"metadata": {"uid": pod.uid}, "status": status});
-            rest.merge_lists(path.join("status"), &patch).await
+        let (pod, path) = (&resident.pod, PODS.one(&object.namespace, &object.name));
+        let report = async |exit| {
+            // The version keeps a pod that someone has just ended from being started again.
+            let metadata = json!({"resourceVersion": pod.metadata.resource_version});
+            let patch = json!({"metadata": metadata, "status": pod.status_after(exit, Timestamp::now())});
+            rest.merge_lists(path.clone().join("status"), &patch).await
+        };
+        let outcome = match step {
+            Step::Run => report(None).await,
+            Step::End(exit) => report(Some(exit)).await,
+            Step::Remove => {
+                let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": object.uid}});
+                rest.delete_with(path.clone(), &options).await
+            }
         };
         match outcome {
-            Err(error) if error.is_transient() => Err(error.into()),
+            // After these two, the watch brings what has changed.
+            Err(error) if !error.is_conflict() && !error.is_not_found() => Err(error.into()),
             _ => Ok(Next::Done),
         }
     }
 }
 
-impl Sink for Agenda {
+impl Sink for Kubelets {
     type Object = Pod;
 
     fn apply(&mut self, pod: Pod) {
-        let seconds = |key| Duration::try_from_secs_f32(pod.annotation(key)?.parse::<f32>().ok()?.min(1e6)).ok();
-        let next = match pod.status.phase.as_str() {
-            _ if pod.annotation(MANUAL).is_some() => None,
-            _ if pod.metadata.deletion_timestamp.is_some() => {
-                Some((Step::Remove, seconds(STOP_SECONDS).unwrap_or_default()))
-            }
-            "Pending" => Some((Step::Start, Duration::ZERO)),
-            "Running" => seconds(RUN_SECONDS).map(|delay| (Step::Succeed, delay)),
-            _ => None,
-        };
-        let uid = &pod.metadata.uid;
-        match next {
-            Some((step, _)) if self.steps.get(uid).is_some_and(|planned| planned.0 == step) => {}
-            Some((step, delay)) => {
-                self.steps.insert(uid.clone(), (step, Instant::now() + delay));
-                self.queue.add(pod.to_ref());
-            }
-            None => drop(self.steps.remove(uid)),
+        let object = pod.to_ref();
+        if next_step(&pod).is_none() {
+            self.residents.remove(&object.uid);
+            return;
         }
+        let stage = |pod: &Pod| (pod.status.phase.clone(), pod.metadata.deletion_grace_period_seconds.is_some());
+        let known = self.residents.get(&object.uid).filter(|known| stage(&known.pod) == stage(&pod));
+        let since = known.map_or_else(Instant::now, |known| known.since);
+        self.residents.insert(object.uid.clone(), Arc::new(Resident { pod, since }));
+        self.queue.add(object);
     }
 
     fn delete(&mut self, meta: &Meta) {
-        self.steps.remove(&meta.uid);
+        self.residents.remove(&meta.uid);
     }
 
     fn retain(&mut self, listed: &Listed) {
-        self.steps.retain(|uid, _| listed.contains(uid));
+        self.residents.retain(|uid, _| listed.contains(uid));
     }
 }

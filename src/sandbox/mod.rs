@@ -8,6 +8,7 @@ mod download;
 mod kubelet;
 mod objects;
 mod permissions;
+mod pod_status;
 mod process;
 pub mod rancher;
 mod replica;
@@ -51,6 +52,8 @@ pub struct Options {
     pub kubelets: bool,
     /// Whether to run a pretend Rancher, and point Berth at it.
     pub rancher: bool,
+    /// Whether only Berth may write Holds, as in an installation. Tests leave it off, to break the count on purpose.
+    pub guard_holds: bool,
 }
 
 impl Options {
@@ -65,6 +68,7 @@ impl Options {
             scheduler: true,
             kubelets: true,
             rancher: false,
+            guard_holds: false,
         }
     }
 }
@@ -86,6 +90,9 @@ impl Sandbox {
         objects.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})).await?;
         permissions::install(&objects).await?;
         objects.install_definitions(&crate::api::definitions()).await?;
+        if options.guard_holds {
+            permissions::guard_holds(&objects).await?;
+        }
         futures::stream::iter(1..=options.nodes)
             .map(|number| pretend_node(&format!("node-{number}")))
             .map(|node| {

@@ -1,4 +1,4 @@
-//! Gives a sandbox's Berth the roles that `manifests/` ships, and no more.
+//! Gives a sandbox the roles and policies that `manifests/` ships, and its Berth no more than those.
 //!
 //! Replicas with different flags share one control plane, so each optional part's role is bound to
 //! a group, and there is a token for Berth's ServiceAccount with each set of those groups.
@@ -6,10 +6,12 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{NAMESPACE, Objects};
+use super::{NAMESPACE, Objects, wait_for};
 use crate::api::keys::digest;
 
 const BASE: &str = include_str!("../../manifests/base/rbac.yaml");
+const USER_ROLES: &str = include_str!("../../manifests/base/user-roles.yaml");
+const ADMISSION: &str = include_str!("../../manifests/base/admission.yaml");
 /// Tests serve a newer release's DeviceTaintRules from a group of their own, which gets the same rules.
 const DRA_GROUP: (&str, &str) = ("[resource.k8s.io]", "[resource.k8s.io, stand-in.example.com]");
 
@@ -64,6 +66,7 @@ pub fn token_lines(admin_token: &str) -> String {
 
 pub async fn install(objects: &Objects) -> Result<()> {
     let mut all: Vec<Value> = serde_saphyr::from_multiple(BASE)?;
+    all.extend(serde_saphyr::from_multiple::<Value>(USER_ROLES)?);
     for Part { name, manifests, kind, .. } in PARTS {
         let shipped: Vec<Value> = serde_saphyr::from_multiple(&manifests.replace(DRA_GROUP.0, DRA_GROUP.1))?;
         let rules = shipped.iter().find(|object| object["kind"] == kind).map(|role| &role["rules"]);
@@ -78,4 +81,20 @@ pub async fn install(objects: &Objects) -> Result<()> {
         }));
     }
     futures::future::try_join_all(all.iter().map(|object| objects.apply(object))).await.map(drop)
+}
+
+/// Installs the shipped policies, and waits until the one that guards Holds is in force.
+pub async fn guard_holds(objects: &Objects) -> Result<()> {
+    for object in serde_saphyr::from_multiple::<Value>(ADMISSION)? {
+        if object["kind"] == "ValidatingAdmissionPolicy" || object["kind"] == "ValidatingAdmissionPolicyBinding" {
+            objects.apply(&object).await?;
+        }
+    }
+    let spec =
+        json!({"pool": "probe", "scope": "Cluster", "device": "0", "holderKind": "Node", "holder": {"name": "probe"}});
+    let hold = json!({"apiVersion": "berth.dev/v1", "kind": "Hold", "metadata": {"name": "probe.0"}, "spec": spec});
+    wait_for("the API server to guard Holds", || async {
+        Ok(objects.dry_run(&hold).await.err().filter(|error| Objects::status_of(error) == Some(403)).map(drop))
+    })
+    .await
 }

@@ -46,20 +46,24 @@ async fn the_examples_run_in_a_sandbox_that_cleans_up_even_when_killed() {
     let kubeconfig = line.strip_prefix("export KUBECONFIG=").unwrap();
     let (program, home) =
         (berth::sandbox::Binaries::from_environment().await.unwrap().path("kubectl"), tempfile::tempdir().unwrap());
-    let kubectl = async |arguments: &str| {
+    let attempt = async |arguments: &str| {
         let mut command = Command::new(&program);
         command
             .env_clear()
             .env("HOME", home.path())
             .env("KUBECONFIG", kubeconfig)
             .current_dir(env!("CARGO_MANIFEST_DIR"));
-        outcome(command.args(arguments.split(' ')).output().await).unwrap()
+        outcome(command.args(arguments.split(' ')).output().await)
     };
+    let kubectl = async |arguments: &str| attempt(arguments).await.unwrap();
     kubectl("apply -f examples/seats.yaml -f examples/rigs.yaml -f examples/slots.yaml").await;
     kubectl("wait --timeout=90s --for=condition=Complete job/builds").await;
     kubectl("wait --timeout=90s --for=condition=Available deployment/rig-tests").await;
     kubectl("wait --timeout=90s --for=jsonpath={.status.waiting}=1 pool/matlab").await;
     kubectl("wait --timeout=90s --for=condition=Ready pod/simulation-1 pod/simulation-2").await;
+    assert_contains(kubectl("get pod simulation-1").await, "1/1");
+    assert_contains(attempt("delete hold matlab.0 --wait=false").await.unwrap_err(), "only Berth writes Holds");
+    kubectl("get clusterrole berth-viewer berth-pool-admin berth-claims-edit berth-claims-view").await;
     kubectl("delete pod simulation-1").await;
     kubectl("wait --timeout=90s --for=condition=Ready pod/simulation-3").await;
     until("the Events", || async { kubectl("get events").await.contains("Given 0 of pool matlab").then_some(()) })

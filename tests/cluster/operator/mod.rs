@@ -2,6 +2,7 @@
 
 mod commands;
 mod monitoring;
+mod pretend_nodes;
 mod shells;
 
 use std::path::{Path, PathBuf};
@@ -34,17 +35,20 @@ impl Shortage {
         lab.api.patch_status(&dead, json!({"conditions": [{"type": "Ready", "status": "Unknown"}]})).await.unwrap();
 
         lab.waiter("patient", &pool, 1).await;
-        let class = json!({"name": lab.unique("high")});
-        lab.create(
-            json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": class, "value": 9}),
-        )
-        .await;
-        let urgent = lab.pod_asking("urgent", &[(&pool, 1)], json!({"spec": {"priorityClassName": class["name"]}}));
-        // Admission learns of a new class a moment after it is made.
-        let urgent = until("the class to be known", || async { lab.api.create(&urgent).await.ok() }).await;
+        let urgent = urgent_pod(&lab, &pool).await;
         lab.until_refused(&urgent, "no free unit").await;
         Self { lab, pool, healthy, stuck, urgent }
     }
+}
+
+/// Creates a pod of priority 9 that asks for one unit.
+async fn urgent_pod(lab: &Lab, pool: &Value) -> Value {
+    let class = json!({"name": lab.unique("high")});
+    lab.create(json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": class, "value": 9}))
+        .await;
+    let urgent = lab.pod_asking("urgent", &[(pool, 1)], json!({"spec": {"priorityClassName": class["name"]}}));
+    // Admission learns of a new class a moment after it is made.
+    until("the class to be known", || async { lab.api.create(&urgent).await.ok() }).await
 }
 
 /// A kubeconfig whose user is a ServiceAccount with no rights but these.

@@ -55,7 +55,7 @@ impl Lab {
         merged(self.plain_pod(pod, json!({"metadata": {"annotations": {"berth.dev/claims": claims}}})), more)
     }
 
-    /// Lets a bound pod succeed. It waits for the pretend kubelet, which would otherwise start it again.
+    /// Lets a bound pod succeed. It waits for the pretend kubelet to start it.
     pub async fn finish(&self, pod: &Value) {
         let manual =
             !pod["metadata"]["annotations"][berth::sandbox::MANUAL].is_null() || !self.sandbox.options().kubelets;
