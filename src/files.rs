@@ -7,8 +7,7 @@ use anyhow::{Context, Result, bail};
 
 const MAX_BYTES: u64 = 16 << 20;
 
-/// The file's text without a byte-order mark, with `\n` line ends. UTF-16, as PowerShell
-/// redirection writes it, is decoded too.
+/// The file's text, with `\n` line ends. It is UTF-8 unless a byte-order mark says otherwise.
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
@@ -21,17 +20,8 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).ok()?,
-    };
-    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then(|| text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 #[cfg(test)]
@@ -46,6 +36,8 @@ mod tests {
         for bytes in [saved.as_bytes(), &little, &big] {
             assert_eq!(decode(bytes).as_deref(), Some("a: é\nb: 2\n"));
         }
-        assert_eq!(decode(b"a: \xe9"), None);
+        for damaged in [&b"a: \xe9"[..], &little[..little.len() - 1], b"\xff\xfe\x00\xd8"] {
+            assert_eq!(decode(damaged), None);
+        }
     }
 }

@@ -63,6 +63,9 @@ enum Command {
 
 /// Runs the `berth` command with this process's arguments.
 pub fn main() -> ExitCode {
+    if completions::answer_shell() {
+        return ExitCode::SUCCESS;
+    }
     let command = Cli::parse_from(plugin::arguments()).command;
     let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from);
     match runtime.and_then(|runtime| runtime.block_on(run(command))) {

@@ -26,8 +26,10 @@ async fn kubectl_and_bash_run_it_and_complete_names() {
     assert_contains(run(&kubectl, &["berth", "status", pool]).await, "0 of 1 used, 1 free");
     assert_contains(run(&kubectl, &["berth", "-n", id, "explain", "pod/plain"]).await, "asks for nothing");
     assert_contains(run(&kubectl, &["berth", "explain", "--help"]).await, "Usage: kubectl berth explain");
-    let script =
-        r#"eval "$(berth completions bash)"; COMP_LINE=$1 COMP_POINT=${#1}; _berth berth; echo "${COMPREPLY[*]}""#;
+    // The words as bash splits them, which is at `=` too.
+    let script = r#"eval "$(berth completions bash)"; read -ra COMP_WORDS <<<"${1//=/ = }"
+        [[ $1 == *' ' ]] && COMP_WORDS+=(''); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+        function=$(complete -p berth); function=${function#*-F }; ${function% *} berth "${COMP_WORDS[-1]}"; echo "$COMPREPLY""#;
     for (typed, offered) in [
         ("sta".to_owned(), "status"),
         ("status --wa".into(), "--watch"),
@@ -36,6 +38,12 @@ async fn kubectl_and_bash_run_it_and_complete_names() {
         (format!("status -w {id}-"), pool),
         (format!("explain -n {id} "), "plain"),
         (format!("--namespace={id} explain pod/"), "pod/plain"),
+        (format!("explain --namespace={id} --output json pl"), "plain"),
+        (format!("taint --dry-run {id}-"), pool),
+        (
+            format!("status --kubeconfig {}/kubectl-", bin.path().display()),
+            &format!("{}/kubectl-berth", bin.path().display()),
+        ),
     ] {
         let words: Vec<&str> = ["__complete", "berth"].into_iter().chain(typed.split(' ')).collect();
         assert_eq!(run(&kubectl, &words).await.split(['\t', '\n']).next(), Some(offered), "kubectl berth {typed}");
