@@ -17,6 +17,7 @@ mod fit;
 mod install;
 mod manifests;
 mod pools;
+mod proxy;
 mod rancher;
 mod report;
 mod server;

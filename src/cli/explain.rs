@@ -42,7 +42,7 @@ pub async fn run(Args { pod: PodName { namespace, name }, namespace: flag, look 
     if let Some((named, flag)) = namespace.as_ref().zip(flag.as_ref()).filter(|(named, flag)| named != flag) {
         bail!("{named}/{name} is not a pod in namespace {flag}; write NAME or pod/NAME, or leave out --namespace");
     }
-    let rest = look.cluster.connect().await?;
+    let rest = look.cluster.connect().await?.patient();
     let namespace = namespace.or(flag).unwrap_or_else(|| rest.default_namespace().into());
     // The store leaves out pods that have finished or ask for nothing, and the scheduler's words.
     let (store, pod) =

@@ -116,7 +116,7 @@ impl Args {
     }
 
     async fn watch(&self, rest: Rest) -> Result<()> {
-        let (context, _deaths) = Context::new(rest);
+        let (context, mut deaths) = Context::new(rest);
         let store = Store::new(State::new(Some(Default::default())));
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
@@ -156,6 +156,7 @@ impl Args {
                 () = changed.notified() => sleep(SETTLE).await,
                 () = sleep(TICK) => {}
                 _ = resized.recv() => {}
+                Some(watch) = deaths.recv() => bail!("the watch of {watch} has ended (was etcd restored?); run the command again"),
             }
         }
     }

@@ -93,7 +93,7 @@ fn taint_to_remove(text: &str) -> Result<TaintPattern, String> {
 
 pub async fn taint(args: TaintArgs) -> Result<()> {
     let TaintArgs { place, mut taints, overwrite, dry_run, cluster } = args;
-    let rest = cluster.connect().await?;
+    let rest = cluster.connect().await?.patient();
     let store = Store::load(&rest).await.map_err(explain)?;
     store.read(|state| place.check(state))?;
     for taint in &mut taints {
@@ -142,7 +142,7 @@ pub async fn taint(args: TaintArgs) -> Result<()> {
 
 pub async fn untaint(args: UntaintArgs) -> Result<()> {
     let UntaintArgs { place, taints: patterns, all, dry_run, cluster } = args;
-    let rest = cluster.connect().await?;
+    let rest = cluster.connect().await?.patient();
     let mut present: Vec<PoolTaint> = rest.list(POOL_TAINTS.all("")).await.map_err(explain)?;
     present.retain(|object| object.spec.pool == place.pool);
     // The Pool may be gone while its taints remain.

@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let rest = args.cluster.connect().await?;
+    let rest = args.cluster.connect().await?.patient();
     if args.finalizers_only {
         ensure!(args.yes, "without its finalizer, a Claim can be deleted under its pods; pass --yes if Berth is gone");
         uninstall::remove_finalizers(&rest).await?;

@@ -1,11 +1,13 @@
 //! Finds the cluster as kubectl does.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 
+use super::kubeconfig;
 use super::rest::Rest;
+use crate::proxy::Proxies;
 
 /// The flags that choose a cluster.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -20,25 +22,24 @@ pub struct ClusterArgs {
 
 impl ClusterArgs {
     pub async fn connect(&self) -> Result<Rest> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let config = match self.kubeconfig_paths().as_slice() {
-            [] => kube::Config::incluster().map_err(|_| match kubeconfig_variable() {
+        let paths = self.kubeconfig_paths();
+        if paths.is_empty() {
+            let config = kube::Config::incluster().map_err(|_| match kubeconfig_variable() {
                 Some(list) => {
                     anyhow!("KUBECONFIG is {list:?}, but there is no such file; correct it or pass --kubeconfig")
                 }
                 None => anyhow!("found no cluster; pass --kubeconfig or set KUBECONFIG"),
-            })?,
-            paths => {
-                let mut merged = Kubeconfig::default();
-                for path in paths {
-                    merged = merged.merge(read_kubeconfig(path)?)?;
-                }
-                kube::Config::from_custom_kubeconfig(merged, &options)
-                    .await
-                    .context("cannot use the kubeconfig; check it with `kubectl config get-contexts`")?
-            }
-        };
-        Rest::from_config(config)
+            })?;
+            // A Service's address means nothing to a proxy, so a pod's HTTPS_PROXY is for its other calls.
+            return Rest::through(config, Proxies::None);
+        }
+        let mut merged = Kubeconfig::default();
+        for path in &paths {
+            merged = merged.merge(kubeconfig::read(path)?)?;
+        }
+        let (config, proxies) = kubeconfig::choose(merged, self.context.as_deref())
+            .context("cannot use the kubeconfig; check it with `kubectl config get-contexts`")?;
+        Rest::through(config, proxies)
     }
 
     fn kubeconfig_paths(&self) -> Vec<PathBuf> {
@@ -56,14 +57,4 @@ impl ClusterArgs {
 
 fn kubeconfig_variable() -> Option<std::ffi::OsString> {
     std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())
-}
-
-fn read_kubeconfig(path: &Path) -> Result<Kubeconfig> {
-    // The parser's message quotes the file, and the file holds credentials.
-    Kubeconfig::read_from(path).or_else(|_| {
-        Kubeconfig::from_yaml(&crate::files::read_text(path)?).map_err(|_| {
-            let path = path.display();
-            anyhow!("{path} is not a kubeconfig; check it with `kubectl --kubeconfig {path} config view`")
-        })
-    })
 }

@@ -22,6 +22,8 @@ const DURATION: Duration = Duration::from_secs(10);
 /// Shorter than [`DURATION`], so that a leader stops before another may start.
 const TRUSTED_FOR: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_secs(2);
+/// A request lost on a dead connection leaves time for another try within [`TRUSTED_FOR`].
+const DEADLINE: Duration = Duration::from_secs(3);
 
 /// Counts the times that this replica became leader.
 pub type Term = u64;
@@ -118,9 +120,10 @@ impl Elector {
             "leaseDurationSeconds": DURATION.as_secs(),
             "renewTime": MicroTime(Timestamp::now()),
         });
-        let Some(lease) = self.rest.get::<Lease>(self.path()).await? else {
+        let rest = self.rest.with_deadline(DEADLINE);
+        let Some(lease) = rest.get::<Lease>(self.path()).await? else {
             let lease = json!({"metadata": {"name": LEASE_NAME}, "spec": spec});
-            return self.rest.create::<IgnoredAny>(LEASES.all(&self.namespace), &lease).await.map(|_| true);
+            return rest.create::<IgnoredAny>(LEASES.all(&self.namespace), &lease).await.map(|_| true);
         };
         let version = lease.metadata.resource_version;
         if first_seen.0 != version {
@@ -131,7 +134,7 @@ impl Elector {
             return Ok(false);
         }
         let patch = json!({"metadata": {"resourceVersion": version}, "spec": spec});
-        self.rest.merge::<IgnoredAny>(self.path(), &patch).await.map(|_| true)
+        rest.merge::<IgnoredAny>(self.path(), &patch).await.map(|_| true)
     }
 
     /// Lets another replica take over at once.

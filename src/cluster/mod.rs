@@ -2,9 +2,13 @@
 
 pub mod connect;
 pub mod events;
+mod exchange;
+mod history;
+mod kubeconfig;
 pub mod lease;
 pub mod meta;
 pub mod pod;
 pub mod queue;
 pub mod rest;
+mod transport;
 pub mod watch;

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, header};
-use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::exchange::{Call, Failure, Link};
 use super::meta::{Meta, MetaOnly, Version};
+use super::transport::Transport;
+use crate::proxy::Proxies;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
@@ -143,28 +145,48 @@ pub(super) struct PageMeta {
     pub r#continue: String,
 }
 
-/// A connection to one API server. Nothing is retried here: what a failure means is the caller's call.
+/// A connection to one API server. Unless it is made [patient](Self::patient), nothing is retried
+/// here: what a failure means is the caller's call.
 #[derive(Clone)]
 pub struct Rest {
-    client: kube::Client,
+    link: Link,
+    deadline: Duration,
+    patient: bool,
 }
 
 impl Rest {
     pub fn new(client: kube::Client) -> Self {
-        Self { client }
+        Self { link: Link { client, transport: None }, deadline: DEADLINE, patient: false }
     }
 
-    pub fn from_config(mut config: kube::Config) -> anyhow::Result<Self> {
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
+    /// Through the proxy that the environment names, if any.
+    pub fn from_config(config: kube::Config) -> anyhow::Result<Self> {
+        Self::through(config, Proxies::from_environment())
+    }
+
+    pub(super) fn through(mut config: kube::Config, proxies: Proxies) -> anyhow::Result<Self> {
         let agent = concat!("berth/", env!("CARGO_PKG_VERSION"));
         config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
-        Ok(Self::new(kube::Client::try_from(config)?))
+        let (client, transport) = Transport::open(&config, proxies)?;
+        let mut rest = Self::new(client);
+        rest.link.transport = Some(transport);
+        Ok(rest)
+    }
+
+    /// Retries as client-go does: when the server sends `Retry-After`, and when a read loses its
+    /// connection. Each try has the whole deadline, so this is not for a bind.
+    pub(crate) fn patient(&self) -> Self {
+        Self { patient: true, ..self.clone() }
+    }
+
+    /// For each request but the pages of a list.
+    pub(crate) fn with_deadline(&self, deadline: Duration) -> Self {
+        Self { deadline, ..self.clone() }
     }
 
     /// The namespace of the kubeconfig's context.
     pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
+        self.link.client.default_namespace()
     }
 
     /// A consistent read; `None` if there is no such object.
@@ -246,7 +268,8 @@ impl Rest {
         content_type: &'static str,
         body: Vec<u8>,
     ) -> Result<T, ApiError> {
-        decode(&within(DEADLINE, async { read(self.open(method, path, content_type, body).await?).await }).await?)
+        let call = Call { method, path: path.0, content_type, body: body.into(), deadline: self.deadline };
+        decode(&self.exchange(call).await?)
     }
 
     pub(super) async fn page(&self, path: &Path, token: &str) -> Result<Bytes, ApiError> {
@@ -254,43 +277,38 @@ impl Rest {
         if !token.is_empty() {
             path = path.query("continue", token);
         }
-        within(LIST_DEADLINE, async { read(self.open(Method::GET, path, JSON, Vec::new()).await?).await }).await
+        self.exchange(reading(path, LIST_DEADLINE)).await
+    }
+
+    /// The collection's present version.
+    pub(super) async fn version_of(&self, mut path: Path) -> Result<Version, ApiError> {
+        // With a selector, the server might scan it all to find one object.
+        path.0.truncate(path.0.find('?').unwrap_or(path.0.len()));
+        let page: Page<IgnoredAny> = self.get_existing(path.query("limit", "1")).await?;
+        Ok(page.metadata.resource_version)
+    }
+
+    /// A connection has died, so the idle ones may have too.
+    pub(super) fn reconnect(&self) {
+        self.link.transport.as_ref().inspect(|transport| transport.distrust(tokio::time::Instant::now()));
     }
 
     pub async fn stream(&self, path: Path) -> Result<Body, ApiError> {
-        within(DEADLINE, self.open(Method::GET, path, JSON, Vec::new())).await
+        self.open_watch(path).await.map_err(|failure| failure.error)
     }
 
-    async fn open(
-        &self,
-        method: Method,
-        path: Path,
-        content_type: &'static str,
-        body: Vec<u8>,
-    ) -> Result<Body, ApiError> {
-        let request = http::Request::builder()
-            .header(if method == Method::GET { header::ACCEPT } else { header::CONTENT_TYPE }, content_type)
-            .method(method)
-            .uri(path.0)
-            .body(Body::from(body))
-            .map_err(ApiError::unanswered)?;
-        let response = self.client.send(request).await.map_err(ApiError::unanswered)?;
-        let status = response.status();
-        if status.is_success() {
-            Ok(response.into_body())
-        } else {
-            Err(ApiError::from_status(status.as_u16(), &read(response.into_body()).await?))
-        }
+    pub(super) async fn open_watch(&self, path: Path) -> Result<Body, Failure> {
+        self.link.stream(&reading(path, self.deadline)).await
+    }
+
+    async fn exchange(&self, call: Call) -> Result<Bytes, ApiError> {
+        let reply = if self.patient { self.link.patiently(&call).await } else { self.link.once(&call).await };
+        reply.map_err(|failure| failure.error)
     }
 }
 
-async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    let late = |_| ApiError::Unanswered(format!("timed out after {} s", deadline.as_secs()));
-    tokio::time::timeout(deadline, call).await.map_err(late)?
-}
-
-async fn read(body: Body) -> Result<Bytes, ApiError> {
-    Ok(body.collect().await.map_err(ApiError::unanswered)?.to_bytes())
+fn reading(path: Path, deadline: Duration) -> Call {
+    Call { method: Method::GET, path: path.0, content_type: JSON, body: Bytes::new(), deadline }
 }
 
 fn encode(body: &impl Serialize) -> Result<Vec<u8>, ApiError> {

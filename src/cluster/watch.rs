@@ -1,6 +1,9 @@
 //! Keeps a [`Sink`] in step with a collection: list in pages, watch from there, and list again
 //! when the watch cannot be resumed.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use foldhash::HashSet;
@@ -8,8 +11,11 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, warn};
 
+use super::exchange::Failure;
+use super::history::{History, Rewound};
 use super::meta::{Meta, MetaOnly, Version};
 use super::rest::{ApiError, Page, Path, Rest, decode};
 use crate::server::health::Check;
@@ -19,6 +25,8 @@ const WATCH_SECONDS: u64 = 60;
 const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS + 15);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(3);
+/// Long enough for `berth supervise` to see the replica unready, and so restart its scheduler too.
+const FAREWELL: Duration = Duration::from_secs(3);
 
 /// Receives a collection's changes, in order.
 pub trait Sink: Send + 'static {
@@ -47,117 +55,184 @@ impl Listed {
     }
 }
 
+enum Stop {
+    Failed(Failure),
+    Rewound(Rewound),
+}
+
+impl From<ApiError> for Stop {
+    fn from(error: ApiError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 /// Feeds `sink` for ever. `check` turns ready after the first list and reports a lasting failure.
 ///
-/// It ends only if the API server's versions go back, after which no cache that orders by them can be trusted.
-pub async fn watch<S: Sink>(rest: Rest, path: Path, mut sink: S, check: Check) {
-    let mut resume_at = None;
-    let mut newest = Version::default();
-    let mut pause = FIRST_RETRY;
-    loop {
-        let step = match &mut resume_at {
-            Some(version) => follow(&rest, &path, version, &mut sink, &check).await,
-            None => match list(&rest, &path, &mut sink).await {
-                Ok(version) if version < newest => {
-                    error!(
-                        watch = check.name(),
-                        "versions have gone back from {newest} to {version}; was etcd restored?"
-                    );
-                    return;
-                }
-                listed => listed.map(|version| {
-                    resume_at = Some(version);
-                    check.mark_synced();
-                }),
-            },
-        };
-        newest = newest.max(resume_at.unwrap_or_default());
-        match step {
-            Ok(()) => pause = FIRST_RETRY,
-            Err(error) => {
-                // 410: the version is too old. 504: it is too new, as after a restore of etcd.
-                if matches!(error.code(), Some(410 | 504)) {
-                    resume_at = None;
-                    check.mark_behind();
-                }
-                if error.code() == Some(410) {
-                    debug!(watch = check.name(), "the watch expired; listing again");
-                } else {
-                    let hint = match error.code() {
-                        Some(404) => "; install the definitions with `berth manifests crds | kubectl apply -f -`",
-                        _ => "",
-                    };
-                    warn!(watch = check.name(), "the watch failed and will be retried: {error}{hint}");
-                    check.mark_failing(format!("{error}{hint}"));
-                }
-                tokio::time::sleep(pause).await;
-                pause = (pause * 2).min(LAST_RETRY);
-            }
-        }
-    }
+/// It ends only if etcd has gone back in time, after which no version that the process remembers can be trusted.
+pub async fn watch<S: Sink>(rest: Rest, path: Path, sink: S, check: Check) {
+    let mut watcher = Watcher { rest, path, sink, check, history: History::default(), pause: FIRST_RETRY };
+    let rewound = watcher.run().await;
+    error!(watch = watcher.check.name(), "{rewound}");
+    watcher.check.mark_lost(rewound.to_string());
+    sleep(FAREWELL).await;
 }
 
 /// Lists the collection into `sink` once, and returns the version to watch from.
 pub async fn list<S: Sink>(rest: &Rest, path: &Path, sink: &mut S) -> Result<Version, ApiError> {
-    let mut listed = Listed::default();
+    match list_after(&History::default(), rest, path, sink).await {
+        Ok(listed) => Ok(listed.version),
+        Err(Stop::Failed(failure)) => Err(failure.error),
+        Err(Stop::Rewound(rewound)) => Err(ApiError::unanswered(rewound)),
+    }
+}
+
+async fn list_after<S: Sink>(past: &History, rest: &Rest, path: &Path, sink: &mut S) -> Result<History, Stop> {
+    let (rest, mut listed, mut present) = (rest.patient(), Listed::default(), History::default());
     let mut token = String::new();
     loop {
         let bytes = rest.page(path, &token).await?;
         let page: Page<&RawValue> = decode(&bytes)?;
+        past.check_version(page.metadata.resource_version).map_err(Stop::Rewound)?;
         for item in page.items {
-            listed.uids.insert(meta_of(item)?.uid.as_str().into());
+            let meta = meta_of(item)?;
+            past.check_object(&meta).map_err(Stop::Rewound)?;
+            present.put(&meta);
+            listed.uids.insert(meta.uid.as_str().into());
             apply(item, sink)?;
         }
         token = page.metadata.r#continue;
         if token.is_empty() {
-            listed.version = page.metadata.resource_version;
+            (listed.version, present.version) = (page.metadata.resource_version, page.metadata.resource_version);
             sink.retain(&listed);
-            return Ok(listed.version);
+            return Ok(present);
         }
     }
 }
 
-async fn follow<S: Sink>(
-    rest: &Rest,
-    path: &Path,
-    version: &mut Version,
-    sink: &mut S,
-    check: &Check,
-) -> Result<(), ApiError> {
-    let path = path
-        .clone()
-        .query("watch", "true")
-        .query("allowWatchBookmarks", "true")
-        .query("timeoutSeconds", &WATCH_SECONDS.to_string())
-        .query("resourceVersion", &version.to_string());
-    let mut body = rest.stream(path).await?;
-    let opened = tokio::time::Instant::now();
-    let mut pending = Vec::new();
-    // A watch that is accepted and then ends in an error at once is still broken.
-    let mut proven = false;
-    loop {
-        let patience = if proven { SILENCE_LIMIT } else { Duration::from_secs(1) };
-        let frame = match tokio::time::timeout(patience, body.frame()).await {
-            Ok(Some(frame)) => frame.map_err(ApiError::unanswered)?,
-            Ok(None) => {
-                tokio::time::sleep_until(opened + FIRST_RETRY).await;
-                return Ok(());
+struct Watcher<S> {
+    rest: Rest,
+    path: Path,
+    sink: S,
+    check: Check,
+    history: History,
+    /// Before the next try. Only a watch that works shortens it, so lists between failing watches slow down too.
+    pause: Duration,
+}
+
+impl<S: Sink> Watcher<S> {
+    async fn run(&mut self) -> Rewound {
+        let mut resumable = false;
+        loop {
+            let step = if resumable { self.resume().await } else { self.start(&mut resumable).await };
+            let Failure { error, retry_after } = match step {
+                Ok(()) => continue,
+                Err(Stop::Rewound(rewound)) => return rewound,
+                Err(Stop::Failed(failure)) => failure,
+            };
+            // A server that was away may be back with another past, and would accept any version in silence.
+            if error.code().is_none_or(|code| code == 410 || code >= 500) {
+                resumable = false;
+                self.check.mark_behind();
             }
-            Err(_) if proven => return Err(ApiError::Unanswered("the watch went silent".into())),
-            Err(_) => hyper::body::Frame::data(bytes::Bytes::new()),
+            if error.code().is_none() {
+                self.rest.reconnect();
+            }
+            self.report(&error);
+            sleep(self.pause.max(retry_after.filter(|_| error.code().is_some()).unwrap_or_default())).await;
+            self.pause = (self.pause * 2).min(LAST_RETRY);
+        }
+    }
+
+    fn report(&self, error: &ApiError) {
+        let hint = match error.code() {
+            Some(410) => return debug!(watch = self.check.name(), "the watch expired; listing again"),
+            Some(404) => "; install the definitions with `berth manifests crds | kubectl apply -f -`",
+            _ => "",
         };
-        let Ok(data) = frame.into_data() else { continue };
-        pending.extend_from_slice(&data);
-        if let Some(end) = data.iter().rposition(|byte| *byte == b'\n') {
-            let whole = pending.len() - data.len() + end + 1;
-            for event in serde_json::Deserializer::from_slice(&pending[..whole]).into_iter() {
-                *version = dispatch(event.map_err(ApiError::unanswered)?, sink)?;
+        warn!(watch = self.check.name(), "the watch failed and will be retried: {error}{hint}");
+        self.check.mark_failing(format!("{error}{hint}"));
+    }
+
+    async fn start(&mut self, resumable: &mut bool) -> Result<(), Stop> {
+        self.history = list_after(&self.history, &self.rest, &self.path, &mut self.sink).await?;
+        *resumable = true;
+        self.check.mark_synced();
+        self.follow().await
+    }
+
+    /// Also makes sure that the server has reached the version: a load balancer can swap servers between two watches.
+    async fn resume(&mut self) -> Result<(), Stop> {
+        let (rest, path, seen) = (self.rest.clone(), self.path.clone(), self.history.version);
+        let behind = async move { rest.version_of(path).await.ok().filter(|version| *version < seen) };
+        let version = tokio::select! {
+            ended = self.follow() => return ended,
+            Some(version) = behind => version,
+        };
+        self.history.check_version(version).map_err(Stop::Rewound)
+    }
+
+    async fn follow(&mut self) -> Result<(), Stop> {
+        let path = (self.path.clone())
+            .query("watch", "true")
+            .query("allowWatchBookmarks", "true")
+            .query("timeoutSeconds", &WATCH_SECONDS.to_string())
+            .query("resourceVersion", &self.history.version.to_string());
+        let mut body = self.rest.open_watch(path).await.map_err(Stop::Failed)?;
+        let opened = Instant::now();
+        let mut pending = Vec::new();
+        // A watch that is accepted and then ends at once is still broken.
+        let mut proven = false;
+        loop {
+            let patience = if proven { SILENCE_LIMIT } else { Duration::from_secs(1) };
+            let frame = match timeout(patience, body.frame()).await {
+                Ok(Some(frame)) => frame.map_err(ApiError::unanswered)?,
+                Ok(None) if proven => {
+                    tokio::time::sleep_until(opened + FIRST_RETRY).await;
+                    return Ok(());
+                }
+                Ok(None) => return Err(ApiError::Unanswered("the watch ended at once".into()).into()),
+                Err(_) if proven => return Err(ApiError::Unanswered("the watch went silent".into()).into()),
+                Err(_) => hyper::body::Frame::data(bytes::Bytes::new()),
+            };
+            let Ok(data) = frame.into_data() else { continue };
+            pending.extend_from_slice(&data);
+            if let Some(end) = data.iter().rposition(|byte| *byte == b'\n') {
+                let whole = pending.len() - data.len() + end + 1;
+                for event in serde_json::Deserializer::from_slice(&pending[..whole]).into_iter() {
+                    self.dispatch(event.map_err(ApiError::unanswered)?)?;
+                }
+                pending.drain(..whole);
+            } else if data.is_empty() && opened.elapsed() < patience {
+                // HTTP/2 can end a stream with an empty frame.
+                continue;
             }
-            pending.drain(..whole);
+            if !std::mem::replace(&mut proven, true) {
+                self.check.mark_working();
+                self.pause = FIRST_RETRY;
+            }
         }
-        if !std::mem::replace(&mut proven, true) {
-            check.mark_working();
+    }
+
+    fn dispatch(&mut self, event: Event<'_>) -> Result<(), ApiError> {
+        if event.r#type == "ERROR" {
+            let status: serde_json::Value = decode(event.object.get().as_bytes())?;
+            let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
+            return Err(ApiError::from_status(code, event.object.get().as_bytes()));
         }
+        let meta = meta_of(event.object)?;
+        match event.r#type {
+            "ADDED" | "MODIFIED" => {
+                self.history.put(&meta);
+                apply(event.object, &mut self.sink)?;
+            }
+            "DELETED" => {
+                self.history.remove(&meta);
+                self.sink.delete(&meta);
+            }
+            _ => {}
+        }
+        self.history.version = meta.resource_version;
+        Ok(())
     }
 }
 
@@ -166,21 +241,6 @@ struct Event<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
-}
-
-fn dispatch<S: Sink>(event: Event<'_>, sink: &mut S) -> Result<Version, ApiError> {
-    if event.r#type == "ERROR" {
-        let status: serde_json::Value = decode(event.object.get().as_bytes())?;
-        let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
-        return Err(ApiError::from_status(code, event.object.get().as_bytes()));
-    }
-    let meta = meta_of(event.object)?;
-    match event.r#type {
-        "ADDED" | "MODIFIED" => apply(event.object, sink)?,
-        "DELETED" => sink.delete(&meta),
-        _ => {}
-    }
-    Ok(meta.resource_version)
 }
 
 /// One unreadable object must not stop the rest. Its last readable state stays in the sink.

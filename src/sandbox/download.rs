@@ -9,12 +9,14 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
 use hyper::body::{Body, Incoming};
+use hyper_rustls::ConfigBuilderExt;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use tokio::time::timeout;
 use url::Url;
 
 use super::binaries::KUBERNETES_PROGRAMS;
+use crate::proxy::{Dialer, Proxies};
 
 const ETCD_VERSION: &str = "v3.5.21";
 const STALL_LIMIT: Duration = Duration::from_secs(60);
@@ -87,7 +89,7 @@ async fn verified(base: &Url, file: &str, checksums: &str) -> Result<Vec<u8>> {
 }
 
 async fn fetch(url: Url, label: Option<&str>) -> Result<Vec<u8>> {
-    let mut body = open(url).await?;
+    let mut body = open(url, Proxies::from_environment()).await?;
     let total_mib = body.size_hint().lower() >> 20;
     let mut bytes = Vec::new();
     while let Some(frame) = timeout(STALL_LIMIT, body.frame()).await? {
@@ -104,12 +106,17 @@ async fn fetch(url: Url, label: Option<&str>) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn open(mut url: Url) -> Result<Incoming> {
-    let connector =
-        hyper_rustls::HttpsConnectorBuilder::new().with_provider_and_native_roots(crate::server::tls::crypto())?;
+async fn open(mut url: Url, proxies: Proxies) -> Result<Incoming> {
+    let tls = rustls::ClientConfig::builder_with_provider(crate::server::tls::crypto())
+        .with_safe_default_protocol_versions()?
+        .with_native_roots()?
+        .with_no_client_auth();
+    let dialer = Dialer::new(proxies, &tls);
+    let connector = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls);
     // A redirect must not lead from HTTPS to plain HTTP.
     let connector = if url.scheme() == "https" { connector.https_only() } else { connector.https_or_http() };
-    let client = Client::builder(TokioExecutor::new()).build::<_, Empty<Bytes>>(connector.enable_http1().build());
+    let client =
+        Client::builder(TokioExecutor::new()).build::<_, Empty<Bytes>>(connector.enable_http1().wrap_connector(dialer));
     for _ in 0..=MAX_REDIRECTS {
         let response = timeout(STALL_LIMIT, client.get(url.as_str().parse()?)).await??;
         match response.headers().get(http::header::LOCATION) {
@@ -159,6 +166,15 @@ mod tests {
         let base: Url = format!("http://{}/release/", listener.local_addr().unwrap()).parse().unwrap();
         tokio::spawn(axum::serve(listener, routes).into_future());
         Sources { kubernetes: base.clone(), etcd: base, etcd_archive: "etcd-v1".into() }
+    }
+
+    #[tokio::test]
+    async fn goes_through_the_proxy() {
+        let releases = releases();
+        let url = serve(releases.path()).await.etcd.join("SHA256SUMS").unwrap();
+        let closed = format!("127.0.0.1:{}", crate::sandbox::free_port().unwrap());
+        let error = open(url, Proxies::Always(closed.clone())).await.unwrap_err();
+        assert!(format!("{error:#}").contains(&format!("cannot get through the proxy {closed}")), "{error:#}");
     }
 
     #[tokio::test]

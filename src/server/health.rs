@@ -62,6 +62,12 @@ impl Check {
         self.0.behind.store(true, Ordering::SeqCst);
     }
 
+    /// What was listed can no longer be trusted, so the replica is unready at once.
+    pub fn mark_lost(&self, cause: String) {
+        self.mark_failing(cause);
+        self.0.synced.send_replace(false);
+    }
+
     pub fn mark_working(&self) {
         *self.0.failure.lock() = None;
     }

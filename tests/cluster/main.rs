@@ -7,6 +7,7 @@ mod admission;
 mod allocation;
 mod claims;
 mod commands;
+mod connection;
 mod eviction;
 mod faults;
 mod fit;

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{Context, Error, FileRead, HttpSend, OsEnv, Result};
@@ -16,6 +15,8 @@ use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use ring::{digest, hmac};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::pki_types::pem::PemObject;
+
+use crate::proxy::{Dialer, Proxies};
 
 const MAX_REPLY: usize = 4 << 20;
 /// Shorter than the clouds' NAT gateways keep a quiet connection.
@@ -25,12 +26,14 @@ pub fn context() -> anyhow::Result<Context> {
     let tls = rustls::ClientConfig::builder_with_provider(crate::server::tls::crypto())
         .with_safe_default_protocol_versions()?
         .with_native_roots()
-        .context("the volume providers need root certificates; install ca-certificates, or set SSL_CERT_FILE")?;
-    let connector = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth());
+        .context("the volume providers need root certificates; install ca-certificates, or set SSL_CERT_FILE")?
+        .with_no_client_auth();
+    let dialer = Dialer::new(Proxies::from_environment(), &tls);
+    let connector = HttpsConnectorBuilder::new().with_tls_config(tls);
     let client = Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_LIMIT)
-        .build(connector.https_or_http().enable_http1().build());
+        .build(connector.https_or_http().enable_http1().wrap_connector(dialer));
     Ok(Context::new().with_env(OsEnv).with_file_read(Files).with_crypto(Ring).with_http_send(Http(client)))
 }
 
@@ -46,7 +49,7 @@ pub fn endpoint(host: &Context, name: &str, default: &str) -> String {
 }
 
 #[derive(Debug)]
-struct Http(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
+struct Http(Client<HttpsConnector<Dialer>, Full<Bytes>>);
 
 impl HttpSend for Http {
     async fn http_send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>> {

@@ -115,6 +115,8 @@ impl Call {
 pub enum Fault {
     /// Answers with this status, and passes nothing on.
     Refuse(u16),
+    /// Answers 429 with `Retry-After`, as API Priority and Fairness does.
+    Throttle,
     /// Answers with this object, and passes nothing on.
     Answer(Value),
     /// Passes the request on, and hangs up in place of the reply.
@@ -267,6 +269,9 @@ async fn relay(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Respon
     shared.faults.fetch_add(fault.is_some().into(), Ordering::Relaxed);
     match &fault {
         Some(Fault::Refuse(code)) => return reply(*code, status(*code).to_string().into()),
+        Some(Fault::Throttle) => {
+            return Ok(Response::builder().status(429).header(header::RETRY_AFTER, "1").body(Body::empty())?);
+        }
         Some(Fault::Answer(object)) => return reply(200, object.to_string().into()),
         Some(Fault::Delay(delay)) => tokio::time::sleep(*delay).await,
         Some(Fault::Stall(Stall(progress))) => {
