@@ -70,6 +70,7 @@ tests:
       - {series: berth_leader, values: 1+0x160}
       - {series: 'berth_pool_stuck_units{pool="stuck",pod="a"}', values: 1+0x160}
       - {series: 'berth_pool_stuck_units{pool="stuck",pod="b"}', values: 1+0x160}
+      - {series: 'berth_uncounted_units{pool="dodged",namespace="lab",name="by-hand"}', values: 1+0x160}
       - {series: 'berth_longest_wait_seconds{pool="slow"}', values: 0+300x160}
       - {series: 'berth_pool_capacity_units{pool="broken"}', values: 4+0x160}
       - {series: 'berth_pool_tainted_units{pool="broken"}', values: 3+0x160}
@@ -81,6 +82,7 @@ tests:
         eval_time: 13h
         exp_samples:
           - {labels: '{alertname="BerthUnitsStuck",pool="stuck"}', value: 1}
+          - {labels: '{alertname="BerthPodUncounted",pool="dodged"}', value: 1}
           - {labels: '{alertname="BerthLongWait",pool="slow"}', value: 1}
           - {labels: '{alertname="BerthPoolMostlyTainted",pool="broken"}', value: 1}
           - {labels: '{alertname="BerthPoolOverCapacity",pool="shrunk"}', value: 1}

@@ -16,7 +16,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Berth replica holds the Lease.
-          description: Units are not returned and nothing is evicted. Check the logs, and Berth's access to its Lease.
+          description: Units are not returned and nothing is evicted. Check /readyz, the logs, and Berth's access to its Lease.
       - alert: BerthBindsFailing
         expr: sum(rate(berth_binds_total{result="failed"}[10m])) / sum(rate(berth_binds_total[10m])) > 0.25
         for: 15m
@@ -51,6 +51,13 @@ groups:
 
   - name: berth-pools
     rules:
+      - alert: BerthPodUncounted
+        expr: max by (pool, namespace, name) (berth_uncounted_units) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pod {{ $labels.namespace }}/{{ $labels.name }} uses pool {{ $labels.pool }} with no Hold."
+          description: "It was bound around Berth, or its Hold was removed. `berth status {{ $labels.pool }}` lists such pods."
       - alert: BerthUnitsStuck
         expr: max by (pool) (berth_pool_stuck_units) > 0
         for: 15m
@@ -84,7 +91,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Pool {{ $labels.pool }} has more units in use than it offers."
-          description: It shrank, and holders keep their units. End some if a licence requires it.
+          description: It shrank and holders keep their units, or pods run uncounted. End some if a licence requires it.
       - alert: BerthPoolTooSmall
         expr: sum_over_time((max by (pool) (berth_waiting_units) > bool 0)[1d:5m]) * 300 > 12 * 3600
         labels: {severity: info}

@@ -82,6 +82,9 @@ pub struct ClaimStatus {
     /// The pods that use the Claim.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<ObjectRef>,
+    /// How many pods have left the Claim after being bound. A unit rests only if this has moved since it was taken.
+    #[schemars(with = "Option<i32>", range(min = 0, max = i32::MAX))]
+    pub former_users: Option<u32>,
     /// Changes whenever Berth needs the Claim's version to move. It means nothing else.
     pub revision: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

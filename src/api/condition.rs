@@ -1,6 +1,5 @@
 //! Standard status conditions.
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 /// A condition that keeps its transition time from `previous` while its status is unchanged.
@@ -20,6 +19,7 @@ pub fn condition(
         reason: reason.into(),
         message,
         observed_generation: Some(generation),
-        last_transition_time: unchanged.map_or_else(|| Time(Timestamp::now()), |old| old.last_transition_time.clone()),
+        last_transition_time: unchanged
+            .map_or_else(|| Time(crate::clock::now()), |old| old.last_transition_time.clone()),
     }
 }

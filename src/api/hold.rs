@@ -44,6 +44,14 @@ pub struct HoldSpec {
     /// The pods that share the unit, if the holder is a node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<ObjectRef>,
+    /// If the holder is a node: how many pods have left the unit after being bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = i32::MAX))]
+    pub former_users: Option<u32>,
+    /// If the holder is a Claim: its status.formerUsers when it took the unit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = i32::MAX))]
+    pub former_users_before: Option<u32>,
     /// Set once the holder has let go: the unit rests until this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
@@ -76,6 +84,12 @@ impl HoldSpec {
         } else {
             format!("{pool}-{}", digest(format!("{node}/{device}"), 40)).into()
         }
+    }
+
+    /// `unit` as its node's, with this pod the first to share it.
+    pub fn shared_by(pod: &ObjectRef, unit: Self) -> Self {
+        let holder = ObjectRef { name: unit.node_name.clone(), ..ObjectRef::default() };
+        Self { holder_kind: HolderKind::Node, holder, pods: vec![pod.clone()], former_users: Some(0), ..unit }
     }
 
     pub fn is_resting(&self) -> bool {

@@ -74,13 +74,13 @@ pub async fn run(args: Args) -> Result<()> {
         identity: format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), probe.port()?),
         leadership: context.leadership.clone(),
     });
-    let (campaigner, draining) = (elector.clone(), context.tasks.draining.clone());
+    let allocator = Allocator::start(&context, (!args.no_fit).then_some(args.ignored));
+    let (candidate, ballot, draining) = (allocator.clone(), elector.clone(), context.tasks.draining.clone());
     context.tasks.spawn("lease", async move {
-        draining.run_until_cancelled(campaigner.run()).await;
+        draining.run_until_cancelled(candidate.campaign(&ballot)).await;
         std::future::pending().await
     });
 
-    let allocator = Allocator::start(&context, (!args.no_fit).then_some(args.ignored));
     let webhook_routes = crate::admission::pods::routes(&allocator, args.scheduler_name);
     let extender_routes = crate::extender::routes(&allocator, args.shortlist);
     allocator.start_preemption(crate::eviction::start(&context, &args.eviction, &allocator.store));

@@ -1,23 +1,26 @@
 //! Elects the replica that does background work. The Lease only saves doing that work twice:
 //! the count stays exact with two leaders or none.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::meta::{Meta, Version};
+use super::meta::{Version, null_as_default};
 use super::rest::{ApiError, Kind, Path, Rest};
 
 pub const LEASES: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 const LEASE_NAME: &str = "berth-controller";
+/// On the Lease: the holder's identity, while it would rather that a sound replica took over.
+const IMPAIRED: &str = "berth.dev/impaired";
 const DURATION: Duration = Duration::from_secs(10);
 /// Shorter than [`DURATION`], so that a leader stops before another may start.
 const TRUSTED_FOR: Duration = Duration::from_secs(8);
@@ -28,56 +31,74 @@ const DEADLINE: Duration = Duration::from_secs(3);
 /// Counts the times that this replica became leader.
 pub type Term = u64;
 
-/// Whether this replica leads right now.
-#[derive(Clone)]
-pub struct Leadership(Arc<watch::Sender<(Term, Option<Instant>)>>);
+/// How much of the background work a replica could do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fitness {
+    /// It does not lead.
+    Unable,
+    /// It leads only while no sound replica does.
+    Impaired,
+    Sound,
+}
 
-impl Default for Leadership {
-    fn default() -> Self {
-        Self(Arc::new(watch::Sender::new((0, None))))
-    }
+/// Whether this replica leads right now.
+#[derive(Clone, Default)]
+pub struct Leadership(Arc<Tenure>);
+
+#[derive(Default)]
+struct Tenure {
+    /// The last term, and until when it can be trusted.
+    term: Mutex<(Term, Option<Instant>)>,
+    began: Notify,
 }
 
 impl Leadership {
     /// False once the last renewal is too old, even if this process was paused meanwhile.
     pub fn is_leader(&self) -> bool {
-        self.0.borrow().1.is_some_and(|until| Instant::now() < until)
+        self.0.term.lock().1.is_some_and(|until| Instant::now() < until)
     }
 
     /// Calls `took_over` each time that this replica becomes leader, for ever.
     pub async fn on_each_term(&self, took_over: impl Fn()) {
-        let mut term = None;
+        let mut seen = None;
         loop {
-            term = Some(self.next_term(term).await);
-            took_over();
+            let began = self.0.began.notified();
+            let (term, until) = *self.0.term.lock();
+            if until.is_some() && seen.replace(term) != Some(term) {
+                took_over();
+            }
+            began.await;
         }
-    }
-
-    /// Waits until this replica leads in a term other than `seen`.
-    async fn next_term(&self, seen: Option<Term>) -> Term {
-        let mut changes = self.0.subscribe();
-        let began = changes.wait_for(|(term, until)| Some(*term) != seen && until.is_some()).await;
-        began.map_or(0, |state| state.0)
     }
 
     pub fn lead_until(&self, until: Instant) {
         let renewal = self.is_leader();
-        self.0.send_modify(|state| *state = (state.0 + Term::from(!renewal), Some(until)));
+        let mut term = self.0.term.lock();
+        *term = (term.0 + Term::from(!renewal), Some(until));
         if !renewal {
             info!("this replica now does the background work");
+            self.0.began.notify_waiters();
         }
     }
 
     fn follow(&self) {
-        self.0.send_modify(|state| state.1 = None);
+        self.0.term.lock().1 = None;
     }
 }
 
 #[derive(Deserialize)]
 struct Lease {
-    metadata: Meta,
+    metadata: LeaseMeta,
     #[serde(default)]
     spec: LeaseSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LeaseMeta {
+    resource_version: Version,
+    #[serde(deserialize_with = "null_as_default")]
+    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -95,12 +116,20 @@ pub struct Elector {
 }
 
 impl Elector {
-    pub async fn run(&self) {
+    pub async fn run(&self, fitness: impl Fn() -> Fitness) {
         // Expiry is timed on our own clock from when a version was first seen: clocks may differ.
         let mut first_seen = (Version::default(), Instant::now());
         loop {
             let started = Instant::now();
-            match self.campaign(&mut first_seen).await {
+            let leads = match fitness() {
+                Fitness::Unable if self.leadership.is_leader() => {
+                    warn!("giving up the Lease, since a watch that releases depend on keeps failing; see /readyz");
+                    self.resign().await.map(|()| false)
+                }
+                Fitness::Unable => Ok(false),
+                fitness => self.campaign(fitness, &mut first_seen).await,
+            };
+            match leads {
                 Ok(true) => self.leadership.lead_until(started + TRUSTED_FOR),
                 Ok(false) => self.leadership.follow(),
                 Err(error) if error.is_conflict() => self.leadership.follow(),
@@ -114,11 +143,11 @@ impl Elector {
         }
     }
 
-    async fn campaign(&self, first_seen: &mut (Version, Instant)) -> Result<bool, ApiError> {
+    async fn campaign(&self, fitness: Fitness, first_seen: &mut (Version, Instant)) -> Result<bool, ApiError> {
         let spec = json!({
             "holderIdentity": self.identity,
             "leaseDurationSeconds": DURATION.as_secs(),
-            "renewTime": MicroTime(Timestamp::now()),
+            "renewTime": MicroTime(crate::clock::now()),
         });
         let rest = self.rest.with_deadline(DEADLINE);
         let Some(lease) = rest.get::<Lease>(self.path()).await? else {
@@ -130,10 +159,12 @@ impl Elector {
             *first_seen = (version, Instant::now());
         }
         let holder = lease.spec.holder_identity;
-        if !holder.is_empty() && holder != self.identity && first_seen.1.elapsed() < DURATION {
+        let gives_way = fitness == Fitness::Sound && lease.metadata.annotations.get(IMPAIRED) == Some(&holder);
+        if !holder.is_empty() && holder != self.identity && first_seen.1.elapsed() < DURATION && !gives_way {
             return Ok(false);
         }
-        let patch = json!({"metadata": {"resourceVersion": version}, "spec": spec});
+        let annotations = json!({IMPAIRED: (fitness == Fitness::Impaired).then_some(&self.identity)});
+        let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}, "spec": spec});
         rest.merge::<IgnoredAny>(self.path(), &patch).await.map(|_| true)
     }
 

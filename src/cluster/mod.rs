@@ -1,5 +1,6 @@
 //! Talking to the API server: requests, watches, Events, the Lease and retry queues.
 
+pub mod backoff;
 pub mod connect;
 pub mod events;
 mod exchange;

@@ -1,5 +1,6 @@
 //! A queue of keys to reconcile: no key is queued twice or worked on twice at once, and one that
-//! fails comes back with backoff.
+//! fails comes back with backoff. A key that keeps failing waits out its backoff whatever is added
+//! meanwhile, since its own writes would otherwise keep bringing it back.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Debug;
@@ -7,18 +8,20 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
 use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
+use super::backoff::Backoff;
 use super::lease::Leadership;
 use super::rest::ApiError;
+use crate::hash::{HashMap, HashSet};
 
-const FIRST_RETRY: Duration = Duration::from_millis(20);
-const LAST_RETRY: Duration = Duration::from_secs(30);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(30) };
+/// Fewer failures in a row than this may be races, which the next change to the key will settle.
+const PERSISTENT: u32 = 5;
 /// Far-off work is looked at again after this long, which keeps the arithmetic in range.
 const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 
@@ -28,6 +31,11 @@ pub enum Next {
     Done,
     After(Duration),
 }
+
+/// A failure that means that the cache was behind. Like a conflict, it is logged only if it lasts.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Behind(pub String);
 
 pub struct Queue<K>(Arc<Shared<K>>);
 
@@ -49,6 +57,8 @@ struct Keys<K> {
     slots: HashMap<K, Slot>,
     serial: u64,
     failures: HashMap<K, u32>,
+    /// Keys that keep failing, until their slot comes.
+    paused: HashSet<K>,
 }
 
 impl<K> Clone for Queue<K> {
@@ -67,6 +77,7 @@ impl<K: Clone + Eq + Hash + Debug> Queue<K> {
             slots: HashMap::default(),
             serial: 0,
             failures: HashMap::default(),
+            paused: HashSet::default(),
         };
         Self(Arc::new(Shared { name, keys: Mutex::new(keys), changed: Notify::new() }))
     }
@@ -78,17 +89,7 @@ impl<K: Clone + Eq + Hash + Debug> Queue<K> {
 
     /// Queues the key after `delay`, unless it is due sooner already.
     pub fn add_after(&self, key: K, delay: Duration) {
-        let due = Instant::now() + delay.min(LONGEST_DELAY);
-        let mut keys = self.0.keys.lock();
-        if keys.slots.get(&key).is_some_and(|slot| slot.0 <= due) {
-            return;
-        }
-        keys.serial += 1;
-        let slot = (due, keys.serial);
-        if let Some(later) = keys.slots.insert(key.clone(), slot) {
-            keys.delayed.remove(&later);
-        }
-        keys.delayed.insert(slot, key);
+        self.0.keys.lock().delay(key, delay);
         self.0.changed.notify_one();
     }
 
@@ -145,38 +146,59 @@ impl<K: Clone + Eq + Hash + Debug> Queue<K> {
     fn finish(&self, key: K, outcome: anyhow::Result<Next>) {
         let mut keys = self.0.keys.lock();
         keys.active.remove(&key);
-        if keys.wanted.contains(&key) {
-            keys.ready.push_back(key.clone());
-        }
-        let next = match outcome {
+        match outcome {
             Ok(next) => {
                 keys.failures.remove(&key);
-                next
+                if let Next::After(delay) = next {
+                    keys.delay(key.clone(), delay);
+                }
             }
             Err(error) => {
                 let failures = keys.failures.entry(key.clone()).or_default();
-                let delay = (FIRST_RETRY * 2u32.pow((*failures).min(12))).min(LAST_RETRY);
-                *failures += 1;
-                if error.downcast_ref().is_some_and(ApiError::is_conflict) {
+                let delay = RETRY.after(*failures);
+                *failures = failures.saturating_add(1);
+                let persists = *failures >= PERSISTENT;
+                if !persists && (error.is::<Behind>() || error.downcast_ref().is_some_and(ApiError::is_conflict)) {
                     debug!(queue = self.0.name, ?key, "lost a race; retrying");
                 } else {
                     warn!(queue = self.0.name, ?key, "retrying in {delay:?}: {error:#}");
                 }
-                Next::After(delay)
+                if persists { keys.pause(key.clone(), delay) } else { keys.delay(key.clone(), delay) }
             }
-        };
-        drop(keys);
-        if let Next::After(delay) = next {
-            self.add_after(key, delay);
+        }
+        if keys.wanted.contains(&key) {
+            keys.ready.push_back(key);
         }
     }
 }
 
 impl<K: Clone + Eq + Hash> Keys<K> {
     fn make_ready(&mut self, key: K) {
-        if self.wanted.insert(key.clone()) && !self.active.contains(&key) {
+        if !self.paused.contains(&key) && self.wanted.insert(key.clone()) && !self.active.contains(&key) {
             self.ready.push_back(key);
         }
+    }
+
+    fn delay(&mut self, key: K, delay: Duration) {
+        let due = Instant::now() + delay.min(LONGEST_DELAY);
+        if self.paused.contains(&key) || self.slots.get(&key).is_some_and(|slot| slot.0 <= due) {
+            return;
+        }
+        self.serial += 1;
+        let slot = (due, self.serial);
+        if let Some(later) = self.slots.insert(key.clone(), slot) {
+            self.delayed.remove(&later);
+        }
+        self.delayed.insert(slot, key);
+    }
+
+    fn pause(&mut self, key: K, delay: Duration) {
+        self.wanted.remove(&key);
+        if let Some(slot) = self.slots.remove(&key) {
+            self.delayed.remove(&slot);
+        }
+        self.delay(key.clone(), delay);
+        self.paused.insert(key);
     }
 
     fn promote_due(&mut self) {
@@ -184,6 +206,7 @@ impl<K: Clone + Eq + Hash> Keys<K> {
         while let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= now) {
             let key = first.remove();
             self.slots.remove(&key);
+            self.paused.remove(&key);
             self.make_ready(key);
         }
     }
@@ -216,6 +239,20 @@ mod tests {
         });
         let _ = tokio::time::timeout(Duration::from_millis(120), run).await;
         assert_eq!(*calls.lock(), [("once", 0), ("fails", 0), ("fails", 20), ("later", 50), ("fails", 60)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failing_key_that_queues_itself_still_backs_off() {
+        let (queue, calls) = (Queue::new("test"), Mutex::new(0));
+        queue.add(());
+        let run = queue.run(1, |()| async {
+            *calls.lock() += 1;
+            queue.add(());
+            queue.add_after((), Duration::from_millis(1));
+            Err(Behind("no".into()).into())
+        });
+        let _ = tokio::time::timeout(Duration::from_secs(3_600), run).await;
+        assert!((120..135).contains(&*calls.lock()), "{calls:?}");
     }
 
     #[tokio::test(start_paused = true)]

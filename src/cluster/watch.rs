@@ -165,6 +165,7 @@ impl<S: Sink> Watcher<S> {
         let (rest, path, seen) = (self.rest.clone(), self.path.clone(), self.history.version);
         let behind = async move { rest.version_of(path).await.ok().filter(|version| *version < seen) };
         let version = tokio::select! {
+            biased;
             ended = self.follow() => return ended,
             Some(version) = behind => version,
         };

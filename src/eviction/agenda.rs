@@ -16,6 +16,8 @@ pub struct Grounds {
     pub event_reason: &'static str,
     /// Use the Eviction API even without `--eviction-api`.
     pub respects_budgets: bool,
+    /// The watches that its orders rest on. One that is behind may be hiding that they no longer hold.
+    pub watches: &'static [&'static str],
 }
 
 /// One source's wish that a pod should go.
@@ -43,8 +45,8 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Attempts {
     pub failures: u32,
-    /// The pod has had its "Marking for deletion" Event, and may carry the condition.
-    pub marked: bool,
+    /// On these grounds the pod has had its "Marking for deletion" Event, and may carry the condition.
+    pub marked: Option<&'static Grounds>,
     /// The pod has had a warning that something stands in the way.
     pub warned: bool,
     /// A deletion got no clear answer, so it may have worked.
@@ -104,8 +106,8 @@ mod tests {
     use super::super::device_taint;
     use super::*;
 
-    const FIRM: Grounds = device_taint("firm");
-    const POLITE: Grounds = Grounds { respects_budgets: true, ..device_taint("polite") };
+    const FIRM: Grounds = device_taint("firm", &[]);
+    const POLITE: Grounds = Grounds { respects_budgets: true, ..device_taint("polite", &[]) };
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()

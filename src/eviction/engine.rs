@@ -26,11 +26,11 @@ const REMOVERS: usize = 16;
 /// How long a finished case absorbs orders from a source that has not yet seen the pod go.
 const REMEMBER_DONE: Duration = Duration::from_secs(60);
 const LONGEST_BUDGET_WAIT: Duration = Duration::from_secs(10);
-const WATCH_POLL: Duration = Duration::from_millis(50);
+const WATCH_POLL: Duration = Duration::from_millis(200);
 
 /// The handle through which a source schedules and cancels evictions. No call blocks.
 ///
-/// Every replica may be given orders. Only the leader acts, and only while all its watches are current.
+/// Every replica may be given orders. Only the leader acts, and only while the source's watches are current.
 #[derive(Clone)]
 pub struct Evictor(Arc<Engine>);
 
@@ -170,8 +170,8 @@ impl Engine {
     }
 
     async fn call_off(&self, pod: &ObjectRef, order: &Order, attempts: Attempts) -> Result<(), ApiError> {
-        if attempts.failures > 0 || attempts.marked {
-            let target = self.target(pod, order);
+        if attempts.failures > 0 || attempts.marked.is_some() {
+            let target = self.target(pod, attempts.marked.unwrap_or(order.grounds));
             match target.read_if_live().await? {
                 Some(live) => target.unmark(&live).await?,
                 None if attempts.in_doubt => {
@@ -188,20 +188,23 @@ impl Engine {
 
     async fn remove(&self, pod: ObjectRef) -> Result<Next> {
         let Some((order, attempts)) = self.due_order(&pod, Stage::Waiting) else { return Ok(Next::Done) };
+        if !self.is_current(&order) {
+            return Ok(Next::After(WATCH_POLL));
+        }
+        if let Some(earlier) = attempts.marked.filter(|earlier| *earlier != order.grounds) {
+            self.take_mark_back(&pod, earlier).await?;
+        }
         // Pods that keep being refused must not use up the turns of those that can go.
         if attempts.failures > 0
-            && let Err(error) = self.target(&pod, &order).rehearse().await
+            && let Err(error) = self.target(&pod, order.grounds).rehearse().await
         {
             return self.note_failure(&pod, &order, error);
         }
         let begin = async {
-            // A watch that is behind may be hiding that the taint has gone.
-            while !self.context.health.is_current() {
-                tokio::time::sleep(WATCH_POLL).await;
-            }
+            self.due_order(&pod, Stage::Waiting).filter(|(order, _)| self.is_current(order))?;
             self.due_order(&pod, Stage::Removing)
         };
-        let Some((order, mut attempts)) = self.pace.turn(begin).await else { return Ok(Next::Done) };
+        let Some((order, mut attempts)) = self.pace.turn(begin).await else { return Ok(Next::After(WATCH_POLL)) };
         let outcome = self.attempt(&pod, &order, &mut attempts).await;
         if let Some(case) = self.cases.lock().get_mut(&pod) {
             case.attempts = attempts;
@@ -217,6 +220,22 @@ impl Engine {
         outcome.map(|_| Next::Done).or_else(|error| self.note_failure(&pod, &order, error))
     }
 
+    fn is_current(&self, order: &Order) -> bool {
+        self.context.health.are_current(order.grounds.watches)
+    }
+
+    /// For a pod whose other order has gone: the one that remains may yet be held up, or taken back.
+    async fn take_mark_back(&self, pod: &ObjectRef, grounds: &'static Grounds) -> Result<(), ApiError> {
+        let target = self.target(pod, grounds);
+        if let Some(live) = target.read_if_live().await? {
+            target.unmark(&live).await?;
+        }
+        if let Some(case) = self.cases.lock().get_mut(pod) {
+            case.attempts.marked = None;
+        }
+        Ok(())
+    }
+
     /// The order that this replica should carry out now, if any. The case then moves to `stage`.
     fn due_order(&self, pod: &ObjectRef, stage: Stage) -> Option<(Order, Attempts)> {
         let mut cases = self.cases.lock();
@@ -227,15 +246,15 @@ impl Engine {
     }
 
     async fn attempt(&self, pod: &ObjectRef, order: &Order, attempts: &mut Attempts) -> Result<Stage, ApiError> {
-        let target = self.target(pod, order);
+        let target = self.target(pod, order.grounds);
         let mut deleted = attempts.in_doubt;
         if target.prepare(order.version.filter(|_| attempts.failures == 0)).await? {
-            if !std::mem::replace(&mut attempts.marked, true) {
+            if attempts.marked.replace(order.grounds) != Some(order.grounds) {
                 let message = format!("Marking for deletion: {}", order.message);
                 self.context.events.normal(PODS, pod, order.grounds.event_reason, message);
             }
             // The order, or the Lease, may have gone while the API server was answering.
-            if self.due_order(pod, Stage::Removing).is_none() {
+            if self.due_order(pod, Stage::Removing).is_none_or(|(due, _)| due.grounds != order.grounds) {
                 return Ok(Stage::Waiting);
             }
             let outcome = target.remove().await;
@@ -270,9 +289,9 @@ impl Engine {
         self.metrics.delay.with_label_values(&[source]).observe(between(order.due, Timestamp::now()).as_secs_f64());
     }
 
-    fn target<'a>(&'a self, pod: &'a ObjectRef, order: &Order) -> Target<'a> {
-        let through_eviction_api = self.args.eviction_api || order.grounds.respects_budgets;
-        Target { rest: &self.context.rest, pod, grounds: order.grounds, through_eviction_api }
+    fn target<'a>(&'a self, pod: &'a ObjectRef, grounds: &'static Grounds) -> Target<'a> {
+        let through_eviction_api = self.args.eviction_api || grounds.respects_budgets;
+        Target { rest: &self.context.rest, pod, grounds, through_eviction_api }
     }
 }
 

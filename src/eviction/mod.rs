@@ -45,13 +45,18 @@ pub fn start(context: &Context, args: &Args, store: &Store) -> Evictor {
     evictor
 }
 
+/// For the Events of a Job's pod, since an eviction counts as its failure.
+pub const JOB_ADVICE: &str = ". This counts against its Job's backoffLimit, unless the Job has a podFailurePolicy \
+                              with the action Ignore for the pod condition DisruptionTarget";
+
 /// The words of Kubernetes' own controller, which alerts and Job failure policies match.
-const fn device_taint(source: &'static str) -> Grounds {
+const fn device_taint(source: &'static str, watches: &'static [&'static str]) -> Grounds {
     Grounds {
         source,
         condition_reason: "DeletionByDeviceTaintManager",
         condition_message: "Device Taint manager: deleting due to NoExecute taint",
         event_reason: "DeviceTaintManagerEviction",
         respects_budgets: false,
+        watches,
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use foldhash::HashSet;
 use jiff::Timestamp;
 use prometheus::core::Collector;
 use prometheus::{CounterVec, GaugeVec, HistogramVec};
@@ -10,10 +9,12 @@ use tokio::time::Instant;
 
 use super::state::State;
 use super::store::Store;
+use crate::hash::HashSet;
 use crate::server::Context;
 use crate::server::metrics::Metrics;
 
 const WAIT_BUCKETS: &[f64] = &[1.0, 5.0, 30.0, 120.0, 600.0, 1_800.0, 3_600.0, 14_400.0, 86_400.0];
+const NAMED_UNCOUNTED: usize = 100;
 const USAGE_STEP: Duration = Duration::from_secs(1);
 /// The series of a deleted pool or namespace last at least this long, so that their last values are scraped.
 const SWEEP_STEP: Duration = Duration::from_secs(600);
@@ -140,6 +141,7 @@ struct Gauges {
     used: GaugeVec,
     tainted: GaugeVec,
     stuck: GaugeVec,
+    uncounted: GaugeVec,
     held: GaugeVec,
     waiting: GaugeVec,
     wanted: GaugeVec,
@@ -152,9 +154,14 @@ impl Gauges {
         let by_namespace = |name, help| metrics.gauge(name, help, &["pool", "namespace"]);
         Self {
             capacity: by_pool("berth_pool_capacity_units", "Units on offer. Absent for an unlimited pool."),
-            used: by_pool("berth_pool_used_units", "Units that are held or resting."),
+            used: by_pool("berth_pool_used_units", "Units that are held, resting or uncounted."),
             tainted: by_pool("berth_pool_tainted_units", "Unused units that a taint keeps from new holders."),
             stuck: by_pool("berth_pool_stuck_units", "Units held for a pod on an unreachable or deleted node."),
+            uncounted: metrics.gauge(
+                "berth_uncounted_units",
+                "Units that a bound pod has no Hold for. Past 100 pods, the rest share series with no name.",
+                &["pool", "namespace", "name"],
+            ),
             held: by_namespace("berth_held_units", "Units that a namespace holds."),
             waiting: by_namespace("berth_waiting_pods", "Pods and Immediate Claims in the waiting line."),
             wanted: by_pool("berth_waiting_units", "Units that the waiting line asks for."),
@@ -163,8 +170,10 @@ impl Gauges {
     }
 
     fn refresh(&self, state: &State, now: Timestamp) {
-        let Self { capacity, used, tainted, stuck, held, waiting, wanted, longest } = self;
-        [capacity, used, tainted, stuck, held, waiting, wanted, longest].into_iter().for_each(GaugeVec::reset);
+        let Self { capacity, used, tainted, stuck, uncounted, held, waiting, wanted, longest } = self;
+        [capacity, used, tainted, stuck, uncounted, held, waiting, wanted, longest]
+            .into_iter()
+            .for_each(GaugeVec::reset);
         for (name, pool) in &state.pools {
             let stock = state.stock(pool);
             let totals =
@@ -174,6 +183,12 @@ impl Gauges {
             }
             for (namespace, units) in pool.ledger.namespaces() {
                 held.with_label_values(&[name, namespace]).set(units.into());
+            }
+        }
+        for (at, each) in state.uncounted.confirmed().enumerate() {
+            let name = if at < NAMED_UNCOUNTED { each.pod.name.as_str() } else { "" };
+            for (pool, units) in each.units() {
+                uncounted.with_label_values(&[pool.as_str(), &each.pod.namespace, name]).add(units.into());
             }
         }
         let mut claims_counted = HashSet::default();

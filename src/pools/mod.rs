@@ -22,6 +22,7 @@ use self::protocol::audit::PoolReads;
 use self::protocol::gates::Gates;
 use self::state::State;
 use self::store::Store;
+use crate::cluster::lease::Elector;
 use crate::fit::verdict::Ignored;
 use crate::server::Context;
 
@@ -43,6 +44,12 @@ impl Allocator {
         controllers::start(&allocator);
         allocator.store.follow(context);
         allocator
+    }
+
+    /// Stands for the Lease whenever this replica could do the background work, for ever.
+    pub async fn campaign(&self, elector: &Elector) {
+        self.store.synced().await;
+        elector.run(|| self.context.health.fitness(&["pods", "holds", "claims"])).await;
     }
 
     /// Lets waiters evict holders of lower priority, in the pools that allow it.

@@ -1,5 +1,7 @@
 //! Totals of a pool for those who watch it: the metrics page and `berth status`.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::state::State;
@@ -14,9 +16,11 @@ use crate::cluster::meta::ObjectRef;
 pub struct Stock {
     /// `None` if the pool is unlimited.
     pub capacity: Option<i64>,
-    /// Held or resting.
+    /// Held, resting or uncounted.
     pub used: i64,
     pub resting: i64,
+    /// In use by pods that have no Hold for them.
+    pub uncounted: i64,
     /// Held for a pod on a node that has stopped reporting or is gone.
     pub stuck: i64,
     /// Unused, and kept from new holders by a taint.
@@ -42,10 +46,13 @@ impl State {
                 .filter_map(|pod| self.pods.get(&pod.uid))
                 .any(|pod| self.is_lost(&pod.node))
         };
+        let gaps = self.uncounted.confirmed().flat_map(|pod| &pod.gaps).filter(|gap| gap.hold.pool == pool.meta.name);
+        let uncounted: BTreeSet<_> = gaps.map(|gap| &gap.key).collect();
         Stock {
             capacity,
             used: pool.ledger.used.into(),
             resting: pool.ledger.resting.into(),
+            uncounted: uncounted.len() as i64,
             stuck: self.holds.of_pool(&pool.meta.name).filter(|(_, hold)| stuck(hold)).count() as i64,
             tainted: unused - free,
             free: capacity.map(|_| free),

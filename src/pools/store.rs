@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::state::{Change, Namespace, State};
@@ -28,7 +29,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     state: Mutex<State>,
     subscribers: RwLock<Vec<Subscriber>>,
-    synced: tokio::sync::watch::Sender<bool>,
+    synced: SetOnce<()>,
 }
 
 impl Store {
@@ -43,6 +44,9 @@ impl Store {
     pub fn update<T>(&self, update: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.0.state.lock();
         let result = update(&mut state);
+        if state.synced {
+            state.recount_changed(Instant::now());
+        }
         let changes = state.take_changes();
         if state.synced {
             let subscribers = self.0.subscribers.read();
@@ -58,12 +62,12 @@ impl Store {
     }
 
     pub fn is_synced(&self) -> bool {
-        *self.0.synced.borrow()
+        self.0.synced.initialized()
     }
 
     /// Waits until every watch has delivered its first list.
     pub async fn synced(&self) {
-        let _ = self.0.synced.subscribe().wait_for(|synced| *synced).await;
+        self.0.synced.wait().await;
     }
 
     /// Keeps the state current for as long as the process runs.
@@ -109,15 +113,33 @@ impl Store {
             store.list::<Hold>(rest),
         )?;
         store.mark_synced();
+        store.confirm_uncounted(rest).await?;
         Ok(store)
+    }
+
+    /// The lists were of different moments. A pod that is there both before and after a list of Holds ran during it.
+    async fn confirm_uncounted(&self, rest: &Rest) -> Result<(), ApiError> {
+        let suspects: Vec<Name> = self.read(|state| {
+            state.uncounted.all().filter(|each| !each.gaps.is_empty()).map(|each| each.pod.uid.clone()).collect()
+        });
+        if !suspects.is_empty() {
+            tokio::try_join!(self.list::<Claim>(rest), self.list::<Hold>(rest))?;
+            self.list::<Pod>(rest).await?;
+            self.update(|state| {
+                suspects.iter().for_each(|uid| state.settle_suspicion(uid, true, Instant::now()));
+                state.plan(Instant::now());
+            });
+        }
+        Ok(())
     }
 
     fn mark_synced(&self) {
         self.update(|state| {
             state.synced = true;
+            state.recount_all(Instant::now());
             state.plan(Instant::now());
         });
-        self.0.synced.send_replace(true);
+        self.0.synced.set(()).ok();
     }
 
     async fn list<T: Tracked>(&self, rest: &Rest) -> Result<(), ApiError> {
@@ -247,6 +269,7 @@ impl Tracked for Pool {
         for name in unlisted(listed, state.pools.iter().map(|(name, pool)| (name, &pool.meta.uid))) {
             state.remove_pool(&name);
         }
+        state.pools_listed = true;
     }
 }
 

@@ -34,7 +34,7 @@ fn run(text: impl Into<String>, command: String) -> Advice {
 }
 
 pub fn advise(about: &Explanation, pod: &Asker, scheduler: &str, now: Timestamp) -> Vec<Advice> {
-    let mut all = Vec::new();
+    let mut all = super::uncounted::advise(about);
     if about.state == Stage::ItsTurn {
         all.push(say(format!(
             "Nothing, as a rule. If it is still here in {} s, check that Berth and the scheduler {scheduler} are running.",
@@ -67,6 +67,9 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
             format!("Let it run on a node that pool {pool} selects, or widen the pool's nodeSelector.")
         }
         Reason::TooManyUnits => format!("Ask for at most {MAX_UNITS} units."),
+        Reason::AnnotationsTooLong => {
+            format!("Ask for fewer units, or shorten the pod's annotations or the attributes in pool {pool}.")
+        }
         Reason::Tainted if claim.is_empty() => {
             format!("Remove the taint from pool {pool}, or give the pod a toleration that names its key.")
         }

@@ -12,5 +12,6 @@ pub mod scene;
 pub mod status;
 #[cfg(test)]
 mod tests;
+mod uncounted;
 pub mod view;
 mod words;

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::holders::{Holder, holders};
 use super::obstacles::{Obstacle, obstacles, out_of_line};
+use super::uncounted::Uncounted;
 use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::pool::{CountPer, Preemption, Scope};
@@ -41,6 +42,7 @@ pub struct PoolReport {
     /// In all namespaces, even if the lists are narrowed to one.
     pub line_length: usize,
     pub holders: Vec<Holder>,
+    pub uncounted: Vec<Uncounted>,
     pub resting: Vec<Resting>,
     pub taints: Vec<TaintReport>,
     pub evictions: Vec<Eviction>,
@@ -106,6 +108,7 @@ impl Status {
         if let Some(namespace) = namespace {
             for pool in &mut pools {
                 pool.holders.retain(|holder| holder.serves(namespace));
+                pool.uncounted.retain(|pod| pod.namespace == namespace);
                 pool.evictions.retain(|eviction| eviction.namespace == namespace);
                 pool.waiting.retain(|waiting| waiting.namespace == namespace);
             }
@@ -149,6 +152,7 @@ impl PoolReport {
             units: pool.map_or_else(leftovers, |pool| state.stock(pool)),
             line_length,
             holders: holders(state, name),
+            uncounted: Uncounted::of_pool(state, name),
             resting,
             taints: taints.collect(),
             evictions: pool.map(|pool| evictions(state, pool)).unwrap_or_default(),

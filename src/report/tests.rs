@@ -67,7 +67,10 @@ fn a_namespace_narrows_the_lists_but_not_places_or_totals() {
     assert_eq!(column("holders", "name"), json!(["bench", "sim"]));
     assert_eq!(column("waiting", "place"), json!([2, null]));
     assert_eq!(pool["lineLength"], 2);
-    assert_eq!(pool["units"], json!({"capacity": 8, "used": 6, "resting": 1, "stuck": 1, "tainted": 1, "free": 1}));
+    assert_eq!(
+        pool["units"],
+        json!({"capacity": 8, "used": 6, "resting": 1, "uncounted": 0, "stuck": 1, "tainted": 1, "free": 1})
+    );
 }
 
 #[test]

@@ -1,14 +1,17 @@
-//! Judges a history of pods and Holds. It reads their JSON itself and shares no code with the
+//! Judges a history of pods, Holds and Pools. It reads their JSON itself and shares no code with the
 //! allocator, so that a mistake there cannot hide here.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 
 use serde_json::Value;
 
-/// Every change to pods and Holds, in any order. etcd's revisions put them back in the true one.
+/// Every change to them, in any order. etcd's revisions put them back in the true one.
 #[derive(Default)]
 pub struct History {
     pools: HashMap<String, Rules>,
+    /// By pool: its limits from each revision on.
+    limits: HashMap<String, BTreeMap<u64, Limits>>,
     changes: Vec<(u64, Change)>,
 }
 
@@ -21,6 +24,8 @@ pub struct Tally {
     pub allocations: usize,
     /// The most units that were in use at once.
     pub peak: usize,
+    /// Units that were put to rest though no pod had them. That is safe, and a waste.
+    pub needless_rests: usize,
 }
 
 #[derive(Default)]
@@ -28,16 +33,22 @@ struct Rules {
     per_node: bool,
     per_host: bool,
     shareable: bool,
-    /// The largest that the pool has had.
+    rests: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Limits {
     capacity: usize,
-    per_namespace: Option<usize>,
+    per_namespace: usize,
 }
 
 enum Change {
     /// By UID: what the pod uses from now on.
     Pod(String, Vec<Use>),
     /// By name: the unit that the Hold keeps from now on, and the pods or Claim for whom.
-    Hold(String, Option<(Unit, Vec<String>)>),
+    Hold(String, Unit, Vec<String>),
+    /// By name: the Hold has been let go, and whether its unit now rests.
+    Release(String, bool),
     Violation(String),
 }
 
@@ -60,19 +71,37 @@ struct Use {
 }
 
 impl History {
-    /// Judges this Pool's units from now on. Tell it again when the pool's units change.
-    pub fn add_pool(&mut self, pool: &Value) {
+    /// Judges this Pool's units from now on.
+    pub fn judge(&mut self, pool: &Value) {
         let spec = &pool["spec"];
-        let rules = self.pools.entry(text(&pool["metadata"]["name"]).into()).or_default();
-        let number = |value: &Value| value.as_u64().map(|number| number as usize);
-        let capacity = number(&spec["capacity"]).or(spec["devices"].as_array().map(Vec::len));
-        *rules = Rules {
+        let rules = Rules {
             per_node: spec["scope"] == "Node",
             per_host: spec["countPer"] == "Node",
             shareable: spec["shareable"] == true,
-            capacity: capacity.unwrap_or(usize::MAX).max(rules.capacity),
-            per_namespace: number(&spec["maxPerNamespace"]),
+            rests: spec["releaseDelaySeconds"].as_u64() > Some(0),
         };
+        self.pools.insert(text(&pool["metadata"]["name"]).into(), rules);
+        self.add_pool(text(&pool["metadata"]["resourceVersion"]).parse().unwrap_or(0), pool);
+    }
+
+    pub fn add_pool(&mut self, revision: u64, pool: &Value) {
+        let (spec, number) = (&pool["spec"], |value: &Value| value.as_u64().map(|number| number as usize));
+        let limits = Limits {
+            capacity: number(&spec["capacity"]).or(spec["devices"].as_array().map(Vec::len)).unwrap_or(usize::MAX),
+            per_namespace: number(&spec["maxPerNamespace"]).unwrap_or(usize::MAX),
+        };
+        self.limits.entry(text(&pool["metadata"]["name"]).into()).or_default().insert(revision, limits);
+    }
+
+    /// A unit is given at some moment between its Hold's creation and its pod's Binding, so the
+    /// limits that apply are the widest of that span.
+    fn limits_during(&self, pool: &str, span: RangeInclusive<u64>) -> Limits {
+        let history = &self.limits[pool];
+        let in_force = history.range(..=span.start()).next_back().into_iter().chain(history.range(span));
+        in_force.fold(Limits { capacity: 0, per_namespace: 0 }, |widest, (_, limits)| Limits {
+            capacity: widest.capacity.max(limits.capacity),
+            per_namespace: widest.per_namespace.max(limits.per_namespace),
+        })
     }
 
     /// A pod may name one Claim at most, and then asks for none of that Claim's pool by limit.
@@ -84,19 +113,19 @@ impl History {
     }
 
     pub fn add_hold(&mut self, revision: u64, hold: &Value, deleted: bool) {
-        let spec = &hold["spec"];
-        let kept = (!deleted && spec["freeAt"].is_null()).then(|| {
-            let node = if spec["scope"] == "Node" { text(&spec["nodeName"]) } else { "" };
-            let unit =
-                Unit { pool: text(&spec["pool"]).into(), node: node.into(), device: text(&spec["device"]).into() };
-            let tickets = match text(&spec["holderKind"]) {
-                "Claim" => vec![claim(text(&spec["holder"]["namespace"]), text(&spec["holder"]["name"]))],
-                "Node" => items(&spec["pods"]).map(|pod| text(&pod["uid"]).into()).collect(),
-                _ => vec![text(&spec["holder"]["uid"]).into()],
-            };
-            (unit, tickets)
-        });
-        self.changes.push((revision, Change::Hold(text(&hold["metadata"]["name"]).into(), kept)));
+        let (spec, name) = (&hold["spec"], text(&hold["metadata"]["name"]).into());
+        if deleted || !spec["freeAt"].is_null() {
+            let rests = !deleted && items(&hold["metadata"]["finalizers"]).count() > 0;
+            return self.changes.push((revision, Change::Release(name, rests)));
+        }
+        let node = if spec["scope"] == "Node" { text(&spec["nodeName"]) } else { "" };
+        let unit = Unit { pool: text(&spec["pool"]).into(), node: node.into(), device: text(&spec["device"]).into() };
+        let tickets = match text(&spec["holderKind"]) {
+            "Claim" => vec![claim(text(&spec["holder"]["namespace"]), text(&spec["holder"]["name"]))],
+            "Node" => items(&spec["pods"]).map(|pod| text(&pod["uid"]).into()).collect(),
+            _ => vec![text(&spec["holder"]["uid"]).into()],
+        };
+        self.changes.push((revision, Change::Hold(name, unit, tickets)));
     }
 
     fn uses(&self, pod: &Value) -> Result<Vec<Use>, String> {
@@ -137,7 +166,7 @@ impl History {
         let mut replay = Replay::default();
         let mut violations = Vec::new();
         for (revision, change) in self.changes.iter().take_while(|(revision, _)| *revision <= last) {
-            let found = replay.step(change, &self.pools);
+            let found = replay.step(*revision, change, self);
             violations.extend(found.into_iter().map(|violation| format!("at revision {revision}: {violation}")));
         }
         if violations.is_empty() { Ok(replay.tally) } else { Err(violations[..violations.len().min(20)].join("\n")) }
@@ -147,22 +176,33 @@ impl History {
 #[derive(Default)]
 struct Replay<'a> {
     pods: HashMap<&'a str, &'a [Use]>,
-    holds: HashMap<&'a str, &'a (Unit, Vec<String>)>,
+    holds: HashMap<&'a str, Held<'a>>,
     in_use: BTreeMap<&'a Unit, Vec<&'a Use>>,
     tally: Tally,
 }
 
+struct Held<'a> {
+    unit: &'a Unit,
+    tickets: &'a [String],
+    created: u64,
+    used: bool,
+}
+
 impl<'a> Replay<'a> {
-    fn step(&mut self, change: &'a Change, pools: &HashMap<String, Rules>) -> Vec<String> {
+    fn step(&mut self, revision: u64, change: &'a Change, history: &History) -> Vec<String> {
         match change {
             Change::Violation(violation) => vec![violation.clone()],
-            Change::Hold(name, kept) => {
-                let before = match kept {
-                    Some(kept) => self.holds.insert(name, kept),
-                    None => self.holds.remove(name.as_str()),
-                };
-                let users = before.and_then(|(unit, _)| self.in_use.get(unit)).into_iter().flatten();
-                users.filter_map(|each| self.unbacked(each)).collect()
+            Change::Hold(name, unit, tickets) => {
+                let held = self.holds.entry(name).or_insert(Held { unit, tickets, created: revision, used: false });
+                held.tickets = tickets;
+                self.unbacked_users(unit)
+            }
+            Change::Release(name, rests) => {
+                let Some(Held { unit, used, .. }) = self.holds.remove(name.as_str()) else { return Vec::new() };
+                let Some(rules) = history.pools.get(&unit.pool) else { return Vec::new() };
+                self.tally.needless_rests += usize::from(*rests && !used);
+                let hasty = (rules.rests && used && !rests).then(|| format!("{unit:?} was used, and did not rest"));
+                self.unbacked_users(unit).into_iter().chain(hasty).collect()
             }
             Change::Pod(uid, uses) if self.pods.get(uid.as_str()).copied().unwrap_or_default() == uses => Vec::new(),
             Change::Pod(uid, uses) => {
@@ -174,19 +214,25 @@ impl<'a> Replay<'a> {
                     self.pods.insert(uid, uses);
                     self.tally.pods += 1;
                 }
+                let mut taken = Vec::new();
                 for new in uses {
                     let users = self.in_use.entry(&new.unit).or_default();
                     self.tally.allocations += usize::from(users.is_empty());
+                    let held = self.holds.values_mut().find(|held| held.backs(new));
+                    taken.push(held.as_ref().map_or(revision, |held| held.created));
+                    held.into_iter().for_each(|held| held.used = true);
                     users.push(new);
                 }
                 self.tally.peak = self.tally.peak.max(self.in_use.len());
-                let judge = |new: &Use| [self.overdrawn(new, &pools[&new.unit.pool]), self.unbacked(new)];
-                uses.iter().flat_map(judge).flatten().collect()
+                let judge = |(new, taken): (&Use, u64)| {
+                    [self.overdrawn(new, history.limits_during(&new.unit.pool, taken..=revision)), self.unbacked(new)]
+                };
+                uses.iter().zip(taken).flat_map(judge).flatten().collect()
             }
         }
     }
 
-    fn overdrawn(&self, new: &Use, rules: &Rules) -> Option<String> {
+    fn overdrawn(&self, new: &Use, limits: Limits) -> Option<String> {
         let Use { unit, holder, namespace, .. } = new;
         if let Some(other) = self.in_use[unit].iter().find(|other| other.holder != *holder) {
             return Some(format!("{unit:?} has two holders: {} and {holder}", other.holder));
@@ -194,19 +240,29 @@ impl<'a> Replay<'a> {
         let of_pool = || self.in_use.iter().filter(|(each, _)| each.pool == unit.pool);
         let used = of_pool().filter(|(each, _)| each.node == unit.node).count();
         let by_namespace = of_pool().filter(|(_, users)| users.iter().any(|user| user.namespace == *namespace)).count();
-        if used > rules.capacity {
+        if used > limits.capacity {
             Some(format!("pool {} has {used} units in use, above its capacity", unit.pool))
-        } else if rules.per_namespace.is_some_and(|most| by_namespace > most) {
+        } else if by_namespace > limits.per_namespace {
             Some(format!("namespace {namespace} uses {by_namespace} of pool {}, above its limit", unit.pool))
         } else {
             None
         }
     }
 
+    fn unbacked_users(&self, unit: &Unit) -> Vec<String> {
+        self.in_use.get(unit).into_iter().flatten().filter_map(|each| self.unbacked(each)).collect()
+    }
+
     /// A unit in use with no Hold is one that could be given twice, even if it happened not to be.
     fn unbacked(&self, each: &Use) -> Option<String> {
-        let backed = self.holds.values().any(|(unit, tickets)| *unit == each.unit && tickets.contains(&each.ticket));
+        let backed = self.holds.values().any(|held| held.backs(each));
         (!backed).then(|| format!("{} uses {:?} without a Hold", each.holder, each.unit))
+    }
+}
+
+impl Held<'_> {
+    fn backs(&self, each: &Use) -> bool {
+        *self.unit == each.unit && self.tickets.contains(&each.ticket)
     }
 }
 
@@ -228,32 +284,54 @@ mod tests {
 
     use super::*;
 
-    /// Binds one pod after another, each with a Hold of its own on the device.
-    fn verdict(spec: Value, given: &[&str]) -> Result<Tally, String> {
+    /// Binds one pod after another, each with a Hold of its own on the device. The Holds are made
+    /// at revisions 10, 20 and so on, and each pod is bound 5 later.
+    fn history(spec: Value, given: &[&str]) -> History {
         let mut history = History::default();
-        history.add_pool(&json!({"metadata": {"name": "p"}, "spec": spec}));
-        for (uid, device) in (0..).zip(given) {
+        history.judge(&json!({"metadata": {"name": "p"}, "spec": spec}));
+        for (uid, device) in (1..).zip(given) {
             let name = uid.to_string();
             let spec = json!({"pool": "p", "device": device, "holder": {"uid": name}});
             let metadata = json!({"name": name, "uid": name, "annotations": {"devices.berth.dev/p": device}});
             let containers = json!([{"resources": {"limits": {"berth.dev/p": "1"}}}]);
             let pod = json!({"metadata": metadata, "spec": {"nodeName": "n", "containers": containers}});
-            history.add_pod(2 * uid + 1, &pod, false);
-            history.add_hold(2 * uid, &json!({"metadata": {"name": name}, "spec": spec}), false);
+            history.add_pod(10 * uid + 5, &pod, false);
+            history.add_hold(10 * uid, &json!({"metadata": {"name": name}, "spec": spec}), false);
         }
-        history.verdict(u64::MAX)
+        history
     }
 
     #[test]
     fn finds_each_kind_of_overdraft() {
-        assert_eq!(verdict(json!({"capacity": 2}), &["0", "1"]), Ok(Tally { pods: 2, allocations: 2, peak: 2 }));
+        let tally = Tally { pods: 2, allocations: 2, peak: 2, needless_rests: 0 };
+        assert_eq!(history(json!({"capacity": 2}), &["0", "1"]).verdict(u64::MAX), Ok(tally));
         for (spec, given, expected) in [
             (json!({"capacity": 2}), ["0", "0"], "two holders"),
             (json!({"capacity": 1}), ["0", "1"], "above its capacity"),
             (json!({"capacity": 2, "maxPerNamespace": 1}), ["0", "1"], "above its limit"),
             (json!({"capacity": 2}), ["0", ""], "asked for 1"),
         ] {
-            assert!(verdict(spec, &given).unwrap_err().contains(expected), "{expected}");
+            assert!(history(spec, &given).verdict(u64::MAX).unwrap_err().contains(expected), "{expected}");
+        }
+    }
+
+    #[test]
+    fn judges_by_the_capacity_when_the_unit_was_taken() {
+        for (shrunk_at, sound) in [(19, false), (21, true), (26, true)] {
+            let mut history = history(json!({"capacity": 2}), &["0", "1"]);
+            history.add_pool(shrunk_at, &json!({"metadata": {"name": "p"}, "spec": {"capacity": 1}}));
+            assert_eq!(history.verdict(u64::MAX).is_ok(), sound, "shrunk at {shrunk_at}");
+        }
+    }
+
+    #[test]
+    fn a_used_unit_must_rest() {
+        for (finalizers, sound) in [(json!(["kept"]), true), (json!(null), false)] {
+            let mut history = history(json!({"capacity": 1, "releaseDelaySeconds": 9}), &["0"]);
+            history.add_pod(16, &json!({"metadata": {"uid": "1"}}), true);
+            let metadata = json!({"name": "1", "finalizers": finalizers});
+            history.add_hold(17, &json!({"metadata": metadata, "spec": {"freeAt": "later"}}), false);
+            assert_eq!(history.verdict(u64::MAX).is_ok(), sound);
         }
     }
 }

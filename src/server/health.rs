@@ -8,13 +8,16 @@ use axum::Router;
 use axum::routing::get;
 use http::{StatusCode, header};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::Context;
+use crate::cluster::lease::Fitness;
 
 /// Longer than a restart of the API server, which should not take every replica out of service.
 const BROKEN_AFTER: Duration = Duration::from_secs(30);
+/// As long as a dead leader would keep the Lease.
+const UNFIT_AFTER: Duration = Duration::from_secs(10);
 
 /// The state of one watch.
 #[derive(Clone)]
@@ -22,10 +25,12 @@ pub struct Check(Arc<CheckState>);
 
 struct CheckState {
     name: &'static str,
-    synced: watch::Sender<bool>,
+    synced: SetOnce<()>,
     failure: Mutex<Option<(Instant, String)>>,
     /// Changes were missed, and a new list is under way. That is no reason to leave the Service.
     behind: AtomicBool,
+    /// What was listed can no longer be trusted.
+    lost: AtomicBool,
 }
 
 impl Check {
@@ -33,9 +38,10 @@ impl Check {
     pub fn new(name: &'static str) -> Self {
         Self(Arc::new(CheckState {
             name,
-            synced: watch::Sender::new(false),
+            synced: SetOnce::new(),
             failure: Mutex::new(None),
             behind: false.into(),
+            lost: false.into(),
         }))
     }
 
@@ -44,17 +50,18 @@ impl Check {
     }
 
     pub fn is_synced(&self) -> bool {
-        *self.0.synced.borrow()
+        self.0.synced.initialized() && !self.0.lost.load(Ordering::SeqCst)
     }
 
     /// Waits for the first full list.
     pub async fn synced(&self) {
-        let _ = self.0.synced.subscribe().wait_for(|synced| *synced).await;
+        self.0.synced.wait().await;
     }
 
     pub fn mark_synced(&self) {
         self.0.behind.store(false, Ordering::SeqCst);
-        self.0.synced.send_replace(true);
+        self.0.lost.store(false, Ordering::SeqCst);
+        self.0.synced.set(()).ok();
     }
 
     /// Until the next [`Self::mark_synced`].
@@ -65,7 +72,7 @@ impl Check {
     /// What was listed can no longer be trusted, so the replica is unready at once.
     pub fn mark_lost(&self, cause: String) {
         self.mark_failing(cause);
-        self.0.synced.send_replace(false);
+        self.0.lost.store(true, Ordering::SeqCst);
     }
 
     pub fn mark_working(&self) {
@@ -101,11 +108,24 @@ impl Health {
         check
     }
 
-    /// Whether every watch has listed and none is failing or listing again right now.
-    pub fn is_current(&self) -> bool {
-        self.0.lock().iter().all(|check| {
+    /// Whether each of these watches has listed, and none is failing or listing again right now.
+    pub fn are_current(&self, names: &[&str]) -> bool {
+        self.0.lock().iter().filter(|check| names.contains(&check.name())).all(|check| {
             check.is_synced() && !check.0.behind.load(Ordering::SeqCst) && check.0.failure.lock().is_none()
         })
+    }
+
+    /// How much of the background work this replica could do. Nothing is released without the `vital` watches.
+    pub fn fitness(&self, vital: &[&str]) -> Fitness {
+        let of = |check: &Check| {
+            let failing = check.0.failure.lock().as_ref().is_some_and(|(since, _)| since.elapsed() >= UNFIT_AFTER);
+            match vital.contains(&check.name()) {
+                true if failing || !check.is_synced() => Fitness::Unable,
+                false if failing => Fitness::Impaired,
+                _ => Fitness::Sound,
+            }
+        };
+        self.0.lock().iter().map(of).min().unwrap_or(Fitness::Sound)
     }
 
     /// Why some watch is failing at this moment, however briefly.
@@ -145,11 +165,13 @@ mod tests {
         tokio::time::advance(BROKEN_AFTER).await;
         pods.mark_failing("still refused".into());
         assert_eq!(health.problems(), ["pods: the watch is broken: still refused"]);
+        assert_eq!([health.fitness(&["pods"]), health.fitness(&[])], [Fitness::Unable, Fitness::Impaired]);
+        assert!(health.are_current(&["nodes"]));
         pods.mark_working();
-        assert!(health.problems().is_empty() && health.is_current());
+        assert!(health.problems().is_empty() && health.are_current(&["pods"]));
         pods.mark_behind();
-        assert!(health.problems().is_empty() && !health.is_current());
+        assert!(health.problems().is_empty() && !health.are_current(&["pods"]));
         pods.mark_synced();
-        assert!(health.is_current());
+        assert!(health.are_current(&["pods"]));
     }
 }

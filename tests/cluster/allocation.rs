@@ -207,3 +207,16 @@ async fn a_job_and_a_resource_quota_work_as_they_are() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn no_pod_is_bound_with_more_annotations_than_can_be_updated() {
+    let lab = Lab::with_nodes(1).await;
+    let device = |number| json!({"name": format!("d{number}"), "attributes": {"notes": "x".repeat(1 << 10)}});
+    let pool = lab.pool("wordy", json!({"devices": (0..300).map(device).collect::<Vec<_>>()})).await;
+    let padded = json!({"metadata": {"annotations": {"padding": "x".repeat(250 << 10)}}});
+    for pod in [lab.ask("many", &pool, 300).await, lab.create(lab.pod_asking("own", &[(&pool, 9)], padded)).await] {
+        lab.until_refused(&pod, "past Kubernetes' limit of 256 KiB").await;
+    }
+    lab.finish(&lab.holder("most", &pool, 230).await).await;
+    lab.until_holds(&pool, 0).await;
+}

@@ -5,21 +5,6 @@ use futures::future::join_all;
 
 use crate::support::*;
 
-/// Makes a PriorityClass, and returns what gives a pod that priority.
-async fn priority(lab: &Lab, value: i32, policy: &str) -> Value {
-    let name = lab.unique(&format!("{value}-{}", policy.to_lowercase()));
-    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value, "preemptionPolicy": policy});
-    lab.create(class).await;
-    let given = json!({"spec": {"priorityClassName": name}});
-    until("the class to be served", || async { lab.api.dry_run(&lab.plain_pod("probe", given.clone())).await.ok() })
-        .await;
-    given
-}
-
-async fn ranked(lab: &Lab, value: i32) -> Value {
-    priority(lab, value, "PreemptLowerPriority").await
-}
-
 /// The names of the pods that are neither gone nor going.
 async fn staying(lab: &Lab) -> Vec<String> {
     let pods = lab.api.list("v1", "Pod", &lab.id, "").await.unwrap();
@@ -32,7 +17,7 @@ async fn a_hundred_waiters_are_served_by_priority_then_age_with_few_wakes() {
     lab.node("n", json!({})).await;
     let pool = lab.pool("seat", json!({"capacity": 1})).await;
     let mut holder = lab.holder("holder", &pool, 1).await;
-    let classes = [ranked(&lab, 30).await, ranked(&lab, 20).await, ranked(&lab, 10).await];
+    let classes = [lab.ranked(30).await, lab.ranked(20).await, lab.ranked(10).await];
     let (mut random, mut line) = (fastrand::Rng::with_seed(7), Vec::new());
     for age in 0..100 {
         // Names run against age, so that sorting by name cannot pass.
@@ -137,17 +122,17 @@ async fn preemption_evicts_exactly_the_needed_holders_and_keeps_their_units() {
     let lab = Lab::with_nodes(1).await;
     let pool = lab.pool("seats", json!({"capacity": 4, "preemption": "LowerPriority"})).await;
     let slow = json!({"metadata": {"annotations": {MANUAL: ""}}});
-    let (low, mut holders) = (ranked(&lab, 1).await, Vec::new());
+    let (low, mut holders) = (lab.ranked(1).await, Vec::new());
     for (pod, class) in
-        [("low-old", low.clone()), ("low-1", low.clone()), ("low-2", low.clone()), ("mid", ranked(&lab, 5).await)]
+        [("low-old", low.clone()), ("low-1", low.clone()), ("low-2", low.clone()), ("mid", lab.ranked(5).await)]
     {
         holders.push(
             lab.until_bound(&lab.create(lab.pod_asking(pod, &[(&pool, 1)], merged(class, slow.clone()))).await).await,
         );
     }
-    let polite = lab.create(lab.pod_asking("polite", &[(&pool, 1)], priority(&lab, 20, "Never").await)).await;
+    let polite = lab.create(lab.pod_asking("polite", &[(&pool, 1)], lab.priority(20, "Never").await)).await;
     lab.until_refused(&polite, name(&pool)).await;
-    let urgent = lab.create(lab.pod_asking("urgent", &[(&pool, 2)], ranked(&lab, 10).await)).await;
+    let urgent = lab.create(lab.pod_asking("urgent", &[(&pool, 2)], lab.ranked(10).await)).await;
 
     for victim in &holders[1..3] {
         let victim = lab.until(victim, "its eviction", |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
@@ -167,15 +152,15 @@ async fn preemption_evicts_exactly_the_needed_holders_and_keeps_their_units() {
 async fn preemption_goes_round_a_disruption_budget() {
     let lab = Lab::with_nodes(1).await;
     let pool = lab.pool("seats", json!({"capacity": 3, "preemption": "LowerPriority"})).await;
-    let guarded = merged(ranked(&lab, 1).await, json!({"metadata": {"labels": {"app": "guarded"}}}));
-    for (pod, class) in [("guarded-old", guarded.clone()), ("guarded-young", guarded), ("mid", ranked(&lab, 5).await)] {
+    let guarded = merged(lab.ranked(1).await, json!({"metadata": {"labels": {"app": "guarded"}}}));
+    for (pod, class) in [("guarded-old", guarded.clone()), ("guarded-young", guarded), ("mid", lab.ranked(5).await)] {
         lab.until_bound(&lab.create(lab.pod_asking(pod, &[(&pool, 1)], class)).await).await;
     }
     let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "guarded"}}});
     let budget = lab.create(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"namespace": lab.id, "name": "b"}, "spec": spec})).await;
     lab.until(&budget, "one disruption to be allowed", |budget| budget["status"]["disruptionsAllowed"] == 1).await;
 
-    lab.until_bound(&lab.create(lab.pod_asking("urgent", &[(&pool, 2)], ranked(&lab, 10).await)).await).await;
+    lab.until_bound(&lab.create(lab.pod_asking("urgent", &[(&pool, 2)], lab.ranked(10).await)).await).await;
     let left = staying(&lab).await;
     assert!(left.len() == 2 && left[0].starts_with("guarded") && left[1] == "urgent", "{left:?}");
 }
@@ -187,7 +172,7 @@ async fn a_preemptor_is_told_of_a_budget_and_goes_ahead_once_it_is_lifted() {
     lab.claim("shared", &pool, json!({})).await;
     lab.until_bound(&lab.create(lab.pod_claiming("guarded", "shared", json!({}))).await).await;
     let budget = lab.create(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"namespace": lab.id, "name": "b"}, "spec": {"minAvailable": 1, "selector": {}}})).await;
-    let urgent = lab.create(lab.pod_asking("urgent", &[(&pool, 1)], ranked(&lab, 10).await)).await;
+    let urgent = lab.create(lab.pod_asking("urgent", &[(&pool, 1)], lab.ranked(10).await)).await;
     lab.until_event(&urgent, "PreemptionBlocked", "PodDisruptionBudget").await;
     assert_eq!(staying(&lab).await, ["guarded", "urgent"]);
     lab.api.delete(&budget).await.unwrap();
@@ -200,9 +185,9 @@ async fn a_dry_run_of_preemption_changes_nobodys_place() {
     lab.node("n", json!({})).await;
     let pool = lab.pool("seat", json!({"capacity": 1, "preemption": "LowerPriority"})).await;
     let holder = lab.holder("holder", &pool, 1).await;
-    let polite = lab.create(lab.pod_asking("polite", &[(&pool, 1)], priority(&lab, 20, "Never").await)).await;
+    let polite = lab.create(lab.pod_asking("polite", &[(&pool, 1)], lab.priority(20, "Never").await)).await;
     lab.until_refused(&polite, name(&pool)).await;
-    lab.create(lab.pod_asking("urgent", &[(&pool, 1)], ranked(&lab, 10).await)).await;
+    lab.create(lab.pod_asking("urgent", &[(&pool, 1)], lab.ranked(10).await)).await;
     lab.until_event(&holder, "EvictionDryRun", "higher priority").await;
     lab.finish(&holder).await;
     lab.until_bound(&polite).await;
@@ -214,7 +199,7 @@ async fn the_scheduler_evicts_for_cpu_only_where_the_pod_can_have_its_units() {
     let (n1, n2) = (lab.unique("n1"), lab.unique("n2"));
     let pool = lab.pool("slot", json!({"scope": "Node", "capacity": 1})).await;
     let on = |node: &str| json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}});
-    let high = ranked(&lab, 10).await;
+    let high = lab.ranked(10).await;
     lab.until_bound(&lab.create(lab.pod_asking("slot-holder", &[(&pool, 1)], merged(high.clone(), on(&n1)))).await)
         .await;
     let hungry = |mut pod: Value| {
@@ -223,8 +208,7 @@ async fn the_scheduler_evicts_for_cpu_only_where_the_pod_can_have_its_units() {
     };
     // Left to itself, the scheduler would evict the less important pod, which is on the full node.
     for (pod, node, value) in [("cheap", &n1, 1), ("dear", &n2, 5)] {
-        lab.until_bound(&lab.create(hungry(lab.plain_pod(pod, merged(ranked(&lab, value).await, on(node))))).await)
-            .await;
+        lab.until_bound(&lab.create(hungry(lab.plain_pod(pod, merged(lab.ranked(value).await, on(node))))).await).await;
     }
     let urgent = lab.until_bound(&lab.create(hungry(lab.pod_asking("urgent", &[(&pool, 1)], high))).await).await;
     assert_eq!((node_of(&urgent), staying(&lab).await), (n2.as_str(), strings(&["cheap", "slot-holder", "urgent"])));

@@ -18,4 +18,5 @@ mod protocols;
 mod races;
 mod rancher;
 mod schemas;
+mod uncounted;
 mod volumes;

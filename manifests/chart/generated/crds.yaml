@@ -577,6 +577,15 @@ spec:
                 items:
                   type: string
                 type: array
+              formerUsers:
+                description: >-
+                  How many pods have left the Claim after being bound. A unit rests only if this
+                  has moved since it was taken.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               nodeName:
                 description: The one node from which they can be used, if they are tied to one.
                 type: string
@@ -706,6 +715,20 @@ spec:
             properties:
               device:
                 type: string
+              formerUsers:
+                description: "If the holder is a node: how many pods have left the unit after being bound."
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              formerUsersBefore:
+                description: "If the holder is a Claim: its status.formerUsers when it took the unit."
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               freeAt:
                 description: "Set once the holder has let go: the unit rests until this time."
                 format: date-time

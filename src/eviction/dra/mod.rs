@@ -28,7 +28,8 @@ use crate::cluster::watch::{Listed, Sink};
 use crate::server::Context;
 use crate::server::health::Check;
 
-const GROUNDS: Grounds = device_taint("dra");
+const GROUNDS: Grounds =
+    device_taint("dra", &["DRA pods", "resourceclaims", "resourceslices", "devicetaintrules", "deviceclasses"]);
 
 struct Source {
     context: Context,

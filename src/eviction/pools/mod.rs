@@ -1,5 +1,6 @@
 //! Taints on Berth's own pools, as a source of evictions.
 
+mod claims;
 #[cfg(test)]
 mod tests;
 mod tracker;
@@ -11,12 +12,12 @@ use parking_lot::Mutex;
 
 use self::tracker::Tracker;
 use self::verdict::eviction_of;
-use super::{Evictor, Grounds, Order, device_taint};
+use super::{Evictor, Grounds, JOB_ADVICE, Order, device_taint};
 use crate::pools::state::{Change, State};
 use crate::pools::store::Store;
 use crate::server::Context;
 
-const GROUNDS: Grounds = device_taint("pool");
+const GROUNDS: Grounds = device_taint("pool", &["pods", "pools", "pooltaints", "holds", "claims"]);
 
 struct Source {
     evictor: Evictor,
@@ -25,6 +26,7 @@ struct Source {
 
 pub fn start(context: &Context, evictor: Evictor, store: Store) {
     evictor.introduce(&GROUNDS);
+    claims::start(context, &store);
     let source = Arc::new(Source { evictor, tracker: Mutex::default() });
     let subscriber = source.clone();
     store.subscribe(move |change, state| subscriber.follow(change, state));
@@ -45,7 +47,8 @@ impl Source {
         for pod in self.tracker.lock().touched_by(change, state) {
             let order = state.pods.get(&pod.uid).and_then(|asker| {
                 let eviction = eviction_of(state, asker)?;
-                let (due, message) = (eviction.due, eviction.to_string());
+                let advice = if asker.belongs_to_job { JOB_ADVICE } else { "" };
+                let (due, message) = (eviction.due, format!("{eviction}{advice}"));
                 Some(Order { grounds: &GROUNDS, due, message, version: Some(asker.version) })
             });
             match order {

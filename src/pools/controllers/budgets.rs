@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -13,6 +12,7 @@ use crate::Name;
 use crate::api::selector::{Labels, Selector};
 use crate::cluster::meta::ObjectRef;
 use crate::cluster::rest::{ApiError, Kind, PODS, Rest};
+use crate::hash::{HashMap, HashSet};
 
 const BUDGETS: Kind = Kind::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
 

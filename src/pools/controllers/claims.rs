@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tracing::warn;
+
 use super::lead;
 use crate::api::Claim;
 use crate::api::claim::ClaimStatus;
@@ -34,12 +36,13 @@ fn all_claims(state: &State) -> Vec<ObjectRef> {
 async fn reconcile(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, Setback> {
     let _gate = this.enter_claim(&object).await;
     let mut next = this.clear_claim(&object, Patience::Grace).await?;
-    if this.store.read(|state| state.line.get(&object.uid).is_some_and(|waiter| waiter.turn.is_some())) {
-        match this.allocate_claim(&object).await {
-            // Its turn may outlast this refusal, and then nothing else would bring it back.
-            Err(Setback::Refused(_)) => next = Next::After(std::time::Duration::from_secs(1)),
-            other => other?,
+    let has_turn = this.store.read(|state| state.line.get(&object.uid).is_some_and(|waiter| waiter.turn.is_some()));
+    if has_turn && let Err(setback) = this.allocate_claim(&object).await {
+        if !matches!(setback, Setback::Refused(_)) {
+            warn!(claim = %object, "not allocated: {setback}");
         }
+        // Its turn may outlast this, and then nothing else would bring it back.
+        next = Next::After(std::time::Duration::from_secs(1));
     }
     let update = this.store.read(|state| {
         let claim = state.claims.find(&object)?;
@@ -71,6 +74,8 @@ pub fn outdated_status(state: &State, claim: &Claim) -> Option<ClaimStatus> {
             return None;
         }
         waits = state.node_for_claim(&shape, &claim.metadata.uid).err().map(|reason| ("Waiting", reason));
+        let failure = state.line.get(&claim.metadata.uid).and_then(|waiter| waiter.failure.as_ref());
+        waits = waits.or(failure.map(|failure| ("Failed", format!("will be tried again: {}", failure.cause))));
     }
     Some(claim.described(status, waits)).filter(|status| *status != claim.status)
 }

@@ -6,17 +6,18 @@ mod new_nodes;
 pub mod preempt;
 mod release;
 mod status;
+mod uncounted;
+mod victims;
 mod wake;
 
 use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::Allocator;
 use super::protocol::Setback;
 use super::state::State;
-use crate::cluster::queue::{Next, Queue};
+use crate::cluster::queue::{Behind, Next, Queue};
 
 const WORKERS: usize = 16;
 
@@ -24,6 +25,7 @@ pub fn start(allocator: &Arc<Allocator>) {
     release::start(allocator);
     status::start(allocator, claims::start(allocator));
     wake::start(allocator);
+    uncounted::start(allocator);
     allocator.context.tasks.spawn("new-nodes", new_nodes::wake_pods(allocator.clone()));
 }
 
@@ -47,7 +49,7 @@ fn lead<K, F>(
             async move {
                 match work.await {
                     Ok(next) => Ok(next),
-                    Err(Setback::Outdated(_)) => Ok(Next::After(Duration::from_millis(10))),
+                    Err(Setback::Outdated(cause)) => Err(Behind(cause).into()),
                     Err(Setback::Api(error)) => Err(error.into()),
                     Err(refused) => Err(refused.into()),
                 }

@@ -9,15 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
-
 use tracing::debug;
 
 use crate::Name;
-
 use crate::cluster::meta::{ObjectRef, Version};
-
 use crate::fit::node::{Load, Node};
+use crate::hash::{HashMap, HashSet};
 use crate::pools::Allocator;
 use crate::pools::state::pods::{Asker, LastTry};
 use crate::pools::state::{Change, State};

@@ -6,55 +6,54 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
+use tracing::warn;
 
 use super::budgets::Budgets;
+use super::victims::Victims;
 use crate::api::keys::PREEMPTING;
+use crate::cluster::backoff::Backoff;
 use crate::cluster::meta::ObjectRef;
 use crate::cluster::queue::{Next, Queue};
 use crate::cluster::rest::{ApiError, PODS};
-use crate::eviction::{Evictor, Grounds, Order};
+use crate::eviction::Evictor;
+use crate::hash::{HashMap, HashSet};
 use crate::pools::Allocator;
 use crate::pools::decide::preempt::{Standing, Takeover};
 use crate::pools::state::Change;
 use crate::pools::state::line::Waiter;
-
-const GROUNDS: Grounds = Grounds {
-    source: "preemption",
-    condition_reason: "PreemptionByBerth",
-    condition_message: "Berth: preempting to give its units to a pod of higher priority",
-    event_reason: "Preempted",
-    respects_budgets: true,
-};
 
 const COALESCE: Duration = Duration::from_millis(200);
 /// Budgets are not watched, so a choice that depends on them is looked at again.
 const RECHECK: Duration = Duration::from_secs(5);
 /// Where reading the budgets takes long, they are left alone for this many times as long.
 const REST_FACTOR: u32 = 20;
+const REWRITE: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(60) };
 
 /// What one pass leaves for the next.
 #[derive(Default)]
 struct Memory {
-    /// Each victim that the engine has an order for, with its preemptor.
-    orders: HashMap<ObjectRef, ObjectRef>,
     standing: Standing,
     /// Until then, those whom budgets have ruled out stay so.
     protected_until: Option<Instant>,
     /// The preemptors that have been told that a budget is in their way.
     blocked: HashSet<ObjectRef>,
+    /// The pods whose condition could not be written: how often, and until when it is not tried again.
+    unwritable: HashMap<ObjectRef, (u32, Instant)>,
 }
 
 pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
-    evictor.introduce(&GROUNDS);
-    let queue = Queue::new("preemption");
-    let changed = queue.clone();
-    allocator.store.subscribe(move |change, _| {
+    let (queue, victims) = (Queue::new("preemption"), Arc::new(Victims::new(evictor)));
+    let (changed, spared) = (queue.clone(), victims.clone());
+    allocator.store.subscribe(move |change, state| {
+        // At once, since a pass may be held up by the API server.
+        if let Change::Pod(pod) = change {
+            spared.spare_if_needless(pod, state);
+        }
         if matches!(change, Change::Planned | Change::Pod(_) | Change::Pool(_)) {
             changed.add_after((), COALESCE);
         }
@@ -64,12 +63,12 @@ pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
         this.store.synced().await;
         let memory = Mutex::new(Memory::default());
         let on_taking_over = this.context.leadership.on_each_term(|| queue.add(()));
-        let work = queue.run(1, |()| async { Ok(reconcile(&this, &evictor, &mut *memory.lock().await).await?) });
+        let work = queue.run(1, |()| async { Ok(reconcile(&this, &victims, &mut *memory.lock().await).await?) });
         tokio::join!(on_taking_over, work);
     });
 }
 
-async fn reconcile(this: &Allocator, evictor: &Evictor, memory: &mut Memory) -> Result<Next, ApiError> {
+async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> Result<Next, ApiError> {
     if memory.protected_until.take_if(|until| *until <= Instant::now()).is_some() {
         memory.standing.protected.clear();
     }
@@ -77,7 +76,9 @@ async fn reconcile(this: &Allocator, evictor: &Evictor, memory: &mut Memory) -> 
     let may_mark = |waiter: &Waiter| leads || waiter.offered.is_some();
     let concerned =
         this.store.read(|state| state.has_preemption() && state.line.iter().any(|(_, waiter)| may_mark(waiter)));
-    let mut takeovers = if concerned { choose(this, memory).await? } else { Vec::new() };
+    let chosen = if concerned { choose(this, memory).await } else { Ok(Vec::new()) };
+    // A choice that cannot be checked again may have become needless.
+    let mut takeovers = chosen.inspect_err(|_| this.store.read(|state| victims.replace(&[], state)))?;
     let marked = this.store.read(|state| {
         state.pods.preemptors().map(|pod| (pod.object.clone(), pod.preempting_on.clone())).collect::<HashMap<_, _>>()
     });
@@ -90,41 +91,40 @@ async fn reconcile(this: &Allocator, evictor: &Evictor, memory: &mut Memory) -> 
     // Nobody is evicted until the mark is in place, or a replacement could take the freed unit.
     // A dry run marks nobody, since that would change who is served.
     let (ready, unmarked): (Vec<&Takeover>, Vec<_>) = takeovers.iter().partition(|takeover| {
-        evictor.is_dry_run() || marked.get(&takeover.pod).is_some_and(|node| node.as_ref() == Some(&takeover.node))
+        victims.is_dry_run() || marked.get(&takeover.pod).is_some_and(|node| node.as_ref() == Some(&takeover.node))
     });
-    memory.give_orders(evictor, &ready);
+    this.store.read(|state| victims.replace(&ready, state));
+    memory.standing.chosen = ready.iter().flat_map(|takeover| &takeover.victims).map(|pod| pod.uid.clone()).collect();
+    let keeps_mark = |pod: &ObjectRef| !victims.is_dry_run() && takeovers.iter().any(|takeover| takeover.pod == *pod);
+    // While it is being bound, a patch would only fail its Binding.
+    let is_idle = |pod: &ObjectRef| this.store.read(|state| state.line.get(&pod.uid).is_none_or(|own| !own.binding));
+    let stale: Vec<&ObjectRef> = marked.keys().filter(|pod| leads && !keeps_mark(pod)).collect();
+    memory.unwritable.retain(|pod, _| stale.contains(&pod) || unmarked.iter().any(|takeover| takeover.pod == *pod));
     for takeover in unmarked {
-        mark(this, takeover).await?;
+        memory.write(&takeover.pod, mark(this, takeover)).await;
     }
-    let keeps_mark = |pod: &ObjectRef| !evictor.is_dry_run() && takeovers.iter().any(|takeover| takeover.pod == *pod);
-    for pod in marked.keys().filter(|pod| leads && !keeps_mark(pod)) {
-        // While it is being bound, a patch would only fail its Binding.
-        if this.store.read(|state| state.line.get(&pod.uid).is_none_or(|waiter| !waiter.binding)) {
-            patch_condition(this, pod, json!({"type": PREEMPTING, "$patch": "delete"})).await?;
-        }
+    for pod in stale.into_iter().filter(|pod| is_idle(pod)) {
+        memory.write(pod, patch_condition(this, pod, json!({"type": PREEMPTING, "$patch": "delete"}))).await;
     }
-    Ok(match memory.protected_until {
-        Some(until) => Next::After(until.saturating_duration_since(Instant::now())),
-        None if memory.orders.is_empty() => Next::Done,
-        None => Next::After(RECHECK),
-    })
+
+    let now = Instant::now();
+    let recheck = (!memory.standing.chosen.is_empty()).then_some(now + RECHECK);
+    let rewrites = memory.unwritable.values().map(|(_, until)| (*until).max(now + COALESCE));
+    let next = memory.protected_until.or(recheck).into_iter().chain(rewrites).min();
+    Ok(next.map_or(Next::Done, |next| Next::After(next.saturating_duration_since(now))))
 }
 
 impl Memory {
-    /// Makes the engine's orders those for these takeovers' victims.
-    fn give_orders(&mut self, evictor: &Evictor, takeovers: &[&Takeover]) {
-        let wanted = takeovers
-            .iter()
-            .flat_map(|takeover| takeover.victims.iter().map(|victim| (victim.clone(), takeover.pod.clone())));
-        let old = std::mem::replace(&mut self.orders, wanted.collect());
-        self.standing.chosen = self.orders.keys().map(|victim| victim.uid.clone()).collect();
-        old.keys()
-            .filter(|victim| !self.orders.contains_key(victim))
-            .for_each(|victim| evictor.cancel(victim, &GROUNDS));
-        for (victim, pod) in self.orders.iter().filter(|(victim, _)| !old.contains_key(victim)) {
-            // Another team's pod names are not for this namespace's Events.
-            let message = format!("its units go to a pod of higher priority (UID {})", pod.uid);
-            evictor.schedule(victim, Order { grounds: &GROUNDS, due: Timestamp::now(), message, version: None });
+    /// One pod whose status cannot be written must not hold up the others.
+    async fn write(&mut self, pod: &ObjectRef, write: impl Future<Output = Result<(), ApiError>>) {
+        let (failures, until) = self.unwritable.get(pod).copied().unwrap_or((0, Instant::now()));
+        if until > Instant::now() {
+            return;
+        }
+        self.unwritable.remove(pod);
+        if let Err(error) = write.await {
+            warn!(%pod, "cannot write the condition {PREEMPTING}, and will try again: {error}");
+            self.unwritable.insert(pod.clone(), (failures + 1, Instant::now() + REWRITE.after(failures)));
         }
     }
 }

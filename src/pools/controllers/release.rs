@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::lead;
 use crate::Name;
 use crate::cluster::meta::ObjectRef;
@@ -45,7 +43,7 @@ fn resting_holds(state: &State) -> Vec<Name> {
 async fn end_rest(this: Arc<Allocator>, name: Name) -> Result<Next, Setback> {
     let Some(hold) = this.store.read(|state| state.holds.get(&name).cloned()) else { return Ok(Next::Done) };
     let Some(free_at) = hold.spec.free_at else { return Ok(Next::Done) };
-    match Duration::try_from(free_at.duration_since(Timestamp::now())) {
+    match Duration::try_from(free_at.duration_since(crate::clock::now())) {
         Ok(left) if !left.is_zero() => return Ok(Next::After(left)),
         _ => this.end_rest(&name, &hold).await?,
     }

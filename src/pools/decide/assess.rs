@@ -4,8 +4,6 @@
 //! The work that does not depend on the node is done once, in [`State::assess`]. What is left
 //! costs a few look-ups for each node, however many pods and Holds there are.
 
-use foldhash::HashMap;
-
 use super::promises::ToOthers;
 use super::reason::Why;
 use crate::Name;
@@ -14,7 +12,9 @@ use crate::api::taint::{Taint, Toleration};
 use crate::api::{Claim, MAX_UNITS};
 use crate::cluster::meta::ObjectRef;
 use crate::fit::node::Node;
+use crate::hash::HashMap;
 use crate::pools::state::State;
+use crate::pools::state::annotations::ANNOTATIONS_LIMIT;
 use crate::pools::state::holds::HoldEntry;
 use crate::pools::state::line::Who;
 use crate::pools::state::pool::PoolEntry;
@@ -118,6 +118,12 @@ impl State {
             {
                 ask.together = ask.count.saturating_add(before.together);
             }
+        }
+        let mut bytes = shape.annotation_bytes;
+        for asks in assessment.asks.chunk_by_mut(|a, b| a.pool_name == b.pool_name).filter(|_| who == Who::Pod) {
+            let Some(last) = asks.last_mut() else { continue };
+            bytes += last.pool.map_or(0, |pool| pool.annotation_sizes.at_most(last.together));
+            last.barred = last.barred.or((bytes > ANNOTATIONS_LIMIT).then_some(Why::TooLong));
         }
         assessment
     }

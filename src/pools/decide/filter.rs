@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::assess::{Assessment, Refusal};
@@ -12,6 +11,7 @@ use crate::Name;
 use crate::cluster::pod::Pod;
 use crate::fit::node::{Load, Node};
 use crate::fit::verdict::Misfit;
+use crate::hash::HashMap;
 use crate::pools::state::State;
 use crate::pools::state::line::{Urgency, Who};
 use crate::pools::state::pods::REASON_PREFIX;
@@ -105,6 +105,13 @@ impl State {
     ) -> Filtered {
         let uid = &pod.metadata.uid;
         self.observe_pod(pod, shape);
+        if let Some(cause) = self.line.pausing_for(uid, now) {
+            let reason = format!("{REASON_PREFIX}pausing after a failed bind: {cause}");
+            let (rejections, failed) =
+                (vec![Rejection { reason, unresolvable: true }], (0..offered.len()).map(|at| (at, 0)));
+            self.note_refusal(uid);
+            return Filtered { rejections, failed: failed.collect(), ..Filtered::default() };
+        }
         let mut unplanned = true;
         if let Some(waiter) = self.line.get_mut(uid) {
             unplanned = waiter.missed.blameless && waiter.missed.until.take().is_some();
@@ -131,10 +138,9 @@ impl State {
         let wanted = || self.pools_of(shape).iter().map(|pool| u64::from(self.wanted_by(shape, pool))).sum::<u64>();
         let chooses_node = self.needs_offer(shape) && ((asker.may_preempt && self.preempts_for(shape)) || wanted() > 1);
         self.join_line(rank, asker.shape.clone(), Who::Pod);
-        self.line.refusals += 1;
-        let (mut misplaced, refusal) = (false, self.line.refusals);
+        self.note_refusal(uid);
+        let mut misplaced = false;
         if let Some(waiter) = self.line.get_mut(uid) {
-            (waiter.refusal, waiter.binding) = (refusal, false);
             waiter.refused_for_fit = filtered.rejections.iter().any(|each| !each.reason.starts_with(REASON_PREFIX));
             // Refused in its turn: the plan chose a node that the scheduler rules out.
             // Its clock runs on, so that refusals cannot renew the turn for ever.

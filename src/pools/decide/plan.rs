@@ -7,14 +7,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::assess::{Assessment, Source, Take};
 use super::promises::{Promise, Promises};
 use super::reason::Why;
 use crate::Name;
+use crate::cluster::backoff::Backoff;
 use crate::fit::node::{Load, Node};
+use crate::hash::{HashMap, HashSet};
 use crate::pools::state::line::{Missed, Turn, Urgency, Waiter, Who};
 use crate::pools::state::pods::LastTry;
 use crate::pools::state::pool::PoolEntry;
@@ -25,9 +26,8 @@ use crate::pools::state::{Change, State};
 pub const TURN: Duration = Duration::from_secs(10);
 /// A wake can cross a try that is under way, so it is repeated once.
 const SECOND_WAKE: Duration = Duration::from_secs(3);
-/// After a missed turn a waiter is passed over for this long, doubling up to the longest.
-const FIRST_PAUSE: Duration = Duration::from_secs(30);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// After a missed turn a waiter is passed over for this long.
+const PAUSE: Backoff = Backoff { first: Duration::from_secs(30), longest: Duration::from_secs(300) };
 
 type Site<'a> = (&'a Node, &'a Load);
 
@@ -111,7 +111,7 @@ impl Waiter {
         let Some(turn) = self.turn.take_if(|turn| turn.since + TURN <= now && self.who == Who::Pod) else {
             return false;
         };
-        let pause = (FIRST_PAUSE * 2u32.pow(self.missed.count.min(8))).min(LONGEST_PAUSE);
+        let pause = PAUSE.after(self.missed.count);
         self.missed = Missed { count: self.missed.count + 1, until: Some(now + pause), blameless: !turn.tried };
         true
     }

@@ -7,8 +7,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
-
 use super::assess::{Ask, Assessment};
 use super::plan::Planner;
 use super::promises::{Promise, Promises};
@@ -17,6 +15,7 @@ use crate::api::hold::HoldSpec;
 use crate::api::pool::{Preemption, Scope};
 use crate::cluster::meta::ObjectRef;
 use crate::fit::node::Node;
+use crate::hash::{HashMap, HashSet};
 use crate::pools::state::State;
 use crate::pools::state::line::{Waiter, Who};
 use crate::pools::state::pods::Asker;

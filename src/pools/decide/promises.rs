@@ -1,8 +1,7 @@
 //! What is set aside for waiters, and so not on offer to anyone else.
 
-use foldhash::{HashMap, HashSet};
-
 use crate::Name;
+use crate::hash::{HashMap, HashSet};
 use crate::pools::state::claims::ClaimKey;
 
 #[derive(Clone, Debug, PartialEq)]

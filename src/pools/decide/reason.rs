@@ -6,6 +6,7 @@
 use super::assess::{Ask, MAX_SHARERS};
 use crate::api::MAX_UNITS;
 use crate::api::pool::Scope;
+use crate::pools::state::annotations::ANNOTATIONS_LIMIT;
 
 /// Ordered by how near the ask came to being met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,6 +14,8 @@ pub enum Why {
     NoPool,
     NoClaim,
     TooMany,
+    /// The annotations that name its devices might not fit.
+    TooLong,
     NamespaceBarred,
     NamespaceLimit,
     ClaimDeleted,
@@ -40,6 +43,12 @@ impl Ask<'_> {
             Why::NoPool => format!("pool {pool} does not exist"),
             Why::NoClaim => format!("claim {claim} does not exist"),
             Why::TooMany => format!("more than {MAX_UNITS} units of pool {pool} cannot go to one pod"),
+            Why::TooLong => format!(
+                "the names and attributes of {} of pool {pool} could take the pod's annotations past \
+                 Kubernetes' limit of {} KiB",
+                units(self.together),
+                ANNOTATIONS_LIMIT >> 10
+            ),
             Why::NamespaceBarred => format!("pool {pool} is closed to this namespace by its namespaceSelector"),
             Why::NamespaceLimit => {
                 let limit = spec.and_then(|spec| spec.max_per_namespace).unwrap_or_default();

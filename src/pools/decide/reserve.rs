@@ -10,7 +10,6 @@ use super::reason::Why;
 use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::{HoldSpec, HolderKind};
-use crate::api::keys::{DEVICES_PREFIX, attribute_annotation};
 use crate::api::pool::PoolSpec;
 use crate::api::selector::Selector;
 use crate::cluster::meta::ObjectRef;
@@ -18,6 +17,7 @@ use crate::fit::node::Node;
 use crate::pools::state::State;
 use crate::pools::state::holds::HoldEntry;
 use crate::pools::state::line::{Urgency, Who};
+use crate::pools::state::pods::Asker;
 use crate::pools::state::pool::PoolEntry;
 use crate::pools::state::shape::Shape;
 
@@ -172,7 +172,10 @@ impl State {
             chosen.extend(devices.iter().cloned());
             sort_devices(pool, &node_name, chosen);
 
-            reservation.audits.extend(audit(ask, pool, &node_name, &shape.namespace, missing > 0));
+            // A shared unit that no pod is bound with yet may be one that its taker has to give back.
+            let is_bound = |pod: &ObjectRef| self.pods.get(&pod.uid).is_some_and(Asker::is_bound);
+            let unproven = assessment.shared(ask, &node_name).any(|(_, hold)| !hold.spec.pods.iter().any(is_bound));
+            reservation.audits.extend(audit(ask, pool, &node_name, &shape.namespace, missing > 0, unproven));
             if let Some(seen) = ask.claim.and_then(|claim| self.claims.find(&claim.metadata.to_ref())) {
                 let node_name = if seen.is_allocated() { seen.status.node_name.clone() } else { template.node_name };
                 let node_selector = pool.spec.node_selector.clone();
@@ -182,7 +185,7 @@ impl State {
         for (pool, devices) in &reservation.devices {
             reservation
                 .annotations
-                .extend(self.pools.get(pool).into_iter().flat_map(|pool| annotations(pool, &node_name, devices)));
+                .extend(self.pools.get(pool).into_iter().flat_map(|pool| pool.annotations(&node_name, devices)));
         }
         Ok(reservation)
     }
@@ -206,12 +209,10 @@ fn template(ask: &Ask, pool: &PoolEntry, asker: &ObjectRef, node: &Name) -> Hold
     match ask.claim {
         Some(claim) => {
             let node_name = if pool.ties_claims_to_a_node() { node.clone() } else { Name::default() };
-            HoldSpec { holder_kind: HolderKind::Claim, holder: claim.metadata.to_ref(), node_name, ..hold }
+            let (holder, former_users_before) = (claim.metadata.to_ref(), claim.status.former_users.or(Some(0)));
+            HoldSpec { holder_kind: HolderKind::Claim, holder, node_name, former_users_before, ..hold }
         }
-        None if ask.source == Source::Host => {
-            let holder = ObjectRef { name: node.clone(), ..ObjectRef::default() };
-            HoldSpec { holder_kind: HolderKind::Node, holder, pods: vec![asker.clone()], ..hold }
-        }
+        None if ask.source == Source::Host => HoldSpec::shared_by(asker, hold),
         None => HoldSpec { holder_kind: HolderKind::Pod, holder: asker.clone(), ..hold },
     }
 }
@@ -239,8 +240,8 @@ fn sort_devices(pool: &PoolEntry, node: &str, devices: &mut [Name]) {
     devices.sort_by_key(|device| pool.ledger.inventory.number(pool.ledger.shelf(node), device).unwrap_or(u32::MAX));
 }
 
-fn audit(ask: &Ask, pool: &PoolEntry, node: &Name, namespace: &Name, creates: bool) -> Option<Audit> {
-    let took = if ask.source == Source::Host { creates } else { ask.source != Source::HeldClaim };
+fn audit(ask: &Ask, pool: &PoolEntry, node: &Name, namespace: &Name, creates: bool, unproven: bool) -> Option<Audit> {
+    let took = if ask.source == Source::Host { creates || unproven } else { ask.source != Source::HeldClaim };
     let host_units = (ask.source == Source::Host && creates).then_some(ask.count);
     let capacity_in_doubt = pool.unaudited || pool.ledger.has_leftovers(pool.ledger.shelf(node));
     let has_quota = pool.spec.max_per_namespace.is_some() && ask.source != Source::HeldClaim;
@@ -252,21 +253,4 @@ fn audit(ask: &Ask, pool: &PoolEntry, node: &Name, namespace: &Name, creates: bo
         took,
         host_units,
     })
-}
-
-/// The device list, and for each attribute its values in the same order.
-fn annotations(pool: &PoolEntry, node: &str, devices: &[Name]) -> Vec<(String, String)> {
-    let name = &pool.meta.name;
-    let position = |device: &Name| pool.ledger.inventory.position(pool.ledger.shelf(node), device);
-    let described: Vec<_> = devices.iter().map(|device| pool.spec.devices.as_ref()?.get(position(device)?)).collect();
-    let mut annotations = vec![(format!("{DEVICES_PREFIX}{name}"), devices.join(","))];
-    for attribute in pool.attributes.iter() {
-        let values: Vec<Option<&String>> =
-            described.iter().map(|device| (*device)?.attributes.get(attribute)).collect();
-        if values.iter().any(Option::is_some) {
-            let list: Vec<&str> = values.iter().map(|value| value.map_or("", String::as_str)).collect();
-            annotations.push((attribute_annotation(name, attribute), list.join(",")));
-        }
-    }
-    annotations
 }

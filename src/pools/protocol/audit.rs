@@ -88,12 +88,13 @@ impl Allocator {
     /// Counts the pool's Holds afresh. `written` are the binder's own.
     pub(super) async fn audit(&self, audit: &Audit, written: &[HoldWrite]) -> Result<(), Setback> {
         let holds = self.reread_pool(&audit.pool).await?;
-        let ledger = Ledger::new(&audit.spec, holds.iter().map(|hold| (&hold.metadata.name, &hold.spec)));
+        let mut ledger = Ledger::new(&audit.spec, holds.iter().map(|hold| (&hold.metadata.name, &hold.spec)));
         self.store.update(|state| {
             let same = state.pools.get_mut(&audit.pool).filter(|pool| Arc::ptr_eq(&pool.spec, &audit.spec));
             if let Some(pool) = same.filter(|_| !ledger.any_leftovers()) {
                 pool.unaudited = false;
             }
+            state.uncounted.charges(&audit.pool).for_each(|(key, charge)| ledger.add(key, charge));
         });
         let shared = ledger.shared_on(&audit.node);
         let on_host =

@@ -1,12 +1,11 @@
 //! Takes a pod's units, then binds it: all of them, or none.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::Setback;
 use super::clear::Patience;
@@ -23,28 +22,11 @@ use crate::pools::state::State;
 use crate::pools::state::pods::Asker;
 use crate::pools::state::shape::Shape;
 
-/// No new try starts after this long. The scheduler then tries the pod afresh.
-const RETRY_WINDOW: Duration = Duration::from_secs(4);
-const LONGEST_PAUSE_MS: u64 = 250;
-
 impl Allocator {
     /// Succeeds if the pod ends up on `node`, whether by this call or an earlier one.
     pub async fn bind(&self, pod: &ObjectRef, node: &Name) -> Result<(), Setback> {
         let _own = self.gates.enter(vec![Gate::Pod { uid: pod.uid.clone() }]).await;
-        let started = Instant::now();
-        let mut tries = 0;
-        let outcome = loop {
-            match self.try_bind(pod, node, tries == 0).await {
-                Err(setback) if setback.is_worth_retrying() && started.elapsed() < RETRY_WINDOW => {
-                    debug!(%pod, %node, "trying the bind again: {setback}");
-                    // Random, so that two replicas that want the same unit fall out of step.
-                    let longest = ((1 << tries.min(8)) - 1).min(LONGEST_PAUSE_MS);
-                    tokio::time::sleep(Duration::from_millis(fastrand::u64(0..=longest))).await;
-                    tries += 1;
-                }
-                outcome => break outcome,
-            }
-        };
+        let outcome = self.keep_trying(pod, |first| self.try_bind(pod, node, first)).await;
         if let Err(setback) = &outcome {
             info!(%pod, %node, "not bound: {setback}");
             let mut backed_out = self.back_out(pod).await;
@@ -55,7 +37,7 @@ impl Allocator {
                 warn!(%pod, "its units stay taken until the leader can clear them: {error}");
             }
         }
-        self.store.update(|state| state.end_bind(&pod.uid, outcome.is_ok()));
+        self.store.update(|state| state.end_bind(&pod.uid, (&outcome).into(), Instant::now()));
         self.metrics.binds.with_label_values(&[if outcome.is_ok() { "bound" } else { "failed" }]).inc();
         outcome
     }

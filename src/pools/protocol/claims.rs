@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::TryFutureExt;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::info;
@@ -21,6 +22,7 @@ use crate::cluster::rest::{ApiError, PODS, Path};
 use crate::pools::Allocator;
 use crate::pools::decide::reason::units;
 use crate::pools::decide::reserve::ClaimWrite;
+use crate::pools::state::State;
 use crate::pools::state::pods::Asker;
 use crate::pools::state::shape::Shape;
 
@@ -69,6 +71,7 @@ impl Allocator {
             node_name: node_name.clone(),
             node_selector: node_name.is_empty().then(|| node_selector.clone()),
             pods,
+            former_users: seen.status.former_users.or((!seen.is_allocated()).then_some(0)),
             ..ClaimStatus::default()
         };
         self.write_claim_status(seen, seen.described(status, None)).await?;
@@ -79,8 +82,8 @@ impl Allocator {
         Ok(())
     }
 
-    pub(super) async fn leave_claim(&self, seen: &Claim, pod: &ObjectRef) -> Result<(), Setback> {
-        let mut status = seen.status.clone();
+    pub(super) async fn leave_claim(&self, seen: &Claim, pod: &ObjectRef, used: Use) -> Result<(), Setback> {
+        let mut status = ClaimStatus { former_users: used.tally(seen.status.former_users), ..seen.status.clone() };
         status.pods.retain(|each| each.uid != pod.uid);
         self.write_claim_status(seen, status).await.map(drop)
     }
@@ -99,11 +102,12 @@ impl Allocator {
 
     /// Takes an Immediate Claim's units. The caller has entered its gate.
     pub(in crate::pools) async fn allocate_claim(&self, claim: &ObjectRef) -> Result<(), Setback> {
-        let outcome = self.commit(|state| state.reserve_for_claim(claim, Instant::now()), None).await.map(drop);
-        if matches!(outcome, Err(Setback::Refused(_))) {
+        let reserve = |state: &mut State| state.reserve_for_claim(claim, Instant::now());
+        let outcome = self.keep_trying(claim, |_| self.commit(reserve, None).map_ok(drop)).await;
+        if outcome.is_err() {
             self.clear_claim(claim, Patience::None).await.ok();
         }
-        self.store.update(|state| state.end_bind(&claim.uid, outcome.is_ok()));
+        self.store.update(|state| state.end_bind(&claim.uid, (&outcome).into(), Instant::now()));
         outcome
     }
 
@@ -123,7 +127,7 @@ impl Allocator {
             if self.has_orphans(object).await? {
                 return Ok(Next::After(std::time::Duration::from_secs(1)));
             }
-            self.release_holds(&holds, Use::Maybe).await?;
+            self.release_claimed(&holds, None).await?;
             return Ok(Next::Done);
         };
 
@@ -132,8 +136,12 @@ impl Allocator {
         let finished =
             unused && (claim.is_deleted() || !claim.is_immediate() || self.lost_its_holds(&claim, committed).await?);
         if finished {
-            claim = self.write_claim_status(&claim, claim.described(ClaimStatus::default(), None)).await?;
-            self.release_holds(&holds, Use::Maybe).await?;
+            // An Immediate Claim's owner needs no pod to use a device, and earlier releases counted no users.
+            let used =
+                if claim.is_immediate() || claim.status.former_users.is_none() { Use::Maybe } else { Use::Never };
+            let status = ClaimStatus { former_users: used.tally(claim.status.former_users), ..ClaimStatus::default() };
+            claim = self.write_claim_status(&claim, claim.described(status, None)).await?;
+            self.release_claimed(&holds, claim.status.former_users).await?;
             info!(claim = %object, "released its units");
             self.context.events.routine(
                 CLAIMS,
@@ -148,7 +156,7 @@ impl Allocator {
             // This write fails any commit in flight, and proves that the cached status is current.
             claim = self.write_claim_status(&claim, claim.status.clone()).await?;
             holds.retain(|(_, hold)| !claim.has_committed(&hold.spec));
-            self.release_holds(&holds, if patience == Patience::None { Use::Never } else { Use::Maybe }).await?;
+            self.release_claimed(&holds, claim.status.former_users.or(Some(0))).await?;
         }
 
         let finalizers = &claim.metadata.finalizers;
@@ -202,7 +210,7 @@ impl Allocator {
     }
 
     /// Brings the cache up to date, and says whether this very Claim exists.
-    async fn reread_claim(&self, object: &ObjectRef) -> Result<bool, ApiError> {
+    pub(in crate::pools) async fn reread_claim(&self, object: &ObjectRef) -> Result<bool, ApiError> {
         let found: Option<Claim> = self.context.rest.get(CLAIMS.one(&object.namespace, &object.name)).await?;
         let exists = found.as_ref().is_some_and(|found| found.metadata.uid == object.uid);
         self.store.update(|state| match found {

@@ -60,6 +60,18 @@ impl State {
         }
     }
 
+    /// Only the watch can tell whether a deleted pod was ever bound. `None` if that matters, and it has yet to.
+    fn use_by_deleted(&self, uid: &str, Tickets { holds, claims, .. }: &Tickets) -> Option<Use> {
+        let mut pools =
+            holds.iter().map(|(_, hold)| &hold.spec.pool).chain(claims.iter().map(|claim| &claim.spec.pool));
+        let matters = pools.any(|pool| self.pools.get(pool).is_some_and(|pool| pool.spec.release_delay_seconds > 0));
+        match self.pods.get(uid) {
+            Some(pod) if matters && !pod.is_bound() => None,
+            _ if self.pods.was_never_bound(uid) => Some(Use::Never),
+            _ => Some(Use::Maybe),
+        }
+    }
+
     /// The Holds of a pod or Claim that exist in the API server, as last seen.
     pub(super) fn written_holds(&self, uid: &str) -> Vec<(Name, HoldEntry)> {
         self.holds
@@ -106,8 +118,15 @@ impl Allocator {
         // Absence from the cache proves nothing, so the pod is read, and only after its tickets.
         let found: Option<Pod> = self.context.rest.get(PODS.one(&pod.namespace, &pod.name)).await?;
         let mut next = Next::Done;
-        let (used, cause) = match found.filter(|found| found.metadata.uid == pod.uid && !found.is_finished()) {
-            None => (Use::Maybe, "the pod has ended"),
+        let (used, cause) = match found.filter(|found| found.metadata.uid == pod.uid) {
+            None => match self.store.read(|state| state.use_by_deleted(&pod.uid, &tickets)) {
+                Some(used) => (used, "the pod has ended"),
+                // The news of its deletion brings it back here.
+                None => return Ok(Next::Done),
+            },
+            Some(ended) if ended.is_finished() => {
+                (if ended.spec.node_name.is_empty() { Use::Never } else { Use::Maybe }, "the pod has ended")
+            }
             Some(live) if !live.spec.node_name.is_empty() => {
                 tickets.keep_surplus(&live);
                 // Until the cache shows the pod, nothing else would notice its end.
@@ -129,7 +148,7 @@ impl Allocator {
         let left: Vec<_> = futures::stream::iter(leaves).buffer_unordered(PARALLEL_WRITES).collect().await;
         left.into_iter().collect::<Result<(), _>>()?;
         for claim in &tickets.claims {
-            self.leave_claim(claim, pod).await?;
+            self.leave_claim(claim, pod, used).await?;
         }
         if !tickets.holds.is_empty() {
             let units: Vec<&str> = tickets.holds.iter().map(|(name, _)| name.as_str()).collect();

@@ -1,13 +1,13 @@
 //! Every write to a Hold. Each reply goes straight into the cache.
 
 use futures::StreamExt;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::Setback;
 use crate::Name;
-use crate::api::hold::HoldSpec;
+use crate::api::hold::{HoldSpec, HolderKind};
 use crate::api::keys::{FINALIZER, POOL_LABEL, fresh_value};
 use crate::api::{HOLDS, Hold};
 use crate::cluster::meta::ObjectRef;
@@ -24,6 +24,16 @@ pub(super) const PARALLEL_WRITES: usize = 16;
 pub enum Use {
     Maybe,
     Never,
+}
+
+impl Use {
+    /// A count of former users, after one more pod has left. It only ever has to differ, so it wraps.
+    pub(super) fn tally(self, former_users: Option<u32>) -> Option<u32> {
+        match self {
+            Self::Maybe => Some((former_users.unwrap_or(0) + 1) % i32::MAX as u32),
+            Self::Never => former_users,
+        }
+    }
 }
 
 impl Allocator {
@@ -67,7 +77,7 @@ impl Allocator {
         }
     }
 
-    async fn create_hold(&self, hold: &HoldSpec) -> Result<(), ApiError> {
+    pub(in crate::pools) async fn create_hold(&self, hold: &HoldSpec) -> Result<(), ApiError> {
         let name = hold.name();
         // The finalizer keeps the name taken through a stray `kubectl delete`.
         let metadata = json!({"name": name, "labels": {POOL_LABEL: hold.pool}, "finalizers": [FINALIZER]});
@@ -117,11 +127,13 @@ impl Allocator {
         used: Use,
     ) -> Result<(), ApiError> {
         let others: Vec<&ObjectRef> = seen.spec.pods.iter().filter(|each| each.uid != pod.uid).collect();
-        if others.is_empty() {
-            // Earlier sharers may have used a node's unit even if this pod never did.
-            self.release_hold(name, seen, if seen.spec.pods.is_empty() { used } else { Use::Maybe }).await
+        let former_users = used.tally(seen.spec.former_users);
+        if !others.is_empty() {
+            self.patch_hold(name, seen, json!({"spec": {"pods": others, "formerUsers": former_users}})).await.map(drop)
+        } else if seen.spec.holder_kind == HolderKind::Node && former_users != Some(0) {
+            self.release_hold(name, seen, Use::Maybe).await
         } else {
-            self.patch_hold(name, seen, json!({"spec": {"pods": others}})).await.map(drop)
+            self.release_hold(name, seen, used).await
         }
     }
 
@@ -131,7 +143,7 @@ impl Allocator {
         let delay = self.store.read(|state| state.pools.get(pool).map(|pool| pool.spec.release_delay_seconds));
         let rest = delay.filter(|_| used == Use::Maybe).unwrap_or(0);
         let mut patch =
-            json!({"spec": {"freeAt": Timestamp::now() + SignedDuration::from_secs(rest.into()), "pods": null}});
+            json!({"spec": {"freeAt": crate::clock::now() + SignedDuration::from_secs(rest.into()), "pods": null}});
         if rest == 0 {
             patch["metadata"] = json!({"finalizers": null});
         }
@@ -144,8 +156,18 @@ impl Allocator {
         Ok(())
     }
 
-    pub(super) async fn release_holds(&self, holds: &[(Name, HoldEntry)], used: Use) -> Result<(), ApiError> {
-        let releases: Vec<_> = holds.iter().map(|(name, seen)| self.release_hold(name, seen, used)).collect();
+    /// `former_users` is their Claim's count of those, if it is known.
+    pub(super) async fn release_claimed(
+        &self,
+        holds: &[(Name, HoldEntry)],
+        former_users: Option<u32>,
+    ) -> Result<(), ApiError> {
+        let used = |hold: &HoldSpec| match former_users.is_some() && former_users == hold.former_users_before {
+            true => Use::Never,
+            false => Use::Maybe,
+        };
+        let releases: Vec<_> =
+            holds.iter().map(|(name, seen)| self.release_hold(name, seen, used(&seen.spec))).collect();
         futures::stream::iter(releases)
             .buffer_unordered(PARALLEL_WRITES)
             .collect::<Vec<_>>()
@@ -173,7 +195,7 @@ impl Allocator {
     }
 
     /// A consistent read of the pool's Holds.
-    pub(super) async fn reread_pool(&self, pool: &str) -> Result<Vec<Hold>, ApiError> {
+    pub(in crate::pools) async fn reread_pool(&self, pool: &str) -> Result<Vec<Hold>, ApiError> {
         let holds: Vec<Hold> =
             self.context.rest.list(HOLDS.all("").query("labelSelector", &format!("{POOL_LABEL}={pool}"))).await?;
         self.store.update(|state| holds.iter().for_each(|hold| state.observe_hold(hold.clone(), Instant::now())));

@@ -18,8 +18,10 @@ mod claims;
 pub mod clear;
 pub mod gates;
 mod holds;
+mod retry;
 
 use crate::cluster::rest::ApiError;
+use crate::pools::state::line::Outcome;
 
 /// Why a try at taking units ended.
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +42,16 @@ impl Setback {
             Self::Refused(_) => false,
             Self::Outdated(_) => true,
             Self::Api(error) => error.is_conflict() || error.is_transient(),
+        }
+    }
+}
+
+impl From<&Result<(), Setback>> for Outcome {
+    fn from(result: &Result<(), Setback>) -> Self {
+        match result {
+            Ok(()) => Self::Served,
+            Err(Setback::Refused(_)) => Self::Refused,
+            Err(setback) => Self::Failed(setback.to_string()),
         }
     }
 }

@@ -2,11 +2,12 @@
 //! and UID preconditions, finalizers, and watches in order.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::Method;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use crate::sandbox::checker::History;
 
@@ -31,7 +32,8 @@ pub struct Api {
     objects: BTreeMap<Key, Value>,
     /// Each write's kind and watch event. A revision is a position here, counted from 1.
     pub log: Vec<(String, Bytes)>,
-    pub written: watch::Sender<()>,
+    /// Not a `watch` channel, which wakes its receivers in a random order.
+    pub written: Arc<Notify>,
     pub history: History,
 }
 
@@ -103,7 +105,7 @@ impl Api {
         if self.objects.contains_key(&key) {
             return Err(409);
         }
-        let (uid, now) = (format!("uid-{}", self.log.len()), jiff::Timestamp::now());
+        let (uid, now) = (format!("uid-{}", self.log.len()), crate::clock::now());
         let metadata = json!({"namespace": namespace, "uid": uid, "generation": 1, "creationTimestamp": now});
         merge(&mut object["metadata"], metadata);
         Ok(self.store(key, object))
@@ -143,13 +145,13 @@ impl Api {
         match key.plural.as_str() {
             "pods" => self.history.add_pod(revision, &object, gone),
             "holds" => self.history.add_hold(revision, &object, gone),
-            "pools" => self.history.add_pool(&object),
+            "pools" => self.history.judge(&object),
             _ => {}
         }
         // Berth's watch of pods selects those that have not ended.
         let change = if gone || has_ended(&object) { "DELETED" } else { "MODIFIED" };
         self.log.push((key.plural.clone(), format!("{{\"type\":\"{change}\",\"object\":{object}}}\n").into()));
-        self.written.send_replace(());
+        self.written.notify_waiters();
         if gone {
             self.objects.remove(&key)
         } else {

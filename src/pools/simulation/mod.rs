@@ -2,6 +2,7 @@
 //! clock. Each seed is another workload and another interleaving of bind, clear, pause and crash.
 
 pub mod api;
+mod refusals;
 pub mod replica;
 
 use std::cell::RefCell;
@@ -37,6 +38,7 @@ struct World {
     /// With a Lease each, all the replicas lead at once.
     leases: [&'static str; 3],
     pools: Vec<&'static str>,
+    release_delay: u8,
 }
 
 fn pick<T: Clone>(items: &[T]) -> T {
@@ -47,17 +49,19 @@ async fn sleep_up_to(millis: u64) {
     sleep(Duration::from_millis(fastrand::u64(..millis))).await;
 }
 
-fn pool_spec(pool: &str) -> Value {
-    match pool {
+fn pool_spec(pool: &str, release_delay: u8) -> Value {
+    let mut spec = match pool {
         "seats" => json!({"capacity": fastrand::u8(2..=3)}),
         "named" => json!({"devices": [{"name": pick(&["a", "B"])}, {"name": pick(&["c", "d"])}]}),
         "slots" => json!({"capacity": 2, "scope": "Node"}),
-        "hosts" => json!({"capacity": 2, "countPer": "Node"}),
+        "hosts" => json!({"capacity": fastrand::u8(2..=3), "countPer": "Node"}),
         "quota" => json!({"capacity": 3, "scope": "Node", "maxPerNamespace": 2}),
         "claim-shared" => json!({"capacity": 2, "shareable": true}),
         "claim-local" => json!({"capacity": 2, "shareable": true, "scope": "Node"}),
         _ => json!({"capacity": 2}),
-    }
+    };
+    spec["releaseDelaySeconds"] = release_delay.into();
+    spec
 }
 
 impl World {
@@ -70,17 +74,18 @@ impl World {
         if let Some(pool) = sabotage.map(Sabotage::shows_in) {
             pools = vec![pool];
         }
-        let mut api = network.api.lock();
+        let (mut api, release_delay) = (network.api.lock(), pick(&[0, 0, 2]));
         for node in NODES {
             api.create("nodes", "", crate::sandbox::pretend_node(node)).unwrap();
         }
         for pool in &pools {
-            api.create("pools", "", json!({"metadata": {"name": pool}, "spec": pool_spec(pool)})).unwrap();
+            api.create("pools", "", json!({"metadata": {"name": pool}, "spec": pool_spec(pool, release_delay)}))
+                .unwrap();
         }
         drop(api);
         let leases = pick(&[["one"; 3], ["first", "second", "third"]]);
         let replicas = (0..3).map(|index| Replica::start(&network, leases[index], index)).collect();
-        Self { network, replicas: RefCell::new(replicas), leases, pools }
+        Self { network, replicas: RefCell::new(replicas), leases, pools, release_delay }
     }
 
     fn is_stormy(&self) -> bool {
@@ -166,9 +171,12 @@ impl World {
                     let stray = api.all("holds").next().map(|hold| hold["metadata"]["name"].clone());
                     stray.and_then(|name| api.delete(&Key::new("holds", "", name.as_str()?)).ok());
                 }
-                _ => {
-                    drop(self.network.api.lock().patch(&Key::new("pools", "", pool), json!({"spec": pool_spec(pool)})))
-                }
+                _ => drop(
+                    self.network
+                        .api
+                        .lock()
+                        .patch(&Key::new("pools", "", pool), json!({"spec": pool_spec(pool, self.release_delay)})),
+                ),
             }
         }
     }
@@ -211,14 +219,40 @@ impl World {
     }
 }
 
-/// A failure comes with every write that led to it.
-fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, (Failure, String)> {
+/// Runs `story` on a paused clock, with every random choice following from the seed.
+fn seeded<T>(seed: u64, story: impl Future<Output = T>) -> T {
     fastrand::seed(seed);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
+        let _clock = crate::clock::follow_tokio();
+        story.await
+    })
+}
+
+/// A failure comes with every write that led to it.
+fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<Tally, (Failure, String)> {
+    seeded(seed, async {
         let world = World::new(sabotage);
         world.run().await.map_err(|failure| (failure, world.writes()))
     })
+}
+
+#[test]
+fn a_seed_gives_the_same_writes_every_time() {
+    let writes = |seed| {
+        seeded(seed, async {
+            let world = World::new(None);
+            world.run().await.unwrap();
+            world.writes()
+        })
+    };
+    let runs = [1, 2, 3].map(writes);
+    assert_ne!(runs[0], runs[1]);
+    for (seed, first) in (1..).zip(runs) {
+        let again = std::thread::spawn(move || writes(seed)).join().unwrap();
+        assert_eq!(first.lines().zip(again.lines()).find(|(a, b)| a != b), None, "seed {seed}");
+        assert_eq!(first.len(), again.len(), "seed {seed}");
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
 use super::api::{Api, Call};
@@ -33,12 +33,16 @@ pub enum Sabotage {
     BlindAudit,
 }
 
+pub type Refusal = fn(&Call) -> Option<StatusCode>;
+
 /// What all links share.
 #[derive(Default)]
 pub struct Network {
     pub api: Mutex<Api>,
     pub stormy: AtomicBool,
     pub sabotage: Option<Sabotage>,
+    /// Requests that always get this status.
+    pub refusal: Mutex<Option<Refusal>>,
 }
 
 #[derive(Clone)]
@@ -50,26 +54,30 @@ pub struct Replica {
 
 struct Link {
     network: Arc<Network>,
-    cut: watch::Sender<bool>,
+    cut: AtomicBool,
+    mended: Notify,
 }
 
 impl Replica {
     /// Replicas elect a leader among those with the same `namespace`.
     pub fn start(network: &Arc<Network>, namespace: &str, identity: usize) -> Self {
-        let link = Arc::new(Link { network: network.clone(), cut: Default::default() });
+        let link = Arc::new(Link { network: network.clone(), cut: false.into(), mended: Notify::new() });
         let served = link.clone();
         let service = Router::new().fallback(move |head, body: Bytes| served.carry(Call::parse(&head, &body)));
         let (context, died) = Context::new(Rest::new(kube::Client::new(service, "default")));
         let (rest, leadership) = (context.rest.clone(), context.leadership.clone());
         let elector = Elector { rest, namespace: namespace.into(), identity: identity.to_string(), leadership };
-        context.tasks.spawn("lease", async move { elector.run().await });
-        Self { allocator: Allocator::start(&context, Some(Default::default())), link, died: Arc::new(died.into()) }
+        let allocator = Allocator::start(&context, Some(Default::default()));
+        let candidate = allocator.clone();
+        context.tasks.spawn("lease", async move { candidate.campaign(&elector).await });
+        Self { allocator, link, died: Arc::new(died.into()) }
     }
 
     /// While cut off, it sends and hears nothing: a pause, or a crash if it is for good. Requests
     /// that have left still land.
     pub fn cut_off(&self, cut: bool) {
-        self.link.cut.send_replace(cut);
+        self.link.cut.store(cut, Ordering::Relaxed);
+        self.link.mended.notify_waiters();
     }
 
     pub fn dead_task(&self) -> Option<&'static str> {
@@ -89,7 +97,9 @@ impl Link {
     }
 
     async fn connected(&self) {
-        self.cut.subscribe().wait_for(|cut| !cut).await.unwrap();
+        while self.cut.load(Ordering::Relaxed) {
+            self.mended.notified().await;
+        }
     }
 
     async fn carry(self: Arc<Self>, mut call: Call) -> Response {
@@ -98,6 +108,9 @@ impl Link {
             return StatusCode::TOO_MANY_REQUESTS.into_response();
         } else if call.query.contains_key("watch") {
             return self.watch(call);
+        }
+        if let Some(status) = self.network.refusal.lock().and_then(|refusal| refusal(&call)) {
+            return status.into_response();
         }
         self.network.sabotage.inspect(|sabotage| sabotage.spoil(&mut call));
         let link = self.clone();
@@ -120,7 +133,7 @@ impl Link {
     fn watch(self: Arc<Self>, call: Call) -> Response {
         let (sender, mut events) = mpsc::unbounded_channel();
         let mut seen: usize = call.query["resourceVersion"].parse().unwrap();
-        let mut written = self.network.api.lock().written.subscribe();
+        let written = self.network.api.lock().written.clone();
         let deliver = async move {
             while !sender.is_closed() {
                 let next = {
@@ -129,7 +142,7 @@ impl Link {
                     log.get(seen).map(|(_, event)| event.clone())
                 };
                 let Some(event) = next else {
-                    written.changed().await.ok()?;
+                    written.notified().await;
                     continue;
                 };
                 if self.chance(4) {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::line::{Rank, Urgency, Who};
@@ -14,6 +13,7 @@ use crate::api::Claim;
 use crate::api::claim::AllocationMode;
 use crate::api::hold::HoldSpec;
 use crate::cluster::meta::{Meta, ObjectRef, Version};
+use crate::hash::{HashMap, HashSet};
 
 /// A namespace and a name.
 pub type ClaimKey = (Name, Name);

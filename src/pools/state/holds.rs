@@ -3,7 +3,6 @@
 //! Three things write to it: the watch, replies to this replica's own requests, and reservations
 //! for Holds that are about to be created. Versions keep the older from overwriting the newer.
 
-use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::line::Urgency;
@@ -12,6 +11,7 @@ use crate::Name;
 use crate::api::Hold;
 use crate::api::hold::HoldSpec;
 use crate::cluster::meta::{ObjectRef, Version};
+use crate::hash::{HashMap, HashSet};
 
 #[derive(Default)]
 pub struct Holds {
@@ -24,7 +24,6 @@ pub struct Holds {
     buried: HashMap<Name, Version>,
     /// The newest version that the watch has delivered.
     watched: Version,
-    listed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,10 +67,6 @@ impl Holds {
     /// When this replica last saw the pod or Claim gain a Hold.
     pub fn gained_at(&self, uid: &str) -> Option<Instant> {
         self.by_user.get(uid).map(|held| held.since)
-    }
-
-    pub fn is_listed(&self) -> bool {
-        self.listed
     }
 }
 
@@ -126,7 +121,7 @@ impl State {
             self.holds.all().filter(|(_, hold)| !listed(&hold.uid)).map(|(name, _)| name.clone()).collect();
         gone.iter().for_each(|name| self.remove_hold(name, version, now));
         self.holds.buried.retain(|_, last| *last > version);
-        (self.holds.watched, self.holds.listed) = (version, true);
+        self.holds.watched = version;
     }
 
     pub(in crate::pools) fn reserve_hold(&mut self, spec: HoldSpec, now: Instant) {

@@ -3,10 +3,9 @@
 //! A shelf is a set of units that stand in for one another: the whole pool if its scope is
 //! Cluster (the shelf named `""`), otherwise those of one node.
 
-use foldhash::HashMap;
-
 use crate::Name;
 use crate::api::pool::PoolSpec;
+use crate::hash::HashMap;
 
 #[derive(Debug, PartialEq)]
 pub enum Inventory {

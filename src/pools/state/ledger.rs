@@ -1,12 +1,12 @@
 //! Running totals of one pool's Holds, so that no answer has to visit them.
 
-use foldhash::HashMap;
 use rangemap::RangeSet;
 
 use super::inventory::Inventory;
 use crate::Name;
 use crate::api::hold::{HoldSpec, HolderKind};
 use crate::api::pool::{PoolSpec, Scope};
+use crate::hash::HashMap;
 
 #[derive(Debug)]
 pub struct Ledger {

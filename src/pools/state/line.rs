@@ -6,8 +6,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -15,9 +15,15 @@ use super::claims::ClaimKey;
 use super::shape::Shape;
 use super::{Change, State};
 use crate::Name;
+use crate::cluster::backoff::Backoff;
 use crate::cluster::meta::ObjectRef;
+use crate::hash::{HashMap, HashSet};
 use crate::pools::decide::promises::{Promise, Promises};
 use crate::pools::decide::rewind::Rewind;
+
+/// After the second failure in a row. Each try writes every ticket, so a large ask may pause for longer.
+const FAILURE_PAUSE: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
+const LONGER_FOR_EACH_UNIT: Duration = Duration::from_millis(500);
 
 /// A place in line; the smallest is served first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +68,7 @@ pub struct Waiter {
     /// The pools that it has found short. It keeps its share of these while it waits for the rest.
     pub waited_for: Vec<Name>,
     pub missed: Missed,
+    pub failure: Option<Failure>,
     /// The nodes that the scheduler last offered, where Berth's own view would not do, and until when that holds.
     pub offered: Option<(Arc<HashSet<Name>>, Instant)>,
     /// Its last refusal by this replica, which therefore wakes it. They are numbered from 1.
@@ -95,6 +102,23 @@ pub struct Missed {
     pub until: Option<Instant>,
     /// The scheduler never got to it, so the pause ends as soon as it does.
     pub blameless: bool,
+}
+
+/// Tries at taking its units that went wrong for another cause than a shortage.
+#[derive(Debug)]
+pub struct Failure {
+    count: u32,
+    /// Of the last.
+    pub cause: String,
+    pub paused_until: Option<Instant>,
+}
+
+/// How a try at taking units ended.
+pub enum Outcome {
+    Served,
+    /// The units were not to be had.
+    Refused,
+    Failed(String),
 }
 
 /// How soon the line must be planned again.
@@ -141,6 +165,12 @@ impl Line {
 
     pub fn promises_to(&self, uid: &str) -> &[Promise] {
         self.get(uid).map_or(&[], |waiter| &waiter.promises)
+    }
+
+    /// Why this waiter must not try now, if it is pausing after a failure.
+    pub fn pausing_for(&self, uid: &str, now: Instant) -> Option<&str> {
+        let failure = self.get(uid)?.failure.as_ref()?;
+        (failure.paused_until? > now).then_some(failure.cause.as_str())
     }
 
     pub fn is_wanted(&self, claim: &ClaimKey) -> bool {
@@ -218,6 +248,15 @@ impl State {
         Some(waiter)
     }
 
+    /// The scheduler is being told to leave this waiter for now, so this replica must wake it later.
+    pub(in crate::pools) fn note_refusal(&mut self, uid: &str) {
+        self.line.refusals += 1;
+        let refusal = self.line.refusals;
+        if let Some(waiter) = self.line.get_mut(uid) {
+            (waiter.refusal, waiter.binding) = (refusal, false);
+        }
+    }
+
     /// For a new leader: the last one may have died before it woke those whose turn had come.
     pub(in crate::pools) fn renew_untried_turns(&mut self) {
         for waiter in self.line.waiters.values_mut() {
@@ -227,12 +266,32 @@ impl State {
         self.disturb_line(Urgency::BeforeNextAnswer);
     }
 
-    /// The bind is over. If it failed, the waiter has its place again.
-    pub(in crate::pools) fn end_bind(&mut self, uid: &str, succeeded: bool) {
-        if let Some(waiter) = self.line.get_mut(uid).filter(|_| !succeeded) {
-            waiter.binding = false;
-            self.disturb_line(Urgency::BeforeNextAnswer);
+    /// The bind is over. Unless it succeeded, the waiter has its place again.
+    pub(in crate::pools) fn end_bind(&mut self, uid: &str, outcome: Outcome, now: Instant) {
+        let cause = match outcome {
+            Outcome::Served => return,
+            Outcome::Refused => None,
+            Outcome::Failed(cause) => Some(cause),
+        };
+        if let Some(pod) = self.pods.get(uid).filter(|pod| cause.is_some() && pod.can_be_scheduled()) {
+            self.join_line(pod.rank(), pod.shape.clone(), Who::Pod);
         }
+        let Some(shape) = self.line.get(uid).map(|waiter| waiter.shape.clone()) else { return };
+        let units =
+            self.pools_of(&shape).iter().fold(0, |sum: u32, pool| sum.saturating_add(self.wanted_by(&shape, pool)));
+        let Some(waiter) = self.line.get_mut(uid) else { return };
+        waiter.binding = false;
+        if let Some(cause) = cause {
+            let count = waiter.failure.as_ref().map_or(0, |failure| failure.count).saturating_add(1);
+            let backoff = Backoff { longest: FAILURE_PAUSE.longest + LONGER_FOR_EACH_UNIT * units, ..FAILURE_PAUSE };
+            // One failure may be bad luck, and must not cost it the units that it has collected.
+            let paused_until = count.checked_sub(2).map(|earlier| now + backoff.after(earlier));
+            if paused_until.is_some() {
+                (waiter.turn, waiter.missed.until, waiter.missed.blameless) = (None, paused_until, false);
+            }
+            waiter.failure = Some(Failure { count, cause, paused_until });
+        }
+        self.disturb_line(Urgency::BeforeNextAnswer);
     }
 
     fn count_waiter(&mut self, shape: &Shape, step: i32) {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O. The cache may lag, so it chooses what to try; the API server decides.
 
+pub mod annotations;
 pub mod claims;
 pub mod holds;
 pub mod inventory;
@@ -12,14 +13,14 @@ pub mod pool;
 pub mod shape;
 #[cfg(test)]
 pub mod testing;
-
-use foldhash::HashMap;
+pub mod uncounted;
 
 use self::claims::Claims;
 use self::holds::Holds;
 use self::line::{Line, Urgency};
 use self::pods::Pods;
 use self::pool::PoolEntry;
+use self::uncounted::Uncounted;
 use crate::Name;
 use crate::api::PoolTaint;
 use crate::api::selector::Labels;
@@ -27,6 +28,7 @@ use crate::cluster::meta::ObjectRef;
 use crate::fit::node::{Load, Node};
 use crate::fit::resources::Resources;
 use crate::fit::verdict::{self, Ignored, Misfit};
+use crate::hash::HashMap;
 
 /// Something that a controller may need to act on.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +43,8 @@ pub enum Change {
     Pool(Name),
     /// A pool's taints, or the times at which they were first seen.
     Taints(Name),
+    /// The pods that lack Holds.
+    Uncounted,
     /// A node came, went or changed.
     Nodes,
     /// The waiting line must be planned again.
@@ -62,10 +66,13 @@ pub struct State {
     pub holds: Holds,
     pub claims: Claims,
     pub line: Line,
+    pub uncounted: Uncounted,
     /// `None` leaves resource fit to kube-scheduler.
     pub fit: Option<Ignored>,
     /// Every watch has delivered its first list.
     pub synced: bool,
+    /// Pools have been listed, and so the first list of Holds may have begun.
+    pub pools_listed: bool,
     changes: Vec<Change>,
 }
 

@@ -1,22 +1,26 @@
 //! Pods, kept as small summaries: what each bound pod takes of its node, and who asks for units.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::line::{Rank, Urgency};
 use super::shape::{Shape, Shapes};
 use super::{Change, State};
 use crate::Name;
-use crate::api::keys::{ADMITTED_AT, NUDGE, PREEMPTING};
+use crate::api::keys::{ADMITTED_AT, DEVICES_PREFIX, NUDGE, PREEMPTING};
 use crate::cluster::meta::{ObjectRef, Version};
 use crate::cluster::pod::Pod;
 use crate::fit::resources::{Resources, requests};
+use crate::hash::{HashMap, HashSet};
 
 /// Starts every reason that Berth gives for want of units. The scheduler copies reasons into the
 /// pod's `PodScheduled` condition, which is how any replica can tell that a pod waits for Berth.
 pub const REASON_PREFIX: &str = "berth: ";
+
+/// Enough to outlast the binds that were under way when they ended.
+const NEVER_BOUND_KEPT: usize = 512;
 
 /// Unfinished pods, by UID.
 #[derive(Default)]
@@ -25,6 +29,8 @@ pub struct Pods {
     askers: HashMap<Name, Box<Asker>>,
     preemptors: HashSet<Name>,
     pub(super) shapes: Shapes,
+    /// The last few askers that ended unbound, the newest last.
+    never_bound: VecDeque<Name>,
     /// The newest version that the watch has delivered.
     watched: Version,
 }
@@ -54,7 +60,10 @@ pub struct Asker {
     /// kube-scheduler is evicting pods to make room for it.
     pub nominated: bool,
     pub last_try: LastTry,
+    pub belongs_to_job: bool,
     nudge: Name,
+    /// By pool: the list of devices that it was told of.
+    devices: Box<[(Name, Name)]>,
 }
 
 /// How the scheduler's last try at a pod ended.
@@ -92,8 +101,18 @@ impl Asker {
                 .and_then(|condition| Some(condition.message.rsplit(' ').next()?.into())),
             nominated: pod.status.nominated_node_name.as_ref().is_some_and(|node| !node.is_empty()),
             last_try,
+            belongs_to_job: pod.metadata.owner_references.iter().any(|owner| owner.kind == "Job"),
             nudge: pod.annotation(NUDGE).unwrap_or_default().into(),
+            devices: (pod.metadata.annotations.iter().flatten())
+                .filter_map(|(key, list)| Some((key.strip_prefix(DEVICES_PREFIX)?.into(), list.into())))
+                .collect(),
         }
+    }
+
+    /// Its annotation's word, which is no proof.
+    pub fn devices(&self, pool: &str) -> impl Iterator<Item = Name> {
+        let list = self.devices.iter().find(|(each, _)| each == pool).map_or("", |(_, list)| list);
+        list.split(',').filter(|device| !device.is_empty()).map(Name::from)
     }
 
     pub fn is_bound(&self) -> bool {
@@ -114,6 +133,10 @@ impl Pods {
         self.askers.get(uid).map(Box::as_ref)
     }
 
+    pub fn was_never_bound(&self, uid: &str) -> bool {
+        self.never_bound.iter().any(|each| each == uid)
+    }
+
     /// The pods for which holders are being evicted.
     pub fn preemptors(&self) -> impl Iterator<Item = &Asker> {
         self.preemptors.iter().filter_map(|uid| self.get(uid))
@@ -129,7 +152,7 @@ impl State {
     pub fn apply_pod(&mut self, pod: &Pod) {
         let (uid, version) = (&pod.metadata.uid, pod.metadata.resource_version);
         if pod.is_finished() {
-            return self.remove_pod(uid, version);
+            return self.forget_pod(uid, version);
         }
         self.pods.watched = self.pods.watched.max(version);
         let requests = requests(pod);
@@ -148,7 +171,18 @@ impl State {
         }
     }
 
+    /// From the watch, which has shown every earlier version of the pod.
     pub fn remove_pod(&mut self, uid: &Name, version: Version) {
+        if self.pods.get(uid).is_some_and(|pod| !pod.is_bound()) {
+            if self.pods.never_bound.len() == NEVER_BOUND_KEPT {
+                self.pods.never_bound.pop_front();
+            }
+            self.pods.never_bound.push_back(uid.clone());
+        }
+        self.forget_pod(uid, version);
+    }
+
+    fn forget_pod(&mut self, uid: &Name, version: Version) {
         self.pods.watched = self.pods.watched.max(version);
         self.set_resident(uid, None);
         self.leave_line(uid);
@@ -162,7 +196,7 @@ impl State {
     pub fn retain_pods(&mut self, version: Version, listed: impl Fn(&str) -> bool) {
         let askers = self.pods.askers.iter().filter(|(_, asker)| asker.version <= version).map(|(uid, _)| uid);
         let gone: Vec<Name> = askers.chain(self.pods.residents.keys()).filter(|uid| !listed(uid)).cloned().collect();
-        gone.iter().for_each(|uid| self.remove_pod(uid, version));
+        gone.iter().for_each(|uid| self.forget_pod(uid, version));
         self.pods.watched = version;
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::annotations::AnnotationSizes;
 use super::ledger::Ledger;
 use super::line::Urgency;
 use super::{Change, State};
@@ -24,6 +25,7 @@ pub struct PoolEntry {
     pub taints: Vec<ActiveTaint>,
     /// Every attribute that some device has.
     pub attributes: Arc<BTreeSet<String>>,
+    pub annotation_sizes: AnnotationSizes,
     /// The units have changed, and no consistent read has yet shown that no Hold was left behind.
     /// This replica's cache might not show such a Hold.
     pub unaudited: bool,
@@ -74,17 +76,19 @@ impl State {
                 (entry.meta, entry.status) = (meta, status);
             }
             old => {
-                let ledger = Ledger::new(&spec, self.holds.of_pool(&name).map(|(name, hold)| (name, &hold.spec)));
+                let holds = self.holds.of_pool(&name).map(|(name, hold)| (name, &hold.spec));
+                let ledger = Ledger::new(&spec, holds.chain(self.uncounted.charges(&name)));
                 let (settled, taints) = old.map_or((false, Vec::new()), |old| {
                     let same_units = old.meta.uid == meta.uid && old.ledger.inventory == ledger.inventory;
                     // A spec that was never seen here may have had other units.
                     let missed_a_spec = meta.generation > old.meta.generation + 1;
                     (same_units && !missed_a_spec && !old.unaudited, std::mem::take(&mut old.taints))
                 });
-                // Holds are first listed after Pools, so at the start none can be missing.
-                let unaudited = self.holds.is_listed() && !settled;
+                // Holds are first listed after Pools, so none that an earlier spec left can be missing.
+                let unaudited = self.pools_listed && !settled;
                 let attributes = Arc::new(attributes_of(&spec));
-                let entry = PoolEntry { meta, spec: Arc::new(spec), status, ledger, taints, attributes, unaudited };
+                let (annotation_sizes, spec) = (AnnotationSizes::new(&name, &spec, &attributes), Arc::new(spec));
+                let entry = PoolEntry { meta, spec, status, ledger, taints, attributes, annotation_sizes, unaudited };
                 self.pools.insert(name.clone(), entry);
                 self.disturb_line(Urgency::BeforeNextAnswer);
             }

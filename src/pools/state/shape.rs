@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
 use crate::Name;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX};
 use crate::cluster::pod::{Pod, ResourceList};
 use crate::fit::constraints::Constraints;
 use crate::fit::resources::{Resources, requests};
+use crate::hash::HashSet;
 
 /// Pods of one shape get the same answers, so they share one copy and are weighed once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,6 +19,8 @@ pub struct Shape {
     pub claims: Vec<Name>,
     pub requests: Resources,
     pub constraints: Constraints,
+    /// What its own annotations may take of the limit on those.
+    pub annotation_bytes: usize,
 }
 
 impl Shape {
@@ -41,6 +42,7 @@ impl Shape {
             units: units.collect(),
             claims,
             requests: Resources::from_list(requests),
+            annotation_bytes: super::annotations::own_annotation_bytes(pod),
             constraints: Constraints::of(&pod.spec),
         }
     }

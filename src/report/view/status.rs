@@ -55,6 +55,7 @@ impl View {
         let view = self.narrowed(INDENT);
         let lists = [
             view.holders(pool, &pool.holders),
+            view.uncounted(pool),
             view.resting(pool),
             view.taints(pool),
             view.evictions(pool),
@@ -72,6 +73,7 @@ impl View {
         let notes = [
             (!pool.exists).then(|| Style::Alarm.of("no such Pool")),
             count(units.stuck, Style::Alarm, "stuck"),
+            count(units.uncounted, Style::Alarm, "uncounted"),
             count(
                 units.capacity.filter(|_| pool.exists).map_or(0, |all| units.used - all),
                 Style::Warning,

@@ -50,6 +50,13 @@ impl View {
         })
     }
 
+    pub(super) fn uncounted(self, pool: &PoolReport) -> Vec<Text> {
+        self.table(pool, [Always("UNCOUNTED"), Always("UNITS"), IfRoom("NODE")], &pool.uncounted, |pod| {
+            let name = Style::Alarm.of(qualified(&pod.namespace, &pod.name));
+            ([name, pod.units.to_string().into(), (&pod.node).into()], Style::Alarm.of("runs with no Hold"))
+        })
+    }
+
     pub(super) fn resting(self, pool: &PoolReport) -> Vec<Text> {
         self.table(pool, [Always("RESTING"), IfRoom("NODE"), Always("FREE")], &pool.resting, |resting| {
             let Resting { free_at, node, device } = resting;

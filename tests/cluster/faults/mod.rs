@@ -40,11 +40,17 @@ pub struct Proxied {
 impl Proxied {
     /// Its Lease is in the lab's namespace. `prepare` sets the faults that it meets from the start.
     pub async fn start(lab: &Lab, prepare: impl FnOnce(&Proxy)) -> Self {
+        let proxied = Self::launch(lab, &[], prepare).await;
+        proxied.replica.ready().await.unwrap();
+        proxied
+    }
+
+    /// As [`Self::start`], for a replica that may never be ready.
+    pub async fn launch(lab: &Lab, flags: &[String], prepare: impl FnOnce(&Proxy)) -> Self {
         let proxy = Proxy::start(lab.sandbox.plane()).await;
         prepare(&proxy);
-        let flags = [format!("--namespace={}", lab.id)];
+        let flags = [flags, &[format!("--namespace={}", lab.id)]].concat();
         let replica = Replica::start(lab.sandbox.plane(), BERTH.as_ref(), &proxy.kubeconfig, &flags).unwrap();
-        replica.ready().await.unwrap();
         Self { replica, proxy }
     }
 

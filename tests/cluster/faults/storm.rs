@@ -61,7 +61,12 @@ async fn the_count_stays_exact_in_a_storm_of_faults() {
 
     let started = Instant::now();
     let lanes = join_all((0..LANES).map(|lane| storm.churn(lane, random.fork())).collect::<Vec<_>>());
-    tokio::join!(lanes, storm.upset_watches(random.fork()), storm.strike(wanted, random));
+    tokio::join!(
+        lanes,
+        storm.upset_watches(random.fork()),
+        storm.resize_pools(random.fork()),
+        storm.strike(wanted, random)
+    );
     let took = started.elapsed();
 
     let lab = &storm.labs[0];
@@ -83,13 +88,14 @@ async fn the_count_stays_exact_in_a_storm_of_faults() {
     assert!(tally.allocations >= wanted as usize && tally.pods >= counts["pods served"] && faults > 0);
 }
 
-/// About one request in fifty goes wrong.
+/// About one request in fifty goes wrong, and a policy refuses one Binding in ten.
 fn make_flaky(proxy: &Proxy, random: Rng) {
     let random = Mutex::new(random);
     proxy.rule(move |call| {
         let mut random = random.lock();
         let (write, delay) = (call.method != "GET", Duration::from_millis(random.u64(..500)));
         match random.u32(..1_750) {
+            1_575.. if call.is("POST /binding") => Some(Fault::Refuse(403)),
             0..10 => Some(Fault::Refuse(429)),
             10..20 if write => Some(Fault::DropReply),
             20..25 if write => Some(Fault::LandLate(delay)),
@@ -115,11 +121,11 @@ impl Storm {
         let witness = Witness::start(lab).await;
         let mut pools = BTreeMap::new();
         for (name, spec) in [
-            ("seats", json!({"capacity": 4})),
+            ("seats", json!({"capacity": 4, "releaseDelaySeconds": 1})),
             ("slots", json!({"capacity": 28, "scope": "Node"})),
-            ("hosts", json!({"capacity": 1, "countPer": "Node"})),
+            ("hosts", json!({"capacity": 1, "countPer": "Node", "releaseDelaySeconds": 1})),
             ("quota", json!({"capacity": 3, "maxPerNamespace": 2})),
-            ("shared", json!({"capacity": 3, "shareable": true})),
+            ("shared", json!({"capacity": 3, "shareable": true, "releaseDelaySeconds": 1})),
             ("rigs", json!({"devices": [{"name": "a"}, {"name": "B"}]})),
         ] {
             pools.insert(name, lab.pool(name, spec).await);
@@ -206,10 +212,23 @@ impl Storm {
         }
     }
 
+    /// Never below the largest ask.
+    async fn resize_pools(&self, mut random: Rng) {
+        while !self.over.get() {
+            let (pool, capacity) =
+                if random.bool() { ("seats", random.u32(3..=5)) } else { ("slots", random.u32(16..=30)) };
+            persist(|| self.labs[0].api.patch(&self.pools[pool], json!({"spec": {"capacity": capacity}}))).await;
+            self.count("pools resized");
+            sleep(Duration::from_millis(random.u64(..4_000))).await;
+        }
+    }
+
     async fn upset_watches(&self, mut random: Rng) {
         while !self.over.get() {
             let proxy = &self.replicas[random.usize(..3)].proxy;
-            proxy.freeze([&["pods"][..], &["holds"], &["claims"], &["pods", "holds", "claims"]][random.usize(..4)]);
+            proxy.freeze(
+                [&["pods"][..], &["holds"], &["claims"], &["pools"], &["pods", "holds", "claims"]][random.usize(..5)],
+            );
             sleep(Duration::from_millis(random.u64(..1_000))).await;
             if random.u8(..4) == 0 {
                 proxy.expire_watches();

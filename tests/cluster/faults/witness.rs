@@ -1,4 +1,4 @@
-//! Records every change to pods and Holds, straight from the API server and with no gap.
+//! Records every change to pods, Holds and Pools, straight from the API server and with no gap.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use crate::support::proxy::{Lines, Upstream};
 use crate::support::*;
 
 const PODS: usize = 0;
-const PATHS: [&str; 2] = ["/api/v1/pods", "/apis/berth.dev/v1/holds"];
+const HOLDS: usize = 1;
+const PATHS: [&str; 3] = ["/api/v1/pods", "/apis/berth.dev/v1/holds", "/apis/berth.dev/v1/pools"];
 
 #[derive(Default)]
 struct Record {
@@ -23,7 +24,7 @@ struct Record {
     /// The names of the pods that have been bound.
     bound: watch::Sender<HashSet<String>>,
     /// For each of `PATHS`, the revision up to which it is complete.
-    reached: Mutex<[u64; 2]>,
+    reached: Mutex<[u64; 3]>,
 }
 
 pub struct Witness {
@@ -46,7 +47,7 @@ impl Witness {
 
     /// Its units are judged from now on.
     pub fn judge(&self, pool: &Value) {
-        self.record.history.lock().add_pool(pool);
+        self.record.history.lock().judge(pool);
     }
 
     pub fn bound(&self) -> usize {
@@ -67,7 +68,8 @@ impl Witness {
         let hold =
             json!({"apiVersion": "berth.dev/v1", "kind": "Hold", "metadata": {"name": "marker.0"}, "spec": spec});
         let mut marks = Vec::new();
-        for marker in [lab.plain_pod("marker", json!({"spec": {"schedulerName": "none"}})), hold] {
+        let pool = json!({"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": {"name": "marker"}, "spec": {"capacity": 1}});
+        for marker in [lab.plain_pod("marker", json!({"spec": {"schedulerName": "none"}})), hold, pool] {
             marks.push(revision(&lab.create(marker.clone()).await));
             lab.api.delete(&marker).await.unwrap();
         }
@@ -146,8 +148,10 @@ impl Reader {
             self.record
                 .bound
                 .send_if_modified(|bound| !node_of(&object).is_empty() && bound.insert(name(&object).into()));
-        } else {
+        } else if self.kind == HOLDS {
             self.record.history.lock().add_hold(at, &object, deleted);
+        } else {
+            self.record.history.lock().add_pool(at, &object);
         }
         let uid = text(&object["metadata"]["uid"]).to_owned();
         if deleted {

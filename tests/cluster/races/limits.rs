@@ -54,7 +54,7 @@ async fn two_replicas_cannot_together_overfill_a_shrunken_pool() {
 async fn a_replica_that_missed_a_pools_change_gives_out_nothing_by_the_old_spec() {
     let scene = Scene::new(json!({"devices": [{"name": "old"}]})).await;
     let a = scene.follower().await;
-    a.proxy.freeze(&["pools", "holds"]);
+    a.proxy.freeze(&["pools", "holds", "pods"]);
     scene.lab.api.patch(&scene.pool, json!({"spec": {"devices": [{"name": "new"}]}})).await.unwrap();
     assert_eq!(scene.insist(&scene.follower().await, &scene.pod("x").await, "n1").await, "new");
     let outcome = scene.bind(&a, &scene.pod("y").await, "n1").await;
@@ -67,7 +67,7 @@ async fn a_pool_made_again_with_another_scope_gives_no_unit_twice() {
     for (old, new) in [("Cluster", "Node"), ("Node", "Cluster")] {
         let scene = Scene::new(json!({"capacity": 2, "scope": old})).await;
         let (a, b) = scene.followers().await;
-        b.proxy.freeze(&["holds"]);
+        b.proxy.freeze(&["holds", "pods"]);
         assert_eq!(scene.insist(&a, &scene.pod("x").await, "n1").await, "0");
         scene.lab.api.delete(&scene.pool).await.unwrap();
         scene.lab.pool("p", json!({"capacity": 3, "scope": new})).await;
@@ -83,7 +83,7 @@ async fn a_pool_made_again_with_another_scope_gives_no_unit_twice() {
 async fn a_change_that_was_undone_while_a_watch_was_lost_still_counts() {
     let scene = Scene::new(json!({"devices": [{"name": "usual"}]})).await;
     let a = scene.follower().await;
-    a.proxy.freeze(&["pools", "holds"]);
+    a.proxy.freeze(&["pools", "holds", "pods"]);
     let offer = async |device: &str, more| {
         let spec = merged(json!({"devices": [{"name": device}]}), more);
         scene.lab.api.patch(&scene.pool, json!({"spec": spec})).await.unwrap();
@@ -98,4 +98,27 @@ async fn a_change_that_was_undone_while_a_watch_was_lost_still_counts() {
     let refused = || async { scene.bind(&a, &y, "n1").await.err().filter(|error| !error.contains("has changed")) };
     until("a refusal by the new spec", refused).await;
     scene.assert_sound(1).await;
+}
+
+#[tokio::test]
+async fn a_pool_that_shrinks_during_a_first_list_of_holds_is_not_overfilled() {
+    let first_is_out = json!([{"key": "out", "effect": "NoSchedule", "device": "0"}]);
+    let scene = Scene::new(json!({"capacity": 2, "taints": first_is_out})).await;
+    let (lab, list) = (&scene.lab, Stall::default());
+    let (x, y, b) = tokio::join!(scene.pod("x"), scene.pod("y"), scene.follower());
+    let a = Proxied::launch(lab, &[], |proxy| {
+        proxy.always("GET /leases/", Fault::Refuse(503));
+        proxy.once("GET /holds?limit", Fault::StallReply(list.clone()));
+        proxy.freeze(&["holds", "pods"]);
+    })
+    .await;
+    list.arrived().await;
+    assert_eq!(scene.insist(&b, &x, "n1").await, "1");
+    lab.api.patch(&scene.pool, json!({"spec": {"capacity": 1, "taints": null}})).await.unwrap();
+    scene.until_metric(&b, "capacity", 1).await;
+    list.release().await;
+    scene.until_metric(&a, "capacity", 1).await;
+    let outcome = scene.bind(&a, &y, "n1").await;
+    scene.assert_sound(1).await;
+    assert!(outcome.is_err());
 }

@@ -2,8 +2,11 @@
 //! while another replica acts. The tests make the scheduler's calls themselves.
 
 mod binding;
+mod evictions;
+mod leaders;
 mod limits;
 mod line;
+mod refusals;
 mod sharing;
 mod watches;
 
@@ -13,7 +16,7 @@ use tokio::sync::{Mutex, MutexGuard, OnceCell};
 
 use crate::faults::witness::Witness;
 use crate::faults::{Proxied, admitted, bare_sandbox};
-use crate::support::proxy::Fault;
+use crate::support::proxy::{Fault, Stall};
 use crate::support::*;
 
 /// Two nodes, `n1` and `n2`, and one pool, with no Berth yet.

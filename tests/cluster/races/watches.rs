@@ -20,11 +20,8 @@ async fn a_hold_seen_before_its_pod_is_kept_until_the_pod_has_ended() {
 
 /// After that, whatever the replica made of the first answer has been done.
 async fn until_asked_twice(replica: &Proxied, pattern: &'static str) {
-    let calls = Arc::new(AtomicU32::new(0));
-    let counted = calls.clone();
-    replica.proxy.rule(move |call| Some(counted.fetch_add(call.is(pattern).into(), Ordering::Relaxed)).and(None));
-    until(&format!("{pattern} to be asked twice"), || async { (calls.load(Ordering::Relaxed) >= 2).then_some(()) })
-        .await;
+    let calls = replica.proxy.count(pattern);
+    until(&format!("{pattern} to be asked twice"), || async { (calls.get() >= 2).then_some(()) }).await;
 }
 
 #[tokio::test]
@@ -90,7 +87,7 @@ async fn state_is_rebuilt_after_a_lost_watch() {
     scene.until_metric(&b, "used", 2).await;
 
     leader.proxy.freeze(&["pods", "holds", "pools", "claims", "nodes"]);
-    scene.witness.judge(&lab.api.patch(&scene.pool, json!({"spec": {"capacity": 4}})).await.unwrap());
+    lab.api.patch(&scene.pool, json!({"spec": {"capacity": 4}})).await.unwrap();
     assert_eq!(scene.insist(&b, &new, "n2").await, "2");
     scene.remove(&ended).await;
     // A namesake must not pass for the pod that ended.

@@ -55,6 +55,21 @@ impl Lab {
         merged(self.plain_pod(pod, json!({"metadata": {"annotations": {"berth.dev/claims": claims}}})), more)
     }
 
+    /// Makes a PriorityClass, and returns what gives a pod that priority.
+    pub async fn priority(&self, value: i32, policy: &str) -> Value {
+        let name = self.unique(&format!("{value}-{}", policy.to_lowercase()));
+        let class = json!({"metadata": {"name": name}, "value": value, "preemptionPolicy": policy});
+        self.create(merged(json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}), class)).await;
+        let given = json!({"spec": {"priorityClassName": name}});
+        let probe = self.plain_pod("probe", given.clone());
+        until("the class to be served", || async { self.api.dry_run(&probe).await.ok() }).await;
+        given
+    }
+
+    pub async fn ranked(&self, value: i32) -> Value {
+        self.priority(value, "PreemptLowerPriority").await
+    }
+
     /// Lets a bound pod succeed. It waits for the pretend kubelet to start it.
     pub async fn finish(&self, pod: &Value) {
         let manual =

@@ -125,6 +125,8 @@ pub enum Fault {
     LandLate(Duration),
     Delay(Duration),
     Stall(Stall),
+    /// Passes the request on at once, and holds up the reply.
+    StallReply(Stall),
 }
 
 /// A request that waits in the proxy. It goes on when released, even if its sender has given up.
@@ -139,6 +141,11 @@ struct Progress {
 }
 
 impl Stall {
+    async fn wait(&self) -> Result<()> {
+        self.0.send_modify(|progress| progress.arrived = true);
+        Ok(self.0.subscribe().wait_for(|progress| progress.released).await.map(drop)?)
+    }
+
     pub async fn arrived(&self) {
         until("a request to reach the proxy", || async { self.0.borrow().arrived.then_some(()) }).await;
     }
@@ -147,6 +154,15 @@ impl Stall {
     pub async fn release(&self) -> u16 {
         self.0.send_modify(|progress| progress.released = true);
         until("the reply to a stalled request", || async { self.0.borrow().status }).await
+    }
+}
+
+#[derive(Default)]
+pub struct Count(Arc<AtomicU64>);
+
+impl Count {
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
     }
 }
 
@@ -216,6 +232,15 @@ impl Proxy {
         self.rule(move |call| (call.is(&pattern) && !spent.swap(true, Ordering::Relaxed)).then(|| fault.clone()));
     }
 
+    /// Counts the later requests that match, whatever fault they meet.
+    pub fn count(&self, pattern: &str) -> Count {
+        let (pattern, count) = (pattern.to_owned(), Count::default());
+        let calls = count.0.clone();
+        let rule = move |call: &mut Call| Some(calls.fetch_add(call.is(&pattern).into(), Ordering::Relaxed)).and(None);
+        self.shared.rules.lock().insert(0, Box::new(rule));
+        count
+    }
+
     /// Holds up the next request that matches.
     pub fn stall(&self, pattern: &str) -> Stall {
         let stall = Stall::default();
@@ -274,10 +299,7 @@ async fn relay(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Respon
         }
         Some(Fault::Answer(object)) => return reply(200, object.to_string().into()),
         Some(Fault::Delay(delay)) => tokio::time::sleep(*delay).await,
-        Some(Fault::Stall(Stall(progress))) => {
-            progress.send_modify(|progress| progress.arrived = true);
-            progress.subscribe().wait_for(|progress| progress.released).await?;
-        }
+        Some(Fault::Stall(stall)) => stall.wait().await?,
         Some(Fault::LandLate(delay)) => {
             let late = tokio::time::sleep(*delay);
             tokio::spawn(async move {
@@ -286,7 +308,7 @@ async fn relay(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Respon
             });
             bail!("hung up on purpose");
         }
-        Some(Fault::DropReply) | None => {}
+        Some(Fault::DropReply | Fault::StallReply(_)) | None => {}
     }
 
     let watched = call.path.split_once('?').filter(|(_, query)| query.contains("watch=true"));
@@ -294,9 +316,14 @@ async fn relay(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Respon
     let watches = shared.watches.subscribe();
     let era = watches.borrow().era;
     let (head, body) = shared.upstream.send(call).await?.into_parts();
+    if let Some(Fault::StallReply(stall)) = &fault {
+        stall.wait().await?;
+    }
     match (fault, plural) {
         (Some(Fault::DropReply), _) => bail!("hung up on purpose"),
-        (Some(Fault::Stall(Stall(progress))), _) => progress.send_modify(|now| now.status = Some(head.status.as_u16())),
+        (Some(Fault::Stall(Stall(progress)) | Fault::StallReply(Stall(progress))), _) => {
+            progress.send_modify(|now| now.status = Some(head.status.as_u16()))
+        }
         (_, Some(plural)) if head.status.is_success() => {
             return reply(200, relay_watch(Lines::new(body), plural, era, watches));
         }

@@ -2,4 +2,5 @@
 
 mod line;
 mod preemption;
+mod uncounted;
 mod units;

@@ -1,0 +1,78 @@
+//! The eviction orders that preemption has given, each for as long as its preemptor waits.
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use crate::cluster::meta::ObjectRef;
+use crate::eviction::{Evictor, Grounds, JOB_ADVICE, Order};
+use crate::hash::HashMap;
+use crate::pools::decide::preempt::Takeover;
+use crate::pools::state::State;
+use crate::pools::state::pods::Asker;
+
+const GROUNDS: Grounds = Grounds {
+    source: "preemption",
+    condition_reason: "PreemptionByBerth",
+    condition_message: "Berth: preempting to give its units to a pod of higher priority",
+    event_reason: "Preempted",
+    respects_budgets: true,
+    watches: &["pods", "pools", "pooltaints", "holds", "claims", "nodes", "namespaces"],
+};
+
+/// Changed only under the state's lock, so that no order is given for a pod that has just gone.
+pub struct Victims {
+    evictor: Evictor,
+    /// Each victim's preemptor.
+    orders: Mutex<HashMap<ObjectRef, ObjectRef>>,
+}
+
+impl Victims {
+    pub fn new(evictor: Evictor) -> Self {
+        evictor.introduce(&GROUNDS);
+        Self { evictor, orders: Mutex::default() }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.evictor.is_dry_run()
+    }
+
+    /// Makes the engine's orders those for these takeovers' victims.
+    pub fn replace(&self, takeovers: &[&Takeover], state: &State) {
+        let wanted = takeovers
+            .iter()
+            .filter(|takeover| waits(&takeover.pod, state))
+            .flat_map(|takeover| takeover.victims.iter().map(|victim| (victim.clone(), takeover.pod.clone())));
+        let mut orders = self.orders.lock();
+        let old = std::mem::replace(&mut *orders, wanted.collect());
+        old.keys()
+            .filter(|victim| !orders.contains_key(victim))
+            .for_each(|victim| self.evictor.cancel(victim, &GROUNDS));
+        for (victim, pod) in orders.iter().filter(|(victim, _)| !old.contains_key(victim)) {
+            let message = message(victim, pod, state);
+            self.evictor.schedule(victim, Order { grounds: &GROUNDS, due: Timestamp::now(), message, version: None });
+        }
+    }
+
+    /// Takes back the orders that were given for this pod, if it has gone or has been bound.
+    pub fn spare_if_needless(&self, pod: &ObjectRef, state: &State) {
+        if !waits(pod, state) {
+            let mut orders = self.orders.lock();
+            let spared = orders.extract_if(|_, preemptor| preemptor.uid == pod.uid);
+            spared.for_each(|(victim, _)| self.evictor.cancel(&victim, &GROUNDS));
+        }
+    }
+}
+
+fn waits(pod: &ObjectRef, state: &State) -> bool {
+    state.pods.get(&pod.uid).is_some_and(Asker::can_be_scheduled)
+}
+
+fn message(victim: &ObjectRef, pod: &ObjectRef, state: &State) -> String {
+    let advice = if state.pods.get(&victim.uid).is_some_and(|victim| victim.belongs_to_job) { JOB_ADVICE } else { "" };
+    // Another team's pod names are not for this namespace's Events.
+    if victim.namespace == pod.namespace {
+        format!("its units go to pod {}, of higher priority (UID {}){advice}", pod.name, pod.uid)
+    } else {
+        format!("its units go to a pod of higher priority in another namespace (UID {}){advice}", pod.uid)
+    }
+}

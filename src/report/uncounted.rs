@@ -1,0 +1,59 @@
+//! The pods that run without Holds, and what to do about them.
+
+use serde::Serialize;
+
+use super::advice::Advice;
+use super::explain::Explanation;
+use super::words::counted;
+use crate::Name;
+use crate::cluster::meta::ObjectRef;
+use crate::pools::state::State;
+
+/// Of the uncounted pods in a waiter's way, this many are named.
+const NAMED: usize = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Uncounted {
+    pub namespace: Name,
+    pub name: Name,
+    pub node: Name,
+    /// How many of the pool's units it has no Hold for.
+    pub units: usize,
+    /// Those of them that it was told the names of.
+    pub devices: Vec<Name>,
+}
+
+impl Uncounted {
+    pub fn of_pool(state: &State, pool: &str) -> Vec<Self> {
+        let pods = state.uncounted.confirmed().map(|each| {
+            let holds = || each.gaps.iter().map(|gap| &gap.hold).filter(|hold| hold.pool == pool);
+            let ObjectRef { namespace, name, .. } = each.pod.clone();
+            let devices = holds().map(|hold| hold.device.clone()).filter(|device| !device.is_empty()).collect();
+            Self { namespace, name, node: each.node.clone(), units: holds().count(), devices }
+        });
+        let mut pods: Vec<Self> = pods.filter(|pod| pod.units > 0).collect();
+        pods.sort();
+        pods
+    }
+}
+
+/// For the pod itself if it is uncounted, or else for the uncounted pods in its way.
+pub fn advise(about: &Explanation) -> Vec<Advice> {
+    let mut all = Vec::new();
+    for pool in &about.pools {
+        let in_the_way = about.obstacles.iter().any(|obstacle| obstacle.pool == pool.name);
+        let is_it = |pod: &&Uncounted| pod.namespace == about.pod.namespace && pod.name == about.pod.name;
+        for Uncounted { namespace, name, units, .. } in
+            pool.uncounted.iter().filter(|pod| in_the_way || is_it(pod)).take(NAMED)
+        {
+            let text = format!(
+                "{namespace}/{name} uses {} of {} with no Hold: it was bound around Berth, or its Hold was removed. \
+                 That counts as use until it ends. To end it:",
+                counted(*units, "unit"),
+                pool.name
+            );
+            all.push(Advice { text, command: Some(format!("kubectl delete pod -n {namespace} {name}")) });
+        }
+    }
+    all
+}
