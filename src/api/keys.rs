@@ -37,6 +37,16 @@ pub fn attribute_annotation(pool: &str, attribute: &str) -> String {
     format!("{pool}{ATTRIBUTES_INFIX}{}", if valid { attribute.into() } else { digest(attribute, 40) })
 }
 
+/// One attribute of a pod's devices, in their order. A comma would shift the values after it, and
+/// no variable can hold a NUL, so those are written as in a URL.
+pub fn attribute_list(values: &[&str]) -> String {
+    let list = match values {
+        [only] => (*only).into(),
+        several => several.iter().map(|value| value.replace(',', "%2C")).collect::<Vec<_>>().join(","),
+    };
+    list.replace('\0', "%00")
+}
+
 /// Shaped as the name part of a label's key: letters and digits, with `-`, `_` and `.` inside.
 pub fn is_word(text: &str, longest: usize) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
@@ -61,4 +71,15 @@ pub fn digest(content: impl AsRef<[u8]>, digits: usize) -> String {
 /// A value that no earlier write has used. A patch that changes nothing moves no version.
 pub fn fresh_value() -> String {
     format!("{:016x}", fastrand::u64(..))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_has_one_value_for_each_device() {
+        assert_eq!(attribute_list(&["1,2", "", "50%", "a\0"]), "1%2C2,,50%,a%00");
+        assert_eq!(attribute_list(&["1,2"]), "1,2");
+    }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::pool::PoolEntry;
 use crate::Name;
-use crate::api::keys::{DEVICES_PREFIX, attribute_annotation};
+use crate::api::keys::{DEVICES_PREFIX, attribute_annotation, attribute_list};
 use crate::api::pool::PoolSpec;
 use crate::cluster::pod::Pod;
 
@@ -38,10 +38,12 @@ pub struct AnnotationSizes {
 
 impl AnnotationSizes {
     pub fn new(pool: &str, spec: &PoolSpec, attributes: &BTreeSet<String>) -> Self {
+        // As one of several, where it is longest.
+        let listed_len = |value: &String| attribute_list(&[value, ""]).len() - 1;
         let largest = spec.devices.as_ref().map(|devices| {
             let mut sizes: Vec<usize> = devices
                 .iter()
-                .map(|device| device.name.len() + device.attributes.values().map(String::len).sum::<usize>())
+                .map(|device| device.name.len() + device.attributes.values().map(listed_len).sum::<usize>())
                 .collect();
             sizes.sort_unstable_by(|a, b| b.cmp(a));
             (1..sizes.len()).for_each(|at| sizes[at] += sizes[at - 1]);
@@ -83,7 +85,7 @@ impl PoolEntry {
                 described.iter().map(|device| (*device)?.attributes.get(attribute)).collect();
             if values.iter().any(Option::is_some) {
                 let list: Vec<&str> = values.iter().map(|value| value.map_or("", String::as_str)).collect();
-                annotations.push((attribute_annotation(name, attribute), list.join(",")));
+                annotations.push((attribute_annotation(name, attribute), attribute_list(&list)));
             }
         }
         annotations
@@ -103,7 +105,8 @@ mod tests {
         for _ in 0..200 {
             let mut text = |longest| "x".repeat(random.usize(1..longest));
             let mut device = |number| {
-                let attributes: Map<_, _> = (0..text(4).len()).map(|_| (text(70), text(99).into())).collect();
+                let attributes: Map<_, _> =
+                    (0..text(4).len()).map(|_| (text(70), text(99).replace('x', ",").into())).collect();
                 json!({"name": format!("{number}{}", text(40)), "attributes": attributes})
             };
             let mut devices: Vec<Value> = (0..9).map(&mut device).collect();
