@@ -2,6 +2,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+use crate::terminal::harmless;
+
 /// A condition that keeps its transition time from `previous` while its status is unchanged.
 pub fn condition(
     previous: &[Condition],
@@ -17,7 +19,7 @@ pub fn condition(
         type_: kind.into(),
         status: status.into(),
         reason: reason.into(),
-        message,
+        message: harmless(&message),
         observed_generation: Some(generation),
         last_transition_time: unchanged
             .map_or_else(|| Time(crate::clock::now()), |old| old.last_transition_time.clone()),

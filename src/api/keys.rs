@@ -13,6 +13,10 @@ pub const CLAIMS: &str = "berth.dev/claims";
 pub const ADMITTED_AT: &str = "berth.dev/admitted-at";
 /// On a pod: a fresh value moves its version, which wakes it and fences off a paused binder.
 pub const NUDGE: &str = "berth.dev/nudge";
+/// On a copy of a bound pod: a [`fingerprint`] of each device annotation that admission dropped.
+pub const COPIED: &str = "berth.dev/copied-annotations";
+/// Any other pod annotation that starts with `berth.dev/` gets a warning.
+pub const POD_ANNOTATIONS: &[&str] = &[CLAIMS, ADMITTED_AT, NUDGE, COPIED];
 /// On a bound pod, before a pool's name: the devices that it was given.
 pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
 /// On a bound pod, between a pool's name and an attribute's.
@@ -66,6 +70,11 @@ pub fn digest(content: impl AsRef<[u8]>, digits: usize) -> String {
     let mut hex: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     hex.truncate(digits);
     hex
+}
+
+/// Tells one annotation with its value from another, in less room.
+pub fn fingerprint(key: &str, value: &str) -> String {
+    digest(format!("{key}={value}"), 12)
 }
 
 /// A value that no earlier write has used. A patch that changes nothing moves no version.

@@ -8,6 +8,7 @@ pub mod condition;
 pub mod hold;
 pub mod keys;
 pub mod pool;
+mod schema;
 pub mod selector;
 pub mod taint;
 
@@ -15,7 +16,7 @@ use kube::CustomResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::meta::Meta;
+use crate::cluster::meta::{Meta, null_as_default};
 use crate::cluster::rest::Kind;
 
 pub const POOLS: Kind = Kind::new("berth.dev/v1", "Pool", "pools");
@@ -25,13 +26,16 @@ pub const POOL_TAINTS: Kind = Kind::new("berth.dev/v1", "PoolTaint", "pooltaints
 
 /// The most units that one pod or Claim may ask for. Each unit is a write at bind time.
 pub const MAX_UNITS: u32 = 512;
+/// Pools and Claims together, for one pod.
+pub const MAX_ASKS: usize = 64;
 
 /// A resource as Berth reads it: light metadata, the spec and the status.
 #[derive(Clone, Debug, Default, Deserialize)]
+#[serde(bound(deserialize = "Spec: Deserialize<'de>, Status: Deserialize<'de> + Default"))]
 pub struct Object<Spec, Status = NoStatus> {
     pub metadata: Meta,
     pub spec: Spec,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub status: Status,
 }
 
@@ -65,8 +69,10 @@ pub fn definitions() -> Vec<Value> {
     .into_iter()
     .map(|(definition, rules)| {
         let mut definition = json!(definition);
+        let root = &mut definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        schema::narrow_to_what_decodes(root);
         if let Some(rules) = rules {
-            definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = rules;
+            root["x-kubernetes-validations"] = rules;
         }
         definition
     })

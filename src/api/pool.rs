@@ -7,6 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::schema::{saturating, variable_value};
 use super::selector::Selector;
 use super::taint::{SeenTaint, Taint};
 use crate::Name;
@@ -77,7 +78,7 @@ pub struct PoolSpec {
     #[serde(default)]
     pub preemption: Preemption,
     /// The most units that one namespace may hold, by pods and Claims together.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "saturating")]
     #[schemars(with = "Option<i32>", range(min = 0))]
     pub max_per_namespace: Option<u32>,
     /// How long a freed unit rests before its next holder gets it.
@@ -86,7 +87,7 @@ pub struct PoolSpec {
     pub release_delay_seconds: u32,
     /// Variables that every container of a holder gets, under exactly these names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 256, "x-kubernetes-validations" = [{
+    #[schemars(extend("maxProperties" = 256, "additionalProperties" = variable_value(), "x-kubernetes-validations" = [{
         "rule": "self.all(name, name.matches('^[-._a-zA-Z][-._a-zA-Z0-9]*$'))",
         "message": "a variable's name may hold only letters, digits, '_', '-' and '.', and may not start with a digit",
     }]))]
@@ -131,8 +132,14 @@ pub enum Preemption {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Device {
-    /// Any text without commas, spaces or control characters.
-    #[schemars(with = "String", length(min = 1, max = 253), regex(pattern = r"^[^,\x00-\x20\x7f]+$"))]
+    /// Any text without commas, spaces, control characters or invisible ones.
+    #[schemars(
+        with = "String",
+        length(min = 1, max = 253),
+        regex(
+            pattern = r"^[^,\x00-\x20\x7f-\x9f\x{61c}\x{200b}-\x{200f}\x{2028}-\x{202e}\x{2060}-\x{206f}\x{feff}]+$"
+        )
+    )]
     pub name: Name,
     /// The node that has the device, if the scope is Node.
     #[serde(default)]
@@ -140,7 +147,7 @@ pub struct Device {
     pub node_name: Name,
     /// Facts that reach containers as BERTH_<POOL>_<ATTRIBUTE>.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 64))]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = variable_value()))]
     pub attributes: BTreeMap<String, String>,
 }
 

@@ -14,6 +14,7 @@ use tracing::warn;
 
 use super::meta::ObjectRef;
 use super::rest::{Kind, Rest};
+use crate::terminal::harmless;
 
 const EVENTS: Kind = Kind::new("v1", "Event", "events");
 const BACKLOG: usize = 10_000;
@@ -91,7 +92,7 @@ async fn write(rest: &Rest, event: Event) {
         },
         "type": severity,
         "reason": reason,
-        "message": message.chars().take(MAX_MESSAGE_CHARS).collect::<String>(),
+        "message": harmless(&message).chars().take(MAX_MESSAGE_CHARS).collect::<String>(),
         "source": {"component": "berth"},
         "count": 1,
         "firstTimestamp": Time(at),

@@ -65,12 +65,12 @@ pub struct MetaOnly {
 /// One object, told apart from its namesakes by UID.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ObjectRef {
-    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[serde(default, skip_serializing_if = "str::is_empty", deserialize_with = "null_as_default")]
     #[schemars(with = "Option<String>")]
     pub namespace: Name,
     #[schemars(with = "String")]
     pub name: Name,
-    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[serde(default, skip_serializing_if = "str::is_empty", deserialize_with = "null_as_default")]
     #[schemars(with = "Option<String>")]
     pub uid: Name,
 }

@@ -61,15 +61,17 @@ spec:
                   properties:
                     attributes:
                       additionalProperties:
+                        pattern: ^[^\x00]*$
                         type: string
                       description: Facts that reach containers as BERTH_<POOL>_<ATTRIBUTE>.
                       maxProperties: 64
                       type: object
                     name:
-                      description: Any text without commas, spaces or control characters.
+                      description: Any text without commas, spaces, control characters or invisible ones.
                       maxLength: 253
                       minLength: 1
-                      pattern: ^[^,\x00-\x20\x7f]+$
+                      pattern: >-
+                        ^[^,\x00-\x20\x7f-\x9f\x{61c}\x{200b}-\x{200f}\x{2028}-\x{202e}\x{2060}-\x{206f}\x{feff}]+$
                       type: string
                     nodeName:
                       default: ""
@@ -88,6 +90,7 @@ spec:
                 x-kubernetes-list-type: map
               env:
                 additionalProperties:
+                  pattern: ^[^\x00]*$
                   type: string
                 description: Variables that every container of a holder gets, under exactly these names.
                 maxProperties: 256
@@ -100,6 +103,7 @@ spec:
               maxPerNamespace:
                 description: The most units that one namespace may hold, by pods and Claims together.
                 format: int32
+                maximum: 2147483647.0
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -297,6 +301,7 @@ spec:
                         to another. This should be when the underlying condition changed.  If that is not
                         known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     message:
                       description: >-
@@ -356,6 +361,7 @@ spec:
                       type: string
                     firstSeen:
                       format: date-time
+                      pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     key:
                       description: Shaped as a label's key, such as example.com/broken.
@@ -534,6 +540,7 @@ spec:
                         to another. This should be when the underlying condition changed.  If that is not
                         known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     message:
                       description: >-
@@ -733,6 +740,7 @@ spec:
                 description: "Set once the holder has let go: the unit rests until this time."
                 format: date-time
                 nullable: true
+                pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
               holder:
                 description: One object, told apart from its namesakes by UID.
