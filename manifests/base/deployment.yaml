@@ -58,7 +58,7 @@ spec:
           image: "berth:0.1.0"
           imagePullPolicy: IfNotPresent
           command: [/berth, copy-self, /opt/berth]
-          resources: {"requests":{"cpu":"100m","memory":"128Mi"}}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -82,13 +82,14 @@ spec:
             - --cert-dir=/var/run/berth/certs
             - --cert-secret=berth-certificates
             - --inject-ca=berth
+            - --inject-ca=zz-berth
           ports:
             - {name: webhook, containerPort: 8443}
             - {name: metrics, containerPort: 8080}
           startupProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 2, failureThreshold: 30}
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, periodSeconds: 10, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 2, timeoutSeconds: 3}
-          resources: {"requests":{"cpu":"100m","memory":"128Mi"}}
+          resources: {"limits":{"memory":"1Gi"},"requests":{"cpu":"100m","memory":"128Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -115,7 +116,7 @@ spec:
           startupProbe: {httpGet: {path: /healthz, port: supervisor}, periodSeconds: 2, failureThreshold: 30}
           livenessProbe: {httpGet: {path: /healthz, port: supervisor}, periodSeconds: 10, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: supervisor}, periodSeconds: 2, timeoutSeconds: 3}
-          resources: {"requests":{"cpu":"100m","memory":"256Mi"}}
+          resources: {"limits":{"memory":"4Gi"},"requests":{"cpu":"100m","memory":"256Mi"}}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -18,6 +18,8 @@ extraVolumes: []
 extraVolumeMounts: []
 resources:
   requests: {cpu: 100m, memory: 128Mi}
+  # Room for the largest cluster and for every listener's limit at once.
+  limits: {memory: 1Gi}
 # How long a replica that is being replaced goes on answering, while the Service forgets it.
 shutdownDelaySeconds: 10
 
@@ -32,6 +34,8 @@ scheduler:
   extraArgs: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}
+    # It caches every pod and node. Raise this if your own kube-scheduler takes more.
+    limits: {memory: 4Gi}
 
 # Extended resources that neither Berth nor the second scheduler checks against nodes.
 ignoredResources: []

@@ -7,22 +7,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::review::Denial;
+use super::patch::{MAX_PATCH, too_large};
+use super::review::{Denial, MAX_BODY};
+use super::variables::ENTRY_BYTES;
 use crate::Name;
+use crate::api::keys::is_object_name;
 use crate::api::pool::PoolSpec;
 use crate::api::{CLAIMS, Claim, POOLS, Pool};
-use crate::cluster::rest::{CONFIG_MAPS, NAMESPACES, Path, Rest};
+use crate::cluster::rest::{CONFIG_MAPS, NAMESPACES, Path};
 use crate::pools::Allocator;
 use crate::pools::state::pool::attributes_of;
 use crate::pools::state::shape::Shape;
-use crate::pools::store::{NamespaceObject, Store};
+use crate::pools::store::NamespaceObject;
+use crate::server::body::BodyError;
+use crate::server::memory::Share;
 
-pub type Parameters = BTreeMap<String, String>;
+pub type Parameters = Arc<BTreeMap<String, String>>;
 
 /// One ask, with all that its variables are made from.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Supply {
     pub pool: Name,
     pub claim: Option<Name>,
@@ -33,25 +38,40 @@ pub struct Supply {
     pub claim_parameters: Parameters,
 }
 
-pub struct Lookup {
-    store: Store,
-    rest: Rest,
+/// The look-ups for one pod. What they read counts against its request's memory.
+pub struct Lookup<'a> {
+    allocator: &'a Allocator,
+    namespace: &'a Name,
+    memory: &'a Share,
+    /// By namespace and name, so that each is read once.
+    parameters: BTreeMap<(String, String), Parameters>,
+    /// The least that they will add to a container.
+    parameter_bytes: usize,
 }
 
-impl Lookup {
-    pub fn new(allocator: &Allocator) -> Self {
-        Self { store: allocator.store.clone(), rest: allocator.context.rest.clone() }
+#[derive(Deserialize)]
+struct ConfigMap<Value> {
+    #[serde(default = "BTreeMap::new")]
+    data: BTreeMap<String, Value>,
+}
+
+impl<'a> Lookup<'a> {
+    pub fn new(allocator: &'a Allocator, namespace: &'a Name, memory: &'a Share) -> Self {
+        Self { allocator, namespace, memory, parameters: BTreeMap::new(), parameter_bytes: 0 }
     }
 
-    pub async fn supplies(&self, shape: &Shape) -> Result<Vec<Supply>, Denial> {
-        let namespace = &shape.namespace;
+    pub async fn supplies(&mut self, shape: &Shape) -> Result<Vec<Supply>, Denial> {
+        let namespace = self.namespace;
         let mut supplies = Vec::new();
         for (pool, count) in &shape.units {
             supplies.push(Supply { count: *count, ..self.supply(pool, namespace).await? });
         }
         for name in &shape.claims {
             let claim = self.claim(namespace, name).await?;
-            let mut supply = self.supply(&claim.spec.pool, namespace).await?;
+            let mut supply = match supplies.iter().find(|earlier| earlier.pool == claim.spec.pool) {
+                Some(earlier) => Supply { claim_parameters: Parameters::default(), ..earlier.clone() },
+                None => self.supply(&claim.spec.pool, namespace).await?,
+            };
             if let Some(reference) = &claim.spec.parameters_ref {
                 supply.claim_parameters = self.parameters(namespace, &reference.name, format!("claim {name}")).await?;
             }
@@ -60,8 +80,13 @@ impl Lookup {
         Ok(supplies)
     }
 
-    async fn supply(&self, pool: &Name, namespace: &Name) -> Result<Supply, Denial> {
-        let cached = self.store.read(|state| {
+    /// The keys of a ConfigMap in the pod's namespace, if it can be read.
+    pub async fn keys(&self, name: &str) -> Option<BTreeMap<String, IgnoredAny>> {
+        self.config_map(self.namespace, name).await.ok()?
+    }
+
+    async fn supply(&mut self, pool: &Name, namespace: &Name) -> Result<Supply, Denial> {
+        let cached = self.allocator.store.read(|state| {
             let entry = state.pools.get(pool)?;
             let selector = &entry.spec.namespace_selector;
             let welcome = selector.selects_everything() || selector.matches(&state.namespaces.get(namespace)?.labels);
@@ -77,14 +102,14 @@ impl Lookup {
         };
         let pool_parameters = match &spec.parameters_ref {
             Some(reference) => self.parameters(&reference.namespace, &reference.name, format!("pool {pool}")).await?,
-            None => Parameters::new(),
+            None => Parameters::default(),
         };
         Ok(Supply { pool: pool.clone(), spec, attributes, pool_parameters, ..Supply::default() })
     }
 
     async fn read_pool(&self, pool: &Name, namespace: &Name) -> Result<PoolSpec, Denial> {
-        let addressable = pool.starts_with(|c: char| c.is_ascii_alphanumeric()) && !pool.contains(['/', '%']);
-        let found: Option<Pool> = if addressable { self.read(POOLS.one("", pool), "the pool").await? } else { None };
+        let found: Option<Pool> =
+            if is_object_name(pool) { self.read(POOLS.one("", pool), "the pool").await? } else { None };
         let missing = || {
             Denial::forbidden(format!(
                 "pool {pool:?} does not exist; create it, or see `kubectl get pools` for those that do"
@@ -103,8 +128,10 @@ impl Lookup {
     }
 
     async fn claim(&self, namespace: &Name, name: &Name) -> Result<Arc<Claim>, Denial> {
-        if let Some(claim) =
-            self.store.read(|state| state.claims.get(namespace, name).filter(|claim| !claim.is_deleted()).cloned())
+        if let Some(claim) = self
+            .allocator
+            .store
+            .read(|state| state.claims.get(namespace, name).filter(|claim| !claim.is_deleted()).cloned())
         {
             return Ok(claim);
         }
@@ -119,24 +146,43 @@ impl Lookup {
         }
     }
 
-    async fn parameters(&self, namespace: &str, name: &str, owner: String) -> Result<Parameters, Denial> {
-        #[derive(Deserialize)]
-        struct ConfigMap {
-            #[serde(default)]
-            data: Parameters,
+    async fn parameters(&mut self, namespace: &str, name: &str, owner: String) -> Result<Parameters, Denial> {
+        let key = (namespace.into(), name.into());
+        if let Some(known) = self.parameters.get(&key) {
+            return Ok(known.clone());
         }
-        let addressable = [namespace, name].iter().all(|part| !part.contains(['/', '%']) && !part.starts_with('.'));
-        let found: Option<ConfigMap> =
-            if addressable { self.read(CONFIG_MAPS.one(namespace, name), "a ConfigMap").await? } else { None };
-        found.map(|found| found.data).ok_or_else(|| {
+        let data: BTreeMap<String, String> = self.config_map(namespace, name).await?.ok_or_else(|| {
             Denial::forbidden(format!("ConfigMap {name:?} in namespace {namespace:?} does not exist; create it, or fix the parametersRef of {owner}"))
-        })
+        })?;
+        self.parameter_bytes += data.iter().map(|(key, value)| key.len() + value.len() + ENTRY_BYTES).sum::<usize>();
+        if self.parameter_bytes > MAX_PATCH {
+            return Err(too_large());
+        }
+        Ok(self.parameters.entry(key).or_insert(Arc::new(data)).clone())
+    }
+
+    async fn config_map<Value: DeserializeOwned>(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<BTreeMap<String, Value>>, Denial> {
+        if ![namespace, name].into_iter().all(is_object_name) {
+            return Ok(None);
+        }
+        let found: Option<ConfigMap<Value>> = self.read(CONFIG_MAPS.one(namespace, name), "a ConfigMap").await?;
+        Ok(found.map(|found| found.data))
     }
 
     async fn read<T: DeserializeOwned>(&self, path: Path, what: &str) -> Result<Option<T>, Denial> {
-        self.rest
-            .get(path)
-            .await
-            .map_err(|error| Denial::unavailable(format!("Berth cannot read {what}; try again: {error}")))
+        let later = |cause: String| Denial::unavailable(format!("Berth cannot read {what}; try again: {cause}"));
+        let body = match self.allocator.context.rest.stream(path).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            opened => opened.map_err(|error| later(error.to_string()))?,
+        };
+        let object = self.memory.read(body, MAX_BODY).await.and_then(|json| self.memory.decode(&json));
+        object.map(Some).map_err(|error| match error {
+            BodyError::Busy(_) | BodyError::Incomplete => later(error.to_string()),
+            lasting => Denial::forbidden(format!("Berth cannot read {what}: {lasting}")),
+        })
     }
 }

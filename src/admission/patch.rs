@@ -1,19 +1,35 @@
-//! The patch for a pod that asks. It only adds, and a second pass over its result adds nothing.
+//! The patch for a pod that asks. A second pass over its result changes nothing.
 
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
 
-use super::review::Patch;
-use super::variables::Variables;
-use crate::api::keys::{ADMITTED_AT, MANAGED, is_output};
+use super::env_from::{EnvFrom, Overrides};
+use super::review::{Denial, Patch};
+use super::variables::{Source, Variables};
+use crate::Name;
+use crate::api::keys::{ADMITTED_AT, COPIED, MANAGED, fingerprint, is_output};
 use crate::cluster::meta::null_as_default;
 use crate::cluster::pod::Pod;
+
+/// A third of what etcd stores, which leaves room for the pod itself, its annotations and its status.
+pub const MAX_PATCH: usize = 512 << 10;
+
+pub fn too_large() -> Denial {
+    Denial::forbidden(format!(
+        "the variables for this pod's containers would add more than the limit of {} KiB to it; use fewer containers, \
+         or fewer and shorter parameters, and mount a large ConfigMap as a volume instead",
+        MAX_PATCH >> 10
+    ))
+}
 
 /// The containers' variables, which only admission needs.
 #[derive(Deserialize)]
 pub struct Editable {
     metadata: Option<serde::de::IgnoredAny>,
+    #[serde(default)]
     spec: Containers,
 }
 
@@ -26,72 +42,128 @@ struct Containers {
     init_containers: Vec<Container>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Container {
-    #[serde(default, deserialize_with = "null_as_default")]
-    env: Vec<Value>,
+    #[serde(deserialize_with = "null_as_default")]
+    env: Vec<Env>,
+    #[serde(deserialize_with = "null_as_default")]
+    env_from: Vec<EnvFrom>,
 }
 
-pub fn prepare(pod: &Pod, editable: &Editable, scheduler_name: &str, variables: &Variables, now: Timestamp) -> Patch {
+#[derive(Deserialize)]
+struct Env {
+    #[serde(default)]
+    name: Name,
+    value: Option<String>,
+}
+
+impl Editable {
+    fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.spec.init_containers.iter().chain(&self.spec.containers)
+    }
+
+    pub fn env_from(&self) -> impl Iterator<Item = &EnvFrom> {
+        self.containers().flat_map(|container| &container.env_from)
+    }
+
+    /// Whether some container has a variable whose name passes the test.
+    pub fn sets(&self, test: fn(&str) -> bool) -> bool {
+        self.containers().flat_map(|container| &container.env).any(|env| test(&env.name))
+    }
+}
+
+/// Everything but the variables.
+pub fn route(pod: &Pod, editable: &Editable, scheduler_name: &str, now: Timestamp) -> Result<Patch, Denial> {
     let mut patch = Patch::default();
     if pod.spec.scheduler_name != scheduler_name {
         patch.add(&["spec", "schedulerName"], scheduler_name);
     }
-    annotate(&mut patch, pod, editable, now);
+    annotate(&mut patch, pod, editable, now)?;
     mark(&mut patch, pod);
+    Ok(patch)
+}
+
+/// Stops as soon as the patch is past its limit.
+pub fn add_variables(
+    patch: &mut Patch,
+    editable: &Editable,
+    variables: &Variables,
+    overrides: &Overrides,
+) -> Result<(), Denial> {
+    let encode = |(name, source): (&String, &Source)| Some((name.clone(), to_raw_value(&source.to_env(name)).ok()?));
+    let entries: Vec<(String, Box<RawValue>)> = variables.iter().filter_map(encode).collect();
     for (list, containers) in
         [("initContainers", &editable.spec.init_containers), ("containers", &editable.spec.containers)]
     {
         for (index, container) in containers.iter().enumerate() {
             let index = index.to_string();
-            let missing = variables
-                .iter()
-                .map(|(name, source)| (name, source.to_env(name)))
-                .filter(|(name, env)| !container.settles(name, env));
-            let missing: Vec<Value> = missing.map(|(_, env)| env).collect();
+            let first: HashMap<&str, &Env> = container.env.iter().rev().map(|env| (env.name.as_str(), env)).collect();
+            let overridden: HashSet<&str> = overrides.of(&container.env_from);
+            let is_missing = |name: &str| {
+                !overridden.contains(name) && first.get(name).is_none_or(|own| own.builds_on(&variables[name]))
+            };
+            let missing = entries.iter().filter(|(name, _)| is_missing(name));
+            let missing: Vec<&RawValue> = missing.map(|(_, entry)| &**entry).collect();
+            if patch.size() + missing.iter().map(|entry| entry.get().len()).sum::<usize>() > MAX_PATCH {
+                return Err(too_large());
+            }
             if container.env.is_empty() {
                 patch.add(&["spec", list, &index, "env"], missing);
                 continue;
             }
             // In front, so that the container's own variables can refer to them.
-            for (position, env) in missing.into_iter().enumerate() {
-                patch.add(&["spec", list, &index, "env", &position.to_string()], env);
+            for (position, entry) in missing.into_iter().enumerate() {
+                patch.add(&["spec", list, &index, "env", &position.to_string()], entry);
             }
         }
     }
-    patch
+    within_limit(patch)
 }
 
-impl Container {
-    /// Whether the container has this variable already, or sets its own without building on ours.
-    fn settles(&self, name: &str, ours: &Value) -> bool {
-        let Some(first) = self.env.iter().find(|env| env["name"] == name) else { return false };
-        first == ours || !first["value"].as_str().is_some_and(|value| value.contains(&format!("$({name})")))
+fn within_limit(patch: &Patch) -> Result<(), Denial> {
+    if patch.size() > MAX_PATCH { Err(too_large()) } else { Ok(()) }
+}
+
+impl Env {
+    /// Whether this is the container's own value, and refers to Berth's.
+    fn builds_on(&self, ours: &Source) -> bool {
+        let Some(value) = &self.value else { return false };
+        value.contains(&format!("$({})", self.name)) && !matches!(ours, Source::Text(text) if text == value)
     }
 }
 
-fn annotate(patch: &mut Patch, pod: &Pod, editable: &Editable, now: Timestamp) {
+fn annotate(patch: &mut Patch, pod: &Pod, editable: &Editable, now: Timestamp) -> Result<(), Denial> {
     match &pod.metadata.annotations {
         None if editable.metadata.is_none() => patch.add(&["metadata"], json!({"annotations": {ADMITTED_AT: now}})),
         None => patch.add(&["metadata", "annotations"], json!({ADMITTED_AT: now})),
         Some(annotations) => {
             // A copy of a bound pod must not start out with that pod's devices.
-            for key in annotations.keys().filter(|key| is_output(key)) {
+            let mut copied = Vec::new();
+            for (key, value) in annotations.iter().filter(|(key, _)| is_output(key)) {
                 patch.remove(&["metadata", "annotations", key]);
+                copied.push(fingerprint(key, value));
+                within_limit(patch)?;
+            }
+            if !copied.is_empty() {
+                patch.add(&["metadata", "annotations", COPIED], copied.join(","));
             }
             if !annotations.contains_key(ADMITTED_AT) {
                 patch.add(&["metadata", "annotations", ADMITTED_AT], now);
             }
         }
     }
+    Ok(())
+}
+
+pub fn is_marked(pod: &Pod) -> bool {
+    let mut limits = pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()?.limits.as_ref());
+    limits.any(|limits| limits.contains_key(MANAGED))
 }
 
 /// Adds the limit that makes the scheduler consult Berth.
-fn mark(patch: &mut Patch, pod: &Pod) {
-    let mut limits = pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()?.limits.as_ref());
-    let Some(first) = pod.spec.containers.first().filter(|_| !limits.any(|limits| limits.contains_key(MANAGED))) else {
-        return;
-    };
+pub fn mark(patch: &mut Patch, pod: &Pod) {
+    let Some(first) = pod.spec.containers.first().filter(|_| !is_marked(pod)) else { return };
     match first.resources.as_ref().map(|resources| &resources.limits) {
         None => patch.add(&["spec", "containers", "0", "resources"], json!({"limits": {MANAGED: "0"}})),
         Some(None) => patch.add(&["spec", "containers", "0", "resources", "limits"], json!({MANAGED: "0"})),

@@ -1,52 +1,66 @@
 //! `/mutate/pods`: refuses an ask that could never be counted or met, and prepares the rest.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Router;
 
-use super::lookup::{Lookup, Supply};
+use super::env_from::Overrides;
+use super::lookup::Lookup;
 use super::patch::{self, Editable};
-use super::review::{self, Admitted, Creation, Denial};
-use super::variables;
+use super::review::{Admitted, Creation, Denial, Operation, Webhooks};
+use super::{advice, reapply, variables};
 use crate::api::MAX_UNITS;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name};
-use crate::api::pool::{CountPer, Device, PoolSpec};
 use crate::cluster::pod::Pod;
 use crate::cluster::rest::PODS;
+use crate::manifests::pod_admission::{ROUTE, WARN_ROUTE};
 use crate::manifests::scheduler::DEFAULT_SCHEDULER;
 use crate::pools::Allocator;
-use crate::pools::decide::reason::units;
 use crate::pools::state::shape::Shape;
 
-/// Pools and Claims together, for one pod.
-const MAX_ASKS: usize = 64;
+/// Init containers included. Each is compared with every variable.
+const MAX_CONTAINERS: usize = 1_024;
 
 pub fn routes(allocator: &Arc<Allocator>, scheduler_name: String) -> Router {
-    let webhook = Arc::new((Lookup::new(allocator), scheduler_name));
-    review::route(&allocator.context, "/mutate/pods", PODS, move |creation| {
-        let webhook = webhook.clone();
-        async move { admit(&webhook.0, &webhook.1, creation).await }
-    })
+    let webhooks = Webhooks::new(&allocator.context);
+    let (shared, store) = (Arc::new((allocator.clone(), scheduler_name)), allocator.store.clone());
+    let mutate = webhooks.route(ROUTE, Some(PODS), move |operation| {
+        let shared = shared.clone();
+        async move {
+            match operation {
+                Operation::Create(creation) => admit(&shared.0, &shared.1, creation).await,
+                Operation::Update(update) => Ok(reapply::review(&update)),
+            }
+        }
+    });
+    let warn = move |operation: Operation| std::future::ready(Ok(advice::review(&store, &operation)));
+    mutate.merge(webhooks.route(WARN_ROUTE, None, warn))
 }
 
-async fn admit(lookup: &Lookup, scheduler_name: &str, creation: Creation) -> Result<Admitted, Denial> {
+async fn admit(allocator: &Allocator, scheduler_name: &str, creation: Creation) -> Result<Admitted, Denial> {
     let mut pod: Pod = creation.object()?;
     if !creation.namespace.is_empty() {
         pod.metadata.namespace = creation.namespace.as_str().into();
     }
-    let shape = Shape::of(&pod);
+    let shape = Shape::checked(&pod).map_err(Denial::forbidden)?;
     check_amounts(&pod).map_err(Denial::forbidden)?;
     if shape.asks_nothing() {
         return Ok(Admitted::default());
     }
-    check_route(&pod, scheduler_name).and_then(|()| check_size(&shape)).map_err(Denial::forbidden)?;
-
-    let supplies = lookup.supplies(&shape).await?;
-    let (variables, mut warnings) = variables::collect(&supplies);
-    warnings.extend(shortfalls(&supplies));
+    check_route(&pod, scheduler_name).and_then(|()| check_size(&pod, &shape)).map_err(Denial::forbidden)?;
     let editable: Editable = creation.object()?;
-    let patch = patch::prepare(&pod, &editable, scheduler_name, &variables, jiff::Timestamp::now());
+
+    let mut lookup = Lookup::new(allocator, &shape.namespace, &creation.memory);
+    let supplies = lookup.supplies(&shape).await?;
+    let (variables, clashes) = variables::collect(&supplies, &creation.memory)?;
+    let overrides = Overrides::find(&lookup, editable.env_from().collect(), &variables).await;
+    let mut patch = patch::route(&pod, &editable, scheduler_name, jiff::Timestamp::now())?;
+    patch::add_variables(&mut patch, &editable, &variables, &overrides)?;
+
+    let mut warnings = advice::shortfalls(&supplies);
+    warnings.extend(advice::old_kubelet(&allocator.store, &pod, &shape));
+    warnings.extend(advice::copy(&pod, &editable, &shape));
+    warnings.extend(overrides.warnings.into_iter().chain(clashes));
     Ok(Admitted { patch, warnings })
 }
 
@@ -82,9 +96,9 @@ fn check_route(pod: &Pod, scheduler_name: &str) -> Result<(), String> {
     }
 }
 
-fn check_size(shape: &Shape) -> Result<(), String> {
-    if shape.units.len() + shape.claims.len() > MAX_ASKS {
-        return Err(format!("a pod may use at most {MAX_ASKS} pools and claims together"));
+fn check_size(pod: &Pod, shape: &Shape) -> Result<(), String> {
+    if pod.spec.containers.len() + pod.spec.init_containers.len() > MAX_CONTAINERS {
+        return Err(format!("a pod that asks for units may have at most {MAX_CONTAINERS} containers"));
     }
     if shape.units.iter().map(|(_, count)| u64::from(*count)).sum::<u64>() > MAX_UNITS.into() {
         return Err(format!("a pod may ask for at most {MAX_UNITS} units; let one unit of the pool stand for more"));
@@ -95,30 +109,4 @@ fn check_size(shape: &Shape) -> Result<(), String> {
         )),
         None => Ok(()),
     }
-}
-
-/// Asks that the pool cannot meet as it stands. The pod is admitted, since pools grow.
-fn shortfalls(supplies: &[Supply]) -> Vec<String> {
-    let mut wanted: BTreeMap<&str, (&PoolSpec, u32)> = BTreeMap::new();
-    for supply in supplies {
-        let (spec, count) = wanted.entry(&supply.pool).or_insert((&supply.spec, 0));
-        *count = if spec.count_per == CountPer::Node {
-            supply.count.max(*count)
-        } else {
-            count.saturating_add(supply.count)
-        };
-    }
-    let warn = |(pool, (spec, count)): (&str, (&PoolSpec, u32))| {
-        let listed = spec.devices.as_deref().map(most_on_one_node);
-        let most = [spec.capacity, listed, spec.max_per_namespace].into_iter().flatten().min()?;
-        (count > most).then(|| format!("the pod needs {} of pool {pool}, which can give it at most {most}; it will wait until the pool allows more", units(count)))
-    };
-    wanted.into_iter().filter_map(warn).collect()
-}
-
-/// The devices of a Cluster-scoped pool name no node, and so all count together.
-fn most_on_one_node(devices: &[Device]) -> u32 {
-    let mut counts: foldhash::HashMap<&str, u32> = Default::default();
-    devices.iter().for_each(|device| *counts.entry(&device.node_name).or_default() += 1);
-    counts.into_values().max().unwrap_or(0)
 }

@@ -4,6 +4,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::routing::post;
 use base64::Engine;
+use bytes::Bytes;
 use http::StatusCode;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,23 +13,48 @@ use serde_json::{Value, json};
 
 use crate::cluster::rest::Kind;
 use crate::server::Context;
-use crate::server::body::{BodyError, BodyLimits, json_reply};
+use crate::server::body::{BodyError, BodyLimits, Received, json_reply};
+use crate::server::memory::Share;
+use crate::terminal::harmless;
 
 /// The API server takes objects of up to 3 MiB, and a review may carry two.
-const MAX_BODY: usize = 8 << 20;
-const MAX_BODIES: usize = 64 << 20;
+pub(super) const MAX_BODY: usize = 8 << 20;
+const MAX_MEMORY: usize = 64 << 20;
+const MAX_WARNINGS: usize = 16;
+const MAX_MESSAGE_CHARS: usize = 1_000;
 
-/// The creation of one object. Other operations are allowed without asking the handler.
+pub enum Operation {
+    Create(Creation),
+    Update(Update),
+}
+
 pub struct Creation {
     pub namespace: String,
-    object: Box<RawValue>,
+    object: Bytes,
+    /// Whatever else the handler reads counts against this.
+    pub(super) memory: Share,
+}
+
+pub struct Update {
+    old: Bytes,
+    new: Bytes,
+    pub(super) memory: Share,
 }
 
 impl Creation {
     /// The object, as a type that names only the fields in use.
     pub fn object<T: DeserializeOwned>(&self) -> Result<T, Denial> {
-        serde_json::from_str(self.object.get())
-            .map_err(|error| Denial::malformed(format!("cannot read the object: {error}")))
+        self.memory.decode(&self.object).map_err(Denial::unread)
+    }
+}
+
+impl Update {
+    pub fn old_object<T: DeserializeOwned>(&self) -> Result<T, Denial> {
+        self.memory.decode(&self.old).map_err(Denial::unread)
+    }
+
+    pub fn object<T: DeserializeOwned>(&self) -> Result<T, Denial> {
+        self.memory.decode(&self.new).map_err(Denial::unread)
     }
 }
 
@@ -59,28 +85,53 @@ impl Denial {
     fn malformed(message: String) -> Self {
         Self { code: 400, message }
     }
+
+    pub(super) fn unread(error: BodyError) -> Self {
+        Self { code: status_for(&error).as_u16(), message: format!("cannot read the object: {error}") }
+    }
 }
 
-/// A JSON patch. Paths are given as segments, so a key with `/` or `~` stays one key.
-#[derive(Debug, Default, PartialEq, Serialize)]
-pub struct Patch(Vec<Value>);
+fn status_for(error: &BodyError) -> StatusCode {
+    match error {
+        BodyError::TooLarge(_) | BodyError::TooCostly(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        BodyError::Busy(_) | BodyError::Incomplete => StatusCode::SERVICE_UNAVAILABLE,
+        BodyError::Unreadable(_) => StatusCode::BAD_REQUEST,
+    }
+}
+
+/// A JSON patch, kept as its text. Paths are given as segments, so a key with `/` or `~` stays one key.
+#[derive(Debug, Default, PartialEq)]
+pub struct Patch(String);
 
 impl Patch {
     /// Sets a field, or inserts into a list at an index or at `"-"`. The parent must exist.
     pub fn add(&mut self, path: &[&str], value: impl Serialize) {
-        self.0.push(json!({"op": "add", "path": pointer(path), "value": value}));
+        let value = serde_json::to_string(&value).unwrap_or_default();
+        self.push(&format!(r#"{{"op":"add","path":{},"value":{value}}}"#, pointer(path)));
     }
 
     pub fn remove(&mut self, path: &[&str]) {
-        self.0.push(json!({"op": "remove", "path": pointer(path)}));
+        self.push(&format!(r#"{{"op":"remove","path":{}}}"#, pointer(path)));
+    }
+
+    /// In bytes.
+    pub(super) fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn push(&mut self, operation: &str) {
+        if !self.0.is_empty() {
+            self.0.push(',');
+        }
+        self.0.push_str(operation);
     }
 }
 
-fn pointer(path: &[&str]) -> String {
-    path.iter().map(|segment| format!("/{}", segment.replace('~', "~0").replace('/', "~1"))).collect()
+fn pointer(path: &[&str]) -> Value {
+    path.iter().map(|segment| format!("/{}", segment.replace('~', "~0").replace('/', "~1"))).collect::<String>().into()
 }
 
-/// Serves `handler` at `path`, for creations of `kind`.
+/// Serves `handler` at `path`, for creations of `kind`. Other operations are allowed without asking it.
 pub fn route<F>(
     context: &Context,
     path: &'static str,
@@ -90,45 +141,84 @@ pub fn route<F>(
 where
     F: Future<Output = Result<Admitted, Denial>> + Send,
 {
-    let limits = BodyLimits::new(MAX_BODY, MAX_BODIES);
-    let duration = context.metrics.request_duration.with_label_values(&[path]);
-    let serve = move |body: Body| async move {
-        let _timer = duration.start_timer();
-        let refuse = |status, message| json_reply(status, &reply("", Err(Denial::malformed(message))));
-        let body = match limits.read(body).await {
-            Ok(body) => body,
-            Err(error @ BodyError::TooLarge(_)) => return refuse(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()),
-            Err(error) => return refuse(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
-        };
-        let request = match decode(&body.bytes) {
-            Ok(request) => request,
-            Err(error) => {
-                return refuse(
-                    StatusCode::BAD_REQUEST,
-                    format!("the body is not an AdmissionReview with a request: {error}"),
-                );
+    Webhooks::new(context).route(path, Some(kind), move |operation| {
+        let handler = handler.clone();
+        async move {
+            match operation {
+                Operation::Create(creation) => handler(creation).await,
+                Operation::Update(_) => Ok(Admitted::default()),
             }
+        }
+    })
+}
+
+/// Routes that share one limit on memory.
+pub struct Webhooks<'a> {
+    context: &'a Context,
+    limits: BodyLimits,
+}
+
+impl<'a> Webhooks<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        Self { context, limits: BodyLimits::new(MAX_BODY, MAX_MEMORY) }
+    }
+
+    /// Serves `handler` at `path`, for objects of `kind` or of any kind.
+    pub fn route<F>(
+        &self,
+        path: &'static str,
+        kind: Option<Kind>,
+        handler: impl Fn(Operation) -> F + Clone + Send + Sync + 'static,
+    ) -> Router
+    where
+        F: Future<Output = Result<Admitted, Denial>> + Send,
+    {
+        let limits = self.limits.clone();
+        let duration = self.context.metrics.request_duration.with_label_values(&[path]);
+        let serve = move |body: Body| async move {
+            let _timer = duration.start_timer();
+            let answered = async {
+                let body = limits.read(body).await?;
+                let Review { request } = body.memory.decode(&body.bytes)?;
+                let answer = match request.operation(&body, kind) {
+                    Ok(Some(operation)) => handler(operation).await,
+                    Ok(None) => Ok(Admitted::default()),
+                    Err(denial) => Err(denial),
+                };
+                body.memory.reply(&reply(&request.uid, answer))
+            };
+            answered.await.unwrap_or_else(|error: BodyError| {
+                let message = match &error {
+                    BodyError::Unreadable(cause) => {
+                        format!("the body is not an AdmissionReview with a request: {cause}")
+                    }
+                    other => format!("cannot answer the request: {other}"),
+                };
+                json_reply(status_for(&error), &reply("", Err(Denial::malformed(message))))
+            })
         };
-        let uid = request.uid.clone();
-        let answer = match request.into_creation(kind) {
-            Ok(Some(creation)) => handler(creation).await,
-            Ok(None) => Ok(Admitted::default()),
-            Err(denial) => Err(denial),
-        };
-        json_reply(StatusCode::OK, &reply(&uid, answer))
-    };
-    Router::new().route(path, post(serve))
+        Router::new().route(path, post(serve))
+    }
+}
+
+#[derive(Deserialize)]
+struct Review<'a> {
+    #[serde(borrow)]
+    request: Request<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Request {
+struct Request<'a> {
     uid: String,
     kind: Option<RequestKind>,
     operation: Option<String>,
     sub_resource: Option<String>,
     namespace: Option<String>,
-    object: Option<Box<RawValue>>,
+    #[serde(borrow)]
+    object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    old_object: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -136,46 +226,53 @@ struct RequestKind {
     kind: String,
 }
 
-pub(super) fn decode(body: &[u8]) -> serde_json::Result<Request> {
-    #[derive(Deserialize)]
-    struct Review {
-        request: Request,
-    }
-    serde_json::from_slice::<Review>(body).map(|review| review.request)
-}
-
-impl Request {
-    pub(super) fn into_creation(self, expected: Kind) -> Result<Option<Creation>, Denial> {
-        if self.operation.is_some_and(|operation| operation != "CREATE")
-            || self.sub_resource.is_some_and(|name| !name.is_empty())
-        {
+impl Request<'_> {
+    /// `None` for what no handler has a say in.
+    fn operation(&self, body: &Received, expected: Option<Kind>) -> Result<Option<Operation>, Denial> {
+        let verb = self.operation.as_deref().unwrap_or("CREATE");
+        if !matches!(verb, "CREATE" | "UPDATE") || self.sub_resource.as_ref().is_some_and(|name| !name.is_empty()) {
             return Ok(None);
         }
-        if let Some(RequestKind { kind }) = self.kind.filter(|found| found.kind != expected.kind) {
+        let wanted = expected.map_or("JSON object", |expected| expected.kind);
+        if let Some(RequestKind { kind }) =
+            self.kind.as_ref().filter(|found| expected.is_some() && found.kind != wanted)
+        {
+            let kind: String = kind.chars().take(100).collect();
             return Err(Denial::malformed(format!(
-                "this route admits a {}, not a {kind:?}; fix the webhook's rules",
-                expected.kind
+                "this route admits a {wanted}, not a {kind:?}; fix the webhook's rules"
             )));
         }
-        let object = self.object.filter(|object| object.get().starts_with('{'));
-        let object = object.ok_or_else(|| Denial::malformed(format!("request.object must be a {}", expected.kind)))?;
-        Ok(Some(Creation { namespace: self.namespace.unwrap_or_default(), object }))
+        let slice = |raw: Option<&RawValue>| {
+            raw.filter(|raw| raw.get().starts_with('{')).map(|raw| body.bytes.slice_ref(raw.get().as_bytes()))
+        };
+        let (object, memory) = (slice(self.object), body.memory.clone());
+        if verb == "UPDATE" {
+            let objects = slice(self.old_object).zip(object);
+            return Ok(objects.map(|(old, new)| Operation::Update(Update { old, new, memory })));
+        }
+        let object = object.ok_or_else(|| Denial::malformed(format!("request.object must be a {wanted}")))?;
+        let namespace = self.namespace.clone().unwrap_or_default();
+        Ok(Some(Operation::Create(Creation { namespace, object, memory })))
     }
 }
 
 fn reply(uid: &str, answer: Result<Admitted, Denial>) -> Value {
+    // Messages quote users' text, and the API server drops a warning that has a control character.
+    let fit = |message: &String| harmless(&message.chars().take(MAX_MESSAGE_CHARS).collect::<String>());
     let mut response = json!({"uid": uid, "allowed": answer.is_ok()});
     match answer {
-        Ok(Admitted { patch, warnings }) => {
-            if !patch.0.is_empty() {
+        Ok(Admitted { patch: Patch(operations), warnings }) => {
+            if !operations.is_empty() {
                 response["patchType"] = "JSONPatch".into();
-                response["patch"] = base64::prelude::BASE64_STANDARD.encode(Value::Array(patch.0).to_string()).into();
+                response["patch"] = base64::prelude::BASE64_STANDARD.encode(format!("[{operations}]")).into();
             }
             if !warnings.is_empty() {
-                response["warnings"] = warnings.into();
+                let more = warnings.len().saturating_sub(MAX_WARNINGS);
+                let rest = (more > 0).then(|| format!("Berth has {more} more warnings about this object"));
+                response["warnings"] = warnings.iter().take(MAX_WARNINGS).map(fit).chain(rest).collect();
             }
         }
-        Err(Denial { code, message }) => response["status"] = json!({"code": code, "message": message}),
+        Err(Denial { code, message }) => response["status"] = json!({"code": code, "message": fit(&message)}),
     }
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }

@@ -6,10 +6,23 @@ use std::collections::btree_map::Entry;
 use serde_json::{Value, json};
 
 use super::lookup::Supply;
+use super::patch::{MAX_PATCH, too_large};
+use super::review::Denial;
 use crate::api::keys::{DEVICES_PREFIX, attribute_annotation};
+use crate::server::memory::Share;
+
+/// Starts the names that Berth makes up.
+pub const OWN_PREFIX: &str = "BERTH_";
+/// What a variable adds to a patch beside its name and value, at the least.
+pub const ENTRY_BYTES: usize = r#"{"name":"","value":""},"#.len();
+/// The bookkeeping for one name.
+const OFFER_BYTES: usize = 512;
+/// Linux starts no program that has a longer `NAME=value`, with its closing NUL.
+const MAX_VARIABLE: usize = 128 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
+    /// As it stands in the pod, escaped for the kubelet.
     Text(String),
     /// A field of the pod that is only known once it is bound.
     Field(String),
@@ -20,7 +33,7 @@ pub type Variables = BTreeMap<String, Source>;
 impl Source {
     pub fn to_env(&self, name: &str) -> Value {
         match self {
-            Self::Text(text) => json!({"name": name, "value": escape(text)}),
+            Self::Text(text) => json!({"name": name, "value": text}),
             Self::Field(path) => {
                 json!({"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}})
             }
@@ -44,58 +57,109 @@ fn upper(text: &str) -> String {
     text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect()
 }
 
+pub fn names_devices(variable: &str) -> bool {
+    variable.starts_with(OWN_PREFIX) && variable.ends_with("_DEVICES")
+}
+
+/// The first value offered for a name, and where it and the first other value come from.
+struct Offer {
+    source: Source,
+    origin: String,
+    rival: Option<String>,
+}
+
+struct Offers<'a> {
+    by_name: BTreeMap<String, Offer>,
+    /// What they would add to one container.
+    size: usize,
+    memory: &'a Share,
+}
+
+impl Offers<'_> {
+    fn add(&mut self, name: String, source: Source, origin: &str) -> Result<(), Denial> {
+        match self.by_name.entry(name) {
+            Entry::Occupied(taken) => {
+                let first = taken.into_mut();
+                if first.source != source && first.rival.is_none() {
+                    first.rival = Some(origin.into());
+                }
+            }
+            Entry::Vacant(free) => {
+                let (Source::Text(value) | Source::Field(value)) = &source;
+                let size = free.key().len() + value.len() + ENTRY_BYTES;
+                self.size += size;
+                if self.size > MAX_PATCH {
+                    return Err(too_large());
+                }
+                self.memory.take(size + origin.len() + OFFER_BYTES).map_err(Denial::unread)?;
+                free.insert(Offer { source, origin: origin.into(), rival: None });
+            }
+        }
+        Ok(())
+    }
+
+    fn add_text(&mut self, name: String, text: &str, origin: &str) -> Result<(), Denial> {
+        if text.contains('\0') {
+            return Err(Denial::forbidden(format!("{origin} holds a NUL character, which no variable can; remove it")));
+        }
+        if name.len() + text.len() + 2 > MAX_VARIABLE {
+            return Err(Denial::forbidden(format!(
+                "{origin} is longer than the limit of {} KiB for a variable; mount it as a file instead",
+                MAX_VARIABLE >> 10
+            )));
+        }
+        self.add(name, Source::Text(escape(text)), origin)
+    }
+}
+
 /// The variables for these asks, and a warning for each name that had to be dropped.
-pub fn collect(supplies: &[Supply]) -> (Variables, Vec<String>) {
+pub fn collect(supplies: &[Supply], memory: &Share) -> Result<(Variables, Vec<String>), Denial> {
     let annotation = |key: String| Source::Field(format!("metadata.annotations['{key}']"));
     let mut fixed = Variables::new();
-    // Each name with all that want it: their values, and where those come from.
-    let mut wanted: BTreeMap<String, Vec<(Source, String)>> = BTreeMap::new();
-    let mut want =
-        |name: String, source: Source, origin: String| wanted.entry(name).or_default().push((source, origin));
-    for supply in supplies {
-        let (pool, prefix) = (&supply.pool, format!("BERTH_{}", upper(&supply.pool)));
-        fixed.insert(format!("{prefix}_DEVICES"), annotation(format!("{DEVICES_PREFIX}{pool}")));
-        fixed.insert(format!("{prefix}_NODE"), Source::Field("spec.nodeName".into()));
-        for attribute in supply.attributes.iter() {
-            let origin = format!("attribute {attribute:?} of pool {pool}");
-            want(format!("{prefix}_{}", upper(attribute)), annotation(attribute_annotation(pool, attribute)), origin);
-        }
-        for (name, value) in &supply.spec.env {
-            want(name.clone(), Source::Text(value.clone()), format!("the env of pool {pool}"));
-        }
-        for (key, value) in &supply.pool_parameters {
-            for name in [format!("admin_{}", key.to_lowercase()), format!("{prefix}_ADMIN_{}", upper(key))] {
-                want(name, Source::Text(value.clone()), format!("parameter {key} of pool {pool}"));
+    let mut offers = Offers { by_name: BTreeMap::new(), size: 0, memory };
+    for (at, supply) in supplies.iter().enumerate() {
+        let (pool, prefix) = (&supply.pool, format!("{OWN_PREFIX}{}", upper(&supply.pool)));
+        if !supplies[..at].iter().any(|earlier| earlier.pool == *pool) {
+            fixed.insert(format!("{prefix}_DEVICES"), annotation(format!("{DEVICES_PREFIX}{pool}")));
+            fixed.insert(format!("{prefix}_NODE"), Source::Field("spec.nodeName".into()));
+            for attribute in supply.attributes.iter() {
+                let (name, origin) = (upper(attribute), format!("attribute {attribute:?} of pool {pool}"));
+                offers.add(format!("{prefix}_{name}"), annotation(attribute_annotation(pool, attribute)), &origin)?;
+            }
+            for (name, value) in &supply.spec.env {
+                offers.add_text(name.clone(), value, &format!("{name} in the env of pool {pool}"))?;
+            }
+            for (key, value) in supply.pool_parameters.iter() {
+                for name in [format!("admin_{}", key.to_lowercase()), format!("{prefix}_ADMIN_{}", upper(key))] {
+                    offers.add_text(name, value, &format!("parameter {key} of pool {pool}"))?;
+                }
             }
         }
         let claim = supply.claim.as_deref().unwrap_or_default();
         let has_sibling =
             supplies.iter().any(|other| other.pool == *pool && other.claim.is_some() && other.claim != supply.claim);
-        for (key, value) in &supply.claim_parameters {
+        for (key, value) in supply.claim_parameters.iter() {
             let own_name = has_sibling.then(|| format!("{prefix}_{}_USER_{}", upper(claim), upper(key)));
-            for name in [format!("user_{}", key.to_lowercase()), format!("{prefix}_USER_{}", upper(key))]
-                .into_iter()
-                .chain(own_name)
-            {
-                want(name, Source::Text(value.clone()), format!("parameter {key} of claim {claim}"));
+            let shared_names = [format!("user_{}", key.to_lowercase()), format!("{prefix}_USER_{}", upper(key))];
+            for name in shared_names.into_iter().chain(own_name) {
+                offers.add_text(name, value, &format!("parameter {key} of claim {claim}"))?;
             }
         }
     }
 
     let mut warnings = Vec::new();
-    for (name, rivals) in wanted {
-        let (source, origin) = &rivals[0];
-        match (fixed.entry(name), rivals.iter().find(|(other, _)| other != source)) {
+    for (name, Offer { source, origin, rival }) in offers.by_name {
+        match (fixed.entry(name), rival) {
             (Entry::Occupied(taken), _) => {
                 warnings.push(format!("{origin} is not passed as {}, which Berth sets itself", taken.key()))
             }
-            (Entry::Vacant(free), Some((_, other))) => {
+            (Entry::Vacant(free), Some(other)) => {
                 warnings.push(format!("{} is not set, because {origin} and {other} disagree", free.key()));
             }
-            (Entry::Vacant(free), None) => _ = free.insert(source.clone()),
+            (Entry::Vacant(free), None) => _ = free.insert(source),
         }
     }
-    (fixed, warnings)
+    Ok((fixed, warnings))
 }
 
 #[cfg(test)]
@@ -130,10 +194,11 @@ mod tests {
     fn a_clash_drops_the_bare_name_and_keeps_the_qualified_ones() {
         let supply = |pool: &str, port: &str| Supply {
             pool: pool.into(),
-            pool_parameters: [("Port".into(), port.into()), ("site".into(), "east".into())].into(),
+            pool_parameters: BTreeMap::from([("Port".into(), port.into()), ("site".into(), "east".into())]).into(),
             ..Supply::default()
         };
-        let (variables, warnings) = collect(&[supply("a-b", "1"), supply("c", "2")]);
+        let memory = crate::server::memory::Budget::new(1 << 20).share();
+        let (variables, warnings) = collect(&[supply("a-b", "1"), supply("c", "2")], &memory).unwrap();
         assert_eq!(
             warnings,
             ["admin_port is not set, because parameter Port of pool a-b and parameter Port of pool c disagree"]

@@ -58,7 +58,13 @@ async fn every_mangled_request_is_answered_in_the_protocols_own_form() {
     let routes = Routes::start().await;
     let by_name = json!({"Pod": pod("1"), "NodeNames": ["n1", "unknown"]});
     let whole = json!({"Pod": pod("2"), "Nodes": {"items": [crate::sandbox::pretend_node("n1")]}});
+    let mut admitted = pod("1");
+    admitted["spec"]["containers"][0]["resources"]["limits"]["berth.dev/managed"] = "0".into();
+    admitted["metadata"]["annotations"] = json!({"berth.dev/copied-annotations": "1", "berth.dev/claim": "é"});
+    let update = json!({"request": {"uid": "1", "operation": "UPDATE", "object": pod("1"), "oldObject": admitted}});
     let good = [
+        (WEBHOOK, update),
+        ("/warn", review(admitted)),
         (WEBHOOK, review(pod("1"))),
         ("/filter", by_name.clone()),
         ("/filter", whole.clone()),
@@ -67,7 +73,7 @@ async fn every_mangled_request_is_answered_in_the_protocols_own_form() {
         ("/preempt", json!({"Pod": pod("1"), "NodeNameToMetaVictims": {"n1": {"Pods": [{"UID": "other"}]}}})),
         ("/bind", json!({"PodName": "pod", "PodNamespace": "a", "PodUID": "uid-4", "Node": "n1"})),
     ];
-    let mut accepted = [0; 7];
+    let mut accepted = [0; 9];
     for seed in 0..rounds() {
         let mut random = Rng::with_seed(seed);
         let index = random.usize(..good.len());
@@ -79,7 +85,7 @@ async fn every_mangled_request_is_answered_in_the_protocols_own_form() {
         }
         let (status, reply) = routes.post(route, bytes).await;
         let (well_formed, passed) = match route {
-            WEBHOOK => (reply["response"]["allowed"].is_boolean(), reply["response"]["allowed"] == true),
+            WEBHOOK | "/warn" => (reply["response"]["allowed"].is_boolean(), reply["response"]["allowed"] == true),
             "/prioritize" if status == 200 => (reply.is_array(), true),
             "/preempt" if status == 200 => (reply["NodeNameToMetaVictims"].is_object(), true),
             _ => (reply["Error"].as_str().is_some_and(|error| !error.contains("panicked")), reply["Error"] == ""),
@@ -89,7 +95,7 @@ async fn every_mangled_request_is_answered_in_the_protocols_own_form() {
     }
     assert_eq!(routes.replica.dead_task(), None);
     // Otherwise the mutations would test nothing but the first line of each decoder, or nothing at all.
-    assert!(accepted.iter().all(|count| (rounds() / 60..rounds() / 7).contains(count)), "{accepted:?}");
+    assert!(accepted.iter().all(|count| (rounds() / 80..rounds() / 9).contains(count)), "{accepted:?}");
 }
 
 #[test]

@@ -54,6 +54,32 @@ async fn nesting_of_any_depth_is_skipped_or_refused_without_recursion() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn asks_containers_and_reasons_are_limited() {
+    let routes = Routes::start().await;
+    let claiming = |count: usize| {
+        let mut pod = pod("0");
+        let names: Vec<String> = (0..count).map(|number| format!("c{number}")).collect();
+        pod["metadata"]["annotations"]["berth.dev/claims"] = names.join(",").into();
+        pod
+    };
+    let offer = |pod, nodes| json!({"Pod": pod, "NodeNames": vec!["n1"; nodes]}).to_string();
+    for count in [65, 100_000] {
+        assert_says(&routes.post(WEBHOOK, review(claiming(count)).to_string()).await.1, "at most 64 pools and claims");
+        for route in ["/filter", "/prioritize", "/preempt", "/unsuitable-nodes"] {
+            assert_says(&routes.post(route, offer(claiming(count), 1)).await.1, "at most 64 pools and claims");
+        }
+    }
+    assert_eq!(routes.post("/unsuitable-nodes", offer(claiming(64), 100)).await.1["Error"], "");
+    assert_says(&routes.post("/unsuitable-nodes", offer(claiming(64), 20_000)).await.1, "limit of 224 MiB of memory");
+
+    for (count, answer) in [(1_023, r#""allowed":true"#), (1_024, "at most 1024 containers")] {
+        let mut crowded = pod("1");
+        crowded["spec"]["initContainers"] = json!(vec![json!({}); count]);
+        assert_says(&routes.post(WEBHOOK, review(crowded).to_string()).await.1, answer);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pod_may_ask_for_512_units_of_a_pool() {
     let routes = Routes::start().await;
     for (seats, allowed) in [("512", true), ("513", false), ("9Ei", false)] {

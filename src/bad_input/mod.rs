@@ -28,7 +28,7 @@ impl Routes {
         for (plural, namespace, object) in [
             ("nodes", "", crate::sandbox::pretend_node("n1")),
             ("namespaces", "", json!({"metadata": {"name": "a"}})),
-            ("pools", "", json!({"metadata": {"name": "seats"}, "spec": {"capacity": 1_000}})),
+            ("pools", "", json!({"metadata": {"name": "seats"}, "spec": {"capacity": 1_000, "env": {"AB": "c"}}})),
             ("claims", "a", json!({"metadata": {"name": "bench"}, "spec": {"pool": "seats"}})),
             ("pods", "a", pod("1")),
         ] {
@@ -51,7 +51,7 @@ impl Routes {
 /// A pod with every kind of field that Berth reads.
 fn pod(seats: &str) -> Value {
     let amounts = json!({"cpu": "500m", "memory": "1Gi", "berth.dev/seats": seats});
-    let container = json!({"name": "main", "env": [{"name": "A", "value": "b"}], "resources": {"limits": amounts, "requests": amounts}});
+    let container = json!({"name": "main", "env": [{"name": "A", "value": "b"}], "envFrom": [{"prefix": "A", "secretRef": {"name": "s"}}], "resources": {"limits": amounts, "requests": amounts}});
     let sidecar = json!({"name": "side", "restartPolicy": "Always", "resources": {"requests": {"cpu": 1}}});
     let term = json!({"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}]});
     json!({

@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let command = Cli::parse_from(plugin::arguments()).command;
-    let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from);
+    let runtime = runtime().map_err(anyhow::Error::from);
     match runtime.and_then(|runtime| runtime.block_on(run(command))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -75,6 +75,16 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Each thread keeps the most memory that it ever used, so a large node gets no more of them than a small one.
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    const MAX_THREADS: usize = 4;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        builder.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)));
+    }
+    builder.enable_all().build()
 }
 
 async fn run(command: Command) -> Result<()> {

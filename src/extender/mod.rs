@@ -26,11 +26,14 @@ use crate::cluster::meta::ObjectRef;
 use crate::pools::Allocator;
 use crate::pools::state::pods::{Asker, REASON_PREFIX};
 use crate::pools::state::shape::Shape;
-use crate::server::body::{BodyLimits, Received, json_reply};
+use crate::server::body::{BodyError, BodyLimits, Received, json_reply};
+use crate::terminal::harmless;
 
 /// 5,000 whole nodes, as sent without `nodeCacheCapable`, come to about half of this.
 const MAX_BODY: usize = 128 << 20;
-const MAX_BODIES: usize = 256 << 20;
+const MAX_MEMORY: usize = 256 << 20;
+/// One reason for one ask on one node, while the reply is made.
+const REASON_BYTES: usize = 512;
 
 struct Extender {
     allocator: Arc<Allocator>,
@@ -45,7 +48,7 @@ type Answer = Result<Response, String>;
 
 /// `shortlist` is how many of a long list of passing nodes go back to the scheduler; 0 for all.
 pub fn routes(allocator: &Arc<Allocator>, shortlist: usize) -> Router {
-    let limits = BodyLimits::new(MAX_BODY, MAX_BODIES);
+    let limits = BodyLimits::new(MAX_BODY, MAX_MEMORY);
     let extender = Arc::new(Extender {
         allocator: allocator.clone(),
         limits,
@@ -82,15 +85,25 @@ where
             Ok(_) => Err("Berth is still reading the cluster; see its /readyz".into()),
             Err(error) => Err(error.to_string()),
         };
-        answer.unwrap_or_else(|error| json_reply(on_error, &json!({"Error": format!("{REASON_PREFIX}{error}")})))
+        // The scheduler copies this into an Event.
+        let refuse = |error: String| json!({"Error": format!("{REASON_PREFIX}{}", harmless(&error))});
+        answer.unwrap_or_else(|error| json_reply(on_error, &refuse(error)))
     };
     Router::new().route(path, post(serve))
 }
 
+fn answer(body: &Received, reply: &impl serde::Serialize) -> Answer {
+    body.memory.reply(reply).map_err(cannot_answer)
+}
+
+fn cannot_answer(error: BodyError) -> String {
+    format!("cannot answer the request: {error}")
+}
+
 async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
-    let question = Question::decode(&body.bytes)?;
+    let question = Question::decode(&body)?;
     let (pod, offered) = (&question.pod, question.offered());
-    let (uid, shape) = (&pod.metadata.uid, Shape::of(pod));
+    let (uid, shape) = (&pod.metadata.uid, Shape::checked(pod)?);
     let store = &extender.allocator.store;
     let judge = || {
         store.update(|state| {
@@ -124,21 +137,21 @@ async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
     } else {
         extender.allocator.rewind_scheduler(uid).await;
     }
-    Ok(json_reply(StatusCode::OK, &question.reply(&offered, &filtered)))
+    answer(&body, &question.reply(&offered, &filtered))
 }
 
 async fn prioritize(extender: Arc<Extender>, body: Received) -> Answer {
-    let question = Question::decode(&body.bytes)?;
+    let question = Question::decode(&body)?;
     let offered = question.offered();
     let names: Vec<&str> = offered.iter().map(|offer| offer.name).collect();
-    let shape = Shape::of(&question.pod);
+    let shape = Shape::checked(&question.pod)?;
     let scores = extender.allocator.store.read(|state| state.score(&shape, question.pod.has_preferences(), &names));
     let reply: Vec<HostScore> = names.into_iter().zip(scores).map(|(host, score)| HostScore { host, score }).collect();
-    Ok(json_reply(StatusCode::OK, &reply))
+    answer(&body, &reply)
 }
 
 async fn bind(extender: Arc<Extender>, body: Received) -> Answer {
-    let BindArgs { name, namespace, uid, node } = wire::decode(&body.bytes)?;
+    let BindArgs { name, namespace, uid, node } = wire::decode(&body.memory, &body.bytes)?;
     if [&name, &namespace, &uid, &node].iter().any(|field| field.is_empty() || field.len() > 253) {
         return Err("PodName, PodNamespace, PodUID and Node must each have 1 to 253 characters".into());
     }
@@ -160,21 +173,25 @@ async fn bind(extender: Arc<Extender>, body: Received) -> Answer {
 }
 
 async fn preempt(extender: Arc<Extender>, body: Received) -> Answer {
-    let mut args: PreemptArgs = wire::decode(&body.bytes)?;
+    let mut args: PreemptArgs = wire::decode(&body.memory, &body.bytes)?;
     let mut candidates = args.take_candidates();
     // The scheduler fails the whole attempt over a node with no victims.
     candidates.retain(|_, victims| !victims.pods.is_empty());
-    let pod = Asker::new(&args.pod, Arc::new(Shape::of(&args.pod)));
+    let pod = Asker::new(&args.pod, Arc::new(Shape::checked(&args.pod)?));
     let victims =
         candidates.iter().map(|(node, victims)| (node, victims.pods.iter().map(|pod| pod.uid.as_str()).collect()));
     let worthwhile = extender.allocator.store.read(|state| state.worth_preempting(&pod, victims));
     let kept: BTreeMap<_, _> = candidates.iter().filter(|(node, _)| worthwhile.contains(node)).collect();
-    Ok(json_reply(StatusCode::OK, &json!({"NodeNameToMetaVictims": kept})))
+    answer(&body, &BTreeMap::from([("NodeNameToMetaVictims", kept)]))
 }
 
 async fn unsuitable_nodes(extender: Arc<Extender>, body: Received) -> Answer {
-    let question = Question::decode(&body.bytes)?;
-    let (shape, offered) = (Shape::of(&question.pod), question.offered());
+    let question = Question::decode(&body)?;
+    let (shape, offered) = (Shape::checked(&question.pod)?, question.offered());
+    let names = || shape.units.iter().map(|(pool, _)| pool).chain(&shape.claims);
+    let for_each_node: usize = names().map(|name| REASON_BYTES + 2 * name.len()).sum();
+    let reasons: usize = offered.iter().map(|offer| for_each_node + names().count() * offer.name.len()).sum();
+    body.memory.take(reasons).map_err(cannot_answer)?;
     let asks = extender
         .allocator
         .store
@@ -182,5 +199,5 @@ async fn unsuitable_nodes(extender: Arc<Extender>, body: Received) -> Answer {
     let asks = asks.into_iter().map(|ask| {
         json!({"Pool": ask.pool, "Claim": ask.claim.unwrap_or_default(), "UnsuitableNodes": BTreeMap::from_iter(ask.nodes)})
     });
-    Ok(json_reply(StatusCode::OK, &json!({"Asks": Vec::from_iter(asks), "Error": ""})))
+    answer(&body, &json!({"Asks": Vec::from_iter(asks), "Error": ""}))
 }

@@ -13,6 +13,8 @@ use crate::cluster::meta::null_as_default;
 use crate::cluster::pod::Pod;
 use crate::fit::node::Node;
 use crate::pools::decide::filter::{Filtered, Offered};
+use crate::server::body::Received;
+use crate::server::memory::Share;
 
 /// Twice what Kubernetes supports.
 pub const MAX_NODES: usize = 20_000;
@@ -50,8 +52,8 @@ enum Nodes<'a> {
 }
 
 impl<'a> Question<'a> {
-    pub fn decode(body: &'a [u8]) -> Result<Self, String> {
-        let args: Args = decode(body)?;
+    pub fn decode(body: &'a Received) -> Result<Self, String> {
+        let args: Args = decode(&body.memory, &body.bytes)?;
         let count = args.node_names.as_ref().map(Vec::len).or(args.nodes.as_ref().map(|list| list.items.len()));
         if count > Some(MAX_NODES) {
             return Err(format!("the request offers more than the limit of {MAX_NODES} nodes"));
@@ -61,7 +63,7 @@ impl<'a> Question<'a> {
             (None, Some(list)) => Nodes::Whole(
                 list.items
                     .into_iter()
-                    .map(|raw| Ok((decode(raw.get().as_bytes())?, raw)))
+                    .map(|raw| Ok((decode(&body.memory, raw.get().as_bytes())?, raw)))
                     .collect::<Result<_, String>>()?,
             ),
             (None, None) => return Err("the request has neither NodeNames nor Nodes".into()),
@@ -193,11 +195,10 @@ impl PreemptArgs {
     }
 }
 
-pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, String> {
+pub fn decode<'a, T: Deserialize<'a>>(memory: &Share, body: &'a [u8]) -> Result<T, String> {
     // serde would read a list as a struct's fields in order.
     if body.trim_ascii_start().first() != Some(&b'{') {
         return Err("cannot read the request: it must be a JSON object".into());
     }
-    serde_json::from_slice(body)
-        .map_err(|error| format!("cannot read the request: {error}").chars().take(500).collect())
+    memory.decode(body).map_err(|error| format!("cannot read the request: {error}"))
 }

@@ -21,6 +21,8 @@ pub struct Node {
     pub max_pods: i64,
     /// The node has stopped reporting, so its pods cannot be seen to end.
     pub unreachable: bool,
+    /// 30 for a kubelet of release 1.30.
+    pub kubelet_minor: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,12 +51,19 @@ struct WireSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct WireStatus {
+    node_info: WireInfo,
     #[serde(deserialize_with = "null_as_default")]
     allocatable: ResourceList,
     #[serde(deserialize_with = "null_as_default")]
     conditions: Vec<PodCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireInfo {
+    kubelet_version: Name,
 }
 
 impl From<Wire> for Node {
@@ -73,6 +82,7 @@ impl From<Wire> for Node {
             taints: spec.taints,
             allocatable: Resources::from_list(&status.allocatable),
             max_pods: status.allocatable.get("pods").map_or(0, |pods| pods.units()),
+            kubelet_minor: status.node_info.kubelet_version.split('.').nth(1).and_then(|minor| minor.parse().ok()),
             unreachable: status.conditions.iter().any(|each| each.r#type == "Ready" && each.status == "Unknown"),
         }
     }

@@ -27,7 +27,7 @@ const RESOURCES: [Kind; 4] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
 const POD_POLICIES: [&str; 2] = ["berth-counted-pods", "berth-pod-annotations"];
-const WEBHOOKS: [&str; 2] = ["berth", "berth-volumes"];
+const WEBHOOKS: [&str; 3] = ["berth", "berth-volumes", crate::manifests::pod_admission::LATE_CONFIGURATION];
 /// Without any progress.
 const PATIENCE: Duration = Duration::from_secs(45);
 const PARALLEL_WRITES: usize = 16;

@@ -1,33 +1,88 @@
-//! The pod webhook's registration, and the policy that guards pods while Berth is down.
+//! The pod webhooks' registration, and the policies that guard pods while Berth is down.
 
 use serde_json::{Value, json};
 
 use super::WebhookTarget;
-use crate::api::keys::{ATTRIBUTES_INFIX, CLAIMS, DEVICES_PREFIX, MANAGED, RESOURCE_PREFIX};
+use crate::api::keys::{ATTRIBUTES_INFIX, CLAIMS, COPIED, DEVICES_PREFIX, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 
+pub const ROUTE: &str = "/mutate/pods";
+pub const WARN_ROUTE: &str = "/warn";
+/// The API server calls configurations in the order of their names, and never goes back to a webhook that it skipped.
+pub const LATE_CONFIGURATION: &str = "zz-berth";
+
 pub fn objects(target: &WebhookTarget) -> Vec<Value> {
-    let mut objects = vec![json!({
-        "apiVersion": API_VERSION,
-        "kind": "MutatingWebhookConfiguration",
-        "metadata": {"name": "berth"},
-        "webhooks": [{
-            "name": "pods.berth.dev",
-            "clientConfig": target.client_config("/mutate/pods"),
-            "rules": [rule("CREATE", &["pods"])],
-            "matchConditions": [{"name": "asks-for-something", "expression": asks()}],
-            "failurePolicy": "Fail",
+    let webhook = |name: &str, route: &str, rules: Value, condition: &str, expression: String| {
+        json!({
+            "name": format!("{name}.berth.dev"),
+            "clientConfig": target.client_config(route),
+            "rules": rules,
+            "matchConditions": [{"name": condition, "expression": expression}],
+            // Nothing that the count rests on, so the request goes on without Berth.
+            "failurePolicy": "Ignore",
             "sideEffects": "None",
-            // Containers that other webhooks add need the variables too.
-            "reinvocationPolicy": "IfNeeded",
-            "timeoutSeconds": 10,
+            "timeoutSeconds": 3,
             "admissionReviewVersions": ["v1"],
-        }],
-    })];
-    objects.extend(counted_policy());
-    objects.extend(annotations_policy());
-    objects
+        })
+    };
+    let pods = |operation| json!([rule(operation, &["pods"])]);
+    let preparing = |name, condition, expression| {
+        let mut webhook = webhook(name, ROUTE, pods("CREATE"), condition, expression);
+        webhook["failurePolicy"] = "Fail".into();
+        webhook["timeoutSeconds"] = 10.into();
+        // Containers that other webhooks add need the variables too.
+        webhook["reinvocationPolicy"] = "IfNeeded".into();
+        webhook
+    };
+    let workloads = [("apps", vec!["deployments", "statefulsets", "daemonsets"]), ("batch", vec!["jobs", "cronjobs"])]
+        .map(|(group, resources)| {
+            json!({"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources})
+        });
+    let (asks, marked) = (asks(), marked("object"));
+    let odd_pod = format!("{} || (({marked}) && !({asks}))", has_unknown_annotation("object"));
+    let odd_workload =
+        has_unknown_annotation("(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template");
+    let late = vec![
+        preparing("late-pods", "asks-and-is-not-prepared", format!("({asks}) && !({marked})")),
+        webhook("applied-pods", ROUTE, pods("UPDATE"), "undoes-admission", undoes_admission()),
+        webhook("pod-warnings", WARN_ROUTE, pods("CREATE"), "looks-mistaken", odd_pod),
+        webhook("workload-warnings", WARN_ROUTE, json!(workloads), "looks-mistaken", odd_workload),
+    ];
+    let configurations = [("berth", vec![preparing("pods", "asks-for-something", asks)]), (LATE_CONFIGURATION, late)];
+    let configurations = configurations.map(|(name, webhooks)| {
+        json!({"apiVersion": API_VERSION, "kind": "MutatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": webhooks})
+    });
+    [configurations, counted_policy(), annotations_policy()].concat()
+}
+
+/// CEL: the webhook has prepared the pod.
+fn marked(pod: &str) -> String {
+    any_container_has_limit(pod, &format!("k == '{MANAGED}'"))
+}
+
+fn has_unknown_annotation(pod: &str) -> String {
+    let known = json!(POD_ANNOTATIONS);
+    format!(
+        "{pod}.?metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{RESOURCE_PREFIX}') && !(k in {known}))"
+    )
+}
+
+/// CEL: the update changes something that the webhook set. Ordinary updates never wait for Berth.
+fn undoes_admission() -> String {
+    let differ = |part: &str| format!("object.{part} != oldObject.{part}");
+    let variables = |list| differ(&format!("spec.?{list}.orValue([]).map(c, c.?env.orValue([]))"));
+    let changes = [
+        differ("spec.schedulerName"),
+        format!("!({})", marked("object")),
+        variables("containers"),
+        variables("initContainers"),
+        format!(
+            "(oldObject.metadata.?annotations[?'{COPIED}'].hasValue() && {})",
+            differ("metadata.?annotations.orValue({})")
+        ),
+    ];
+    format!("({}) && ({})", marked("oldObject"), changes.join(" || "))
 }
 
 /// CEL: the pod names a Claim or wants at least one unit.
@@ -35,14 +90,14 @@ fn asks() -> String {
     let wanted = format!("k.startsWith('{RESOURCE_PREFIX}') && string(c.resources.limits[k]) != '0'");
     format!(
         "(has(object.metadata.annotations) && '{CLAIMS}' in object.metadata.annotations && object.metadata.annotations['{CLAIMS}'].matches('[^,\\\\s]')) || {}",
-        any_container_has_limit(&wanted)
+        any_container_has_limit("object", &wanted)
     )
 }
 
-fn any_container_has_limit(test: &str) -> String {
+fn any_container_has_limit(pod: &str, test: &str) -> String {
     let container = format!("has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, {test})");
     format!(
-        "object.spec.containers.exists(c, {container}) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, {container}))"
+        "{pod}.spec.containers.exists(c, {container}) || (has({pod}.spec.initContainers) && {pod}.spec.initContainers.exists(c, {container}))"
     )
 }
 
@@ -59,8 +114,12 @@ fn counted_policy() -> [Value; 2] {
                     "message": "spec.nodeName bypasses the scheduler, so the pod's units would not be counted; use a nodeSelector",
                 },
                 {
-                    "expression": any_container_has_limit(&format!("k == '{MANAGED}'")),
-                    "message": "the pod asks for Berth's units but was not prepared by its webhook; check the MutatingWebhookConfiguration berth",
+                    "expression": marked("object"),
+                    "message": format!(
+                        "the pod asks for Berth's units but was not prepared by its webhook; check the MutatingWebhookConfigurations \
+                         berth and {LATE_CONFIGURATION}. They run in the order of their names: if another webhook adds the ask, give its \
+                         configuration a name that sorts before {LATE_CONFIGURATION}"
+                    ),
                 },
             ],
         }),

@@ -1,12 +1,15 @@
 //! Accepts connections, within limits, until the process drains.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::response::Response;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -19,10 +22,15 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use super::context::Tasks;
+use super::memory::Budget;
 use super::tls::Tls;
 
 const MAX_CONNECTIONS: usize = 1_024;
-const MAX_STREAMS: u32 = 1_000;
+const MAX_STREAMS: u32 = 250;
+/// For the replies that callers have not read yet, on any route.
+const MAX_UNREAD: usize = 32 << 20;
+/// A reply counts as at least its stream's state. The routes whose replies can be larger have limits of their own.
+const REPLY_COST: RangeInclusive<usize> = 4 << 10..=2 << 20;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 /// For the TLS handshake, and then for the first request's headers.
 const GREETING_DEADLINE: Duration = Duration::from_secs(10);
@@ -33,6 +41,12 @@ const CLOSE_DEADLINE: Duration = Duration::from_secs(15);
 pub struct Listener {
     name: &'static str,
     socket: TcpListener,
+}
+
+#[derive(Clone)]
+struct Routes {
+    router: Router,
+    unread: Arc<Budget>,
 }
 
 impl Listener {
@@ -66,6 +80,7 @@ impl Listener {
 
     async fn accept(self, tasks: Tasks, tls: Option<Tls>, routes: Router, most: usize) {
         let places = Arc::new(Semaphore::new(most));
+        let routes = Routes { router: routes, unread: Budget::new(MAX_UNREAD) };
         loop {
             let stream = match self.socket.accept().await {
                 Ok((stream, _)) => stream,
@@ -96,7 +111,7 @@ async fn greet(
     listener: &'static str,
     stream: TcpStream,
     tls: Option<Tls>,
-    routes: Router,
+    routes: Routes,
     draining: CancellationToken,
 ) {
     let _ = stream.set_nodelay(true);
@@ -113,14 +128,15 @@ async fn greet(
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    routes: Router,
+    Routes { router, unread }: Routes,
     draining: CancellationToken,
 ) {
     let requests = Arc::new(AtomicU64::new(0));
-    let (counted, routes) = (requests.clone(), TowerToHyperService::new(routes));
+    let (counted, routes) = (requests.clone(), TowerToHyperService::new(router));
     let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
         counted.fetch_add(1, Ordering::Relaxed);
-        routes.call(request)
+        let (reply, unread) = (routes.call(request), unread.clone());
+        async move { count_until_read(reply.await?, &unread).await }
     });
     let idle = async {
         let (mut seen, mut patience) = (0, GREETING_DEADLINE);
@@ -148,6 +164,18 @@ async fn converse(
     }
 }
 
+/// An error resets the stream or closes the connection, which keeps nothing in memory.
+async fn count_until_read(reply: Response, unread: &Arc<Budget>) -> Result<Response> {
+    if reply.body().size_hint().exact().is_none_or(|size| size == 0) {
+        return Ok(reply);
+    }
+    let (head, body) = reply.into_parts();
+    let bytes = axum::body::to_bytes(body, usize::MAX).await?;
+    let share = unread.share();
+    share.take(bytes.len().clamp(*REPLY_COST.start(), *REPLY_COST.end()))?;
+    Ok(Response::from_parts(head, Body::from(share.lasting_as_long_as(bytes))))
+}
+
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
@@ -161,7 +189,8 @@ mod tests {
     async fn fall_silent_after(text: &str) -> (String, u64) {
         let ((mut client, server), started) = (duplex(1 << 20), Instant::now());
         client.write_all(text.as_bytes()).await.unwrap();
-        converse(server, Router::new(), CancellationToken::new()).await;
+        converse(server, Routes { router: Router::new(), unread: Budget::new(MAX_UNREAD) }, CancellationToken::new())
+            .await;
         let mut replies = String::new();
         client.read_to_string(&mut replies).await.unwrap();
         (replies, started.elapsed().as_secs())
@@ -175,6 +204,22 @@ mod tests {
         assert!(replies.starts_with("HTTP/1.1 404") && (130..=145).contains(&seconds), "{seconds} {replies}");
         let (replies, seconds) = fall_silent_after(&format!("GET / HTTP/1.1\r\na: {}", "b".repeat(200_000))).await;
         assert!(replies.starts_with("HTTP/1.1 431") && seconds == 0, "{seconds} {replies}");
+    }
+
+    #[tokio::test]
+    async fn replies_that_nobody_reads_are_limited() {
+        let router = Router::new().fallback(async || "x".repeat(1 << 20));
+        let routes = Routes { router, unread: Budget::new(2 << 20) };
+        let answered = async || {
+            let (mut client, server) = duplex(1 << 10);
+            tokio::spawn(converse(server, routes.clone(), CancellationToken::new()));
+            client.write_all(REQUEST.as_bytes()).await.unwrap();
+            client.read_u8().await.ok().map(|_| client)
+        };
+        let stalled = answered().await.unwrap();
+        assert!(answered().await.is_none());
+        drop(stalled);
+        crate::sandbox::wait_for("room", || async { Ok(answered().await) }).await.unwrap();
     }
 
     #[tokio::test]

@@ -4,6 +4,8 @@ pub mod body;
 pub mod context;
 pub mod health;
 pub mod listener;
+pub mod memory;
+mod metered;
 pub mod metrics;
 pub mod shutdown;
 pub mod tls;

@@ -35,6 +35,150 @@ webhooks:
   timeoutSeconds: 10
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: zz-berth
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    caBundle: ""
+    url: /mutate/pods
+  failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      ((has(object.metadata.annotations) && 'berth.dev/claims' in
+      object.metadata.annotations && object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]'))
+      || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) &&
+      c.resources.limits.exists(k, k.startsWith('berth.dev/') &&
+      string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) &&
+      object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) &&
+      c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))) &&
+      !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
+      && c.resources.limits.exists(k, k == 'berth.dev/managed')) ||
+      (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) &&
+      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))))
+    name: asks-and-is-not-prepared
+  name: late-pods.berth.dev
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    caBundle: ""
+    url: /mutate/pods
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: >-
+      (oldObject.spec.containers.exists(c, has(c.resources) &&
+      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) ||
+      (has(oldObject.spec.initContainers) && oldObject.spec.initContainers.exists(c, has(c.resources) &&
+      has(c.resources.limits) && c.resources.limits.exists(k, k ==
+      'berth.dev/managed')))) && (object.spec.schedulerName != oldObject.spec.schedulerName ||
+      !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) &&
+      c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
+      && object.spec.initContainers.exists(c, has(c.resources) &&
+      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')))) ||
+      object.spec.?containers.orValue([]).map(c, c.?env.orValue([])) !=
+      oldObject.spec.?containers.orValue([]).map(c, c.?env.orValue([])) ||
+      object.spec.?initContainers.orValue([]).map(c, c.?env.orValue([])) != oldObject.spec.?initContainers.orValue([]).map(c,
+      c.?env.orValue([])) ||
+      (oldObject.metadata.?annotations[?'berth.dev/copied-annotations'].hasValue() && object.metadata.?annotations.orValue({}) !=
+      oldObject.metadata.?annotations.orValue({})))
+    name: undoes-admission
+  name: applied-pods.berth.dev
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - UPDATE
+    resources:
+    - pods
+  sideEffects: None
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    caBundle: ""
+    url: /warn
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: >-
+      object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
+      && !(k in
+      ["berth.dev/claims","berth.dev/admitted-at","berth.dev/nudge","berth.dev/copied-annotations"])) || ((object.spec.containers.exists(c, has(c.resources)
+      && has(c.resources.limits) && c.resources.limits.exists(k, k ==
+      'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
+      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k ==
+      'berth.dev/managed')))) && !((has(object.metadata.annotations) &&
+      'berth.dev/claims' in object.metadata.annotations &&
+      object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]')) || object.spec.containers.exists(c, has(c.resources) &&
+      has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/')
+      && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) &&
+      object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
+      && c.resources.limits.exists(k, k.startsWith('berth.dev/') &&
+      string(c.resources.limits[k]) != '0')))))
+    name: looks-mistaken
+  name: pod-warnings.berth.dev
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    resources:
+    - pods
+  sideEffects: None
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    caBundle: ""
+    url: /warn
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/admitted-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\"]))"
+    name: looks-mistaken
+  name: workload-warnings.berth.dev
+  rules:
+  - apiGroups:
+    - apps
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - deployments
+    - statefulsets
+    - daemonsets
+  - apiGroups:
+    - batch
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jobs
+    - cronjobs
+  sideEffects: None
+  timeoutSeconds: 3
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: berth-counted-pods
@@ -70,9 +214,7 @@ spec:
       c.resources.limits.exists(k, k == 'berth.dev/managed')) ||
       (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) &&
       has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')))
-    message: >-
-      the pod asks for Berth's units but was not prepared by its webhook; check the
-      MutatingWebhookConfiguration berth
+    message: "the pod asks for Berth's units but was not prepared by its webhook; check the MutatingWebhookConfigurations berth and zz-berth. They run in the order of their names: if another webhook adds the ask, give its configuration a name that sorts before zz-berth"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -22,7 +22,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "berth.clusterMetadata" "berth-ca-bundle" }}
 rules:
-  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [berth], verbs: [get, patch]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [berth, zz-berth], verbs: [get, patch]}
 ---
 {{ include "berth.binding" (list . "berth-ca-bundle" "berth-ca-bundle") }}
 {{- end }}

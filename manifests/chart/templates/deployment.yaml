@@ -82,6 +82,7 @@ spec:
             {{- end }}
             {{- if include "berth.injectsCa" . }}
             - --inject-ca=berth
+            - --inject-ca=zz-berth
             {{- if include "berth.volumesOn" . }}
             - --inject-ca=berth-volumes
             {{- end }}

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::Name;
+use crate::api::MAX_ASKS;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX};
 use crate::cluster::pod::{Pod, ResourceList};
 use crate::fit::constraints::Constraints;
@@ -26,6 +27,14 @@ pub struct Shape {
 impl Shape {
     pub fn of(pod: &Pod) -> Self {
         Self::with_requests(pod, &requests(pod))
+    }
+
+    /// For a pod that comes in a request, and so may never have been admitted.
+    pub fn checked(pod: &Pod) -> Result<Self, String> {
+        let short_enough = pod.annotation(CLAIMS).is_none_or(|names| names.len() <= MAX_ASKS * 256);
+        let shape =
+            short_enough.then(|| Self::of(pod)).filter(|shape| shape.units.len() + shape.claims.len() <= MAX_ASKS);
+        shape.ok_or_else(|| format!("a pod may use at most {MAX_ASKS} pools and claims together"))
     }
 
     pub(super) fn with_requests(pod: &Pod, requests: &ResourceList) -> Self {

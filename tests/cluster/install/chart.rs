@@ -67,13 +67,22 @@ async fn other_certificate_sources_drop_the_permissions_they_do_not_need() {
     let objects = rendered(values).await;
     let rules: String = objects.iter().map(|object| object["rules"].to_string()).collect();
     assert!(rules.contains("holds") && !rules.contains("secrets") && !rules.contains("webhook"), "{rules}");
-    for webhooks in ["berth", "berth-volumes"] {
+    for webhooks in ["berth", "zz-berth", "berth-volumes"] {
         let annotations = &find(&objects, "MutatingWebhookConfiguration", webhooks).unwrap()["metadata"]["annotations"];
         assert_eq!(annotations["cert-manager.io/inject-ca-from"], "berth-system/berth-server");
     }
     let objects = rendered(json!({"certificates": {"source": "secret", "secretName": "mine"}})).await;
     assert!(find(&objects, "Role", "berth-certificates").is_none());
     assert!(find(&objects, "ClusterRole", "berth-ca-bundle").is_some());
+}
+
+#[tokio::test]
+async fn every_container_has_a_memory_limit() {
+    let objects = rendered(json!({})).await;
+    let pods = objects.iter().map(|object| &object["spec"]["template"]["spec"]);
+    let lists = pods.flat_map(|pod| [&pod["initContainers"], &pod["containers"]]).filter_map(Value::as_array);
+    let limits: Vec<&Value> = lists.flatten().map(|container| &container["resources"]["limits"]["memory"]).collect();
+    assert!(limits.len() >= 3 && limits.iter().all(|limit| limit.is_string()), "{limits:?}");
 }
 
 #[tokio::test]

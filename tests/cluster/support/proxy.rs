@@ -189,17 +189,21 @@ pub struct Proxy {
     _server: AbortOnDropHandle<()>,
 }
 
+/// Serves with the certificate in this folder.
+pub fn server_tls(certs: &std::path::Path) -> rustls::ServerConfig {
+    let chain = vec![CertificateDer::from_pem_file(certs.join("tls.crt")).unwrap()];
+    let crypto = berth::sandbox::client_tls(certs, false).unwrap().crypto_provider().clone();
+    rustls::ServerConfig::builder_with_provider(crypto)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, PrivateKeyDer::from_pem_file(certs.join("tls.key")).unwrap())
+        .unwrap()
+}
+
 impl Proxy {
     pub async fn start(plane: &ControlPlane) -> Self {
-        let certs = plane.api_cert_dir();
-        let chain = vec![CertificateDer::from_pem_file(certs.join("tls.crt")).unwrap()];
-        let crypto = berth::sandbox::client_tls(&certs, false).unwrap().crypto_provider().clone();
-        let tls = rustls::ServerConfig::builder_with_provider(crypto)
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, PrivateKeyDer::from_pem_file(certs.join("tls.key")).unwrap())
-            .unwrap();
+        let tls = server_tls(&plane.api_cert_dir());
         let port = super::free_port().unwrap();
         let socket = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let shared = Arc::new(Shared {

@@ -1,5 +1,9 @@
 //! The pod webhook and the admission policies.
 
+mod memory;
+mod other_tools;
+mod warnings;
+
 use std::collections::BTreeMap;
 
 use base64::Engine;
@@ -31,6 +35,21 @@ fn config_map(namespace: &str, name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": namespace, "name": name}, "data": data})
 }
 
+/// Runs `kubectl` on a file that holds the object, and gives what it printed as an error if it warns or fails.
+async fn kubectl_on(lab: &Lab, arguments: &[&str], object: &Value) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, object.to_string()).unwrap();
+    let rest = ["--warnings-as-errors", "--validate=false", "-f", file.path().to_str().unwrap()];
+    lab.kubectl(&[arguments, &rest].concat()).await
+}
+
+/// What kubectl warns of when it creates the object, which must be admitted.
+async fn warnings_for(lab: &Lab, object: &Value) -> String {
+    let Err(printed) = kubectl_on(lab, &["create", "--dry-run=server"], object).await else { return String::new() };
+    assert!(printed.starts_with("Warning: ") && printed.trim_end().ends_with("received"), "{printed}");
+    printed
+}
+
 async fn patch_for(lab: &Lab, pod: &Value) -> Value {
     let request =
         json!({"uid": "u", "kind": {"kind": "Pod"}, "operation": "CREATE", "namespace": lab.id, "object": pod});
@@ -47,7 +66,7 @@ async fn every_container_learns_what_it_was_given() {
     lab.create(config_map(&lab.id, "site", json!({"Server": "a.lab"}))).await;
     lab.create(config_map(&lab.id, "mine", json!({"MODE": "$(LICENCE) $$ fast"}))).await;
     let spec = json!({
-        "devices": [{"name": "b", "attributes": {"ip-address": "b.lab", "odd key!": "x"}}, {"name": "a", "attributes": {"ip-address": "a.lab"}}],
+        "devices": [{"name": "b", "attributes": {"ip-address": "b.lab", "odd key!": "x"}}, {"name": "a", "attributes": {"ip-address": "a.lab,c.lab"}}],
         "env": {"LICENCE": "27000@lab", "TYPED": "$(LICENCE)"},
         "parametersRef": {"namespace": lab.id, "name": "site"},
     });
@@ -61,7 +80,7 @@ async fn every_container_learns_what_it_was_given() {
     let qualified = [
         ("DEVICES", "b,a"),
         ("NODE", node_of(&pod)),
-        ("IP_ADDRESS", "b.lab,a.lab"),
+        ("IP_ADDRESS", "b.lab,a.lab%2Cc.lab"),
         ("ODD_KEY_", "x,"),
         ("ADMIN_SERVER", "a.lab"),
         ("USER_MODE", "$(LICENCE) $$ fast"),
@@ -97,6 +116,10 @@ async fn asks_that_could_never_be_counted_or_met_are_refused_with_the_cause() {
         json!({"parametersRef": {"name": format!("../../default/configmaps/{}", lab.unique("theirs"))}}),
     )
     .await;
+    for (claim, value) in [("binary", "a\0b".to_owned()), ("long", "x".repeat(128 << 10))] {
+        lab.create(config_map(&lab.id, claim, json!({"key": value}))).await;
+        lab.claim(claim, &open, json!({"parametersRef": {"name": claim}})).await;
+    }
     let asking = |pool: &Value, count, more| lab.pod_asking("pod", &[(pool, count)], more);
     let named = |name: &str| json!({"metadata": {"name": name}});
     for (pod, cause) in [
@@ -108,6 +131,8 @@ async fn asks_that_could_never_be_counted_or_met_are_refused_with_the_cause() {
         (asking(&open, 1, json!({"spec": {"nodeName": "n"}})), "bypasses the scheduler".into()),
         (asking(&open, 1, json!({"spec": {"schedulerName": "volcano"}})), "without counting".into()),
         (lab.pod_claiming("pod", "absent", json!({})), "claim \"absent\" does not exist".into()),
+        (lab.pod_claiming("pod", "binary", json!({})), "parameter key of claim binary holds a NUL".into()),
+        (lab.pod_claiming("pod", "long", json!({})), "limit of 128 KiB".into()),
         (lab.pod_claiming("pod", "default/nosy", json!({})), "not a Claim's name".into()),
         (lab.pod_claiming("pod", "nosy", json!({})), format!("in namespace {:?} does not exist", lab.id)),
         (lab.pod_claiming("pod", "sly", json!({})), format!("in namespace {:?} does not exist", lab.id)),
@@ -153,7 +178,7 @@ async fn annotations_cannot_be_forged_or_changed() {
     let pod = lab.create(lab.pod_asking("pod", &[(&pool, 1)], json!({"metadata": {"annotations": {&key: "7"}}}))).await;
     assert_eq!(devices(&pod, &pool), "");
     lab.until_bound(&pod).await;
-    for change in [json!({&key: "7"}), json!({&key: null}), json!({"berth.dev/claims": "x"})] {
+    for change in [json!({&key: "8"}), json!({&key: null}), json!({"berth.dev/claims": "x"})] {
         assert_contains(
             lab.api.patch(&pod, json!({"metadata": {"annotations": change}})).await.unwrap_err(),
             "cannot change",
@@ -170,12 +195,7 @@ async fn kubectl_shows_warnings_about_clashes_and_oversized_asks() {
         lab.pool("a", json!({"scope": "Node", "devices": one_on_each_node, "env": {"PORT": "1"}})).await,
         lab.pool("b", json!({"capacity": 1, "env": {"PORT": "2"}})).await,
     );
-    let file = lab.sandbox.dir().join(lab.unique("pod.json"));
-    std::fs::write(&file, lab.pod_asking("pod", &[(&a, 2), (&b, 1)], json!({})).to_string()).unwrap();
-    let warnings = lab
-        .kubectl(&["create", "--dry-run=server", "--warnings-as-errors", "-f", file.to_str().unwrap()])
-        .await
-        .unwrap_err();
+    let warnings = warnings_for(&lab, &lab.pod_asking("pod", &[(&a, 2), (&b, 1)], json!({}))).await;
     assert_contains(&warnings, "PORT is not set");
     assert_contains(&warnings, "can give it at most 1");
 }

@@ -1,0 +1,147 @@
+//! Warnings about pods that are admitted, but will not do what their author meant.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::lookup::Supply;
+use super::patch::{self, Editable};
+use super::review::{Admitted, Creation, Operation};
+use super::variables;
+use crate::Name;
+use crate::api::keys::{ADMITTED_AT, CLAIMS, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, is_output};
+use crate::api::pool::{CountPer, Device, PoolSpec};
+use crate::cluster::meta::null_as_default;
+use crate::cluster::pod::{Container, Pod};
+use crate::pools::decide::reason::units;
+use crate::pools::state::shape::Shape;
+use crate::pools::store::Store;
+
+/// Earlier kubelets overlook a resource that the node lacks only in ordinary containers.
+const FIRST_KUBELET_FOR_INIT_ASKS: u32 = 31;
+/// Each is compared with every real name.
+const MAX_UNKNOWN: usize = 8;
+const MAX_KEY_BYTES: usize = RESOURCE_PREFIX.len() + 63;
+
+/// A pod, or a workload with the template for one.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Annotated {
+    metadata: Metadata,
+    spec: Templates,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    #[serde(deserialize_with = "null_as_default")]
+    annotations: BTreeMap<Name, IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Templates {
+    #[serde(alias = "jobTemplate")]
+    template: Option<Box<Annotated>>,
+}
+
+/// `/warn`, for objects that need not ask for anything. It refuses none, so that they need no Berth.
+pub fn review(store: &Store, operation: &Operation) -> Admitted {
+    let (object, stray) = match operation {
+        Operation::Create(creation) => (creation.object(), stray_copy(creation)),
+        Operation::Update(update) => (update.object(), None),
+    };
+    let mut pod: Annotated = object.unwrap_or_default();
+    while let Some(template) = pod.spec.template {
+        pod = *template;
+    }
+    let is_unknown = |key: &&Name| {
+        key.starts_with(RESOURCE_PREFIX) && key.len() <= MAX_KEY_BYTES && !POD_ANNOTATIONS.contains(&key.as_str())
+    };
+    let unknown = pod.metadata.annotations.keys().filter(is_unknown).take(MAX_UNKNOWN);
+    Admitted {
+        warnings: unknown.map(|key| unknown_annotation(store, key)).chain(stray).collect(),
+        ..Admitted::default()
+    }
+}
+
+fn unknown_annotation(store: &Store, key: &str) -> String {
+    let name = &key[RESOURCE_PREFIX.len()..];
+    let cure = if store.read(|state| state.pools.contains_key(name)) {
+        format!("to ask for pool {name}, put it under a container's resources.limits")
+    } else {
+        let nearest = POD_ANNOTATIONS.iter().min_by_key(|real| strsim::damerau_levenshtein(&key.to_lowercase(), real));
+        format!("did you mean {}?", nearest.unwrap_or(&CLAIMS))
+    };
+    format!("{key} is not one of Berth's annotations, and does nothing; {cure}")
+}
+
+/// A copy that has kept Berth's variables, and lost the annotation that asked.
+fn stray_copy(creation: &Creation) -> Option<String> {
+    let pod: Pod = creation.object().ok().filter(patch::is_marked)?;
+    let editable: Editable = creation.object().ok()?;
+    (editable.sets(variables::names_devices) && Shape::checked(&pod).ok()?.asks_nothing()).then(|| {
+        format!("this pod is a copy of one that used Berth, but it gets no units; to share the original's, copy its annotation {CLAIMS} too")
+    })
+}
+
+/// `kubectl debug --copy-to` keeps or drops the annotations, by its release and its flags.
+pub fn copy(pod: &Pod, editable: &Editable, shape: &Shape) -> Option<String> {
+    let was_bound = pod.metadata.annotations.iter().flatten().any(|(key, _)| is_output(key));
+    // On a second pass over one pod, the annotation is there.
+    let was_admitted =
+        patch::is_marked(pod) && pod.annotation(ADMITTED_AT).is_none() && editable.sets(variables::names_devices);
+    let pools: Vec<&str> = shape.units.iter().map(|(pool, _)| pool.as_str()).collect();
+    ((was_bound || was_admitted) && !pools.is_empty()).then(|| {
+        format!(
+            "this pod is a copy of another, and takes units of its own from pool {}; to reach the original's, use kubectl debug without --copy-to",
+            pools.join(" and ")
+        )
+    })
+}
+
+/// An ask in an init container or sidecar, while the pod may land on a kubelet that fails it.
+pub fn old_kubelet(store: &Store, pod: &Pod, shape: &Shape) -> Option<String> {
+    let (container, resource) = pod.spec.init_containers.iter().find_map(|each| Some((&each.name, ask_of(each)?)))?;
+    let (node, minor) = store.read(|state| {
+        let nodes = state.known_nodes().filter_map(|(node, _)| Some((node, node.kubelet_minor?)));
+        let mut old = nodes.filter(|(_, minor)| *minor < FIRST_KUBELET_FOR_INIT_ASKS);
+        old.find(|(node, _)| shape.constraints.allow(node)).map(|(node, minor)| (node.name.clone(), minor))
+    })?;
+    Some(format!(
+        "the 1.{minor} kubelet of node {node} would fail this pod with OutOf{resource}; move that limit from the init container {container} to an ordinary one"
+    ))
+}
+
+fn ask_of(container: &Container) -> Option<&Name> {
+    let mut limits = container.resources.as_ref()?.limits.iter().flatten();
+    let ask = limits.find(|(name, amount)| name.starts_with(RESOURCE_PREFIX) && *name != MANAGED && amount.units() > 0);
+    ask.map(|(name, _)| name)
+}
+
+/// Asks that the pool cannot meet as it stands. The pod is admitted, since pools grow.
+pub fn shortfalls(supplies: &[Supply]) -> Vec<String> {
+    let mut wanted: BTreeMap<&str, (&PoolSpec, u32)> = BTreeMap::new();
+    for supply in supplies {
+        let (spec, count) = wanted.entry(&supply.pool).or_insert((&supply.spec, 0));
+        *count = if spec.count_per == CountPer::Node {
+            supply.count.max(*count)
+        } else {
+            count.saturating_add(supply.count)
+        };
+    }
+    let warn = |(pool, (spec, count)): (&str, (&PoolSpec, u32))| {
+        let listed = spec.devices.as_deref().map(most_on_one_node);
+        let most = [spec.capacity, listed, spec.max_per_namespace].into_iter().flatten().min()?;
+        (count > most).then(|| format!("the pod needs {} of pool {pool}, which can give it at most {most}; it will wait until the pool allows more", units(count)))
+    };
+    wanted.into_iter().filter_map(warn).collect()
+}
+
+/// The devices of a Cluster-scoped pool name no node, and so all count together.
+fn most_on_one_node(devices: &[Device]) -> u32 {
+    let mut counts: foldhash::HashMap<&str, u32> = Default::default();
+    devices.iter().for_each(|device| *counts.entry(&device.node_name).or_default() += 1);
+    counts.into_values().max().unwrap_or(0)
+}

@@ -1,0 +1,115 @@
+//! Keeps what admission added to a pod when its unchanged file is applied again.
+//!
+//! Such an update puts the file's values over Berth's, and the API server would refuse it. This
+//! puts back only what the pod already has, so a real change is still refused.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::patch;
+use super::review::{Admitted, Denial, Patch, Update};
+use crate::Name;
+use crate::api::keys::{COPIED, fingerprint, is_output};
+use crate::cluster::meta::null_as_default;
+use crate::cluster::pod::Pod;
+use crate::manifests::scheduler::DEFAULT_SCHEDULER;
+use crate::server::memory::Share;
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Variables {
+    spec: Lists,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Lists {
+    #[serde(deserialize_with = "null_as_default")]
+    containers: Vec<Container>,
+    #[serde(deserialize_with = "null_as_default")]
+    init_containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    name: Name,
+    #[serde(deserialize_with = "null_as_default")]
+    env: Vec<Value>,
+}
+
+/// It refuses nothing: an update that it cannot read is the API server's to judge.
+pub fn review(update: &Update) -> Admitted {
+    Admitted { patch: restore(update).unwrap_or_default(), warnings: Vec::new() }
+}
+
+fn restore(update: &Update) -> Result<Patch, Denial> {
+    let (old, new): (Pod, Pod) = (update.old_object()?, update.object()?);
+    let mut patch = Patch::default();
+    if !patch::is_marked(&old) {
+        return Ok(patch);
+    }
+    if new.spec.scheduler_name == DEFAULT_SCHEDULER && old.spec.scheduler_name != DEFAULT_SCHEDULER {
+        patch.add(&["spec", "schedulerName"], &old.spec.scheduler_name);
+    }
+    patch::mark(&mut patch, &new);
+    restore_annotations(&mut patch, &old, &new);
+
+    let bare = without_variables(&old, &update.memory);
+    let (Variables { spec: old }, Variables { spec: new }) = (update.old_object()?, update.object()?);
+    for (list, old, new) in [
+        ("initContainers", &old.init_containers, &new.init_containers),
+        ("containers", &old.containers, &new.containers),
+    ] {
+        for (index, (old, new)) in old.iter().zip(new).enumerate() {
+            // The file's entry has replaced Berth's namesake, or its `env: null` the whole list.
+            let same_file = new.is_merged_from(old) || (new.env.is_empty() && bare.contains(&old.name));
+            if same_file && old.env != new.env {
+                patch.add(&["spec", list, &index.to_string(), "env"], &old.env);
+            }
+        }
+    }
+    Ok(patch)
+}
+
+/// The containers to which the file, as kubectl last applied it, gave no variables.
+fn without_variables(pod: &Pod, memory: &Share) -> HashSet<Name> {
+    let file: Variables =
+        memory.decode(pod.annotation(LAST_APPLIED).unwrap_or_default().as_bytes()).unwrap_or_default();
+    let containers = file.spec.containers.into_iter().chain(file.spec.init_containers);
+    containers.filter(|container| container.env.is_empty()).map(|container| container.name).collect()
+}
+
+impl Container {
+    /// Whether it differs from `old` only as a merge by name garbles a list that has a name twice.
+    fn is_merged_from(&self, old: &Self) -> bool {
+        let (outcome, entries): (_, HashSet<&Value>) = (old.outcome(), old.env.iter().collect());
+        outcome.len() < old.env.len() && outcome == self.outcome() && self.env.iter().all(|each| entries.contains(each))
+    }
+
+    /// The last entry of each name.
+    fn outcome(&self) -> BTreeMap<Option<&str>, &Value> {
+        let mut last = BTreeMap::new();
+        last.extend(self.env.iter().map(|entry| (entry["name"].as_str(), entry)));
+        last
+    }
+}
+
+/// The file was saved from a bound pod, and has the device annotations that admission dropped.
+fn restore_annotations(patch: &mut Patch, old: &Pod, new: &Pod) {
+    let Some((copied, annotations)) = old.annotation(COPIED).zip(new.metadata.annotations.as_ref()) else { return };
+    let dropped: HashSet<&str> = copied.split(',').collect();
+    for (key, value) in annotations.iter().filter(|(key, value)| old.annotation(key) != Some(value.as_str())) {
+        if key == COPIED || (is_output(key) && dropped.contains(fingerprint(key, value).as_str())) {
+            match old.annotation(key) {
+                Some(ours) => patch.add(&["metadata", "annotations", key], ours),
+                None => patch.remove(&["metadata", "annotations", key]),
+            }
+        }
+    }
+}
