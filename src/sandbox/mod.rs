@@ -212,6 +212,19 @@ where
     }
 }
 
+/// Whether Berth can read one of its own resources, as the API server sent it.
+pub fn decodes(kind: &str, json: &[u8]) -> Result<()> {
+    use crate::api::{Claim, Hold, Pool, PoolTaint};
+    match kind {
+        "Pool" => drop(serde_json::from_slice::<Pool>(json)?),
+        "Claim" => drop(serde_json::from_slice::<Claim>(json)?),
+        "Hold" => drop(serde_json::from_slice::<Hold>(json)?),
+        "PoolTaint" => drop(serde_json::from_slice::<PoolTaint>(json)?),
+        other => bail!("{other} is not one of Berth's kinds"),
+    }
+    Ok(())
+}
+
 /// TLS settings that trust only the authority in `cert_dir`, and present its client certificate if asked to.
 pub fn client_tls(cert_dir: &Path, with_certificate: bool) -> Result<Arc<rustls::ClientConfig>> {
     use rustls::pki_types::pem::PemObject;

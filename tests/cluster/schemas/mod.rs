@@ -1,6 +1,13 @@
 //! The API server rejects bad specs before Berth sees them.
 
+mod decoding;
+mod stored;
+
 use crate::support::*;
+
+async fn definitions(lab: &Lab) -> Vec<Value> {
+    lab.api.list("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "").await.unwrap()
+}
 
 fn pool(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": {"name": name}, "spec": spec})
@@ -19,6 +26,11 @@ async fn bad_pools_are_rejected_with_the_fix() {
         ("p", json!({"devices": [{"name": "a", "nodeName": "n"}]}), "none may have one"),
         ("p", json!({"devices": [{"name": "a"}, {"name": "a"}]}), "Duplicate value"),
         ("p", json!({"devices": [{"name": "a,b"}]}), "should match"),
+        ("p", json!({"devices": [{"name": "a\u{202e}b"}]}), "should match"),
+        ("p", json!({"devices": [{"name": "a\u{9b}b"}]}), "should match"),
+        ("p", json!({"devices": [{"name": "a", "attributes": {"k": "\0"}}]}), "should match"),
+        ("p", json!({"capacity": 1, "env": {"A": "a\n\0"}}), "should match"),
+        ("p", json!({"capacity": 1, "maxPerNamespace": 9_999_999_999_u64}), "spec.maxPerNamespace"),
         ("p", json!({"capacity": 1, "env": {"A=B": ""}}), "variable's name"),
         (
             "p",
