@@ -15,3 +15,9 @@
 # Every Cinder volume, anywhere in one region.
 - driver: cinder.csi.openstack.org
   region: west
+
+# A disk shelf that only the nodes of one rack are cabled to. Those nodes carry the same label.
+- driver: iscsi
+  handle: "10.0.7.*"
+  labels:
+    example.com/rack: r7

@@ -57,7 +57,7 @@ eviction:
 volumes:
   # Any of aws, gce, azure.
   providers: []
-  # Rules such as {driver: nfs, handle: "filer-a*", zones: [east-1], region: east}.
+  # Rules such as {driver: nfs, handle: "filer-a*", zones: [east-1], region: east, labels: {rack: r7}}.
   inventory: []
 
 # See docs/rancher.md.

@@ -131,27 +131,6 @@ fn pointer(path: &[&str]) -> Value {
     path.iter().map(|segment| format!("/{}", segment.replace('~', "~0").replace('/', "~1"))).collect::<String>().into()
 }
 
-/// Serves `handler` at `path`, for creations of `kind`. Other operations are allowed without asking it.
-pub fn route<F>(
-    context: &Context,
-    path: &'static str,
-    kind: Kind,
-    handler: impl Fn(Creation) -> F + Clone + Send + Sync + 'static,
-) -> Router
-where
-    F: Future<Output = Result<Admitted, Denial>> + Send,
-{
-    Webhooks::new(context).route(path, Some(kind), move |operation| {
-        let handler = handler.clone();
-        async move {
-            match operation {
-                Operation::Create(creation) => handler(creation).await,
-                Operation::Update(_) => Ok(Admitted::default()),
-            }
-        }
-    })
-}
-
 /// Routes that share one limit on memory.
 pub struct Webhooks<'a> {
     context: &'a Context,

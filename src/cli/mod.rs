@@ -7,6 +7,7 @@ mod explain;
 mod logging;
 mod looking;
 mod manifests;
+mod mend_volumes;
 mod plugin;
 mod sandbox;
 mod serve;
@@ -41,6 +42,8 @@ enum Command {
     Taint(taint::TaintArgs),
     /// Remove taints that `berth taint` set
     Untaint(taint::UntaintArgs),
+    /// List PersistentVolumes that shut out nodes able to attach their disks, and mend them
+    MendVolumes(mend_volumes::Args),
     /// Make a private authority, a server certificate and a client certificate
     Certs(certs::Args),
     /// Print the definitions and configuration that a cluster needs
@@ -96,6 +99,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Complete(typed) => completions::complete(typed).await,
         Command::Taint(args) => taint::taint(args).await,
         Command::Untaint(args) => taint::untaint(args).await,
+        Command::MendVolumes(args) => mend_volumes::run(args).await,
         Command::Certs(args) => certs::run(&args),
         Command::Manifests(args) => manifests::run(args),
         Command::Demo(args) => demo::run(args).await,

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::WebhookTarget;
-use crate::volumes::location::{BETA, GA, REGION_KEYS, ZONE_KEYS};
+use crate::volumes::location::{BETA, GA, REGION_KEYS, WELL_KNOWN, ZONE_KEYS};
 use crate::volumes::volume::{IN_TREE, PLACEHOLDER, PROVISIONED_BY, VOLUMES};
 use crate::volumes::{Inventory, MULTI_ZONE, Providers, ROUTE, WEBHOOK_TIMEOUT};
 
@@ -46,17 +46,20 @@ impl ScopeArgs {
     }
 }
 
-/// Two webhooks with one route. A volume that is tied to a zone already is only labelled and checked,
+/// Three webhooks with one route. A volume that is tied to a zone already is only labelled and checked,
 /// which can wait, so dynamic provisioning never depends on Berth. That one comes first, or it would
-/// also match what the other has just tied.
+/// also match what the second has just tied. The third lets a file apply again after Berth has added to it.
 pub fn configuration(target: &WebhookTarget, scope: &Scope) -> Value {
-    let webhook = |name: &str, pinned: bool| {
+    let webhook = |name: &str, operation: &str, failure_policy: &str, (condition, expression): (&str, String)| {
         json!({
             "name": name,
             "clientConfig": target.client_config(ROUTE),
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [VOLUMES.plural]}],
-            "matchConditions": match_conditions(scope, pinned),
-            "failurePolicy": if pinned { "Ignore" } else { "Fail" },
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [VOLUMES.plural]}],
+            "matchConditions": [
+                {"name": "can-be-located", "expression": can_be_located(scope)},
+                {"name": condition, "expression": expression},
+            ],
+            "failurePolicy": failure_policy,
             "sideEffects": "None",
             "timeoutSeconds": WEBHOOK_TIMEOUT.as_secs(),
             "admissionReviewVersions": ["v1"],
@@ -66,16 +69,12 @@ pub fn configuration(target: &WebhookTarget, scope: &Scope) -> Value {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
         "metadata": {"name": "berth-volumes"},
-        "webhooks": [webhook("pinned-volumes.berth.dev", true), webhook("volumes.berth.dev", false)],
+        "webhooks": [
+            webhook("pinned-volumes.berth.dev", "CREATE", "Ignore", ("tied-to-a-zone", format!("({})", is_pinned()))),
+            webhook("volumes.berth.dev", "CREATE", "Fail", ("not-tied-to-a-zone", format!("!({})", is_pinned()))),
+            webhook("reapplied-volumes.berth.dev", "UPDATE", "Ignore", ("topology-changes", topology_changes())),
+        ],
     })
-}
-
-fn match_conditions(scope: &Scope, pinned: bool) -> Value {
-    let (name, negation) = if pinned { ("tied-to-a-zone", "") } else { ("not-tied-to-a-zone", "!") };
-    json!([
-        {"name": "can-be-located", "expression": can_be_located(scope)},
-        {"name": name, "expression": format!("{negation}({})", is_pinned())},
-    ])
 }
 
 /// CEL: its provisioner labelled it, or its source is in scope.
@@ -105,6 +104,17 @@ fn is_pinned() -> String {
         json!(REGION_KEYS),
         has_label(GA.zone),
         has_label(BETA.zone),
+    )
+}
+
+/// CEL: an update changes the affinity, or the value of a label beside it.
+fn topology_changes() -> String {
+    format!(
+        "has(oldObject.spec.nodeAffinity) && has(object.spec.nodeAffinity) && \
+         (object.spec.nodeAffinity != oldObject.spec.nodeAffinity || {}.exists(key, \
+         object.metadata.?labels[?key].hasValue() && oldObject.metadata.?labels[?key].hasValue() && \
+         object.metadata.labels[key] != oldObject.metadata.labels[key]))",
+        json!(WELL_KNOWN)
     )
 }
 

@@ -6,11 +6,13 @@ use axum::Router;
 use prometheus::CounterVec;
 use tracing::warn;
 
-use super::cloud::Provider;
+use super::affinity::to_json;
+use super::cloud::{Hints, Provider};
 use super::locator::{Failure, Locator};
-use super::plan::{Plan, terms_to_extend};
+use super::nodes::Nodes;
+use super::plan::{Means, Plan};
 use super::volume::{Object, VOLUMES, Volume};
-use crate::admission::review::{self, Admitted, Creation, Denial, Patch};
+use crate::admission::review::{Admitted, Creation, Denial, Operation, Patch, Webhooks};
 use crate::server::Context;
 
 pub const ROUTE: &str = "/mutate/persistentvolumes";
@@ -25,22 +27,32 @@ pub enum OnFailure {
 
 struct Webhook {
     locator: Arc<Locator>,
+    nodes: Arc<Nodes>,
     on_failure: OnFailure,
     outcomes: CounterVec,
 }
 
-pub fn routes(context: &Context, locator: Arc<Locator>, on_failure: OnFailure) -> Router {
+pub fn routes(context: &Context, locator: Arc<Locator>, nodes: Arc<Nodes>, on_failure: OnFailure) -> Router {
     let outcomes = context.metrics.counter("berth_volume_admissions_total", "New volumes reviewed.", &["outcome"]);
-    let webhook = Arc::new(Webhook { locator, on_failure, outcomes });
-    review::route(context, ROUTE, VOLUMES, move |creation| webhook.clone().review(creation))
+    let webhook = Arc::new(Webhook { locator, nodes, on_failure, outcomes });
+    Webhooks::new(context).route(ROUTE, Some(VOLUMES), move |operation| webhook.clone().review(operation))
 }
 
 impl Webhook {
-    async fn review(self: Arc<Self>, creation: Creation) -> Result<Admitted, Denial> {
+    async fn review(self: Arc<Self>, operation: Operation) -> Result<Admitted, Denial> {
+        match operation {
+            Operation::Create(creation) => self.admit(creation).await,
+            Operation::Update(update) => {
+                Ok(keep_additions(&update.old_object::<Object>()?.volume, &update.object::<Object>()?.volume))
+            }
+        }
+    }
+
+    async fn admit(&self, creation: Creation) -> Result<Admitted, Denial> {
         let Object { meta, volume } = creation.object()?;
-        let (outcome, answer) = match self.locator.locate(&volume).await {
-            Ok(Some((location, keys))) => {
-                let admitted = carry_out(&volume, Plan::new(&volume, &location, keys));
+        let (outcome, answer) = match self.plan(&volume).await {
+            Ok(Some(plan)) => {
+                let admitted = carry_out(&volume, plan);
                 (if admitted.patch == Patch::default() { "unchanged" } else { "labelled" }, Ok(admitted))
             }
             Ok(None) => ("unchanged", Ok(untouched(self.provider_is_off(&volume)))),
@@ -57,6 +69,15 @@ impl Webhook {
         };
         self.outcomes.with_label_values(&[outcome]).inc();
         answer
+    }
+
+    async fn plan(&self, volume: &Volume) -> Result<Option<Plan>, Failure> {
+        if !self.locator.covers(volume) {
+            return Ok(None);
+        }
+        self.nodes.listed().await?;
+        let location = self.locator.locate(volume, self.nodes.read(|nodes| Hints::new(volume, nodes))).await?;
+        Ok(location.map(|at| self.nodes.read(|nodes| Plan::new(volume, &at, nodes, Means::LabelsAndAffinity))))
     }
 
     fn provider_is_off(&self, volume: &Volume) -> Option<String> {
@@ -77,6 +98,7 @@ fn denial(failure: &Failure) -> Denial {
     let message = format!("cannot find the zone of this volume's disk: {failure}");
     match failure {
         Failure::Invalid(_) | Failure::NotFound(_) => Denial::forbidden(message),
+        Failure::Denied(_) => Denial::unavailable(format!("{message}; or name the zone in spec.nodeAffinity")),
         Failure::Unavailable(_) => {
             Denial::unavailable(format!("{message}; try again, or name the zone in spec.nodeAffinity"))
         }
@@ -90,20 +112,26 @@ fn carry_out(volume: &Volume, plan: Plan) -> Admitted {
     } else {
         plan.labels.iter().for_each(|(key, value)| patch.add(&["metadata", "labels", key], value));
     }
-    match plan.new_affinity() {
-        None => {}
-        Some(affinity) if volume.terms.is_empty() => patch.add(&["spec", "nodeAffinity"], affinity),
-        Some(_) => {
-            for (index, term) in terms_to_extend(&volume.terms) {
-                let index = index.to_string();
-                let end = ["spec", "nodeAffinity", "required", "nodeSelectorTerms", &index, "matchExpressions", "-"];
-                if term.match_expressions.is_empty() {
-                    patch.add(&end[..end.len() - 1], &plan.requirements);
-                } else {
-                    plan.requirements.iter().for_each(|requirement| patch.add(&end, requirement));
-                }
-            }
-        }
+    if let Some(terms) = &plan.terms {
+        patch.add(&["spec", "nodeAffinity"], to_json(terms));
     }
-    Admitted { patch, warnings: [plan.contradictions, plan.cautions].concat() }
+    let outcome = if patch == Patch::default() { "the volume is left as it is" } else { "its pods wait for one" };
+    let unmatched = plan.unmatched.map(|cause| format!("{cause}, so {outcome}"));
+    Admitted { patch, warnings: plan.contradictions.into_iter().chain(unmatched).chain(plan.cautions).collect() }
+}
+
+/// Applying a file again would take out what Berth added to its affinity, which the API server refuses, and put
+/// back a wrong label, which beside that affinity allows no node.
+fn keep_additions(stored: &Volume, written: &Volume) -> Admitted {
+    let Admitted { mut patch, mut warnings } = Admitted::default();
+    let is_extended = stored.extends(&written.terms);
+    if is_extended {
+        patch.add(&["spec", "nodeAffinity"], to_json(&stored.terms));
+        warnings.push("the node affinity keeps the requirements that tie it to its disk".into());
+    }
+    for (key, value) in stored.labels_spoilt_by(written).filter(|_| is_extended || stored.terms == written.terms) {
+        patch.add(&["metadata", "labels", key], value);
+        warnings.push(format!("the label {key} stays {value:?}, since the new value contradicts the node affinity"));
+    }
+    Admitted { patch, warnings }
 }

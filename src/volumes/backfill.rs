@@ -8,13 +8,16 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use prometheus::CounterVec;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Interval, MissedTickBehavior};
 use tracing::{info, warn};
 
+use super::affinity::to_json;
+use super::cloud::Hints;
 use super::location::{BETA, GA, Location};
-use super::locator::Locator;
-use super::plan::Plan;
+use super::locator::{Failure, Locator};
+use super::nodes::Nodes;
+use super::plan::{Means, Plan};
 use super::volume::{Object, VOLUMES, Volume};
 use crate::Name;
 use crate::cluster::meta::{Meta, ObjectRef, Version};
@@ -25,6 +28,8 @@ use crate::server::Context;
 const WORKERS: usize = 4;
 /// Ten volumes a second leave most of a cloud account's request quota to its other users.
 const PACE: Duration = Duration::from_millis(100);
+/// Nodes come in bursts.
+const NODE_PAUSE: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(600);
 
@@ -32,7 +37,7 @@ const LAST_RETRY: Duration = Duration::from_secs(600);
 pub enum Mode {
     /// Nothing
     Off,
-    /// Missing zone and region labels
+    /// Missing labels
     Labels,
     /// Also node affinity, where there is none. Kubernetes lets nobody change it afterwards
     Affinity,
@@ -45,13 +50,15 @@ impl Mode {
     }
 }
 
-/// A volume that may lack something.
+/// Any volume, since a new rule may give it more labels.
 #[derive(Clone)]
 struct Candidate {
     object: ObjectRef,
     version: Version,
     volume: Volume,
     failures: u32,
+    /// Where its disk is, while it waits for a node there.
+    unmatched: Option<Location>,
     /// The reason and message of its last Event, which is not sent twice.
     reported: Option<(&'static str, String)>,
 }
@@ -59,6 +66,7 @@ struct Candidate {
 struct Backfill {
     context: Context,
     locator: Arc<Locator>,
+    nodes: Arc<Nodes>,
     mode: Mode,
     dry_run: bool,
     candidates: Mutex<HashMap<Name, Candidate>>,
@@ -67,13 +75,14 @@ struct Backfill {
     outcomes: CounterVec,
 }
 
-pub fn start(context: &Context, locator: Arc<Locator>, mode: Mode, dry_run: bool) {
+pub fn start(context: &Context, locator: Arc<Locator>, nodes: Arc<Nodes>, mode: Mode, dry_run: bool) {
     let mut pace = tokio::time::interval(PACE);
     pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut inventory = locator.inventory.clone();
+    let (mut inventory, mut node_changes) = (locator.inventory.clone(), nodes.changes());
     let backfill = Arc::new(Backfill {
         context: context.clone(),
         locator,
+        nodes,
         mode,
         dry_run,
         candidates: Mutex::default(),
@@ -92,27 +101,84 @@ pub fn start(context: &Context, locator: Arc<Locator>, mode: Mode, dry_run: bool
                 backfill.queue_all();
             }
         };
+        let follow_nodes = async {
+            while node_changes.changed().await.is_ok() {
+                backfill.queue_unmatched();
+                tokio::time::sleep(NODE_PAUSE).await;
+            }
+        };
+        let follow = async {
+            tokio::join!(follow_inventory, follow_nodes);
+            std::future::pending().await
+        };
         let Backfill { queue, context, .. } = &*backfill;
         let work =
             queue.run_as_leader(&context.leadership, || backfill.queue_all(), WORKERS, |name| backfill.reconcile(name));
-        tokio::select! { () = work => {}, () = async { follow_inventory.await; std::future::pending().await } => {} }
+        tokio::select! { () = work => {}, () = follow => {} }
     });
 }
 
 impl Backfill {
     fn queue_all(&self) {
-        self.candidates.lock().keys().for_each(|name| self.queue.add(name.clone()));
+        for (name, candidate) in self.candidates.lock().iter_mut() {
+            candidate.unmatched = None;
+            self.queue.add(name.clone());
+        }
+    }
+
+    fn queue_unmatched(&self) {
+        let candidates = self.candidates.lock();
+        candidates
+            .iter()
+            .filter(|(_, each)| each.unmatched.is_some())
+            .for_each(|(name, _)| self.queue.add(name.clone()));
+    }
+
+    fn lacks_something(&self, volume: &Volume) -> bool {
+        (self.mode.finds_work_in(volume) || self.locator.has_more_labels_for(volume)) && self.locator.covers(volume)
+    }
+
+    async fn locate(&self, Candidate { volume, unmatched, .. }: &Candidate) -> Result<Option<Location>, Failure> {
+        self.nodes.listed().await?;
+        match unmatched {
+            // So that a stream of new nodes costs the cloud no calls.
+            Some(location) if location.is_confirmed() => Ok(Some(location.clone())),
+            _ => self.locator.locate(volume, self.nodes.read(|nodes| Hints::new(volume, nodes))).await,
+        }
+    }
+
+    /// Marks the volume before it reads the nodes, so that none can come unnoticed in between.
+    fn plan(&self, candidate: &Candidate, location: &Location) -> Plan {
+        let mark = |unmatched: Option<Location>| {
+            let mut candidates = self.candidates.lock();
+            if let Some(stored) =
+                candidates.get_mut(&candidate.object.name).filter(|each| each.volume == candidate.volume)
+            {
+                stored.unmatched = unmatched;
+            }
+        };
+        mark(Some(location.clone()));
+        let may_tie = self.mode == Mode::Affinity && candidate.volume.terms.is_empty();
+        let means = if may_tie { Means::LabelsAndAffinity } else { Means::Labels };
+        let plan = self.nodes.read(|nodes| Plan::new(&candidate.volume, location, nodes, means));
+        if plan.unmatched.is_none() {
+            mark(None);
+        }
+        plan
     }
 
     async fn reconcile(&self, name: Name) -> Result<Next> {
-        let current = || self.candidates.lock().get(&name).filter(|each| self.locator.covers(&each.volume)).cloned();
+        let current = || {
+            let candidate = self.candidates.lock().get(&name).cloned();
+            candidate.filter(|each| self.lacks_something(&each.volume))
+        };
         if current().is_none() {
             return Ok(Next::Done);
         }
         self.pace.lock().await.tick().await;
         let Some(candidate) = current() else { return Ok(Next::Done) };
-        let (location, keys) = match self.locator.locate(&candidate.volume).await {
-            Ok(Some(found)) => found,
+        let location = match self.locate(&candidate).await {
+            Ok(Some(location)) => location,
             Ok(None) => return Ok(Next::Done),
             Err(failure) => {
                 return Ok(self.retry(
@@ -122,26 +188,29 @@ impl Backfill {
                 ));
             }
         };
-        let plan = Plan::new(&candidate.volume, &location, keys);
+        let plan = self.plan(&candidate, &location);
         // The volume may be in use, and the inventory may be what is wrong: a person must decide.
         if !plan.contradictions.is_empty() {
             self.count("contradicted");
             self.warn(&candidate, "ZoneMismatch", format!("left unchanged: {}", plan.contradictions.join("; ")));
-            return Ok(Next::Done);
+        } else if let Some(cause) = &plan.unmatched {
+            self.count("unmatched");
+            self.warn(&candidate, "ZoneUnmatched", format!("left unchanged for the time being: {cause}"));
+        } else {
+            return self.write(&candidate, &location, &plan).await;
         }
-        let affinity = plan.new_affinity().filter(|_| self.mode == Mode::Affinity && candidate.volume.terms.is_empty());
-        self.write(&candidate, &location, &plan, affinity).await
+        Ok(Next::Done)
     }
 
-    async fn write(
-        &self,
-        candidate: &Candidate,
-        location: &Location,
-        plan: &Plan,
-        affinity: Option<Value>,
-    ) -> Result<Next> {
-        let what = match (plan.labels.is_empty(), affinity.is_some()) {
-            (true, false) => return Ok(Next::Done),
+    async fn write(&self, candidate: &Candidate, location: &Location, plan: &Plan) -> Result<Next> {
+        let what = match (plan.labels.is_empty(), plan.terms.is_some()) {
+            (true, false) => {
+                self.count("unchanged");
+                if !plan.cautions.is_empty() {
+                    self.warn(candidate, "ZoneUntied", plan.cautions.join("; "));
+                }
+                return Ok(Next::Done);
+            }
             (true, true) => "node affinity",
             (false, false) => "labels",
             (false, true) => "labels and node affinity",
@@ -151,8 +220,8 @@ impl Backfill {
         }
         let Candidate { object, version, .. } = candidate;
         let mut patch = json!({"metadata": {"uid": object.uid, "resourceVersion": version, "labels": plan.labels}});
-        if let Some(affinity) = affinity {
-            patch["spec"] = json!({"nodeAffinity": affinity});
+        if let Some(terms) = &plan.terms {
+            patch["spec"] = json!({"nodeAffinity": to_json(terms)});
         }
         let path = VOLUMES.one("", &object.name);
         let (path, verb, reason, outcome) = if self.dry_run {
@@ -221,7 +290,7 @@ impl Sink for Watcher {
     type Object = Object;
 
     fn apply(&mut self, Object { meta, volume }: Object) {
-        if meta.deletion_timestamp.is_some() || !self.0.mode.finds_work_in(&volume) {
+        if meta.deletion_timestamp.is_some() {
             return self.delete(&meta);
         }
         let mut candidates = self.0.candidates.lock();
@@ -236,6 +305,7 @@ impl Sink for Watcher {
                     version: meta.resource_version,
                     volume,
                     failures: 0,
+                    unmatched: None,
                     reported: None,
                 };
                 candidates.insert(meta.name.clone(), candidate);

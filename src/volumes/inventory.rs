@@ -1,6 +1,6 @@
 //! The site's own rules for where volumes are, from a file that is reloaded when it changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,13 +10,16 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 use wildmatch::WildMatch;
 
-use super::location::{Location, is_label_value};
+use super::location::{Location, WELL_KNOWN, is_label_value};
 use super::volume::{IN_TREE, Source};
+use crate::Name;
+use crate::api::keys::is_object_name;
 use crate::files::read_text;
 use crate::server::Context;
 
 const POLL: Duration = Duration::from_millis(500);
 const MAX_RULES: usize = 10_000;
+const MAX_LABELS: usize = 16;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Inventory(Vec<Rule>);
@@ -38,6 +41,8 @@ struct WrittenRule {
     #[serde(default)]
     zones: Vec<String>,
     region: Option<String>,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
 }
 
 fn any_handle() -> String {
@@ -51,8 +56,8 @@ impl Inventory {
 
     fn parse(text: &str) -> Result<Self> {
         let written: Option<Vec<WrittenRule>> = serde_saphyr::from_str(text).map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter))).context(
-            "it must be a list of rules such as [{driver: nfs, handle: \"filer-a*\", zones: [east-1], region: east}], \
-             with zones in brackets and handles in quotes",
+            "it must be a list of rules such as [{driver: nfs, handle: \"filer-a*\", zones: [east-1], region: east, \
+             labels: {rack: r7}}], with zones in brackets and handles in quotes",
 )?;
         // An empty file is more often half written than meant.
         let written = written.context("it is empty; write [] for no rules")?;
@@ -121,9 +126,28 @@ impl WrittenRule {
         }
         let handle = self.handle.trim();
         ensure!(!handle.is_empty(), "the handle is empty; leave it out to match every volume of the driver");
-        let location = Location::new(&self.zones, self.region.as_deref()).map_err(anyhow::Error::msg)?;
+        ensure!(self.labels.len() <= MAX_LABELS, "it has more than {MAX_LABELS} labels");
+        let labels =
+            self.labels.iter().map(|(key, value)| checked_label(key.trim(), value.trim())).collect::<Result<_>>()?;
+        let location =
+            Location::with_segments(&self.zones, self.region.as_deref(), labels).map_err(anyhow::Error::msg)?;
         Ok(Rule { driver: driver.into(), handle: WildMatch::new(handle), location })
     }
+}
+
+fn checked_label(key: &str, value: &str) -> Result<(Name, Name)> {
+    let is_key = match key.split_once('/') {
+        Some((prefix, name)) => is_object_name(prefix) && is_label_value(name),
+        None => is_label_value(key),
+    };
+    ensure!(is_key, "{key:?} cannot be a label's key; write one such as rack or example.com/rack");
+    ensure!(!WELL_KNOWN.contains(&key), "give {key} as the rule's zones or region, so that Berth can choose the key");
+    ensure!(
+        is_label_value(value),
+        "{value:?} cannot be the value of {key}: use 1 to 63 letters, digits, '-', '.' and '_', \
+         with a letter or digit at each end"
+    );
+    Ok((key.into(), value.into()))
 }
 
 #[cfg(test)]
@@ -147,8 +171,9 @@ mod tests {
 
     #[test]
     fn names_that_look_like_numbers_or_booleans_stay_as_written() {
-        let inventory = Inventory::parse("- driver: d\n  zones: [01, 1.10]\n  region: no\n").unwrap();
-        assert_eq!(find(&inventory, "d", "h").unwrap(), "zones 01, 1.10 of region no");
+        let inventory =
+            Inventory::parse("- driver: d\n  zones: [01, 1.10]\n  region: no\n  labels: {a: 07, b: true}\n").unwrap();
+        assert_eq!(find(&inventory, "d", "h").unwrap(), r#"zones 01, 1.10 of region no with a="07", b="true""#);
     }
 
     #[test]
@@ -163,7 +188,13 @@ mod tests {
             ("# nothing yet\n", "write [] for no rules"),
             ("rules: []", "must be a list of rules"),
             ("[{driver: d, zone: a}]", "unknown field `zone`"),
-            ("[{driver: d, region: r}, {driver: d}]", "rule 2: there is neither a zone nor a region"),
+            ("[{driver: d, region: r}, {driver: d}]", "rule 2: it says nothing of where"),
+            ("[{driver: d, labels: {'a b': c}}]", "cannot be a label's key"),
+            ("[{driver: d, labels: {Example.com/a: c}}]", "cannot be a label's key"),
+            ("[{driver: d, labels: {rack: '7, 8'}}]", "cannot be the value of rack"),
+            ("[{driver: d, labels: {rack: [7, 8]}}]", "labels: {rack: r7}"),
+            ("[{driver: d, labels: {topology.kubernetes.io/zone: a}}]", "as the rule's zones or region"),
+            ("- driver: d\n  labels:\n    rack:\n", "line 3"),
             ("[{driver: d, zones: ['a, b']}]", "\"a, b\" cannot name a zone"),
             ("[{driver: \"d' || true\", region: r}]", "is not a driver"),
             ("[{driver: NFS, region: r}]", "as \"nfs\""),

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use super::nodes::Node;
 use crate::Name;
+use crate::api::selector::Labels;
 
 /// The longest label value.
 pub const MAX_LABEL: usize = 63;
@@ -19,33 +21,108 @@ pub const GA: Keys = Keys { zone: "topology.kubernetes.io/zone", region: "topolo
 pub const BETA: Keys =
     Keys { zone: "failure-domain.beta.kubernetes.io/zone", region: "failure-domain.beta.kubernetes.io/region" };
 
-/// Every node label whose value is a zone's name: Kubernetes' two, then those of CSI drivers.
-pub const ZONE_KEYS: [&str; 7] = [
+/// The labels of a volume that kube-scheduler enforces.
+pub const WELL_KNOWN: [&str; 4] = [GA.zone, GA.region, BETA.zone, BETA.region];
+
+pub const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
+pub const GCE_ZONE: &str = "topology.gke.io/zone";
+pub const AZURE_ZONE: &str = "topology.disk.csi.azure.com/zone";
+pub const CINDER_ZONE: &str = "topology.cinder.csi.openstack.org/zone";
+
+/// Every node label whose value is a zone's name, in order of preference: Kubernetes' two, then those of CSI drivers.
+pub const ZONE_KEYS: [&str; 8] = [
     GA.zone,
     BETA.zone,
-    "topology.ebs.csi.aws.com/zone",
-    "topology.gke.io/zone",
-    "topology.disk.csi.azure.com/zone",
-    "topology.cinder.csi.openstack.org/zone",
+    EBS_ZONE,
+    "topology.ebs.csi.eks.amazonaws.com/zone",
+    GCE_ZONE,
+    AZURE_ZONE,
+    CINDER_ZONE,
     "topology.csi.vmware.com/k8s-zone",
 ];
 pub const REGION_KEYS: [&str; 3] = [GA.region, BETA.region, "topology.csi.vmware.com/k8s-region"];
 
-/// At least one zone or a region, each of them a valid label value.
+/// At least one zone, region or segment, each of them a valid label value.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Location {
     zones: BTreeSet<Name>,
     region: Option<Name>,
+    /// Any other labels that a node must have, such as its rack.
+    segments: Labels,
+    /// Its cloud says so, and not a person.
+    is_confirmed: bool,
+}
+
+/// Where a node is, by its labels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Inside,
+    Outside,
+    Unknown,
 }
 
 impl Location {
     pub fn new(zones: impl IntoIterator<Item = impl AsRef<str>>, region: Option<&str>) -> Result<Self, String> {
+        Self::with_segments(zones, region, Labels::new())
+    }
+
+    pub fn with_segments(
+        zones: impl IntoIterator<Item = impl AsRef<str>>,
+        region: Option<&str>,
+        segments: Labels,
+    ) -> Result<Self, String> {
         let zones = zones.into_iter().map(|zone| checked("zone", zone.as_ref())).collect::<Result<BTreeSet<_>, _>>()?;
         let region = region.map(|region| checked("region", region)).transpose()?;
-        if zones.is_empty() && region.is_none() {
-            return Err("there is neither a zone nor a region".into());
+        if zones.is_empty() && region.is_none() && segments.is_empty() {
+            return Err("it says nothing of where the volume is; give it zones, a region or labels".into());
         }
-        Ok(Self { zones, region })
+        Ok(Self { zones, region, segments, is_confirmed: false })
+    }
+
+    pub fn and_segment(mut self, key: &str, value: &str) -> Self {
+        self.segments.insert(key.into(), value.into());
+        self
+    }
+
+    pub fn confirmed(self) -> Self {
+        Self { is_confirmed: true, ..self }
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.is_confirmed
+    }
+
+    pub fn segments(&self) -> &Labels {
+        &self.segments
+    }
+
+    pub fn side_of(&self, node: &Node) -> Side {
+        if !self.segments.iter().all(|(key, value)| node.labels.get(key) == Some(value)) {
+            return Side::Outside;
+        }
+        // A cloud's zone names its region, whatever a site calls that.
+        let region = match self.is_confirmed && self.is_neighbour(node) {
+            true => Some(true),
+            false => self.region().and_then(|region| node.agrees(&REGION_KEYS, |value| value == region)),
+        };
+        let is_inside = match region {
+            Some(false) => Some(false),
+            _ if !self.zones.is_empty() => node.agrees(&ZONE_KEYS, |zone| self.zones.contains(zone)),
+            // Without a cloud controller nodes have a zone and no region, and any of them may be in this one.
+            None if self.segments.is_empty() && !node.carries_any(&ZONE_KEYS) => None,
+            _ => Some(true),
+        };
+        is_inside.map_or(Side::Unknown, |is_inside| if is_inside { Side::Inside } else { Side::Outside })
+    }
+
+    /// By the three clouds' way of naming zones.
+    pub fn is_zone_of_region(&self, zone: &str) -> bool {
+        let rest = self.region().and_then(|region| zone.strip_prefix(region));
+        rest.is_some_and(|rest| rest.starts_with(|c: char| !c.is_ascii_digit()))
+    }
+
+    pub fn is_neighbour(&self, node: &Node) -> bool {
+        node.agrees(&ZONE_KEYS, |zone| self.is_zone_of_region(zone)) == Some(true)
     }
 
     /// Empty for a disk that attaches anywhere in its region.
@@ -69,13 +146,13 @@ impl Location {
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.zones.len(), self.region()) {
-            (0, region) => write!(f, "region {}", region.unwrap_or_default()),
-            (count, region) => {
-                write!(f, "{} {}", if count == 1 { "zone" } else { "zones" }, self.joined_zones(", "))?;
-                region.map_or(Ok(()), |region| write!(f, " of region {region}"))
-            }
-        }
+        let noun = if self.zones.len() == 1 { "zone" } else { "zones" };
+        let zones = (!self.zones.is_empty()).then(|| format!("{noun} {}", self.joined_zones(", ")));
+        let place: Vec<String> =
+            zones.into_iter().chain(self.region().map(|region| format!("region {region}"))).collect();
+        let place = if place.is_empty() { "the place".into() } else { place.join(" of ") };
+        let segments: Vec<String> = self.segments.iter().map(|(key, value)| format!("{key}={value:?}")).collect();
+        if segments.is_empty() { f.write_str(&place) } else { write!(f, "{place} with {}", segments.join(", ")) }
     }
 }
 

@@ -1,11 +1,15 @@
 //! Finds where a volume's disk is: by its provisioner's labels, then the inventory, then its cloud.
 
+use std::path::Path;
+
 use tokio::sync::watch;
 
-use super::cloud::Clouds;
+use super::cloud::{Clouds, Hints, Providers};
 use super::inventory::Inventory;
-use super::location::{GA, Keys, Location};
+use super::location::Location;
+use super::nodes::Node;
 use super::volume::{PLACEHOLDER, Volume};
+use crate::server::metrics::Metrics;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {
@@ -14,6 +18,9 @@ pub enum Failure {
     Invalid(String),
     #[error("{0}")]
     NotFound(String),
+    /// Berth's identity or settings are at fault, so another try would end the same way.
+    #[error("{0}")]
+    Denied(String),
     /// The cloud gave no usable answer, this time.
     #[error("{0}")]
     Unavailable(String),
@@ -25,20 +32,40 @@ pub struct Locator {
 }
 
 impl Locator {
-    /// The location and the keys to write it under; `None` for a volume that is not Berth's to place.
-    pub async fn locate(&self, volume: &Volume) -> Result<Option<(Location, Keys)>, Failure> {
-        if let Some(labelled) = volume.provisioned_location() {
-            return labelled.map(Some).map_err(Failure::Invalid);
+    pub fn for_one_run(providers: Providers, inventory: Option<&Path>) -> anyhow::Result<Self> {
+        let inventory = inventory.map(Inventory::read).transpose()?.unwrap_or_default();
+        Ok(Self { inventory: watch::channel(inventory).1, clouds: Clouds::new(providers, &Metrics::default())? })
+    }
+
+    /// `None` for a volume that is not Berth's to place.
+    pub async fn locate(&self, volume: &Volume, hints: Hints) -> Result<Option<Location>, Failure> {
+        match volume.provisioned_location() {
+            Some(labelled) => labelled.map(Some).map_err(Failure::Invalid),
+            None => self.look_up(volume, hints).await,
         }
+    }
+
+    /// As [`Self::locate`], with no trust in a provisioner's labels.
+    pub async fn ask(&self, volume: &Volume, nodes: &[&Node]) -> Result<Option<Location>, Failure> {
+        self.look_up(volume, Hints::new(volume, nodes)).await
+    }
+
+    async fn look_up(&self, volume: &Volume, hints: Hints) -> Result<Option<Location>, Failure> {
         let Some(source) = volume.source.as_ref().filter(|source| source.handle != PLACEHOLDER) else {
             return Ok(None);
         };
         let listed = self.inventory.borrow().find(source).cloned();
-        let location = match listed {
-            Some(location) => Some(location),
-            None => self.clouds.locate(source, volume.zone_label()).await?,
-        };
-        Ok(location.map(|location| (location, GA)))
+        match listed {
+            Some(location) => Ok(Some(location)),
+            None => self.clouds.locate(source, &hints).await,
+        }
+    }
+
+    /// Whether the volume lacks a label, other than zone and region, that its rule gives it.
+    pub fn has_more_labels_for(&self, volume: &Volume) -> bool {
+        let inventory = self.inventory.borrow();
+        let listed = volume.source.as_ref().and_then(|source| inventory.find(source));
+        listed.is_some_and(|location| location.segments().keys().any(|key| volume.label(key).is_none()))
     }
 
     /// Whether [`Self::locate`] has anything to go by.

@@ -1,15 +1,21 @@
 //! Gives PersistentVolumes the zone labels and node affinity of their disks.
 //!
-//! `locator` finds where a disk is and `plan` decides what its volume lacks. `admit` carries that
-//! out on new volumes, and `backfill` on existing ones.
+//! `locator` finds where a disk is and `plan` decides what its volume lacks, by the labels that `nodes`
+//! carry. `admit` carries that out on new volumes, and `backfill` on existing ones. `mend` undoes harm.
 
 mod admit;
+mod affinity;
 mod backfill;
 mod cloud;
 mod inventory;
 pub mod location;
 mod locator;
+pub mod mend;
+pub mod nodes;
 mod plan;
+pub mod replacement;
+#[cfg(test)]
+mod tests;
 pub mod volume;
 
 use std::path::PathBuf;
@@ -24,7 +30,8 @@ use self::backfill::Mode;
 use self::cloud::Clouds;
 pub use self::cloud::{MULTI_ZONE, Providers, WEBHOOK_TIMEOUT};
 pub use self::inventory::Inventory;
-use self::locator::Locator;
+pub use self::locator::Locator;
+use self::nodes::Nodes;
 use crate::server::Context;
 
 #[derive(clap::Args)]
@@ -64,8 +71,12 @@ pub fn start(context: &Context, args: Args) -> Result<Router> {
         None => tokio::sync::watch::channel(Inventory::default()).1,
     };
     let locator = Arc::new(Locator { inventory, clouds: Clouds::new(args.volume_providers, &context.metrics)? });
-    if turned_on && args.volume_backfill != Mode::Off {
-        backfill::start(context, locator.clone(), args.volume_backfill, args.volume_backfill_dry_run);
+    let nodes = Arc::new(Nodes::new(context));
+    if turned_on {
+        nodes.watch();
     }
-    Ok(admit::routes(context, locator, args.volume_lookup_failure))
+    if turned_on && args.volume_backfill != Mode::Off {
+        backfill::start(context, locator.clone(), nodes.clone(), args.volume_backfill, args.volume_backfill_dry_run);
+    }
+    Ok(admit::routes(context, locator, nodes, args.volume_lookup_failure))
 }

@@ -1,264 +1,281 @@
-//! Decides which labels and node affinity a volume needs, given where its disk is.
+//! Decides which labels and node affinity a volume needs, given where its disk is and which labels nodes carry.
+//!
+//! No node that can attach the disk is ever shut out: a key is written only if each such node has it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
-
-use super::location::{BETA, GA, Keys, Location, MAX_LABEL, REGION_KEYS, ZONE_KEYS, split_zones};
+use super::affinity::{accepts, is_empty, narrowed, standard_key, within};
+use super::location::{BETA, GA, Location, MAX_LABEL, REGION_KEYS, Side, WELL_KNOWN, ZONE_KEYS, split_zones};
+use super::nodes::Node;
 use super::volume::Volume;
 use crate::Name;
-use crate::api::selector::Requirement;
+use crate::api::selector::{Labels, Requirement};
 use crate::cluster::pod::NodeTerm;
+
+/// What may be written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Means {
+    Labels,
+    LabelsAndAffinity,
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
     /// Labels that are missing or wrong, with their right values.
-    pub labels: BTreeMap<&'static str, String>,
-    /// What each affinity term must require as well. Empty if the affinity is to stay as it is.
-    pub requirements: Vec<Requirement>,
+    pub labels: Labels,
+    /// The whole of the new affinity; `None` if it is to stay as it is.
+    pub terms: Option<Vec<NodeTerm>>,
     /// Where the volume, as written, disagrees with its disk.
     pub contradictions: Vec<String>,
+    /// Set if the volume allows no node that is where its disk is.
+    pub unmatched: Option<String>,
     /// What else its author should know.
     pub cautions: Vec<String>,
 }
 
+/// The nodes, seen from one volume.
+struct Survey<'a> {
+    volume: &'a Volume,
+    location: &'a Location,
+    nodes: &'a [&'a Node],
+    /// Those that the volume's affinity allows.
+    allowed: Vec<(&'a Node, Side)>,
+    /// Those whose labels decide the keys: the allowed ones that are where the disk is, or else stand-ins.
+    witnesses: Vec<&'a Node>,
+    /// The disk's place has no node, so its region's nodes show what one would carry.
+    by_stand_ins: bool,
+}
+
 impl Plan {
-    pub fn new(volume: &Volume, location: &Location, keys: Keys) -> Self {
+    pub fn new(volume: &Volume, location: &Location, nodes: &[&Node], means: Means) -> Self {
+        let mut volume = volume.clone();
+        if means == Means::LabelsAndAffinity && volume.terms.iter().all(is_empty) {
+            volume.terms.clear();
+        }
+        let survey = Survey::new(&volume, location, nodes);
         let mut plan = Self::default();
-        plan.set_labels(volume, location, keys);
-        // An author who has named one of these chose the topology, and Berth adds none of its own.
-        let spoken_for =
-            volume.affinity_names(&ZONE_KEYS) || (location.region().is_some() && volume.affinity_names(&REGION_KEYS));
-        if spoken_for {
-            plan.compare_affinity(&volume.terms, location);
-        } else {
-            plan.require(location, keys);
+        plan.set_labels(&survey);
+        if survey.witnesses.is_empty() || survey.by_stand_ins {
+            plan.explain_no_match(&survey);
+        }
+        if !survey.witnesses.is_empty() {
+            if means == Means::LabelsAndAffinity && !survey.author_chose() {
+                plan.terms = Some(survey.alternatives())
+                    .filter(|each| !each.is_empty())
+                    .map(|each| narrowed(&volume.terms, &each));
+            }
+            plan.check(&survey);
         }
         plan
     }
 
-    /// The whole `spec.nodeAffinity` of a volume that has none.
-    pub fn new_affinity(&self) -> Option<Value> {
-        (!self.requirements.is_empty())
-            .then(|| json!({"required": {"nodeSelectorTerms": [{"matchExpressions": self.requirements}]}}))
+    pub fn applied_to(&self, volume: &Volume) -> Volume {
+        let mut volume = volume.clone();
+        volume.labels.extend(self.labels.clone());
+        volume.terms = self.terms.clone().unwrap_or(volume.terms);
+        volume
     }
 
-    fn set_labels(&mut self, volume: &Volume, location: &Location, keys: Keys) {
-        let zone_label = location.zone_label();
-        if zone_label.is_none() && !location.zones().is_empty() {
-            self.cautions
-                .push(format!("the disk's zones exceed a label's {MAX_LABEL} characters, so it gets no zone label"));
-            for key in [GA.zone, BETA.zone] {
-                if volume
-                    .label(key)
-                    .is_some_and(|value| split_zones(value).any(|zone| !location.zones().contains(zone)))
-                {
-                    self.contradictions
-                        .push(format!("the label {key} names a zone that the disk is not in; remove it"));
+    fn set_labels(&mut self, survey: &Survey) {
+        let Survey { volume, location, .. } = survey;
+        if !location.zones().is_empty() {
+            let label = location.zone_label();
+            if label.is_none() {
+                self.cautions.push(format!(
+                    "the disk's zones exceed a label's {MAX_LABEL} characters, so it gets no zone label"
+                ));
+            }
+            let right = location.zones().iter().map(Name::as_str).collect();
+            let is_safe = |key: &str| survey.can_label(key, |zone| survey.fits_zone(zone));
+            self.set_label(survey, [GA.zone, BETA.zone], &right, label.as_deref(), is_safe);
+        }
+        if let Some(region) = location.region() {
+            let is_safe = |key: &str| survey.region_is_worth_it(key) && survey.can_label(key, |value| value == region);
+            self.set_label(survey, [GA.region, BETA.region], &[region].into(), Some(region), is_safe);
+        }
+        for (key, right) in location.segments().iter().filter(|(_, value)| !value.is_empty()) {
+            let value = volume.label(key);
+            if value != Some(right.as_str()) {
+                self.contradictions.extend(value.map(|value| wrong_label(key, value, location)));
+                if survey.witnesses.iter().any(|node| node.label(key).is_some()) {
+                    self.labels.insert(key.clone(), right.clone());
                 }
             }
         }
-        // kube-scheduler enforces both generations of keys, so a stale label of either would strand the pod.
-        for generation in [GA, BETA] {
-            let zones = (generation.zone, zone_label.as_deref());
-            for (key, right) in [zones, (generation.region, location.region())] {
-                let Some(right) = right else { continue };
-                match volume.label(key) {
-                    Some(value) if split_zones(value).collect::<BTreeSet<_>>() == split_zones(right).collect() => {
-                        continue;
-                    }
-                    Some(value) => {
-                        self.contradictions
-                            .push(format!("the label {key}={value:?} contradicts the disk, which is in {location}"));
-                    }
-                    None if generation != keys => continue,
-                    None => {}
-                }
-                self.labels.insert(key, right.into());
+    }
+
+    /// kube-scheduler enforces both generations of a key, so a stale label of either would strand the pod.
+    fn set_label(
+        &mut self,
+        survey: &Survey,
+        keys: [&str; 2],
+        right: &BTreeSet<&str>,
+        label: Option<&str>,
+        is_safe: impl Fn(&str) -> bool,
+    ) {
+        let volume = survey.volume;
+        for key in keys {
+            let Some(value) = volume.label(key) else { continue };
+            let named: BTreeSet<&str> = split_zones(value).collect();
+            // A site may have its own names for zones, on nodes and volumes alike.
+            let is_in_use = survey.witnesses.iter().any(|node| node.label(key).is_some_and(|own| named.contains(own)));
+            match label.filter(|_| is_safe(key)) {
+                _ if named == *right => continue,
+                Some(label) => drop(self.labels.insert(key.into(), label.into())),
+                None if is_in_use || named.is_subset(right) => continue,
+                None => {}
             }
+            self.contradictions.push(wrong_label(key, value, survey.location));
+        }
+        let key = keys.into_iter().find(|key| volume.label(key).is_some() || is_safe(key));
+        if let (Some(key), Some(label)) = (key.filter(|key| volume.label(key).is_none()), label) {
+            self.labels.insert(key.into(), label.into());
         }
     }
 
-    fn require(&mut self, location: &Location, keys: Keys) {
-        let zones: Vec<Name> = location.zones().iter().cloned().collect();
-        for (key, values) in
-            [(keys.region, location.region().map(Name::from).into_iter().collect()), (keys.zone, zones)]
-        {
-            if !values.is_empty() {
-                self.requirements.push(Requirement { key: key.into(), operator: "In".into(), values });
-            }
-        }
-        if keys == BETA {
-            self.cautions.push(format!(
-                "the node affinity follows the volume's deprecated labels, so nodes must carry {}; \
-                 if yours do not, rename its keys to {} and {}",
-                BETA.zone, GA.zone, GA.region
-            ));
-        }
-    }
-
-    fn compare_affinity(&mut self, terms: &[NodeTerm], location: &Location) {
-        let zones = location.zones();
-        let accepts = |term, keys, value: &str| on_keys(term, keys).all(|each| each.accepts(Some(value)));
-        let reaches_disk = |term| {
-            location.region().is_none_or(|region| accepts(term, &REGION_KEYS[..], region))
-                && (zones.is_empty() || zones.iter().any(|zone| accepts(term, &ZONE_KEYS[..], zone)))
-        };
-        let stays_with_disk = |term| {
-            on_keys(term, &ZONE_KEYS)
-                .any(|each| each.operator == "In" && each.values.iter().all(|zone| zones.contains(zone)))
-        };
-        let mut terms = terms.iter().filter(|term| !is_empty(term));
-        if !terms.clone().any(reaches_disk) {
+    fn explain_no_match(&mut self, survey: &Survey) {
+        let Survey { location, nodes, .. } = survey;
+        let is_elsewhere = !survey.allowed.is_empty() && survey.allowed.iter().all(|(_, side)| *side == Side::Outside);
+        if survey.affinity_names_another_place() || (survey.volume.names_its_nodes() && is_elsewhere) {
             self.contradictions.push(format!(
                 "the node affinity contradicts the disk, which is in {location}: no node that it allows can attach \
                  the disk; create the volume again without that affinity or, if the disk has moved, without its old zone labels"
             ));
-        } else if !zones.is_empty() && !terms.all(stays_with_disk) {
-            self.cautions.push(format!(
-                "the node affinity is left as written, but it allows nodes outside the disk's {location}"
-            ));
+            return;
         }
-    }
-}
-
-/// The terms to add requirements to, with their indexes. An empty term matches no node, so filling
-/// it would open the volume to nodes that its other terms shut out.
-pub fn terms_to_extend(terms: &[NodeTerm]) -> impl Iterator<Item = (usize, &NodeTerm)> {
-    let all_empty = terms.iter().all(is_empty);
-    terms.iter().enumerate().filter(move |(_, term)| all_empty || !is_empty(term))
-}
-
-fn is_empty(term: &NodeTerm) -> bool {
-    term.match_expressions.is_empty() && term.match_fields.is_empty()
-}
-
-fn on_keys<'a>(term: &'a NodeTerm, keys: &'a [&str]) -> impl Iterator<Item = &'a Requirement> {
-    term.match_expressions.iter().filter(|each| keys.contains(&each.key.as_str()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn at(zones: &[&str]) -> Location {
-        Location::new(zones, Some("r")).unwrap()
-    }
-
-    fn requirement(key: &str, operator: &str, values: &[&str]) -> Requirement {
-        Requirement { key: key.into(), operator: operator.into(), values: values.iter().map(Name::new).collect() }
-    }
-
-    #[test]
-    fn a_drivers_own_zone_key_is_never_joined_by_another_zone() {
-        for key in ["topology.cinder.csi.openstack.org/zone", "topology.csi.vmware.com/k8s-zone"] {
-            let plan = Plan::new(&with_term(requirement(key, "In", &["b"])), &at(&["a"]), GA);
-            assert_eq!((plan.requirements.len(), plan.contradictions.len()), (0, 1), "{key}");
-        }
-    }
-
-    fn with_term(requirement: Requirement) -> Volume {
-        Volume {
-            terms: vec![NodeTerm { match_expressions: vec![requirement], ..Default::default() }],
-            ..Default::default()
-        }
-    }
-
-    #[test]
-    fn a_bare_volume_gets_both_labels_and_sorted_requirements() {
-        let expected = Plan {
-            labels: [(GA.region, "r".into()), (GA.zone, "a__b".into())].into(),
-            requirements: vec![requirement(GA.region, "In", &["r"]), requirement(GA.zone, "In", &["a", "b"])],
-            ..Default::default()
+        let is_carried = |keys: &[&str]| nodes.iter().any(|node| node.carries_any(keys));
+        let cause = match location.segments().keys().find(|key| !is_carried(&[key.as_str()])) {
+            Some(key) => format!("no node has the label {key}"),
+            None if !location.zones().is_empty() && !is_carried(&ZONE_KEYS) => {
+                format!("no node has a zone label such as {}", GA.zone)
+            }
+            None if survey.volume.terms.is_empty() => format!("no node is in {location}"),
+            None => format!("no node that the affinity allows is in {location}"),
         };
-        assert_eq!(Plan::new(&Volume::default(), &at(&["b", "a"]), GA), expected);
+        self.unmatched = Some(cause);
     }
 
-    #[test]
-    fn a_disk_without_zones_gets_its_region_alone() {
-        let plan = Plan::new(&Volume::default(), &at(&[]), GA);
-        assert_eq!(plan.labels, [(GA.region, "r".into())].into());
-        assert_eq!(plan.requirements, [requirement(GA.region, "In", &["r"])]);
-    }
-
-    #[test]
-    fn wrong_labels_of_either_generation_are_corrected_and_right_ones_kept() {
-        let labels = [(GA.zone, "b__a"), (BETA.zone, "c")].map(|(key, value)| (key.into(), value.into())).into();
-        let plan = Plan::new(&Volume { labels, ..Default::default() }, &at(&["a", "b"]), GA);
-        assert_eq!(plan.labels, [(BETA.zone, "a__b".into()), (GA.region, "r".into())].into());
-        assert_eq!(plan.contradictions.len(), 1);
-    }
-
-    #[test]
-    fn zones_too_long_for_a_label_still_become_affinity() {
-        let plan = Plan::new(&Volume::default(), &at(&[&"a".repeat(31), &"b".repeat(31)]), GA);
-        assert!(!plan.labels.contains_key(GA.zone));
-        assert_eq!((plan.requirements[1].values.len(), plan.cautions.len()), (2, 1));
-    }
-
-    #[test]
-    fn existing_topology_keys_are_respected_and_compared_with_the_disk() {
-        for (key, operator, values, contradictions, cautions) in [
-            (GA.zone, "In", &["a"][..], 0, 0),
-            ("topology.ebs.csi.aws.com/zone", "In", &["a"], 0, 0),
-            (BETA.zone, "In", &["b"], 1, 0),
-            (GA.zone, "NotIn", &["a"], 1, 0),
-            (GA.region, "In", &["other"], 1, 0),
-            (GA.zone, "In", &["a", "b"], 0, 1),
-            (GA.region, "In", &["r"], 0, 1),
-        ] {
-            let plan = Plan::new(&with_term(requirement(key, operator, values)), &at(&["a"]), GA);
-            let found = (plan.new_affinity(), plan.labels.len(), plan.contradictions.len(), plan.cautions.len());
-            assert_eq!(found, (None, 2, contradictions, cautions), "{key} {operator} {values:?}");
-        }
-    }
-
-    #[test]
-    fn carrying_out_a_plan_only_narrows_the_nodes_and_leaves_nothing_to_do() {
-        const ZONES: [&str; 3] = ["a", "b", "c"];
-        let mut random = fastrand::Rng::with_seed(5);
-        let allows = |terms: &[NodeTerm], zone: &str, rack: &str| {
-            let node = [(GA.zone, zone), (GA.region, "r"), ("rack", rack)].map(|(k, v)| (k.into(), v.into())).into();
-            let matches =
-                |term: &NodeTerm| !is_empty(term) && term.match_expressions.iter().all(|each| each.matches(&node));
-            terms.is_empty() || terms.iter().any(matches)
+    /// Judges the result as kube-scheduler will.
+    fn check(&mut self, survey: &Survey) {
+        let Survey { volume: before, location, .. } = survey;
+        let after = self.applied_to(before);
+        let find = |wanted: Side, test: &dyn Fn(&Node) -> bool| {
+            survey.allowed.iter().find(|(node, side)| *side == wanted && test(node)).map(|(node, _)| &node.name)
         };
-        for _ in 0..2_000 {
-            let mut term = |least| {
-                let keys = ["rack", "rack", "rack", GA.zone];
-                let expressions = (0..random.usize(least..3)).map(|_| {
-                    requirement(
-                        keys[random.usize(..4)],
-                        ["In", "NotIn"][random.usize(..2)],
-                        &[ZONES[random.usize(..3)]],
-                    )
-                });
-                NodeTerm { match_expressions: expressions.collect(), ..Default::default() }
-            };
-            let mut before = Volume { terms: vec![term(1), term(0), term(0)], ..Default::default() };
-            before.terms.truncate(random.usize(..4));
-            let location = at(&ZONES[random.usize(..3)..]);
-            let plan = Plan::new(&before, &location, GA);
-
-            let mut after = before.clone();
-            after.labels.extend(plan.labels.iter().map(|(key, value)| (Name::new(key), value.into())));
-            if after.terms.is_empty() {
-                after.terms.push(NodeTerm::default());
-            }
-            for (index, _) in terms_to_extend(&after.terms.clone()) {
-                after.terms[index].match_expressions.extend(plan.requirements.clone());
-            }
-
-            for (zone, rack) in ZONES.into_iter().flat_map(|zone| ZONES.map(|rack| (zone, rack))) {
-                let in_reach = before.is_pinned() || location.zones().contains(zone);
-                assert_eq!(
-                    allows(&after.terms, zone, rack),
-                    allows(&before.terms, zone, rack) && in_reach,
-                    "{before:?}"
-                );
-            }
-            let again = Plan::new(&after, &location, GA);
-            assert!(again.labels.is_empty() && again.requirements.is_empty(), "{before:?}");
+        let is_lost = |node: &Node| before.allows(node) && !after.allows(node);
+        let has_a_node = |volume: &Volume| survey.allowed.iter().any(|(node, _)| volume.allows(node));
+        if find(Side::Inside, &is_lost).is_some() || (!survey.by_stand_ins && has_a_node(before) && !has_a_node(&after))
+        {
+            (self.labels, self.terms) = Default::default();
+            self.cautions
+                .push(format!("the volume is left as it is, since tying it to {location} would strand its pods"));
+            return;
         }
+        if let Some(node) = find(Side::Inside, &|node| !after.allows(node)) {
+            self.cautions.push(format!("its labels shut out nodes such as {node}; see `berth mend-volumes`"));
+        }
+        if let Some(node) = find(Side::Outside, &|node| after.allows(node)) {
+            self.cautions.push(format!("it still allows nodes outside {location}, such as {node}"));
+        }
+        // A cloud's driver labels every node that it runs on.
+        if let Some(node) = find(Side::Unknown, &is_lost).filter(|_| !location.is_confirmed()) {
+            self.cautions.push(format!("nodes whose labels do not say where they are, such as {node}, are left out"));
+        }
+    }
+}
+
+fn wrong_label(key: &str, value: &str, location: &Location) -> String {
+    format!("the label {key}={value:?} contradicts the disk, which is in {location}")
+}
+
+impl<'a> Survey<'a> {
+    fn new(volume: &'a Volume, location: &'a Location, nodes: &'a [&'a Node]) -> Self {
+        let sides = nodes.iter().map(|node| (*node, location.side_of(node)));
+        let allowed: Vec<_> = sides.clone().filter(|(node, _)| volume.affinity_allows(node)).collect();
+        let witnesses = allowed.iter().filter(|(_, side)| *side == Side::Inside).map(|(node, _)| *node).collect();
+        let mut survey = Self { volume, location, nodes, allowed, witnesses, by_stand_ins: false };
+        // A rule may have a slip in it. A cloud is sure, and an autoscaler needs the affinity to bring a node.
+        if location.is_confirmed() && !survey.author_chose() && sides.clone().all(|(_, side)| side != Side::Inside) {
+            let neighbours = survey.allowed.iter().map(|(node, _)| *node).filter(|node| location.is_neighbour(node));
+            survey.witnesses = neighbours.collect();
+            survey.by_stand_ins = !survey.witnesses.is_empty();
+        }
+        survey
+    }
+
+    /// An author who has named nodes, or one of the location's keys, chose the topology.
+    fn author_chose(&self) -> bool {
+        let Self { volume, location, .. } = self;
+        let segments: Vec<&str> = location.segments().keys().map(Name::as_str).collect();
+        let has_region = location.region().is_some();
+        volume.names_its_nodes()
+            || volume.affinity_names(&segments)
+            || (has_region && volume.affinity_names(&REGION_KEYS))
+            || ((has_region || !location.zones().is_empty()) && volume.affinity_names(&ZONE_KEYS))
+    }
+
+    fn affinity_names_another_place(&self) -> bool {
+        let location = self.location;
+        let reaches_disk = |term: &NodeTerm| {
+            location.region().is_none_or(|region| accepts(term, &REGION_KEYS, region))
+                && (location.zones().is_empty() || location.zones().iter().any(|zone| accepts(term, &ZONE_KEYS, zone)))
+                && location.segments().iter().all(|(key, value)| accepts(term, &[key.as_str()], value))
+        };
+        !self.volume.terms.is_empty() && !self.volume.terms.iter().any(reaches_disk)
+    }
+
+    fn fits_zone(&self, zone: &str) -> bool {
+        if self.by_stand_ins { self.location.is_zone_of_region(zone) } else { self.location.zones().contains(zone) }
+    }
+
+    /// Nodes carry the well-known `key`, and kube-scheduler would turn down none that may attach the disk.
+    fn can_label(&self, key: &str, fits: impl Fn(&str) -> bool) -> bool {
+        let passes = |node: &Node| {
+            !node.carries_any(&WELL_KNOWN) || node.label(key).or(node.label(standard_key(key))).is_some_and(&fits)
+        };
+        let unknown = self.allowed.iter().filter(|(_, side)| *side == Side::Unknown).map(|(node, _)| node);
+        self.witnesses.iter().any(|node| node.carries_any(&[key, standard_key(key)]))
+            && self.witnesses.iter().chain(unknown).all(|node| passes(node))
+    }
+
+    /// Beside a zone the region adds little, so it is left out if a node anywhere shows that the next may lack it.
+    fn region_is_worth_it(&self, key: &str) -> bool {
+        self.location.zones().is_empty() || self.is_everywhere(&[key, standard_key(key)])
+    }
+
+    fn is_everywhere(&self, keys: &[&str]) -> bool {
+        self.nodes.iter().all(|node| node.carries_any(keys) || !node.carries_any(&ZONE_KEYS))
+    }
+
+    /// Lists of requirements, of which each witness meets at least one.
+    fn alternatives(&self) -> Vec<Vec<Requirement>> {
+        let location = self.location;
+        // kube-scheduler renames the beta key of some in-tree volumes, so only a bare region is worth that risk.
+        let region_keys = if location.zones().is_empty() { &REGION_KEYS[..] } else { &[GA.region] };
+        let region = location.region().and_then(|region| {
+            let suits = |key: &&&str| self.witnesses.iter().all(|node| node.label(key) == Some(region));
+            let key = region_keys.iter().find(suits).filter(|key| self.region_is_worth_it(key))?;
+            Some(within(key, [&Name::new(region)]))
+        });
+        let segments =
+            location.segments().iter().filter(|(key, _)| self.nodes.iter().any(|node| node.label(key).is_some()));
+        let segments: Vec<Requirement> = segments.map(|(key, value)| within(key, [value])).collect();
+        let zones = match location.zones() {
+            zones if zones.is_empty() => vec![None],
+            zones => self.zone_keys().into_iter().map(|key| Some(within(key, zones))).collect(),
+        };
+        let whole = |zone| region.clone().into_iter().chain(zone).chain(segments.clone()).collect::<Vec<_>>();
+        zones.into_iter().map(whole).filter(|requirements| !requirements.is_empty()).collect()
+    }
+
+    /// One key if one will do, and at best one that the nodes of other zones have too. Else as many as it takes.
+    fn zone_keys(&self) -> Vec<&'static str> {
+        let suits = |node: &Node, key: &str| node.label(key).is_some_and(|zone| self.fits_zone(zone));
+        let mut shared = ZONE_KEYS.into_iter().filter(|key| self.witnesses.iter().all(|node| suits(node, key)));
+        if let Some(key) = shared.clone().find(|key| self.is_everywhere(&[*key])).or_else(|| shared.next()) {
+            return vec![key];
+        }
+        let first_keys = self.witnesses.iter().filter_map(|node| ZONE_KEYS.iter().position(|key| suits(node, key)));
+        first_keys.collect::<BTreeSet<_>>().into_iter().map(|index| ZONE_KEYS[index]).collect()
     }
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::location::{BETA, GA, Keys, Location, REGION_KEYS, ZONE_KEYS, split_zones};
+use super::location::{BETA, CINDER_ZONE, EBS_ZONE, GA, GCE_ZONE, Location, REGION_KEYS, ZONE_KEYS, split_zones};
 use crate::Name;
 use crate::api::selector::Labels;
 use crate::cluster::meta::{Meta, null_as_default};
@@ -109,8 +109,31 @@ impl Volume {
         self.labels.get(key).map(Name::as_str).filter(|value| !value.is_empty())
     }
 
+    /// The beta one first, as when Kubernetes turns an in-tree volume into a CSI one.
     pub fn zone_label(&self) -> Option<&str> {
-        self.label(GA.zone).or(self.label(BETA.zone))
+        self.label(BETA.zone).or(self.label(GA.zone))
+    }
+
+    fn in_tree_field(&self) -> Option<&'static str> {
+        match self.source.as_ref()?.driver {
+            Driver::InTree(source) => Some(source.field),
+            Driver::Csi(_) => None,
+        }
+    }
+
+    /// The CSI driver's key under which kube-scheduler reads this in-tree volume's zone.
+    pub fn migrated_zone_key(&self) -> Option<&'static str> {
+        match self.in_tree_field()? {
+            "awsElasticBlockStore" => Some(EBS_ZONE),
+            "gcePersistentDisk" => Some(GCE_ZONE),
+            "cinder" => Some(CINDER_ZONE),
+            _ => None,
+        }
+    }
+
+    /// Kubernetes makes the disk's CSI handle from that label.
+    pub fn is_found_by_its_zone_label(&self) -> bool {
+        self.in_tree_field() == Some("gcePersistentDisk")
     }
 
     pub fn affinity_names(&self, keys: &[&str]) -> bool {
@@ -124,11 +147,11 @@ impl Volume {
     }
 
     /// What its provisioner's labels say, if it set a whole pair.
-    pub fn provisioned_location(&self) -> Option<Result<(Location, Keys), String>> {
+    pub fn provisioned_location(&self) -> Option<Result<Location, String>> {
         [GA, BETA].into_iter().filter(|_| self.provisioned).find_map(|keys| {
             let location = Location::new(split_zones(self.label(keys.zone)?), Some(self.label(keys.region)?));
             let wrong = |cause| format!("correct the labels {} and {}: {cause}", keys.zone, keys.region);
-            Some(location.map(|location| (location, keys)).map_err(wrong))
+            Some(location.map_err(wrong))
         })
     }
 }
@@ -214,8 +237,11 @@ mod tests {
         assert_eq!(trusted(by(), json!({GA.zone: "a", BETA.region: "r"})), None);
         assert_eq!(trusted(by(), json!({GA.zone: "", GA.region: "r"})), None);
         let both = json!({GA.zone: "a", GA.region: "r", BETA.zone: "b", BETA.region: "r"});
-        assert_eq!(trusted(by(), both), Some(Ok((Location::new(["a"], Some("r")).unwrap(), GA))));
-        assert_eq!(trusted(by(), json!({BETA.zone: "b__a", BETA.region: "r"})).unwrap().unwrap().1, BETA);
+        assert_eq!(trusted(by(), both), Some(Location::new(["a"], Some("r"))));
+        assert_eq!(
+            trusted(by(), json!({BETA.zone: "b__a", BETA.region: "r"})),
+            Some(Location::new(["a", "b"], Some("r")))
+        );
         assert!(trusted(by(), json!({GA.zone: "a____b", GA.region: "r"})).unwrap().is_err());
     }
 }

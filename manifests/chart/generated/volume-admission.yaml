@@ -20,7 +20,7 @@ webhooks:
       object.metadata.?labels[?'failure-domain.beta.kubernetes.io/region'].orValue('') != '')
     name: can-be-located
   - expression: >-
-      (object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term, term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone","topology.cinder.csi.openstack.org/zone","topology.csi.vmware.com/k8s-zone"] || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region","topology.csi.vmware.com/k8s-region"] && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != '' || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('') != ''))))
+      (object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term, term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.ebs.csi.eks.amazonaws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone","topology.cinder.csi.openstack.org/zone","topology.csi.vmware.com/k8s-zone"] || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region","topology.csi.vmware.com/k8s-region"] && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != '' || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('') != ''))))
     name: tied-to-a-zone
   name: pinned-volumes.berth.dev
   rules:
@@ -49,7 +49,7 @@ webhooks:
       &&
       object.metadata.?labels[?'failure-domain.beta.kubernetes.io/region'].orValue('') != '')
     name: can-be-located
-  - expression: "!(object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term, term.?matchExpressions.orValue([]).exists(each, each.key in [\"topology.kubernetes.io/zone\",\"failure-domain.beta.kubernetes.io/zone\",\"topology.ebs.csi.aws.com/zone\",\"topology.gke.io/zone\",\"topology.disk.csi.azure.com/zone\",\"topology.cinder.csi.openstack.org/zone\",\"topology.csi.vmware.com/k8s-zone\"] || each.key in [\"topology.kubernetes.io/region\",\"failure-domain.beta.kubernetes.io/region\",\"topology.csi.vmware.com/k8s-region\"] && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != '' || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('') != ''))))"
+  - expression: "!(object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term, term.?matchExpressions.orValue([]).exists(each, each.key in [\"topology.kubernetes.io/zone\",\"failure-domain.beta.kubernetes.io/zone\",\"topology.ebs.csi.aws.com/zone\",\"topology.ebs.csi.eks.amazonaws.com/zone\",\"topology.gke.io/zone\",\"topology.disk.csi.azure.com/zone\",\"topology.cinder.csi.openstack.org/zone\",\"topology.csi.vmware.com/k8s-zone\"] || each.key in [\"topology.kubernetes.io/region\",\"failure-domain.beta.kubernetes.io/region\",\"topology.csi.vmware.com/k8s-region\"] && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != '' || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('') != ''))))"
     name: not-tied-to-a-zone
   name: volumes.berth.dev
   rules:
@@ -59,6 +59,38 @@ webhooks:
     - v1
     operations:
     - CREATE
+    resources:
+    - persistentvolumes
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    caBundle: ""
+    url: /mutate/persistentvolumes
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: >-
+      object.metadata.?annotations[?'pv.kubernetes.io/provisioned-by'].hasValue() &&
+      (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != '' &&
+      object.metadata.?labels[?'topology.kubernetes.io/region'].orValue('') != '' ||
+      object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('') != ''
+      &&
+      object.metadata.?labels[?'failure-domain.beta.kubernetes.io/region'].orValue('') != '')
+    name: can-be-located
+  - expression: >-
+      has(oldObject.spec.nodeAffinity) && has(object.spec.nodeAffinity) &&
+      (object.spec.nodeAffinity != oldObject.spec.nodeAffinity ||
+      ["topology.kubernetes.io/zone","topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/zone","failure-domain.beta.kubernetes.io/region"].exists(key, object.metadata.?labels[?key].hasValue() && oldObject.metadata.?labels[?key].hasValue() && object.metadata.labels[key] != oldObject.metadata.labels[key]))
+    name: topology-changes
+  name: reapplied-volumes.berth.dev
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - UPDATE
     resources:
     - persistentvolumes
   sideEffects: None

@@ -45,8 +45,10 @@ webhooks:
       != 'placeholder-for-provisioning' && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
       || has(object.spec.awsElasticBlockStore) && object.spec.awsElasticBlockStore.?volumeID.orValue('')
       != 'placeholder-for-provisioning' || object.spec.?csi.?driver.orValue('') in
-      ["pd.csi.storage.gke.io"] && object.spec.csi.?volumeHandle.orValue('') != 'placeholder-for-provisioning'
-      && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
+      ["ebs.csi.eks.amazonaws.com"] && object.spec.csi.?volumeHandle.orValue('') !=
+      'placeholder-for-provisioning' && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
+      || object.spec.?csi.?driver.orValue('') in ["pd.csi.storage.gke.io"] && object.spec.csi.?volumeHandle.orValue('')
+      != 'placeholder-for-provisioning' && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
       || has(object.spec.gcePersistentDisk) && object.spec.gcePersistentDisk.?pdName.orValue('')
       != 'placeholder-for-provisioning' || object.spec.?csi.?driver.orValue('') in
       ["disk.csi.azure.com"] && object.spec.csi.?volumeHandle.orValue('') != 'placeholder-for-provisioning'
@@ -55,7 +57,7 @@ webhooks:
       != 'placeholder-for-provisioning'
     name: can-be-located
   - expression: (object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term,
-      term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone","topology.cinder.csi.openstack.org/zone","topology.csi.vmware.com/k8s-zone"]
+      term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.ebs.csi.eks.amazonaws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone","topology.cinder.csi.openstack.org/zone","topology.csi.vmware.com/k8s-zone"]
       || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region","topology.csi.vmware.com/k8s-region"]
       && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != ''
       || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('')
@@ -92,8 +94,10 @@ webhooks:
       != 'placeholder-for-provisioning' && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
       || has(object.spec.awsElasticBlockStore) && object.spec.awsElasticBlockStore.?volumeID.orValue('')
       != 'placeholder-for-provisioning' || object.spec.?csi.?driver.orValue('') in
-      ["pd.csi.storage.gke.io"] && object.spec.csi.?volumeHandle.orValue('') != 'placeholder-for-provisioning'
-      && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
+      ["ebs.csi.eks.amazonaws.com"] && object.spec.csi.?volumeHandle.orValue('') !=
+      'placeholder-for-provisioning' && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
+      || object.spec.?csi.?driver.orValue('') in ["pd.csi.storage.gke.io"] && object.spec.csi.?volumeHandle.orValue('')
+      != 'placeholder-for-provisioning' && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
       || has(object.spec.gcePersistentDisk) && object.spec.gcePersistentDisk.?pdName.orValue('')
       != 'placeholder-for-provisioning' || object.spec.?csi.?driver.orValue('') in
       ["disk.csi.azure.com"] && object.spec.csi.?volumeHandle.orValue('') != 'placeholder-for-provisioning'
@@ -102,7 +106,7 @@ webhooks:
       != 'placeholder-for-provisioning'
     name: can-be-located
   - expression: '!(object.spec.?nodeAffinity.?required.?nodeSelectorTerms.orValue([]).exists(term,
-      term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone","topology.cinder.csi.openstack.org/zone","topology.csi.vmware.com/k8s-zone"]
+      term.?matchExpressions.orValue([]).exists(each, each.key in ["topology.kubernetes.io/zone","failure-domain.beta.kubernetes.io/zone","topology.ebs.csi.aws.com/zone","topology.ebs.csi.eks.amazonaws.com/zone","topology.gke.io/zone","topology.disk.csi.azure.com/zone","topology.cinder.csi.openstack.org/zone","topology.csi.vmware.com/k8s-zone"]
       || each.key in ["topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/region","topology.csi.vmware.com/k8s-region"]
       && (object.metadata.?labels[?''topology.kubernetes.io/zone''].orValue('''')
       != '''' || object.metadata.?labels[?''failure-domain.beta.kubernetes.io/zone''].orValue('''')
@@ -116,6 +120,53 @@ webhooks:
     - v1
     operations:
     - CREATE
+    resources:
+    - persistentvolumes
+  sideEffects: None
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: berth
+      namespace: berth-system
+      path: /mutate/persistentvolumes
+      port: 443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: object.metadata.?annotations[?'pv.kubernetes.io/provisioned-by'].hasValue()
+      && (object.metadata.?labels[?'topology.kubernetes.io/zone'].orValue('') != ''
+      && object.metadata.?labels[?'topology.kubernetes.io/region'].orValue('') !=
+      '' || object.metadata.?labels[?'failure-domain.beta.kubernetes.io/zone'].orValue('')
+      != '' && object.metadata.?labels[?'failure-domain.beta.kubernetes.io/region'].orValue('')
+      != '') || object.spec.?csi.?driver.orValue('') in ["ebs.csi.aws.com"] && object.spec.csi.?volumeHandle.orValue('')
+      != 'placeholder-for-provisioning' && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
+      || has(object.spec.awsElasticBlockStore) && object.spec.awsElasticBlockStore.?volumeID.orValue('')
+      != 'placeholder-for-provisioning' || object.spec.?csi.?driver.orValue('') in
+      ["ebs.csi.eks.amazonaws.com"] && object.spec.csi.?volumeHandle.orValue('') !=
+      'placeholder-for-provisioning' && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
+      || object.spec.?csi.?driver.orValue('') in ["pd.csi.storage.gke.io"] && object.spec.csi.?volumeHandle.orValue('')
+      != 'placeholder-for-provisioning' && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
+      || has(object.spec.gcePersistentDisk) && object.spec.gcePersistentDisk.?pdName.orValue('')
+      != 'placeholder-for-provisioning' || object.spec.?csi.?driver.orValue('') in
+      ["disk.csi.azure.com"] && object.spec.csi.?volumeHandle.orValue('') != 'placeholder-for-provisioning'
+      && !object.spec.csi.?volumeHandle.orValue('').contains('/zones/multi-zone/')
+      || has(object.spec.azureDisk) && object.spec.azureDisk.?diskURI.orValue('')
+      != 'placeholder-for-provisioning'
+    name: can-be-located
+  - expression: has(oldObject.spec.nodeAffinity) && has(object.spec.nodeAffinity)
+      && (object.spec.nodeAffinity != oldObject.spec.nodeAffinity || ["topology.kubernetes.io/zone","topology.kubernetes.io/region","failure-domain.beta.kubernetes.io/zone","failure-domain.beta.kubernetes.io/region"].exists(key,
+      object.metadata.?labels[?key].hasValue() && oldObject.metadata.?labels[?key].hasValue()
+      && object.metadata.labels[key] != oldObject.metadata.labels[key]))
+    name: topology-changes
+  name: reapplied-volumes.berth.dev
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - v1
+    operations:
+    - UPDATE
     resources:
     - persistentvolumes
   sideEffects: None

@@ -11,29 +11,39 @@ use reqsign_core::{Context, ProvideCredential, SignRequest};
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 
-use super::Handle;
-use super::host::{endpoint, variable};
+use super::aws_endpoints;
+use super::host::variable;
+use super::patience::Patient;
 use super::session::{Api, Lease, Refusal, Session, time_until};
-use crate::volumes::location::Location;
+use crate::volumes::location::{Location, is_label_value};
 use crate::volumes::locator::Failure;
 
 const API_VERSION: &str = "2016-11-15";
+/// The driver puts this on an Outpost's nodes and in its volumes' affinity.
+const OUTPOST_KEY: &str = "topology.ebs.csi.aws.com/outpost-id";
 
 /// `vol-` and then letters and digits, so it needs no escaping.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct VolumeId(String);
 
-pub fn parse(handle: &str) -> Result<Handle<VolumeId>, &'static str> {
+pub fn parse(handle: &str) -> Result<VolumeId, &'static str> {
     const ADVICE: &str = "is not an EBS volume; write vol-ID or aws://ZONE/vol-ID";
-    let (zone, id) =
-        handle.strip_prefix("aws://").map_or(Some(("", handle)), |rest| rest.split_once('/')).ok_or(ADVICE)?;
+    let (_, id) = split(handle).ok_or(ADVICE)?;
     let digits = id.strip_prefix("vol-").ok_or(ADVICE)?;
     if !(1..=64).contains(&digits.len()) || !digits.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return Err(ADVICE);
     }
-    // People also write a region or a zone ID there. Only EC2 can tell the zone then.
-    let names_a_zone = zone.ends_with(|c: char| c.is_ascii_lowercase());
-    Ok(location_of(zone).filter(|_| names_a_zone).map_or_else(|| Handle::Names(VolumeId(id.into())), Handle::Located))
+    Ok(VolumeId(id.into()))
+}
+
+/// The zone, which may be empty, and the ID.
+fn split(handle: &str) -> Option<(&str, &str)> {
+    handle.strip_prefix("aws://").map_or(Some(("", handle)), |rest| rest.split_once('/'))
+}
+
+/// The zone in `aws://ZONE/vol-ID`. People also write a region or a zone ID there, which tells nothing.
+pub fn stated_in(handle: &str) -> Option<Location> {
+    location_of(split(handle).filter(|(zone, _)| zone.ends_with(|c: char| c.is_ascii_lowercase()))?.0)
 }
 
 /// The region ends with the zone's first number, also in a Local Zone such as us-west-2-lax-1a.
@@ -53,10 +63,9 @@ impl Ec2 {
 
     pub async fn locate(&self, VolumeId(id): &VolumeId) -> Result<Location, Failure> {
         let host = &self.0.host;
-        let region = self.0.api.region(host).await?;
-        let public =
-            format!("https://ec2.{region}.amazonaws.com{}", if region.starts_with("cn-") { ".cn" } else { "" });
-        let url = endpoint(host, "AWS_ENDPOINT_URL_EC2", &endpoint(host, "AWS_ENDPOINT_URL", &public));
+        let patient = Patient::new(host);
+        let region = self.0.api.region(&patient.host()).await.map_err(|error| patient.failure(error))?;
+        let url = aws_endpoints::url(host, "ec2", region);
         let form = format!("Action=DescribeVolumes&Version={API_VERSION}&VolumeId.1={id}");
         let request = Request::post(format!("{url}/"))
             .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded; charset=utf-8")
@@ -65,12 +74,20 @@ impl Ec2 {
         let missing = || Failure::NotFound(format!("EC2 has no volume {id} in {region}; check the ID and the account"));
         let body = match self.0.send(request.body(form.into())).await {
             Err(Failure::NotFound(_)) => return Err(missing()),
+            Err(Failure::Invalid(words)) => {
+                return Err(Failure::Invalid(format!("{words}; an ID is vol- and 8 or 17 hexadecimal digits")));
+            }
             other => other?,
         };
         let reply: Described = quick_xml::de::from_reader(&body[..]).context("cannot read EC2's reply")?;
         let volume = reply.volume_set.item.into_iter().find(|volume| volume.volume_id == *id).ok_or_else(missing)?;
         let zone = volume.availability_zone;
-        Ok(location_of(&zone).ok_or_else(|| anyhow!("EC2 gives {id} the zone {zone:?}, which names no region"))?)
+        let location =
+            location_of(&zone).ok_or_else(|| anyhow!("EC2 gives {id} the zone {zone:?}, which names no region"))?;
+        Ok(match volume.outpost_arn.rsplit_once(":outpost/").filter(|(_, outpost)| is_label_value(outpost)) {
+            Some((_, outpost)) => location.and_segment(OUTPOST_KEY, outpost),
+            None => location,
+        })
     }
 }
 
@@ -91,6 +108,7 @@ struct VolumeSet {
 struct DescribedVolume {
     volume_id: String,
     availability_zone: String,
+    outpost_arn: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -138,8 +156,14 @@ impl Api for Account {
         let credential = if is_set("AWS_ACCESS_KEY_ID") {
             EnvCredentialProvider::new().provide_credential(host).await?.context("set AWS_SECRET_ACCESS_KEY too")?
         } else if is_set("AWS_WEB_IDENTITY_TOKEN_FILE") {
-            let provider =
-                AssumeRoleWithWebIdentityCredentialProvider::new().with_region(self.region(host).await?.into());
+            let region = self.region(host).await?;
+            let mut provider = AssumeRoleWithWebIdentityCredentialProvider::new()
+                .with_region(region.into())
+                .with_regional_sts_endpoint();
+            // Otherwise the crate finds the host, and heeds a profile's endpoint too.
+            if aws_endpoints::wants_variant(host) {
+                provider = provider.with_sts_endpoint(aws_endpoints::url(host, "sts", region));
+            }
             provider.provide_credential(host).await?.context("set AWS_ROLE_ARN too")?
         } else if is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI") || is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") {
             ECSCredentialProvider::new()
@@ -169,8 +193,9 @@ impl Api for Account {
         let reply: ErrorReply = quick_xml::de::from_reader(body).unwrap_or_default();
         let ErrorDetail { code, message } = reply.errors.error.into_iter().next().unwrap_or_default();
         let refusal = match code.as_str() {
-            "InvalidVolume.NotFound" | "InvalidVolumeID.Malformed" => Refusal::NotFound,
-            "RequestLimitExceeded" => Refusal::Busy,
+            "InvalidVolume.NotFound" => Refusal::NotFound,
+            "InvalidVolumeID.Malformed" | "InvalidParameterValue" => Refusal::Malformed,
+            "RequestLimitExceeded" | "Throttling" | "EC2ThrottledException" | "RequestTimeout" => Refusal::Busy,
             "RequestExpired" | "ExpiredToken" => Refusal::StaleCredential,
             // EC2 never answers 404, so the endpoint is wrong and nothing is known of the disk.
             _ if status == StatusCode::NOT_FOUND => Refusal::Other,
@@ -186,20 +211,63 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_handle_is_looked_up_unless_it_names_a_zone() {
+    fn a_handle_has_an_id_and_may_name_a_zone() {
         for handle in ["vol-1a", "aws:///vol-1a", "aws://us-east-1/vol-1a", "aws://use1-az1/vol-1a"] {
-            assert_eq!(parse(handle), Ok(Handle::Names(VolumeId("vol-1a".into()))), "{handle}");
+            assert_eq!((parse(handle), stated_in(handle)), (Ok(VolumeId("vol-1a".into())), None), "{handle}");
         }
         for (zone, region) in
             [("us-east-1a", "us-east-1"), ("us-gov-west-1b", "us-gov-west-1"), ("us-west-2-lax-1a", "us-west-2")]
         {
-            assert_eq!(
-                parse(&format!("aws://{zone}/vol-1")),
-                Ok(Handle::Located(Location::new([zone], Some(region)).unwrap()))
-            );
+            assert_eq!(stated_in(&format!("aws://{zone}/vol-1")), Location::new([zone], Some(region)).ok());
         }
         for handle in ["", "vol-", "snap-1", "aws://vol-1", "aws://a/b/vol-1", "vol-1&Action=DeleteVolume"] {
             assert!(parse(handle).is_err(), "{handle}");
+        }
+    }
+
+    /// Answers as STS, whatever is asked, and notes the hosts.
+    #[derive(Clone, Debug, Default)]
+    struct Recorder(std::sync::Arc<parking_lot::Mutex<Vec<String>>>);
+
+    impl reqsign_core::HttpSend for Recorder {
+        async fn http_send(
+            &self,
+            request: Request<bytes::Bytes>,
+        ) -> reqsign_core::Result<http::Response<bytes::Bytes>> {
+            self.0.lock().push(request.uri().host().unwrap().into());
+            let reply = "<Response><AssumeRoleWithWebIdentityResult><Credentials><AccessKeyId>a</AccessKeyId>\
+                <SecretAccessKey>b</SecretAccessKey><SessionToken>c</SessionToken><Expiration>2200-01-01T00:00:00Z</Expiration>\
+                </Credentials></AssumeRoleWithWebIdentityResult></Response>";
+            Ok(http::Response::new(reply.into()))
+        }
+    }
+
+    #[tokio::test]
+    async fn both_services_are_called_where_the_sdks_call_them() {
+        let token = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&token, "projected").unwrap();
+        let (fips, dual) = ("AWS_USE_FIPS_ENDPOINT", "AWS_USE_DUALSTACK_ENDPOINT");
+        for (region, switches, tail) in [
+            ("eu-west-1", &[][..], ".eu-west-1.amazonaws.com"),
+            ("cn-north-1", &[], ".cn-north-1.amazonaws.com.cn"),
+            ("eusc-de-east-1", &[], ".eusc-de-east-1.amazonaws.eu"),
+            ("us-iso-east-1", &[], ".us-iso-east-1.c2s.ic.gov"),
+            ("us-isob-east-1", &[], ".us-isob-east-1.sc2s.sgov.gov"),
+            ("eu-isoe-west-1", &[], ".eu-isoe-west-1.cloud.adc-e.uk"),
+            ("us-isof-south-1", &[], ".us-isof-south-1.csp.hci.ic.gov"),
+            ("us-east-1", &[fips], "-fips.us-east-1.amazonaws.com"),
+            ("us-gov-west-1", &[fips], ".us-gov-west-1.amazonaws.com"),
+            ("us-east-1", &[dual], ".us-east-1.api.aws"),
+            ("us-gov-west-1", &[fips, dual], "-fips.us-gov-west-1.api.aws"),
+        ] {
+            let role = ("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/berth");
+            let fixed = [("AWS_REGION", region), role, ("AWS_WEB_IDENTITY_TOKEN_FILE", token.path().to_str().unwrap())];
+            let variables = fixed.into_iter().chain(switches.iter().map(|name| (*name, "true")));
+            let envs = variables.map(|(name, value)| (name.into(), value.into())).collect();
+            let recorder = Recorder::default();
+            let host = super::super::host::offline().with_env(reqsign_core::StaticEnv { home_dir: None, envs });
+            Ec2::new(host.with_http_send(recorder.clone())).locate(&parse("vol-1").unwrap()).await.unwrap_err();
+            assert_eq!(*recorder.0.lock(), [format!("sts{tail}"), format!("ec2{tail}")]);
         }
     }
 

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::host::{endpoint, variable};
 use super::session::{Api, Lease, Refusal, Session, add_bearer};
-use crate::volumes::location::Location;
+use crate::volumes::location::{AZURE_ZONE, Location};
 use crate::volumes::locator::Failure;
 
 const API_VERSION: &str = "2023-04-02";
@@ -60,7 +60,8 @@ impl ResourceManager {
             "{base}/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Compute/disks/{name}?api-version={API_VERSION}"
         );
         // Parsing escapes the letters beyond ASCII that a resource group may have.
-        let url = Url::parse(&url).context("AZURE_RESOURCE_MANAGER_ENDPOINT is not a URL")?;
+        let url =
+            Url::parse(&url).map_err(|_| Failure::Denied("AZURE_RESOURCE_MANAGER_ENDPOINT is not a URL".into()))?;
         let body = self.0.get(url.as_str()).await?;
         let disk: Described = serde_json::from_slice(&body).context("cannot read Azure's reply")?;
         Ok(disk.location()?)
@@ -76,6 +77,12 @@ struct Described {
     location: String,
     /// Absent for a zone-redundant disk, and for one that was made without a zone.
     zones: Option<Vec<String>>,
+    sku: Option<Sku>,
+}
+
+#[derive(Deserialize)]
+struct Sku {
+    name: String,
 }
 
 impl Described {
@@ -88,7 +95,10 @@ impl Described {
                 .map_err(|_| anyhow!("Azure gives the disk the zone {number:?}, which is not a number"))
         };
         let zones = self.zones.iter().flatten().map(zone).collect::<Result<Vec<_>>>()?;
-        Location::new(zones, Some(&region)).map_err(|cause| anyhow!("in Azure's reply, {cause}"))
+        let location = Location::new(&zones, Some(&region)).map_err(|cause| anyhow!("in Azure's reply, {cause}"))?;
+        let is_local = self.sku.as_ref().is_some_and(|sku| !sku.name.to_lowercase().ends_with("zrs"));
+        // Such a disk attaches only to machines in no zone, to which the driver gives its key with no value.
+        Ok(if is_local && zones.is_empty() { location.and_segment(AZURE_ZONE, "") } else { location })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Compute Engine persistent disks, zonal and regional.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use http::request::Parts;
@@ -12,17 +12,20 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::Handle;
 use super::host::{endpoint, variable};
+use super::patience::Patient;
 use super::session::{Api, Lease, Refusal, Session, add_bearer, time_until};
-use crate::volumes::location::{Location, split_zones};
+use super::{Handle, Hints};
+use crate::volumes::location::{GCE_ZONE, Location, split_zones};
 use crate::volumes::locator::Failure;
+use crate::volumes::nodes::Node;
 
 /// In the handle of a set of disks that can spread to more zones later, so that no affinity would stay true.
 pub const MULTI_ZONE: &str = "/zones/multi-zone/";
 /// In a handle: left for the driver to find.
 const UNSPECIFIED: &str = "UNSPECIFIED";
 const CREDENTIALS_FILE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
+const REGION_VARIABLE: &str = "CLOUDSDK_COMPUTE_REGION";
 const MAX_PAGES: usize = 20;
 
 /// Every part has been checked, so none needs escaping.
@@ -30,20 +33,22 @@ const MAX_PAGES: usize = 20;
 pub struct Disk {
     /// `None` for Berth's own project.
     project: Option<String>,
-    place: Place,
+    /// `None` for Berth's own region.
+    region: Option<String>,
+    /// `None` for an in-tree volume, which does not say.
+    spread: Option<Spread>,
+    /// From the volume's label, which may be out of date.
+    hint: Option<Vec<String>>,
     name: String,
 }
 
-/// `zones/Z` or `regions/R`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Place {
-    Stated(String),
-    /// From the volume's label, which may be out of date.
-    Hinted(String),
-    Unknown,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Spread {
+    Zonal,
+    Regional,
 }
 
-pub fn parse_handle(handle: &str, zone_label: Option<&str>) -> Result<Handle<Disk>, &'static str> {
+pub(super) fn parse_handle(handle: &str, hints: &Hints) -> Result<Handle, &'static str> {
     const ADVICE: &str =
         "is not a persistent disk; write projects/P/zones/Z/disks/NAME or projects/P/regions/R/disks/NAME";
     let ["projects", project, scope @ ("zones" | "regions"), place, "disks", name] =
@@ -51,30 +56,33 @@ pub fn parse_handle(handle: &str, zone_label: Option<&str>) -> Result<Handle<Dis
     else {
         return Err(ADVICE);
     };
-    let mut disk = parse_name(name, zone_label).map_err(|_| ADVICE)?;
+    let mut disk = parse_name(name, hints).map_err(|_| ADVICE)?;
+    disk.spread = Some(if scope == "zones" { Spread::Zonal } else { Spread::Regional });
     if project != UNSPECIFIED {
         disk.project = Some(is_project(project).then(|| project.into()).ok_or(ADVICE)?);
     }
     match (scope, place) {
         (_, UNSPECIFIED) => {}
         ("zones", zone) => return location_of(&[zone]).map(Handle::Located).ok_or(ADVICE),
-        (_, region) if is_name(region) => disk.place = Place::Stated(format!("regions/{region}")),
+        (_, region) if is_name(region) => disk.region = Some(region.into()),
         _ => return Err(ADVICE),
     }
-    Ok(Handle::Names(disk))
+    Ok(Handle::Names(super::Disk::Gce(disk)))
 }
 
-pub fn parse_name(name: &str, zone_label: Option<&str>) -> Result<Disk, &'static str> {
+pub fn parse_name(name: &str, hints: &Hints) -> Result<Disk, &'static str> {
     if !is_name(name) {
         return Err("is not the name of a persistent disk; use lower-case letters, digits and '-'");
     }
-    let zones: Vec<&str> = zone_label.into_iter().flat_map(split_zones).collect();
-    let place = match (&zones[..], location_of(&zones).as_ref().and_then(Location::region)) {
-        (_, None) => Place::Unknown,
-        ([zone], _) => Place::Hinted(format!("zones/{zone}")),
-        (_, Some(region)) => Place::Hinted(format!("regions/{region}")),
-    };
-    Ok(Disk { project: None, place, name: name.into() })
+    let zones: Vec<&str> = hints.zone_label.as_deref().into_iter().flat_map(split_zones).collect();
+    let hint = location_of(&zones).map(|_| zones.iter().map(ToString::to_string).collect());
+    Ok(Disk { project: None, region: hints.region.clone(), spread: None, hint, name: name.into() })
+}
+
+/// The one region of the nodes that the driver runs on.
+pub fn region_of(nodes: &[&Node]) -> Option<String> {
+    let zones: BTreeSet<&str> = nodes.iter().filter_map(|node| node.label(GCE_ZONE)).collect();
+    location_of(&Vec::from_iter(zones))?.region().map(Into::into)
 }
 
 fn is_name(text: &str) -> bool {
@@ -97,32 +105,64 @@ fn location_of(zones: &[&str]) -> Option<Location> {
 pub struct Compute {
     session: Session<Google>,
     own_project: OnceCell<String>,
+    own_region: OnceCell<String>,
 }
 
 impl Compute {
     pub fn new(host: Context) -> Self {
-        Self { session: Session::new(Google, host), own_project: OnceCell::new() }
+        Self { session: Session::new(Google, host), own_project: OnceCell::new(), own_region: OnceCell::new() }
     }
 
-    pub async fn locate(&self, Disk { project, place, name }: &Disk) -> Result<Location, Failure> {
+    /// The driver seeks a disk in its own region alone, so a namesake elsewhere is never the one.
+    pub async fn locate(&self, Disk { project, region, spread, hint, name }: &Disk) -> Result<Location, Failure> {
+        let patient = Patient::new(&self.session.host);
+        let host = patient.host();
         let project = match project {
             Some(project) => project,
-            None => {
-                let found = self.own_project.get_or_try_init(|| own_project(&self.session.host)).await;
-                found.context("cannot tell the Google Cloud project; set GOOGLE_CLOUD_PROJECT")?
-            }
+            None => self.own_project.get_or_try_init(|| own_project(&host)).await.map_err(|error| {
+                patient.failure(error.context("cannot tell the Google Cloud project; set GOOGLE_CLOUD_PROJECT"))
+            })?,
         };
-        if let Place::Stated(path) | Place::Hinted(path) = place {
-            match self.get::<Described>(&format!("{project}/{path}/disks/{name}")).await {
-                Err(Failure::NotFound(_)) if matches!(place, Place::Hinted(_)) => {}
+        let region = match region {
+            Some(region) => region,
+            None => self.own_region.get_or_try_init(|| own_region(&host)).await.map_err(|error| {
+                patient.failure(error.context(format!("cannot tell the cluster's region; set {REGION_VARIABLE}")))
+            })?,
+        };
+        let is_here = |zones: &&[String]| zones[0].rsplit_once('-').is_some_and(|(start, _)| start == region);
+        let place = match (spread, hint.as_deref().filter(is_here)) {
+            (Some(Spread::Regional), _) | (None, Some([_, _, ..])) => Some(format!("regions/{region}")),
+            (_, Some([zone])) => Some(format!("zones/{zone}")),
+            _ => None,
+        };
+        if let Some(place) = place {
+            match self.get::<Described>(&format!("{project}/{place}/disks/{name}")).await {
+                Err(Failure::NotFound(_)) if *spread != Some(Spread::Regional) => {}
                 answer => return answer?.location(),
             }
         }
-        self.search(project, name).await
+        let mut found = self.search(project, region, name).await?;
+        // An in-tree volume with no label is zonal to the driver. Berth's label makes a regional one work too.
+        if spread.is_some() || found.iter().any(|disk| disk.zones().len() == 1) {
+            found.retain(|disk| disk.zones().len() == 1);
+        }
+        match &found[..] {
+            [] => {
+                Err(Failure::NotFound(format!("the project {project} has no disk {name} in {region}; check the name")))
+            }
+            [only] => Ok(only.clone()),
+            [one, other, ..] => Err(Failure::Invalid(format!(
+                "there is a disk {name} in {one} and another in {other}; say which with a zone label"
+            ))),
+        }
     }
 
-    /// One call covers every zone and region of the project.
-    async fn search(&self, project: &str, name: &str) -> Result<Location, Failure> {
+    /// One call covers every zone of the project.
+    async fn search(&self, project: &str, region: &str, name: &str) -> Result<Vec<Location>, Failure> {
+        let is_here = |scope: &str| {
+            let place = scope.rsplit('/').next().unwrap_or_default();
+            place == region || place.rsplit_once('-').is_some_and(|(start, _)| start == region)
+        };
         let mut found = Vec::new();
         let mut token = String::new();
         for _ in 0..MAX_PAGES {
@@ -132,22 +172,16 @@ impl Compute {
                 query.extend_pairs(Some(("pageToken", &token)).filter(|_| !token.is_empty())).finish()
             };
             let page: Page = self.get(&format!("{project}/aggregated/disks?{query}")).await?;
-            if !page.unreachables.is_empty() {
-                return Err(anyhow!("Compute Engine could not search {}", page.unreachables.join(", ")).into());
+            if let Some(scope) = page.unreachables.iter().find(|scope| is_here(scope)) {
+                return Err(anyhow!("Compute Engine could not search {scope}").into());
             }
-            let disks = page.items.into_values().flat_map(|scope| scope.disks);
+            let disks = page.items.into_iter().filter(|(scope, _)| is_here(scope)).flat_map(|(_, scope)| scope.disks);
             for disk in disks.filter(|disk| disk.name == name) {
                 found.push(disk.location()?);
             }
             token = page.next_page_token;
             if token.is_empty() {
-                return match &found[..] {
-                    [] => Err(Failure::NotFound(format!("the project {project} has no disk {name}; check the name"))),
-                    [only] => Ok(only.clone()),
-                    [one, other, ..] => Err(Failure::Invalid(format!(
-                        "there is a disk {name} in {one} and another in {other}; say which with a zone label"
-                    ))),
-                };
+                return Ok(found);
             }
         }
         Err(anyhow!("the search for {name} took more than {MAX_PAGES} pages; give the volume a zone label").into())
@@ -165,16 +199,28 @@ async fn own_project(host: &Context) -> Result<String> {
     let from_file = credentials_file(host).await?.and_then(|(_, file)| file["project_id"].as_str().map(String::from));
     let project = match variable(host, "GOOGLE_CLOUD_PROJECT").or(from_file) {
         Some(project) => project,
-        None => {
-            let server = variable(host, "GCE_METADATA_HOST").unwrap_or_else(|| "metadata.google.internal".into());
-            let request = Request::get(format!("http://{server}/computeMetadata/v1/project/project-id"));
-            let reply = host.http_send_as_string(request.header("Metadata-Flavor", "Google").body("".into())?).await?;
-            ensure!(reply.status().is_success(), "the metadata server answered {}", reply.status());
-            reply.body().trim().into()
-        }
+        None => metadata(host, "project/project-id").await?,
     };
     ensure!(is_project(&project), "{project:?} is not a project ID");
     Ok(project)
+}
+
+async fn own_region(host: &Context) -> Result<String> {
+    if let Some(region) = variable(host, REGION_VARIABLE) {
+        ensure!(is_name(&region), "{region:?} is not a region");
+        return Ok(region);
+    }
+    let path = metadata(host, "instance/zone").await?;
+    let region = location_of(&[path.rsplit('/').next().unwrap_or_default()]).and_then(|at| at.region().map(Into::into));
+    region.with_context(|| format!("{path:?} is not a zone"))
+}
+
+async fn metadata(host: &Context, path: &str) -> Result<String> {
+    let server = variable(host, "GCE_METADATA_HOST").unwrap_or_else(|| "metadata.google.internal".into());
+    let request = Request::get(format!("http://{server}/computeMetadata/v1/{path}"));
+    let reply = host.http_send_as_string(request.header("Metadata-Flavor", "Google").body("".into())?).await?;
+    ensure!(reply.status().is_success(), "the metadata server answered {}", reply.status());
+    Ok(reply.body().trim().into())
 }
 
 async fn credentials_file(host: &Context) -> Result<Option<(String, Value)>> {
@@ -259,22 +305,25 @@ fn advice() -> String {
 mod tests {
     use super::*;
 
+    fn labelled(zone: &str) -> Hints {
+        Hints { zone_label: Some(zone.into()), region: None }
+    }
+
     #[test]
     fn a_zonal_handle_needs_no_lookup() {
         let expected = Location::new(["us-central1-a"], Some("us-central1")).unwrap();
         for project in ["p", "example.com:p", UNSPECIFIED] {
             let handle = format!("projects/{project}/zones/us-central1-a/disks/d");
-            assert_eq!(parse_handle(&handle, Some("us-east1-b")), Ok(Handle::Located(expected.clone())));
+            assert_eq!(parse_handle(&handle, &labelled("us-east1-b")), Ok(Handle::Located(expected.clone())));
         }
     }
 
     #[test]
     fn a_label_is_a_hint_only_if_it_names_zones_of_one_region() {
-        let place = |label| parse_name("d", Some(label)).unwrap().place;
-        assert_eq!(place("us-east1-b"), Place::Hinted("zones/us-east1-b".into()));
-        assert_eq!(place("us-east1-b__us-east1-c"), Place::Hinted("regions/us-east1".into()));
+        let hint = |label| parse_name("d", &labelled(label)).unwrap().hint;
+        assert_eq!(hint("us-east1-b__us-east1-c").unwrap(), ["us-east1-b", "us-east1-c"]);
         for label in ["us-east1-b__us-west1-a", "us-east1", "../x1-a"] {
-            assert_eq!(place(label), Place::Unknown);
+            assert_eq!(hint(label), None);
         }
     }
 
@@ -288,7 +337,7 @@ mod tests {
             "projects/p/zones/us-central1/disks/d",
             "projects/p/regions/r/disks/d/more",
         ] {
-            assert!(parse_handle(handle, None).is_err(), "{handle}");
+            assert!(parse_handle(handle, &Hints::default()).is_err(), "{handle}");
         }
     }
 }

@@ -34,7 +34,11 @@ pub fn context() -> anyhow::Result<Context> {
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_LIMIT)
         .build(connector.https_or_http().enable_http1().wrap_connector(dialer));
-    Ok(Context::new().with_env(OsEnv).with_file_read(Files).with_crypto(Ring).with_http_send(Http(client)))
+    Ok(offline().with_env(OsEnv).with_http_send(Http(client)))
+}
+
+pub fn offline() -> Context {
+    Context::new().with_file_read(Files).with_crypto(Ring)
 }
 
 /// An environment variable that is set and not blank.

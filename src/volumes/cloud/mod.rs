@@ -1,10 +1,12 @@
 //! Asks AWS, Google Cloud and Azure where a disk is.
 
 mod aws;
+mod aws_endpoints;
 mod azure;
 mod cache;
 mod gce;
 mod host;
+mod patience;
 mod provider;
 mod session;
 
@@ -18,7 +20,8 @@ pub use self::gce::MULTI_ZONE;
 pub use self::provider::{Provider, Providers};
 use super::location::Location;
 use super::locator::Failure;
-use super::volume::{Driver, Source};
+use super::nodes::Node;
+use super::volume::{Driver, Source, Volume};
 use crate::server::metrics::Metrics;
 
 /// How long the API server waits for the webhook.
@@ -36,16 +39,26 @@ enum Disk {
 
 /// What a handle tells by itself.
 #[derive(Debug, PartialEq)]
-enum Handle<D> {
+enum Handle {
     Located(Location),
-    Names(D),
+    Names(Disk),
 }
 
-impl<D> Handle<D> {
-    fn map(self, wrap: fn(D) -> Disk) -> Handle<Disk> {
-        match self {
-            Self::Located(location) => Handle::Located(location),
-            Self::Names(disk) => Handle::Names(wrap(disk)),
+/// What tells apart GCE disks of one name.
+#[derive(Default)]
+pub struct Hints {
+    zone_label: Option<String>,
+    /// Where the cluster is, if its nodes agree.
+    region: Option<String>,
+}
+
+impl Hints {
+    pub fn new(volume: &Volume, nodes: &[&Node]) -> Self {
+        match volume.source.as_ref().and_then(Provider::of) {
+            Some(Provider::Gce) => {
+                Self { zone_label: volume.zone_label().map(Into::into), region: gce::region_of(nodes) }
+            }
+            _ => Self::default(),
         }
     }
 }
@@ -85,16 +98,15 @@ impl Clouds {
         Provider::of(source).filter(|provider| self.enabled.contains(*provider))
     }
 
-    /// `zone_label` tells apart GCE disks of one name.
-    pub async fn locate(&self, source: &Source, zone_label: Option<&str>) -> Result<Option<Location>, Failure> {
+    pub async fn locate(&self, source: &Source, hints: &Hints) -> Result<Option<Location>, Failure> {
         let Some(provider) = self.provider_for(source) else { return Ok(None) };
         let text = &source.handle;
         let handle = match (provider, &source.driver) {
-            (Provider::Aws, _) => aws::parse(text).map(|handle| handle.map(Disk::Aws)),
+            (Provider::Aws, _) => aws::parse(text).map(|id| Handle::Names(Disk::Aws(id))),
             (Provider::Gce, _) if text.contains(MULTI_ZONE) => return Ok(None),
-            (Provider::Gce, Driver::Csi(_)) => gce::parse_handle(text, zone_label).map(|handle| handle.map(Disk::Gce)),
+            (Provider::Gce, Driver::Csi(_)) => gce::parse_handle(text, hints),
             (Provider::Gce, Driver::InTree(_)) => {
-                gce::parse_name(text, zone_label).map(|disk| Handle::Names(Disk::Gce(disk)))
+                gce::parse_name(text, hints).map(|disk| Handle::Names(Disk::Gce(disk)))
             }
             (Provider::Azure, _) => azure::parse(text).map(|disk| Handle::Names(Disk::Azure(disk))),
         };
@@ -117,11 +129,19 @@ impl Clouds {
                 answer.unwrap_or_else(|_| Err(Failure::Unavailable(late())))
             }
         };
+        let answer = match (answer, aws::stated_in(text)) {
+            // The driver takes no notice of the zone in a handle, so it may be stale and comes last.
+            (Err(Failure::Denied(_) | Failure::Unavailable(_)), Some(stated)) => {
+                success = "from_handle";
+                Ok(stated)
+            }
+            (answer, _) => answer.map(Location::confirmed),
+        };
         let outcome = match answer {
             Ok(_) => success,
             Err(Failure::Invalid(_)) => "invalid",
             Err(Failure::NotFound(_)) => "not_found",
-            Err(Failure::Unavailable(_)) => "unavailable",
+            Err(Failure::Denied(_) | Failure::Unavailable(_)) => "unavailable",
         };
         self.lookups.with_label_values(&[provider.name(), outcome]).inc();
         answer.map(Some)

@@ -17,14 +17,15 @@ impl Provider {
     const ALL: [Self; 3] = [Self::Aws, Self::Gce, Self::Azure];
 
     pub fn of(source: &Source) -> Option<Self> {
-        Self::ALL.into_iter().find(|provider| source.answers_to(provider.driver()))
+        Self::ALL.into_iter().find(|provider| provider.drivers().iter().any(|driver| source.answers_to(driver)))
     }
 
-    pub fn driver(self) -> &'static str {
+    fn drivers(self) -> &'static [&'static str] {
         match self {
-            Self::Aws => "ebs.csi.aws.com",
-            Self::Gce => "pd.csi.storage.gke.io",
-            Self::Azure => "disk.csi.azure.com",
+            // The second is that of EKS Auto Mode.
+            Self::Aws => &["ebs.csi.aws.com", "ebs.csi.eks.amazonaws.com"],
+            Self::Gce => &["pd.csi.storage.gke.io"],
+            Self::Azure => &["disk.csi.azure.com"],
         }
     }
 
@@ -60,7 +61,7 @@ impl Providers {
     }
 
     pub fn drivers(&self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().map(|provider| provider.driver())
+        self.0.iter().flat_map(|provider| provider.drivers()).copied()
     }
 }
 

@@ -10,11 +10,9 @@ use reqsign_core::Context;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::patience::{Patient, Retries, asked_pause};
 use crate::volumes::locator::Failure;
 
-const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(600)];
-/// A cloud that asks for a longer pause is not tried again within this lookup.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const RENEWAL_MARGIN: Duration = Duration::from_secs(300);
 /// Credentials with no expiry are read again after this long, in case their file has changed.
 const UNDATED_LIFETIME: Duration = Duration::from_secs(600);
@@ -28,6 +26,8 @@ pub type Lease<S> = (S, Option<Duration>);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
     NotFound,
+    /// The disk's name cannot be one.
+    Malformed,
     /// Throttled, or a fault on the cloud's side.
     Busy,
     StaleCredential,
@@ -91,8 +91,9 @@ impl<A: Api> Session<A> {
 
     /// The body of a successful reply.
     pub async fn send(&self, request: http::Result<Request<Bytes>>) -> Result<Bytes, Failure> {
-        let request = request.with_context(|| format!("the endpoint that is set for {} is not a URL", A::NAME))?;
-        let mut pauses = PAUSES.into_iter();
+        let not_a_url = |_| Failure::Denied(format!("the endpoint that is set for {} is not a URL", A::NAME));
+        let request = request.map_err(not_a_url)?;
+        let mut retries = Retries::default();
         let mut renewed = false;
         loop {
             let (mut head, body) = request.clone().into_parts();
@@ -100,40 +101,37 @@ impl<A: Api> Session<A> {
             // Left unsigned, as AWS's own SDKs leave it.
             head.headers
                 .insert(header::USER_AGENT, HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION"))));
-            let (refusal, message, asked_pause) = match self.host.http_send(Request::from_parts(head, body)).await {
+            let (refusal, message, asked) = match self.host.http_send(Request::from_parts(head, body)).await {
                 Ok(reply) if reply.status().is_success() => return Ok(reply.into_body()),
                 Ok(reply) => {
                     let (refusal, words) = A::refusal(reply.status(), reply.body());
-                    let seconds =
-                        reply.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
                     let message = one_line(&format!("{} answered {}: {words}", A::NAME, reply.status()));
-                    (refusal, message.trim_end_matches([':', '.']).to_owned(), seconds.map(Duration::from_secs))
+                    (refusal, message.trim_end_matches([':', '.']).to_owned(), asked_pause(&reply))
                 }
                 Err(error) => (Refusal::Busy, one_line(&format!("{}: {error}", A::NAME)), None),
             };
             match refusal {
                 Refusal::NotFound => return Err(Failure::NotFound(message)),
-                Refusal::Forbidden => {
-                    return Err(Failure::Unavailable(format!("{message}; Berth needs {}", A::PERMISSION)));
-                }
+                Refusal::Malformed => return Err(Failure::Invalid(message)),
+                Refusal::Forbidden => return Err(Failure::Denied(format!("{message}; Berth needs {}", A::PERMISSION))),
                 Refusal::StaleCredential if !std::mem::replace(&mut renewed, true) => *self.secret.lock().await = None,
-                Refusal::Busy => match pauses.next().map(|pause| pause.max(asked_pause.unwrap_or_default())) {
-                    Some(pause) if pause <= LONGEST_PAUSE => {
-                        tokio::time::sleep(pause.mul_f64(1.0 + fastrand::f64() / 4.0)).await
+                Refusal::StaleCredential | Refusal::Other => return Err(Failure::Denied(message)),
+                Refusal::Busy => {
+                    if !retries.pause(asked).await {
+                        return Err(Failure::Unavailable(message));
                     }
-                    _ => return Err(Failure::Unavailable(message)),
-                },
-                Refusal::StaleCredential | Refusal::Other => return Err(Failure::Unavailable(message)),
+                }
             }
         }
     }
 
-    async fn secret(&self) -> Result<A::Secret> {
+    async fn secret(&self) -> Result<A::Secret, Failure> {
         let mut held = self.secret.lock().await;
         if let Some(held) = held.as_ref().filter(|held| Instant::now() < held.renew_at) {
             return Ok(held.secret.clone());
         }
-        match self.api.credential(&self.host).await {
+        let patient = Patient::new(&self.host);
+        match self.api.credential(&patient.host()).await {
             Ok((secret, lifetime)) => {
                 let (now, lasts) = (Instant::now(), lifetime.unwrap_or_default().min(LONGEST_LIFETIME));
                 *held = Some(Held {
@@ -146,7 +144,7 @@ impl<A: Api> Session<A> {
             // Renewal starts early, so the old one may still do.
             Err(error) => match held.as_ref().filter(|held| Instant::now() < held.expires) {
                 Some(held) => Ok(held.secret.clone()),
-                None => Err(error).with_context(|| format!("no credentials for {}", A::NAME)),
+                None => Err(patient.failure(error.context(format!("no credentials for {}", A::NAME)))),
             },
         }
     }

@@ -79,6 +79,12 @@ async fn extend_own_scheduler(cluster: &Cluster, pod: &Pod) -> Process {
 }
 
 async fn only_the_inventorys_volumes_are_sent_to_berth(cluster: &Cluster) {
+    for region in ["east", "west"] {
+        let labels =
+            json!({"topology.kubernetes.io/region": region, "topology.kubernetes.io/zone": format!("{region}-1")});
+        let cordoned = json!({"metadata": {"labels": labels}, "spec": {"unschedulable": true}});
+        cluster.create_soon(merged(berth::sandbox::pretend_node(region), cordoned)).await;
+    }
     for (source, region) in [
         (json!({"nfs": {"server": "filer", "path": "/"}}), "east"),
         (json!({"csi": {"driver": "nfs.csi.k8s.io", "volumeHandle": "a"}}), "east"),

@@ -2,9 +2,6 @@
 
 use super::*;
 
-const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
-const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
-
 fn nfs(server: &str) -> Value {
     json!({"nfs": {"server": server, "path": "/exports"}})
 }
@@ -48,7 +45,7 @@ async fn the_inventory_places_volumes_and_their_pods_and_is_reloaded() {
 #[tokio::test]
 async fn what_the_author_wrote_is_extended_or_respected() {
     let (site, _replica) = site_with_inventory().await;
-    let (rack, host) = (within("rack", &["7"]), within("metadata.name", &["n"]));
+    let (rack, host) = (within(RACK, &["7"]), within("metadata.name", &["east-1"]));
     let (region, zone) = (within(REGION, &["east"]), within(ZONE, &["east-1"]));
     let terms = json!([{"matchExpressions": [rack]}, {"matchFields": [host]}]);
     let written = site.volume("terms", merged(nfs("filer-a"), json!({"nodeAffinity": affinity(terms)})));
@@ -62,13 +59,94 @@ async fn what_the_author_wrote_is_extended_or_respected() {
         let written = site.volume("pinned", pinned(nfs("filer-a"), ZONE, zone));
         let (stored, warnings) = site.try_as_user(&written).await;
         assert_eq!(stored["spec"]["nodeAffinity"], written["spec"]["nodeAffinity"]);
-        assert_eq!(stored["metadata"]["labels"][ZONE], "east-1");
+        // The label and a contradicting affinity together would allow no node.
+        assert_eq!(text(&stored["metadata"]["labels"][ZONE]), if warns { "" } else { "east-1" });
         assert_eq!(warnings.contains("affinity contradicts the disk, which is in zone east-1"), warns, "{warnings}");
     }
 
     let (stored, warnings) = site.try_as_user(&site.volume("off", csi(EBS, "vol-1"))).await;
     assert_eq!(placement(&stored), unplaced());
     assert_contains(warnings, "--volume-providers aws");
+}
+
+#[tokio::test]
+async fn a_rule_gives_any_labels_that_some_node_carries() {
+    let site = Site::new().await;
+    let inventory = site.write_inventory(json!([
+        {"driver": "nfs", "handle": "racked:*", "zones": ["east-1"], "labels": {RACK: "7"}},
+        {"driver": "nfs", "handle": "misspelt:*", "labels": {"example.com/rak": "7"}},
+        {"driver": "nfs", "handle": "nowhere:*", "zones": ["east-l"], "region": "east"},
+    ]));
+    let replica = site.serve(&[&inventory, "--volume-backfill=off"], &[]).await;
+    site.register(&replica, &[&inventory]).await;
+
+    let volume = site.lab.create(site.volume("racked", nfs("racked"))).await;
+    let terms = json!([{"matchExpressions": [within(ZONE, &["east-1"]), within(RACK, &["7"])]}]);
+    assert_eq!(placement(&volume), json!({"labels": {ZONE: "east-1", RACK: "7"}, "affinity": affinity(terms)}));
+    site.lab.create(bound_claim(&site.lab, &volume)).await;
+    for (rack, fits) in [("7", true), ("9", false)] {
+        let labels = json!({ZONE: "east-1", REGION: "east", RACK: rack});
+        let node = site.lab.node(rack, json!({"metadata": {"labels": labels}})).await;
+        let pod = site.lab.create(pod_on(&site.lab, name(&node), name(&volume))).await;
+        let is_bound = |pod: &Value| pod["spec"]["nodeName"].is_string();
+        let decided = site.lab.until(&pod, "a decision", |pod| is_bound(pod) || is_kept_away(pod) && !fits).await;
+        assert_eq!(is_bound(&decided), fits);
+    }
+
+    for (server, cause) in
+        [("misspelt", "no node has the label example.com/rak"), ("nowhere", "no node is in zone east-l")]
+    {
+        let (stored, warnings) = site.try_as_user(&site.volume("v", nfs(server))).await;
+        assert_eq!(placement(&stored), unplaced());
+        assert_contains(warnings, cause);
+    }
+}
+
+#[tokio::test]
+async fn an_unchanged_file_applies_again() {
+    let site = Site::new().await;
+    let lab = &site.lab;
+    let rule = |driver| json!({"driver": driver, "zones": ["east-1"], "region": "east"});
+    let inventory = site.write_inventory(json!([rule("local"), rule("nfs")]));
+    let local = pinned(json!({"local": {"path": "/mnt/a"}}), "kubernetes.io/hostname", "east-1");
+    let apply = async |volume: &Value, side: &str| {
+        let file = lab.sandbox.plane().unused_file("volume", "json");
+        std::fs::write(&file, volume.to_string()).unwrap();
+        let mode = format!("--server-side={}", side == "server");
+        let applied = lab.kubectl(&["apply", "--validate=false", "-o=json", &mode, "-f", file.to_str().unwrap()]).await;
+        applied.map(|stored| placement(&serde_json::from_str(&stored).unwrap()))
+    };
+    // As version 0.1.0 stored such a file.
+    let mut extended = site.volume("earlier", local.clone());
+    let own = &mut extended["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"];
+    own.as_array_mut().unwrap().extend([within(REGION, &["east"]), within(ZONE, &["east-1"])]);
+    lab.create(extended).await;
+    let replica = site.serve(&[&inventory, "--volume-backfill=off"], &[]).await;
+    site.register(&replica, &[&inventory]).await;
+
+    let specs = [("local", local.clone()), ("bare", nfs("a")), ("racked", pinned(nfs("a"), RACK, "7"))];
+    for side in ["client", "server"] {
+        for (kind, spec) in &specs {
+            let volume = site.volume(&format!("{side}-{kind}"), spec.clone());
+            let first = apply(&volume, side).await.unwrap();
+            assert_eq!(first["labels"][ZONE], "east-1");
+            assert_eq!(apply(&volume, side).await, Ok(first), "{kind}, {side}-side");
+        }
+    }
+    for side in ["client", "server"] {
+        let volume = labelled(site.volume(&format!("{side}-stale"), nfs("a")), json!({ZONE: "east-2"}));
+        for _ in 0..2 {
+            assert_eq!(apply(&volume, side).await, Ok(placed("east", &["east-1"])), "{side}-side");
+        }
+    }
+    apply(&site.volume("earlier", local.clone()), "client").await.unwrap();
+    let moved = site.volume("client-racked", pinned(nfs("a"), RACK, "8"));
+    assert_contains(apply(&moved, "client").await.unwrap_err(), "field is immutable");
+
+    replica.process.kill();
+    for side in ["client", "server"] {
+        apply(&site.volume(&format!("{side}-local"), local.clone()), side).await.unwrap();
+    }
 }
 
 #[tokio::test]
@@ -81,10 +159,10 @@ async fn a_provisioners_labels_are_trusted_without_a_lookup() {
     assert_eq!(placement(&stored(json!({ZONE: "a__b", REGION: "r"})).await.unwrap()), placed("r", &["a", "b"]));
 
     let labels = json!({BETA_ZONE: "b__a", BETA_REGION: "r"});
-    let terms = json!([{"matchExpressions": [within(BETA_REGION, &["r"]), within(BETA_ZONE, &["a", "b"])]}]);
+    // No node carries the beta keys.
     assert_eq!(
         placement(&stored(labels.clone()).await.unwrap()),
-        json!({"labels": labels, "affinity": affinity(terms)})
+        merged(placed("r", &["a", "b"]), json!({"labels": labels}))
     );
 
     assert_contains(stored(json!({ZONE: "a____b", REGION: "r"})).await.unwrap_err(), "correct the labels");
@@ -134,7 +212,7 @@ async fn bad_settings_stop_the_start_and_name_the_fix() {
     let site = Site::new().await;
     let inventory = site.write_inventory("[{driver: nfs}]");
     for (flags, cause) in [
-        (&[inventory.as_str()][..], "rule 1: there is neither a zone nor a region"),
+        (&[inventory.as_str()][..], "rule 1: it says nothing of where"),
         (&["--volume-providers=gcp"], "list some of aws, gce and azure"),
         (&["--volume-backfill=affinity"], "add --volume-providers or --volume-inventory"),
         (&["--volume-lookup-failure=admit", "--volume-backfill=off"], "drop --volume-backfill off"),

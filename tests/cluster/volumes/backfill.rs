@@ -12,23 +12,18 @@ async fn existing_volumes_get_labels_and_only_on_request_affinity() {
     let inventory = site.write_inventory(json!([rule("a*")]));
     let bare = lab.create(site.volume("bare", csi(&driver, "a1"))).await;
     let unlisted = lab.create(site.volume("unlisted", csi(&driver, "b1"))).await;
-    let racked = lab.create(site.volume("racked", pinned(csi(&driver, "a2"), "rack", "7"))).await;
+    let racked = lab.create(site.volume("racked", pinned(csi(&driver, "a2"), RACK, "7"))).await;
     let misplaced = lab.create(site.volume("misplaced", pinned(csi(&driver, "a3"), ZONE, "east-2"))).await;
     let mislabelled =
         lab.create(labelled(site.volume("mislabelled", csi(&driver, "a4")), json!({ZONE: "east-2"}))).await;
     let east = placed("east", &["east-1"]);
     let now = async |volume| placement(&lab.reread(volume).await);
-    // Each Berth in turn must lead at once.
-    let stop = async |replica: Replica| {
-        drop(replica);
-        lab.kubectl(&["delete", "leases", "--all", "--namespace", &lab.id]).await.unwrap();
-    };
 
     let replica = site.serve(&[&inventory, "--volume-backfill=affinity", "--volume-backfill-dry-run"], &[]).await;
     lab.until_event(&bare, "ZoneDryRun", "would add labels and node affinity for zone east-1").await;
     lab.until_event(&misplaced, "ZoneMismatch", "the node affinity contradicts the disk").await;
     assert_eq!(now(&bare).await, unplaced());
-    stop(replica).await;
+    site.stop(replica).await;
 
     let replica = site.serve(&[&inventory], &[]).await;
     lab.until_event(&bare, "ZoneLabelled", "added labels for zone east-1").await;
@@ -37,7 +32,7 @@ async fn existing_volumes_get_labels_and_only_on_request_affinity() {
     assert_eq!(now(&unlisted).await, unplaced());
     site.write_inventory(json!([rule("*")]));
     lab.until_event(&unlisted, "ZoneLabelled", "added labels").await;
-    stop(replica).await;
+    site.stop(replica).await;
 
     let replica = site.serve(&[&inventory, "--volume-backfill=affinity"], &[]).await;
     lab.until_event(&bare, "ZoneLabelled", "added node affinity").await;
@@ -74,4 +69,23 @@ async fn a_volume_admitted_during_a_cloud_outage_is_labelled_afterwards() {
     site.cloud.state().faults.clear();
     site.lab.until_event(&volume, "ZoneLabelled", "zone eastus-2").await;
     assert_eq!(site.lab.reread(&volume).await["metadata"]["labels"], placed("eastus", &["eastus-2"])["labels"]);
+}
+
+#[tokio::test]
+async fn a_volume_waits_for_a_node_in_its_place_and_then_gets_the_rules_labels() {
+    let site = Site::new().await;
+    let lab = &site.lab;
+    let (driver, filer) = (lab.unique("nas"), "example.com/filer");
+    let inventory = site.write_inventory(json!([{"driver": driver, "labels": {filer: lab.id}}]));
+    let zoned = json!({ZONE: "east-1", REGION: "east"});
+    let volume = lab.create(labelled(site.volume("early", csi(&driver, "1")), zoned.clone())).await;
+    let _replica = site.serve(&[&inventory, "--volume-backfill=affinity"], &[]).await;
+    lab.until_event(&volume, "ZoneUnmatched", "no node").await;
+    assert_eq!(placement(&lab.reread(&volume).await), placement(&volume));
+
+    let labels = merged(zoned, json!({filer: lab.id}));
+    lab.node("wired", json!({"metadata": {"labels": labels}})).await;
+    lab.until_event(&volume, "ZoneLabelled", "added labels and node affinity").await;
+    let terms = json!([{"matchExpressions": [within(filer, &[&lab.id])]}]);
+    assert_eq!(placement(&lab.reread(&volume).await), json!({"labels": labels, "affinity": affinity(terms)}));
 }

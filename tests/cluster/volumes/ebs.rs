@@ -1,5 +1,6 @@
-//! The AWS provider, against moto with its signature and policy checks turned on.
+//! The AWS provider, against moto with its signature and policy checks turned on, and against [`FakeCloud`].
 
+use super::fake_cloud::Fault;
 use super::*;
 
 const MOTO: &str = "5.2.7";
@@ -84,4 +85,42 @@ async fn ebs_volumes_are_found_with_each_kind_of_credential() {
         assert!(!replica.process.log().contains(text(&account["session"][secret])), "the {secret} was logged");
     }
     site.assert_pod_follows(&volume, "eu-west-1", "eu-west-1b", "eu-west-1a").await;
+}
+
+#[tokio::test]
+async fn ebs_volumes_are_tied_as_their_driver_ties_them() {
+    let site = Site::new().await;
+    let cloud = &site.cloud;
+    let _replica = site.admit_with("aws", &AWS_KEY).await;
+    cloud.add_ebs_volume("vol-0000000a", "eu-west-1a", Some("op-1"));
+    cloud.add_ebs_volume("vol-0000000b", "eu-west-1b", None);
+    cloud.add_ebs_volume("vol-0000000c", "eu-west-1c", None);
+    let in_b = placed("eu-west-1", &["eu-west-1b"]);
+
+    // The driver takes no notice of the zone in a handle.
+    let moved = json!({"awsElasticBlockStore": {"volumeID": "aws://eu-west-1a/vol-0000000b"}});
+    let found = [site.placement_of(csi(EBS_AUTO, "vol-0000000b")).await, site.placement_of(moved).await];
+    let on_outpost = site.placement_of(csi(EBS, "vol-0000000a")).await;
+    let required = [within(REGION, &["eu-west-1"]), within(ZONE, &["eu-west-1a"]), within(OUTPOST, &["op-1"])];
+    assert_eq!(
+        (found, &on_outpost["affinity"]),
+        ([in_b.clone(), in_b], &affinity(json!([{"matchExpressions": required}])))
+    );
+
+    // An autoscaler needs the affinity to bring a node to a zone that has none.
+    let (stored, warnings) = site.try_as_user(&site.volume("v", csi(EBS, "vol-0000000c"))).await;
+    assert_eq!(placement(&stored), placed("eu-west-1", &["eu-west-1c"]));
+    assert_contains(warnings, "no node is in zone eu-west-1c");
+}
+
+#[tokio::test]
+async fn only_a_failure_that_can_pass_says_to_try_again() {
+    let site = Site::new().await;
+    let _replica = site.admit_with("aws", &AWS_KEY).await;
+    let short = site.refusal_of(csi(EBS, "vol-0123abc")).await;
+    site.cloud.state().faults.push_back(Fault::Forbid);
+    let forbidden = site.refusal_of(csi(EBS, "vol-0123abcd")).await;
+    for (refusal, cure) in [(short, "8 or 17"), (forbidden, "Berth needs ec2:DescribeVolumes")] {
+        assert!(refusal.contains(cure) && !refusal.contains("try again"), "{refusal}");
+    }
 }

@@ -1,4 +1,4 @@
-//! Compute Engine, Azure Resource Manager and the three clouds' token services, on loopback.
+//! EC2, Compute Engine, Azure Resource Manager and the three clouds' token services, on loopback.
 //! A request with the wrong path, query or credential is refused.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -34,6 +34,8 @@ pub struct State {
     /// By path, without the API's prefix.
     disks: BTreeMap<String, Value>,
     pub faults: VecDeque<Fault>,
+    /// The statuses that the next calls for a token get.
+    pub token_faults: VecDeque<u16>,
     /// The path of each call for a disk.
     pub calls: Vec<String>,
     /// How each token was obtained.
@@ -110,6 +112,12 @@ impl FakeCloud {
         handle
     }
 
+    pub fn add_ebs_volume(&self, id: &str, zone: &str, outpost: Option<&str>) {
+        let arn = outpost.map(|id| format!("<outpostArn>arn:aws:outposts:eu-west-1:1:outpost/{id}</outpostArn>"));
+        let fields = format!("<availabilityZone>{zone}</availabilityZone>{}", arn.unwrap_or_default());
+        self.state().disks.insert(id.into(), fields.into());
+    }
+
     /// Returns its handle.
     pub fn add_azure_disk(&self, name: &str, disk: Value) -> String {
         let handle = format!("/subscriptions/other/resourceGroups/data/providers/Microsoft.Compute/disks/{name}");
@@ -158,7 +166,20 @@ impl State {
         let own_url = format!("http://{}", call.header("host"));
         let from_google = call.header("metadata-flavor") == "Google";
         let from_ec2 = call.header("x-aws-ec2-metadata-token") == "session";
+        let asks_for_token = path.ends_with("/token") || call.field("Action") == "AssumeRoleWithWebIdentity";
+        if asks_for_token && let Some(status) = self.token_faults.pop_front() {
+            // STS throttles with a 400.
+            let body = "<ErrorResponse><Error><Code>Throttling</Code><Message>slow</Message></Error></ErrorResponse>";
+            return Some(
+                (StatusCode::from_u16(status).unwrap(), if status == 400 { body } else { "" }).into_response(),
+            );
+        }
         Some(match (call.head.method.as_str(), path) {
+            ("POST", "/") if call.field("Action") == "DescribeVolumes" => self.describe(call.field("VolumeId.1")),
+            ("POST", "/") if call.field("WebIdentityToken") == self.federated_token => self.assume_role(),
+            ("GET", "/computeMetadata/v1/instance/zone") if from_google => {
+                "projects/1/zones/us-east1-c".into_response()
+            }
             ("GET", _) if path.starts_with("/compute/v1/") || path.starts_with("/subscriptions/") => self.disk(call)?,
             ("GET", "/computeMetadata/v1/project/project-id") if from_google => PROJECT.into_response(),
             ("GET", "/computeMetadata/v1/instance/service-accounts/default/token") if from_google => {
@@ -189,6 +210,35 @@ impl State {
         let seconds =
             if how == "managed identity" { json!(self.token_seconds.to_string()) } else { json!(self.token_seconds) };
         reply(200, json!({"access_token": token, "expires_in": seconds, "token_type": "Bearer"}))
+    }
+
+    fn assume_role(&mut self) -> Response {
+        self.grants.push("web identity");
+        "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>\
+         <AccessKeyId>a</AccessKeyId><SecretAccessKey>b</SecretAccessKey><SessionToken>c</SessionToken>\
+         <Expiration>2200-01-01T00:00:00Z</Expiration>\
+         </Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"
+            .into_response()
+    }
+
+    /// Signatures are left to moto, which knows neither Outposts nor the length of an ID.
+    fn describe(&mut self, id: &str) -> Response {
+        self.calls.push(id.into());
+        let refuse = |status, code: &str, message: &str| {
+            let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
+            (status, format!("<Response><Errors>{error}</Errors></Response>")).into_response()
+        };
+        match (self.faults.pop_front(), self.disks.get(id).and_then(Value::as_str)) {
+            (Some(_), _) => refuse(StatusCode::FORBIDDEN, "UnauthorizedOperation", "not allowed"),
+            _ if ![8, 17].contains(&(id.len() - "vol-".len())) => {
+                refuse(StatusCode::BAD_REQUEST, "InvalidParameterValue", "the parameter volumes is invalid")
+            }
+            (_, None) => refuse(StatusCode::BAD_REQUEST, "InvalidVolume.NotFound", "no such volume"),
+            (_, Some(fields)) => {
+                let set = format!("<volumeSet><item><volumeId>{id}</volumeId>{fields}</item></volumeSet>");
+                format!("<DescribeVolumesResponse>{set}</DescribeVolumesResponse>").into_response()
+            }
+        }
     }
 
     fn aws_grant(&mut self, how: &'static str) -> Response {

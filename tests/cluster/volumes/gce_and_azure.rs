@@ -13,7 +13,7 @@ fn in_tree_pd(name: &str) -> Value {
 
 /// A disk that is in no cache yet.
 fn new_azure_disk(site: &Site) -> Value {
-    let disk = json!({"location": "westeurope", "zones": ["2"]});
+    let disk = json!({"location": "westeurope", "zones": ["2"], "sku": {"name": "Premium_LRS"}});
     csi(AZURE_DISK, &site.cloud.add_azure_disk(&format!("d{}", fastrand::u64(..)), disk))
 }
 
@@ -68,6 +68,65 @@ async fn gce_disks_are_found_with_the_fewest_calls() {
 }
 
 #[tokio::test]
+async fn an_unspecified_place_is_sought_in_the_clusters_region_as_the_handle_says() {
+    let site = Site::new().await;
+    let _replica = site.admit_with("gce", &[]).await;
+    for zones in [&["us-east1-b"][..], &["us-east1-b", "us-east1-d"], &["us-west1-a"], &["us-west1-a", "us-west1-b"]] {
+        site.cloud.add_gce_disk("namesake", zones);
+    }
+    site.cloud.add_gce_disk("abroad", &["us-west1-a"]);
+    let unspecified = |scope, name| csi(GCE_PD, &format!("projects/UNSPECIFIED/{scope}/UNSPECIFIED/disks/{name}"));
+    let zonal = placed("us-east1", &["us-east1-b"]);
+    assert_eq!(site.placement_of(unspecified("zones", "namesake")).await, zonal);
+    assert_eq!(site.placement_of(in_tree_pd("namesake")).await, zonal);
+    assert_eq!(
+        site.placement_of(unspecified("regions", "namesake")).await,
+        placed("us-east1", &["us-east1-b", "us-east1-d"])
+    );
+    assert_contains(site.refusal_of(unspecified("zones", "abroad")).await, "has no disk abroad in us-east1");
+}
+
+#[tokio::test]
+async fn an_azure_disk_with_no_zone_is_kept_off_zonal_nodes_unless_it_is_zone_redundant() {
+    let site = Site::new().await;
+    let _replica = site.admit_with("azure", &[]).await;
+    let handle =
+        site.cloud.add_azure_disk("lrs", json!({"location": "northeurope", "sku": {"name": "StandardSSD_LRS"}}));
+    let terms = json!([{"matchExpressions": [within(REGION, &["northeurope"]), within(AZURE_ZONE, &[""])]}]);
+    assert_eq!(
+        site.placement_of(csi(AZURE_DISK, &handle)).await,
+        json!({"labels": {REGION: "northeurope"}, "affinity": affinity(terms)})
+    );
+}
+
+#[tokio::test]
+async fn a_busy_token_service_is_asked_again_and_named_if_it_stays_busy() {
+    let site = Site::new().await;
+    let cloud = &site.cloud;
+    let file = site.lab.sandbox.plane().unused_file("token", "jwt");
+    std::fs::write(&file, "projected").unwrap();
+    cloud.state().federated_token = "projected".into();
+    let role = ("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/berth");
+    let variables = [AWS_KEY[0], role, ("AWS_WEB_IDENTITY_TOKEN_FILE", file.to_str().unwrap())];
+    let _replica = site.admit_with("aws,gce,azure", &variables).await;
+    cloud.add_ebs_volume("vol-0000000b", "eu-west-1b", None);
+    cloud.add_gce_disk("d", &["us-east1-b"]);
+
+    for (disk, statuses, zone) in [
+        (in_tree_pd("d"), [429, 503], "us-east1-b"),
+        (new_azure_disk(&site), [410, 429], "westeurope-2"),
+        (csi(EBS, "vol-0000000b"), [400, 503], "eu-west-1b"),
+    ] {
+        cloud.state().token_faults = [503; 3].into();
+        let refusal = site.refusal_of(disk.clone()).await;
+        assert!(refusal.contains("answered 503") && !refusal.contains("no credentials"), "{refusal}");
+        assert_contains(refusal, "try again");
+        cloud.state().token_faults = statuses.into();
+        assert_eq!(site.placement_of(disk).await["labels"][ZONE], zone);
+    }
+}
+
+#[tokio::test]
 async fn a_google_service_account_key_is_exchanged_for_a_token() {
     let keys = ebs::run_script(&["rsa-key"]).await;
     let site = Site::new().await;
@@ -98,7 +157,7 @@ async fn azure_disks_are_placed_and_failures_name_their_cause() {
     assert_eq!(tokio::join!(site.placement_of(disk), site.placement_of(in_tree)), (in_azure(), in_azure()));
     assert_eq!(cloud.take_calls().len(), 1);
 
-    let redundant = cloud.add_azure_disk("zrs", json!({"location": "northeurope"}));
+    let redundant = cloud.add_azure_disk("zrs", json!({"location": "northeurope", "sku": {"name": "Premium_ZRS"}}));
     let terms = json!([{"matchExpressions": [within(REGION, &["northeurope"])]}]);
     let regional = json!({"labels": {REGION: "northeurope"}, "affinity": affinity(terms)});
     assert_eq!(site.placement_of(csi(AZURE_DISK, &redundant)).await, regional);

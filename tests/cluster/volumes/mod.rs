@@ -5,6 +5,8 @@ mod backfill;
 mod ebs;
 mod fake_cloud;
 mod gce_and_azure;
+mod mend;
+mod placement;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,10 +18,21 @@ use crate::support::*;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 const REGION: &str = "topology.kubernetes.io/region";
+const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
+const BETA_REGION: &str = "failure-domain.beta.kubernetes.io/region";
+const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
+const OUTPOST: &str = "topology.ebs.csi.aws.com/outpost-id";
+const GCE_ZONE: &str = "topology.gke.io/zone";
+const AZURE_ZONE: &str = "topology.disk.csi.azure.com/zone";
+const RACK: &str = "example.com/rack";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const EBS: &str = "ebs.csi.aws.com";
+const EBS_AUTO: &str = "ebs.csi.eks.amazonaws.com";
 const GCE_PD: &str = "pd.csi.storage.gke.io";
 const AZURE_DISK: &str = "disk.csi.azure.com";
+
+const AWS_KEY: [(&str, &str); 3] =
+    [("AWS_REGION", "eu-west-1"), ("AWS_ACCESS_KEY_ID", "key"), ("AWS_SECRET_ACCESS_KEY", "secret")];
 
 /// A test's own Berth and pretend cloud, on a control plane where no other webhook touches volumes.
 struct Site {
@@ -29,17 +42,27 @@ struct Site {
 }
 
 impl Site {
+    /// On the control plane that most of these tests share. Berth goes by every node there, so each has both labels.
     async fn new() -> Self {
         static SANDBOX: OnceCell<Arc<Sandbox>> = OnceCell::const_new();
         let start = || async {
-            let sandbox = Lab::start(|options| options.controller_manager_flags = Some(Vec::new())).await;
-            let lab = Lab::on(sandbox.clone()).await;
-            until("the default volume webhook to start", || async { is_reviewed(&lab).await.then_some(()) }).await;
-            lab.kubectl(&["delete", "mutatingwebhookconfiguration", "berth-volumes"]).await.unwrap();
-            until("the default volume webhook to stop", || async { (!is_reviewed(&lab).await).then_some(()) }).await;
-            sandbox
+            let lab = Self::private(|options| options.controller_manager_flags = Some(Vec::new())).await.lab;
+            add_standing_nodes(&lab).await;
+            lab.sandbox.clone()
         };
-        let lab = Lab::on(SANDBOX.get_or_init(start).await.clone()).await;
+        Self::on(Lab::on(SANDBOX.get_or_init(start).await.clone()).await).await
+    }
+
+    /// On a control plane of its own, with no nodes.
+    async fn private(adjust: impl FnOnce(&mut Options)) -> Self {
+        let lab = Lab::private(adjust).await;
+        until("the default volume webhook to start", || async { is_reviewed(&lab).await.then_some(()) }).await;
+        lab.kubectl(&["delete", "mutatingwebhookconfiguration", "berth-volumes"]).await.unwrap();
+        until("the default volume webhook to stop", || async { (!is_reviewed(&lab).await).then_some(()) }).await;
+        Self::on(lab).await
+    }
+
+    async fn on(lab: Lab) -> Self {
         let inventory = lab.sandbox.plane().unused_file("inventory", "yaml");
         Self { lab, cloud: FakeCloud::start().await, inventory }
     }
@@ -80,9 +103,18 @@ impl Site {
         }
         self.lab.api.apply(&ours).await.unwrap();
         until("the webhook to be called", || async {
-            (is_reviewed(&self.lab).await && metric(replica, "berth_volume_admissions_total").await > 0.0).then_some(())
+            let _ = self.lab.api.dry_run(&probe(&self.lab, "a")).await;
+            (metric(replica, "berth_volume_admissions_total").await > 0.0).then_some(())
         })
         .await;
+    }
+
+    /// Stops a Berth so that the next one leads at once.
+    async fn stop(&self, replica: Replica) {
+        drop(replica);
+        for lease in self.lab.api.list("coordination.k8s.io/v1", "Lease", &self.lab.id, "").await.unwrap() {
+            self.lab.api.delete(&lease).await.unwrap();
+        }
     }
 
     /// A Berth that asks this provider, for new volumes only.
@@ -131,23 +163,71 @@ impl Site {
         lab.until(&claim, "the claim to be bound", |claim| claim["status"]["phase"] == "Bound").await;
         let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
         let pod = lab.create(lab.plain_pod("app", json!({"spec": {"volumes": volumes}}))).await;
-        let is_kept_away = |pod: &Value| {
+        let waits = |pod: &Value| {
             assert_eq!(pod["spec"]["nodeName"], Value::Null);
-            let reason = text(&Lab::condition(pod, "PodScheduled")["message"]);
-            // By affinity, in the words of new and of old schedulers, or by labels.
-            ["PersistentVolume's node affinity", "volume node affinity conflict", "no available volume zone"]
-                .iter()
-                .any(|words| reason.contains(words))
+            is_kept_away(pod)
         };
-        lab.until(&pod, "the pod to be kept from the wrong zone", is_kept_away).await;
+        lab.until(&pod, "the pod to be kept from the wrong zone", waits).await;
         let home = lab.node("home", node(zone)).await;
         assert_eq!(lab.until_bound(&pod).await["spec"]["nodeName"], name(&home));
     }
 }
 
+/// A volume that every Berth is sent.
+fn probe(lab: &Lab, zone: &str) -> Value {
+    provisioned(volume(lab, "probe", csi("probe.example.com", "1")), json!({ZONE: zone, REGION: "r"}))
+}
+
 async fn is_reviewed(lab: &Lab) -> bool {
-    let probe = provisioned(volume(lab, "probe", csi("probe.example.com", "1")), json!({ZONE: "a", REGION: "r"}));
-    lab.api.dry_run(&probe).await.is_ok_and(|stored| stored["spec"]["nodeAffinity"].is_object())
+    lab.api.dry_run(&probe(lab, "a____b")).await.is_err_and(|error| error.to_string().contains("correct the labels"))
+}
+
+/// A node in each place that the tests name, labelled as a cloud controller would. No test's pod selects them.
+async fn add_standing_nodes(lab: &Lab) {
+    for (region, zone, more) in [
+        ("r", "a", json!({})),
+        ("east", "east-1", json!({RACK: "7"})),
+        ("east", "east-2", json!({RACK: "8"})),
+        ("west", "west-2", json!({})),
+        ("eu-west-1", "eu-west-1a", json!({OUTPOST: "op-1"})),
+        ("eu-west-1", "eu-west-1b", json!({})),
+        ("us-east1", "us-east1-b", json!({GCE_ZONE: "us-east1-b"})),
+        ("eastus", "eastus-2", json!({})),
+        ("westeurope", "westeurope-2", json!({})),
+        ("northeurope", "northeurope-1", json!({AZURE_ZONE: "northeurope-1"})),
+        // Outside the zones, Azure's cloud controller gives the fault domain as the zone.
+        ("northeurope", "0", json!({AZURE_ZONE: ""})),
+    ] {
+        let labels = merged(json!({ZONE: zone, REGION: region}), more);
+        lab.create(merged(berth::sandbox::pretend_node(zone), json!({"metadata": {"labels": labels}}))).await;
+    }
+}
+
+/// A claim on `volume`, named after it, that needs no controller to bind it.
+fn bound_claim(lab: &Lab, volume: &Value) -> Value {
+    let annotations = json!({"pv.kubernetes.io/bind-completed": "yes"});
+    let resources = json!({"requests": {"storage": "1Gi"}});
+    json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"namespace": lab.id, "name": name(volume), "annotations": annotations},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": resources, "volumeName": name(volume)},
+    })
+}
+
+/// A pod that uses the claim named `claim`, and can run on `node` alone.
+fn pod_on(lab: &Lab, node: &str, claim: &str) -> Value {
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
+    let spec = json!({"volumes": volumes, "nodeSelector": {"kubernetes.io/hostname": node}});
+    lab.plain_pod(&format!("{claim}-on-{node}"), json!({"spec": spec}))
+}
+
+/// Whether kube-scheduler has turned the pod down for its volume's affinity, in new or old words, or for its labels.
+fn is_kept_away(pod: &Value) -> bool {
+    let reason = text(&Lab::condition(pod, "PodScheduled")["message"]);
+    ["PersistentVolume's node affinity", "volume node affinity conflict", "no available volume zone"]
+        .iter()
+        .any(|words| reason.contains(words))
 }
 
 fn volume(lab: &Lab, name: &str, spec: Value) -> Value {
