@@ -20,9 +20,11 @@ use crate::pools::state::shape::Shape;
 
 /// Init containers included. Each is compared with every variable.
 const MAX_CONTAINERS: usize = 1_024;
+/// For all requests about pods that are in progress.
+const MAX_MEMORY: usize = 64 << 20;
 
 pub fn routes(allocator: &Arc<Allocator>, scheduler_name: String) -> Router {
-    let webhooks = Webhooks::new(&allocator.context);
+    let webhooks = Webhooks::new(&allocator.context, MAX_MEMORY);
     let (shared, store) = (Arc::new((allocator.clone(), scheduler_name)), allocator.store.clone());
     let mutate = webhooks.route(ROUTE, Some(PODS), move |operation| {
         let shared = shared.clone();

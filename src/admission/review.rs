@@ -19,7 +19,6 @@ use crate::terminal::harmless;
 
 /// The API server takes objects of up to 3 MiB, and a review may carry two.
 pub(super) const MAX_BODY: usize = 8 << 20;
-const MAX_MEMORY: usize = 64 << 20;
 const MAX_WARNINGS: usize = 16;
 const MAX_MESSAGE_CHARS: usize = 1_000;
 
@@ -138,8 +137,8 @@ pub struct Webhooks<'a> {
 }
 
 impl<'a> Webhooks<'a> {
-    pub fn new(context: &'a Context) -> Self {
-        Self { context, limits: BodyLimits::new(MAX_BODY, MAX_MEMORY) }
+    pub fn new(context: &'a Context, memory: usize) -> Self {
+        Self { context, limits: BodyLimits::new(MAX_BODY, memory) }
     }
 
     /// Serves `handler` at `path`, for objects of `kind` or of any kind.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Request, header};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use tokio::time::Instant;
 
@@ -16,6 +16,8 @@ use super::transport::{Streaming, Transport};
 const RETRIES: u32 = 10;
 const AFTER_LOST_CONNECTION: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Only a page of a list can be larger, and a namespace's editor can make one of gigabytes.
+pub(super) const MAX_REPLY: usize = 64 << 20;
 
 pub(super) struct Call {
     pub method: Method,
@@ -98,7 +100,14 @@ impl Call {
     }
 
     async fn read(&self, body: Body) -> Result<Bytes, Failure> {
-        Ok(body.collect().await.map_err(|error| self.broken(error))?.to_bytes())
+        let whole = Limited::new(body, MAX_REPLY).collect().await.map_err(|error| match error.downcast() {
+            Ok(error) => self.broken(*error),
+            Err(_) => {
+                let message = format!("the reply is larger than Berth's limit of {} MiB", MAX_REPLY >> 20);
+                ApiError::Status { code: 413, message }.into()
+            }
+        });
+        Ok(whole?.to_bytes())
     }
 
     fn broken(&self, error: kube::Error) -> Failure {
@@ -140,6 +149,27 @@ mod tests {
                 assert_eq!((calls.swap(0, Ordering::Relaxed), began.elapsed().as_secs()), expected, "{code}");
             }
         }
+    }
+
+    #[tokio::test]
+    async fn a_list_takes_fewer_objects_at_a_time_while_they_are_large() {
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        let noted = asked.clone();
+        let server = Router::new().fallback(async move |uri: http::Uri| {
+            let query = uri.query().unwrap().to_owned();
+            noted.lock().push(query.clone());
+            match query.as_str() {
+                "limit=5" => r#"{"metadata": {"continue": "next"}, "items": [1]}"#.into(),
+                "limit=50&continue=next" => r#"{"metadata": {}, "items": [2]}"#.into(),
+                _ => axum::body::Body::from_stream(futures::stream::repeat(Ok::<_, String>(Bytes::from(vec![
+                    b' ';
+                    1 << 20
+                ])))),
+            }
+        });
+        let rest = Rest::new(kube::Client::new(server, "default"));
+        assert_eq!(rest.list::<u8>(PODS.all("")).await.unwrap(), [1, 2]);
+        assert_eq!(*asked.lock(), ["limit=500", "limit=50", "limit=5", "limit=50&continue=next"]);
     }
 
     #[tokio::test]

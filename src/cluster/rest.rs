@@ -10,14 +10,14 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::exchange::{Call, Failure, Link};
+use super::exchange::{Call, Failure, Link, MAX_REPLY};
 use super::meta::{Meta, MetaOnly, Version};
 use super::transport::Transport;
 use crate::proxy::Proxies;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const LIST_DEADLINE: Duration = Duration::from_secs(60);
-const PAGE_SIZE: &str = "500";
+pub(super) const PAGE_SIZE: usize = 500;
 const JSON: &str = "application/json";
 
 /// A kind of object, by where the API server keeps it.
@@ -214,9 +214,9 @@ impl Rest {
     /// A consistent read of a whole collection.
     pub async fn list<T: DeserializeOwned>(&self, path: Path) -> Result<Vec<T>, ApiError> {
         let mut items = Vec::new();
-        let mut token = String::new();
+        let (mut token, mut size) = (String::new(), PAGE_SIZE);
         loop {
-            let page: Page<T> = decode(&self.page(&path, &token).await?)?;
+            let page: Page<T> = decode(&self.page(&path, &token, &mut size).await?)?;
             items.extend(page.items);
             token = page.metadata.r#continue;
             if token.is_empty() {
@@ -272,12 +272,22 @@ impl Rest {
         decode(&self.exchange(call).await?)
     }
 
-    pub(super) async fn page(&self, path: &Path, token: &str) -> Result<Bytes, ApiError> {
-        let mut path = path.clone().query("limit", PAGE_SIZE);
-        if !token.is_empty() {
-            path = path.query("continue", token);
+    /// `size` starts at [`PAGE_SIZE`], and is lower while the objects are too large for that.
+    pub(super) async fn page(&self, path: &Path, token: &str, size: &mut usize) -> Result<Bytes, ApiError> {
+        loop {
+            let mut path = path.clone().query("limit", &size.to_string());
+            if !token.is_empty() {
+                path = path.query("continue", token);
+            }
+            match self.exchange(reading(path, LIST_DEADLINE)).await {
+                Err(error) if error.code() == Some(413) && *size >= 10 => *size /= 10,
+                Ok(page) if page.len() < MAX_REPLY / 20 => {
+                    *size = PAGE_SIZE.min(*size * 10);
+                    return Ok(page);
+                }
+                other => return other,
+            }
         }
-        self.exchange(reading(path, LIST_DEADLINE)).await
     }
 
     /// The collection's present version.

@@ -17,7 +17,7 @@ use tracing::{debug, error, warn};
 use super::exchange::Failure;
 use super::history::{History, Rewound};
 use super::meta::{Meta, MetaOnly, Version};
-use super::rest::{ApiError, Page, Path, Rest, decode};
+use super::rest::{ApiError, PAGE_SIZE, Page, Path, Rest, decode};
 use crate::server::health::Check;
 
 /// The server ends each watch after this long, so a longer silence means a dead connection.
@@ -88,9 +88,9 @@ pub async fn list<S: Sink>(rest: &Rest, path: &Path, sink: &mut S) -> Result<Ver
 
 async fn list_after<S: Sink>(past: &History, rest: &Rest, path: &Path, sink: &mut S) -> Result<History, Stop> {
     let (rest, mut listed, mut present) = (rest.patient(), Listed::default(), History::default());
-    let mut token = String::new();
+    let (mut token, mut size) = (String::new(), PAGE_SIZE);
     loop {
-        let bytes = rest.page(path, &token).await?;
+        let bytes = rest.page(path, &token, &mut size).await?;
         let page: Page<&RawValue> = decode(&bytes)?;
         past.check_version(page.metadata.resource_version).map_err(Stop::Rewound)?;
         for item in page.items {

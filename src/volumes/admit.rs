@@ -16,6 +16,8 @@ use crate::admission::review::{Admitted, Creation, Denial, Operation, Patch, Web
 use crate::server::Context;
 
 pub const ROUTE: &str = "/mutate/persistentvolumes";
+/// For all requests about volumes that are in progress.
+const MAX_MEMORY: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum OnFailure {
@@ -35,7 +37,7 @@ struct Webhook {
 pub fn routes(context: &Context, locator: Arc<Locator>, nodes: Arc<Nodes>, on_failure: OnFailure) -> Router {
     let outcomes = context.metrics.counter("berth_volume_admissions_total", "New volumes reviewed.", &["outcome"]);
     let webhook = Arc::new(Webhook { locator, nodes, on_failure, outcomes });
-    Webhooks::new(context).route(ROUTE, Some(VOLUMES), move |operation| webhook.clone().review(operation))
+    Webhooks::new(context, MAX_MEMORY).route(ROUTE, Some(VOLUMES), move |operation| webhook.clone().review(operation))
 }
 
 impl Webhook {
