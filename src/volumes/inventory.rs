@@ -126,6 +126,9 @@ impl WrittenRule {
         }
         let handle = self.handle.trim();
         ensure!(!handle.is_empty(), "the handle is empty; leave it out to match every volume of the driver");
+        if let Some(odd) = handle.chars().find(|c| c.is_whitespace() && *c != ' ') {
+            return Err(anyhow!("the handle has {odd:?} in it; type a plain space, or ? to match any character"));
+        }
         ensure!(self.labels.len() <= MAX_LABELS, "it has more than {MAX_LABELS} labels");
         let labels =
             self.labels.iter().map(|(key, value)| checked_label(key.trim(), value.trim())).collect::<Result<_>>()?;
@@ -197,6 +200,7 @@ mod tests {
             ("- driver: d\n  labels:\n    rack:\n", "line 3"),
             ("[{driver: d, zones: ['a, b']}]", "\"a, b\" cannot name a zone"),
             ("[{driver: \"d' || true\", region: r}]", "is not a driver"),
+            ("[{driver: d, handle: 'a\u{a0}b', region: r}]", "type a plain space"),
             ("[{driver: NFS, region: r}]", "as \"nfs\""),
             ("[{driver: d, handle: '', region: r}]", "the handle is empty"),
             ("- driver: d\n  handle:\n  region: r\n", "line 2"),

@@ -58,6 +58,8 @@ pub fn file(stored: &Value, Object { meta, volume: old }: &Object, new: &Volume)
 
     let mut steps = vec![
         format!("Save this file as {name}.yaml. Run the commands in order, and stop if one fails."),
+        "It shows the volume as it is now. If the volume is bound or resized before you start, make the file again."
+            .into(),
         "1. Stop the pods that use the volume, and wait until no VolumeAttachment names it.".into(),
         "2. Check the file, and keep a copy of the old volume:".into(),
         format!("   kubectl create --dry-run=client -f {name}.yaml"),
