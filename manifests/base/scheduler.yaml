@@ -45,6 +45,16 @@ data:
         name: NodeResourcesFit
       schedulerName: berth
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-feature-gates
+  labels:
+    app.kubernetes.io/name: berth
+rules:
+  # The API server shows its feature gates only here.
+  - {nonResourceURLs: [/metrics], verbs: [get]}
+---
 # The cluster's own roles for a scheduler, which follow its release.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -63,6 +73,16 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
+subjects:
+  - {kind: ServiceAccount, name: berth, namespace: "berth-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-feature-gates
+  labels:
+    app.kubernetes.io/name: berth
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "berth-feature-gates"}
 subjects:
   - {kind: ServiceAccount, name: berth, namespace: "berth-system"}
 ---

@@ -121,7 +121,12 @@ impl Toleration {
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
+        // A number counts only in its one plain spelling, so not as 007 or +7.
+        let number = |text: &str| text.parse::<i64>().ok().filter(|number| number.to_string() == text);
+        let compared = || Some(number(&taint.value)?.cmp(&number(&self.value)?));
         let value_matches = match self.operator.as_str() {
+            "Gt" => compared().is_some_and(std::cmp::Ordering::is_gt),
+            "Lt" => compared().is_some_and(std::cmp::Ordering::is_lt),
             "Exists" => true,
             "Equal" | "" => self.value == taint.value,
             _ => false,

@@ -10,6 +10,7 @@ pub mod lease;
 pub mod meta;
 pub mod pod;
 pub mod queue;
+pub mod release;
 pub mod rest;
 mod transport;
 pub mod watch;

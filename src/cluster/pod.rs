@@ -65,10 +65,20 @@ pub struct PodSpec {
     #[serde(deserialize_with = "null_as_default")]
     pub scheduling_gates: Vec<IgnoredAny>,
     #[serde(deserialize_with = "null_as_default")]
-    pub topology_spread_constraints: Vec<IgnoredAny>,
+    pub topology_spread_constraints: Vec<Spread>,
     #[serde(deserialize_with = "null_as_default")]
     pub volumes: Vec<Volume>,
     pub resource_claims: Option<IgnoredAny>,
+    /// The gang that the scheduler places it with; `workloadRef` in 1.35.
+    pub scheduling_group: Option<IgnoredAny>,
+    pub workload_ref: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spread {
+    pub topology_key: Name,
+    pub when_unsatisfiable: Name,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -76,6 +86,28 @@ pub struct PodSpec {
 pub struct Volume {
     pub persistent_volume_claim: Option<IgnoredAny>,
     pub ephemeral: Option<IgnoredAny>,
+    gce_persistent_disk: Option<IgnoredAny>,
+    aws_elastic_block_store: Option<IgnoredAny>,
+    rbd: Option<IgnoredAny>,
+    iscsi: Option<IgnoredAny>,
+    azure_disk: Option<IgnoredAny>,
+    azure_file: Option<IgnoredAny>,
+    cinder: Option<IgnoredAny>,
+    portworx_volume: Option<IgnoredAny>,
+    vsphere_volume: Option<IgnoredAny>,
+}
+
+impl Volume {
+    /// A disk that two pods on one node may not both write.
+    pub fn is_exclusive(&self) -> bool {
+        [self.gce_persistent_disk, self.aws_elastic_block_store, self.rbd, self.iscsi].iter().any(Option::is_some)
+    }
+
+    /// It may be tied to some nodes, or count against a node's limit of volumes.
+    pub fn is_attached(&self) -> bool {
+        let inline = [self.azure_disk, self.azure_file, self.cinder, self.portworx_volume, self.vsphere_volume];
+        self.is_exclusive() || [self.persistent_volume_claim, self.ephemeral].iter().chain(&inline).any(Option::is_some)
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -94,6 +126,13 @@ pub struct Container {
     pub resources: Option<Requirements>,
 }
 
+impl Container {
+    /// Of an init container: whether it runs for as long as the pod does.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Requirements {
@@ -106,8 +145,21 @@ pub struct Requirements {
 pub struct Affinity {
     #[serde(deserialize_with = "null_as_default")]
     pub node_affinity: NodeAffinity,
-    pub pod_affinity: Option<IgnoredAny>,
-    pub pod_anti_affinity: Option<IgnoredAny>,
+    pub pod_affinity: Option<PodAffinity>,
+    pub pod_anti_affinity: Option<PodAffinity>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct PodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", deserialize_with = "null_as_default")]
+    pub required: Vec<PodTerm>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodTerm {
+    pub topology_key: Name,
 }
 
 #[derive(Debug, Default, Deserialize)]

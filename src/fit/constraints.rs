@@ -4,9 +4,35 @@
 //! to keep units for a waiting pod, to choose victims and to choose a machine pool.
 
 use super::node::Node;
-use crate::api::selector::{Labels, contains_all};
+use crate::api::keys::is_word;
+use crate::api::selector::{Labels, Requirement, contains_all};
 use crate::api::taint::{Taint, Toleration};
-use crate::cluster::pod::{NodeTerm, NodeTerms, PodSpec};
+use crate::cluster::pod::{NodeTerm, NodeTerms, PodSpec, Volume};
+
+/// How far away another pod can be and still rule a node out for this one, apart from taking its room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reach {
+    #[default]
+    Nowhere,
+    Node,
+    /// Or any other group of nodes.
+    Zone,
+}
+
+impl Reach {
+    fn of(spec: &PodSpec) -> Self {
+        let running = spec.init_containers.iter().filter(|container| container.is_sidecar()).chain(&spec.containers);
+        let takes_port = running.flat_map(|container| &container.ports).any(|port| port.host_port.is_some());
+        let local = takes_port || spec.volumes.iter().any(Volume::is_exclusive);
+        let terms = spec.affinity.pod_affinity.iter().chain(&spec.affinity.pod_anti_affinity);
+        let spreads =
+            spec.topology_spread_constraints.iter().filter(|each| each.when_unsatisfiable != "ScheduleAnyway");
+        let keys = terms.flat_map(|each| &each.required).map(|term| &term.topology_key);
+        let keys = keys.chain(spreads.map(|spread| &spread.topology_key));
+        let reaches = keys.map(|key| if key == "kubernetes.io/hostname" { Self::Node } else { Self::Zone });
+        reaches.chain(local.then_some(Self::Node)).max().unwrap_or_default()
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Constraints {
@@ -15,23 +41,20 @@ pub struct Constraints {
     pub tolerations: Vec<Toleration>,
     /// The pod has further rules, such as volumes or host ports, that only the scheduler can weigh.
     pub incomplete: bool,
+    pub reach: Reach,
 }
 
 impl Constraints {
     pub fn of(spec: &PodSpec) -> Self {
+        let reach = Reach::of(spec);
         Self {
             node_selector: spec.node_selector.clone(),
             required: spec.affinity.node_affinity.required.clone(),
             tolerations: spec.tolerations.clone(),
-            incomplete: spec.affinity.pod_affinity.is_some()
-                || spec.affinity.pod_anti_affinity.is_some()
-                || !spec.topology_spread_constraints.is_empty()
-                || spec.resource_claims.is_some()
-                || spec
-                    .volumes
-                    .iter()
-                    .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
-                || spec.containers.iter().flat_map(|container| &container.ports).any(|port| port.host_port.is_some()),
+            incomplete: reach != Reach::Nowhere
+                || spec.volumes.iter().any(Volume::is_attached)
+                || [spec.resource_claims, spec.scheduling_group, spec.workload_ref].iter().any(Option::is_some),
+            reach,
         }
     }
 
@@ -57,8 +80,13 @@ impl Constraints {
 /// An empty term matches no node. The only field that a term may name is `metadata.name`.
 fn matches(term: &NodeTerm, node: &Node) -> bool {
     !(term.match_expressions.is_empty() && term.match_fields.is_empty())
-        && term.match_expressions.iter().all(|each| each.matches(&node.labels))
+        && term.match_expressions.iter().all(|each| each.matches(&node.labels) && is_valid(each))
         && term.match_fields.iter().all(|each| each.accepts(Some(&node.name)))
+}
+
+/// The API server stores values that no label could have, such as `-1`, and the scheduler then drops the term.
+fn is_valid(requirement: &Requirement) -> bool {
+    requirement.values.iter().all(|value| value.is_empty() || is_word(value, 63))
 }
 
 #[cfg(test)]
@@ -83,5 +111,53 @@ mod tests {
         assert!(allowed(terms(
             json!([{}, {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]}])
         )));
+    }
+
+    #[test]
+    fn tolerations_compare_the_taints_number_with_their_own() {
+        for (taint, operator, value, tolerated) in [
+            ("950", "Gt", "900", true),
+            ("900", "Gt", "900", false),
+            ("90", "Lt", "100", true),
+            ("950", "Lt", "900", false),
+            ("0", "Gt", "-1", true),
+            ("0950", "Gt", "900", false),
+            ("high", "Gt", "0", false),
+            ("99999999999999999999", "Gt", "0", false),
+        ] {
+            let node = json!({"spec": {"taints": [{"key": "sla", "value": taint, "effect": "NoSchedule"}]}});
+            let spec = json!({"tolerations": [{"key": "sla", "operator": operator, "value": value}]});
+            let constraints = Constraints::of(&serde_json::from_value(spec).unwrap());
+            let allowed = constraints.allow(&serde_json::from_value(node).unwrap());
+            assert_eq!(allowed, tolerated, "{taint} {operator} {value}");
+        }
+    }
+
+    #[test]
+    fn every_part_of_a_pod_that_only_the_scheduler_can_weigh_is_noticed() {
+        let port = |policy: Value| json!([{"restartPolicy": policy, "ports": [{"hostPort": 80}]}]);
+        let apart = |when: &str, key: &str| {
+            let terms = format!("{when}DuringSchedulingIgnoredDuringExecution");
+            json!({"affinity": {"podAntiAffinity": {terms: [{"topologyKey": key}]}}})
+        };
+        let spread =
+            |when: &str| json!({"topologySpreadConstraints": [{"topologyKey": "rack", "whenUnsatisfiable": when}]});
+        for (spec, incomplete, reach) in [
+            (json!({"containers": port(Value::Null)}), true, Reach::Node),
+            (json!({"initContainers": port("Always".into())}), true, Reach::Node),
+            (json!({"initContainers": port(Value::Null)}), false, Reach::Nowhere),
+            (json!({"volumes": [{"iscsi": {}}]}), true, Reach::Node),
+            (json!({"volumes": [{"azureDisk": {}}]}), true, Reach::Nowhere),
+            (json!({"volumes": [{"emptyDir": {}}]}), false, Reach::Nowhere),
+            (json!({"schedulingGroup": {}}), true, Reach::Nowhere),
+            (apart("required", "kubernetes.io/hostname"), true, Reach::Node),
+            (apart("required", "rack"), true, Reach::Zone),
+            (apart("preferred", "rack"), false, Reach::Nowhere),
+            (spread("DoNotSchedule"), true, Reach::Zone),
+            (spread("ScheduleAnyway"), false, Reach::Nowhere),
+        ] {
+            let constraints = Constraints::of(&serde_json::from_value(spec.clone()).unwrap());
+            assert_eq!((constraints.incomplete, constraints.reach), (incomplete, reach), "{spec}");
+        }
     }
 }

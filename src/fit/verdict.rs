@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::node::{Load, Node};
-use super::resources::{Resources, is_extended};
+use super::resources::{Resources, is_extended, is_servable};
 use crate::Name;
 use crate::api::keys::is_word;
 
@@ -16,6 +16,9 @@ pub struct Ignored {
     /// Groups (the text before "/") of extended resources that the fit check skips
     #[arg(long = "ignored-resource-groups", value_name = "GROUPS", value_delimiter = ',', value_parser = group_name)]
     pub groups: Vec<String>,
+    /// Skipped only on nodes that advertise none, where DRA or another extender serves them.
+    #[arg(skip)]
+    pub served: Vec<Name>,
 }
 
 fn resource_name(text: &str) -> Result<String, String> {
@@ -62,6 +65,21 @@ impl fmt::Display for Misfit {
 }
 
 pub fn check(pod: &Resources, node: &Node, load: &Load, ignored: &Ignored) -> Result<(), Misfit> {
+    compare_all(pod, node, load, ignored, |name| ignored.served.contains(name))
+}
+
+/// For a node that the scheduler has passed. Whatever it does not advertise, something else must serve.
+pub fn check_offered(pod: &Resources, node: &Node, load: &Load, ignored: &Ignored) -> Result<(), Misfit> {
+    compare_all(pod, node, load, ignored, |name| is_servable(name))
+}
+
+fn compare_all(
+    pod: &Resources,
+    node: &Node,
+    load: &Load,
+    ignored: &Ignored,
+    is_served: impl Fn(&Name) -> bool,
+) -> Result<(), Misfit> {
     let mut misfit = Misfit { too_many_pods: load.pods >= node.max_pods, ..Misfit::default() };
     let mut compare = |name: &str, wanted: i64, allocatable: i64, used: i128| {
         if wanted > 0 && i128::from(wanted) > i128::from(allocatable) - used {
@@ -73,7 +91,10 @@ pub fn check(pod: &Resources, node: &Node, load: &Load, ignored: &Ignored) -> Re
     compare("memory", pod.memory, node.allocatable.memory, load.memory);
     compare("ephemeral-storage", pod.ephemeral_storage, node.allocatable.ephemeral_storage, load.ephemeral_storage);
     for (name, wanted) in pod.scalars.iter().filter(|(name, _)| !ignored.covers(name)) {
-        compare(name, *wanted, node.allocatable.scalar(name), load.scalar(name));
+        let allocatable = node.allocatable.scalar(name);
+        if allocatable > 0 || !is_served(name) {
+            compare(name, *wanted, allocatable, load.scalar(name));
+        }
     }
     if misfit.too_many_pods || !misfit.short_of.is_empty() { Err(misfit) } else { Ok(()) }
 }
@@ -105,7 +126,8 @@ mod tests {
 
     #[test]
     fn only_extended_resources_can_be_ignored_and_groups_match_exactly() {
-        let ignored = Ignored { names: vec!["a.io/x".into(), "hugepages-2Mi".into()], groups: vec!["b.io".into()] };
+        let names = vec!["a.io/x".into(), "hugepages-2Mi".into()];
+        let ignored = Ignored { names, groups: vec!["b.io".into()], ..Ignored::default() };
         let covered = ["a.io/x", "a.io/y", "b.io/x", "sub.b.io/x", "hugepages-2Mi"].map(|name| ignored.covers(name));
         assert_eq!(covered, [true, false, true, false, false]);
         assert!(group_name("b.io/x").is_err() && resource_name("a b").is_err());

@@ -4,22 +4,23 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use http_body_util::Empty;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use prometheus::Gauge;
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::skew::{Release, Skew};
-use crate::cluster::rest::{Path, Rest};
+use super::following::Following;
+use super::scheduler::{Probe, Scheduler};
+use crate::cluster::rest::Rest;
 use crate::server::Context;
 use crate::server::health::Check;
 
@@ -29,7 +30,8 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 const FAILURES: u32 = 3;
 /// For kube-scheduler to give up its Lease.
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
-const SKEW_INTERVAL: Duration = Duration::from_secs(60);
+const NOT_READY: &str = "it has not read the cluster; if that lasts, its log names the API that it waits for, \
+                         and its --feature-gates or --emulated-version must be made to match the API server's";
 
 #[derive(clap::Args)]
 #[group(id = "supervisor")]
@@ -47,64 +49,63 @@ pub struct Args {
 
 pub struct Supervisor {
     args: Args,
+    scheduler: Arc<Scheduler>,
+    probe: Option<Probe>,
     rest: Rest,
-    release: Option<Release>,
-    child: Option<Child>,
-    started: Check,
-    running: Gauge,
     skew: Gauge,
+    child: Option<Child>,
+    works: Check,
+    running: Gauge,
 }
 
 impl Supervisor {
     pub async fn new(context: &Context, args: Args) -> Result<Self> {
-        let program = &args.command[0];
-        let output = Command::new(program).arg("--version").kill_on_drop(true).output().await;
-        let output = output.with_context(|| format!("cannot run {}", program.display()))?;
-        let release = Release::parse(&String::from_utf8_lossy(&output.stdout));
-        if release.is_none() {
-            warn!("{} --version names no release, so it is not compared with the cluster's", program.display());
-        }
+        let scheduler = Scheduler::new(&args.command).await?;
         let gauge = |name, help| context.metrics.gauge(name, help, &[]).with_label_values::<&str>(&[]);
+        let skew = gauge("berth_scheduler_version_skew", "Minor releases by which kube-scheduler leads the cluster.");
         Ok(Self {
             args,
+            probe: scheduler.probe()?,
+            scheduler: Arc::new(scheduler),
             rest: context.rest.clone(),
-            release,
+            skew,
             child: None,
-            started: context.health.require("kube-scheduler"),
+            works: context.health.require("kube-scheduler"),
             running: gauge("berth_scheduler_running", "1 while this replica's kube-scheduler runs."),
-            skew: gauge("berth_scheduler_version_skew", "Minor releases by which kube-scheduler leads the cluster."),
         })
     }
 
     /// Returns only with an error, such as kube-scheduler ending by itself.
     pub async fn run(&mut self) -> Result<()> {
+        let (scheduler, mut following) = (self.scheduler.clone(), Following::new(self.rest.clone(), self.skew.clone()));
         loop {
             info!("waiting for Berth at {} to be ready", self.args.berth_addr);
             while !self.berth_is_ready().await {
                 sleep(POLL).await;
             }
-            let skew = self.report_skew(None).await;
-            if let Some(skew) = skew {
+            following.update(&scheduler).await;
+            if let Some(skew) = following.skew {
                 // Failing here stops a rollout while the old replicas still work.
                 ensure!(skew.minor_releases_ahead() <= 0, skew.complaint().unwrap_or_default());
             }
             let authorities = self.authorities();
-            let mut child = Command::new(&self.args.command[0]);
-            let child = child.args(&self.args.command[1..]).kill_on_drop(true).spawn();
-            self.child = Some(child.context("cannot start kube-scheduler")?);
-            info!("started kube-scheduler");
+            self.child = Some(scheduler.start(&following.flags)?);
+            info!(added = following.flags.join(" "), "started kube-scheduler");
             self.running.set(1.0);
-            self.started.mark_synced();
-            let cause = self.watch(authorities, skew).await?;
+            let cause = tokio::select! {
+                cause = self.watch(authorities) => cause?,
+                () = following.changed(&scheduler) => "it must start again to follow the API server's version and feature gates",
+            };
             warn!("stopping kube-scheduler: {cause}");
             self.stop().await;
         }
     }
 
     /// Waits for a reason to stop the scheduler.
-    async fn watch(&mut self, authorities: Option<Vec<u8>>, mut skew: Option<Skew>) -> Result<&'static str> {
-        let (mut failures, mut compared) = (0, tokio::time::Instant::now());
+    async fn watch(&mut self, authorities: Option<Vec<u8>>) -> Result<&'static str> {
+        let (mut failures, mut works) = (0, false);
         loop {
+            works = works || self.scheduler_works().await;
             sleep(POLL).await;
             if let Some(status) = self.child.as_mut().map(Child::try_wait).transpose()?.flatten() {
                 bail!("kube-scheduler stopped ({status}); its own messages above say why");
@@ -116,10 +117,21 @@ impl Supervisor {
             if self.authorities().is_some_and(|now| Some(now) != authorities) {
                 return Ok("it must start again to read the new authority");
             }
-            if compared.elapsed() > SKEW_INTERVAL {
-                (skew, compared) = (self.report_skew(skew).await, tokio::time::Instant::now());
-            }
         }
+    }
+
+    async fn scheduler_works(&self) -> bool {
+        let works = match &self.probe {
+            Some(probe) => timeout(PROBE_DEADLINE, probe.passes()).await.unwrap_or(false),
+            None => true,
+        };
+        if works {
+            self.works.mark_working();
+            self.works.mark_synced();
+        } else {
+            self.works.mark_failing(NOT_READY.into());
+        }
+        works
     }
 
     /// On SIGTERM, kube-scheduler gives up its Lease.
@@ -144,21 +156,5 @@ impl Supervisor {
 
     fn authorities(&self) -> Option<Vec<u8>> {
         std::fs::read(self.args.ca_file.as_ref()?).ok()
-    }
-
-    /// The present skew, or `known` if it cannot be found. It is logged when it changes.
-    async fn report_skew(&self, known: Option<Skew>) -> Option<Skew> {
-        let scheduler = self.release?;
-        let version = self.rest.get::<Value>(Path::raw("/version")).await;
-        let version = version.inspect_err(|error| warn!("cannot read the cluster's version: {error}")).ok().flatten();
-        let Some(cluster) = version.and_then(|version| Release::parse(version["gitVersion"].as_str()?)) else {
-            return known;
-        };
-        let skew = Skew { scheduler, cluster };
-        self.skew.set(skew.minor_releases_ahead().into());
-        if let Some(complaint) = skew.complaint().filter(|_| known != Some(skew)) {
-            warn!("{complaint}");
-        }
-        Some(skew)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::FutureExt;
 use parking_lot::{Mutex, RwLock};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -15,10 +17,15 @@ use crate::api::selector::Labels;
 use crate::api::{CLAIMS, Claim, HOLDS, Hold, POOL_TAINTS, POOLS, Pool, PoolTaint};
 use crate::cluster::meta::Meta;
 use crate::cluster::pod::Pod;
+use crate::cluster::release::ServerRelease;
 use crate::cluster::rest::{ApiError, NAMESPACES, NODES, PODS, Path, Rest};
 use crate::cluster::watch::{self, Listed, Sink};
 use crate::fit::node::Node;
+use crate::fit::resources::Resizes;
 use crate::server::Context;
+
+/// How often the cluster's release is read, since an upgrade changes how resizes count.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(60);
 
 type Subscriber = Box<dyn Fn(&Change, &State) + Send + Sync>;
 
@@ -72,6 +79,13 @@ impl Store {
 
     /// Keeps the state current for as long as the process runs.
     pub fn follow(&self, context: &Context) {
+        let (store, rest) = (self.clone(), context.rest.clone());
+        context.tasks.spawn("version", async move {
+            loop {
+                store.read_release(&rest).await;
+                tokio::time::sleep(RELEASE_INTERVAL).await;
+            }
+        });
         let pools = context.watch("pools", Pool::path(), self.feed::<Pool>());
         let nodes = context.watch("nodes", Node::path(), self.feed::<Node>());
         let mut checks = vec![
@@ -104,6 +118,7 @@ impl Store {
     pub async fn load(rest: &Rest) -> Result<Self, ApiError> {
         let store = Self::new(State::new(Some(Default::default())));
         tokio::try_join!(
+            store.read_release(rest).map(Ok),
             store.list::<Pool>(rest),
             store.list::<Pod>(rest),
             store.list::<Node>(rest),
@@ -131,6 +146,13 @@ impl Store {
             });
         }
         Ok(())
+    }
+
+    /// Until this succeeds, resizes count at the least that any release would make them.
+    async fn read_release(&self, rest: &Rest) {
+        if let Ok(Some(release)) = ServerRelease::read(rest).await {
+            self.update(|state| state.resizes = Resizes::of_release(release.binary.minor));
+        }
     }
 
     fn mark_synced(&self) {

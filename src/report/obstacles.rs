@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::words::counted;
 use crate::Name;
 use crate::fit::node::Node;
+use crate::fit::verdict;
 use crate::pools::decide::assess::{Ask, Assessment, Take};
 use crate::pools::decide::reason::Why;
 use crate::pools::state::State;
@@ -126,9 +127,9 @@ fn refusals(assessment: &Assessment, node: Option<&Node>) -> Vec<(usize, Why)> {
 }
 
 fn usable_nodes<'a>(state: &'a State, shape: &Shape) -> Result<Vec<&'a Node>, String> {
-    let (mut usable, mut misfits) = (Vec::new(), Vec::new());
+    let (mut usable, mut misfits, ignored) = (Vec::new(), Vec::new(), state.ignored_for_waiters());
     for (node, load) in state.known_nodes().filter(|(node, _)| shape.constraints.allow(node)) {
-        match state.check_fit(&shape.requests, node, load) {
+        match verdict::check(&shape.requests, node, load, &ignored) {
             Ok(()) => usable.push(node),
             Err(misfit) => misfits.push(misfit),
         }

@@ -70,14 +70,18 @@ async fn case(lab: &Lab, seed: u64, resizes: bool) -> (String, Value) {
     let random = &mut Rng::with_seed(seed);
     let mut room = json!({"pods": pick(random, &["2", "3", "110", "110", "110"])});
     for (index, (resource, _, amounts)) in RESOURCES.into_iter().enumerate() {
-        room[resource] = if index < 3 || random.u8(..4) > 0 { pick(random, amounts) } else { Value::Null };
+        // Only the scheduler can tell whether something else serves an extended resource that a node lacks.
+        let always = index < 3 || resource == "example.com/gpu";
+        room[resource] = if always || random.u8(..4) > 0 { pick(random, amounts) } else { Value::Null };
     }
     let node = name(&lab.node(&format!("n{seed}"), json!({"status": {"capacity": room, "allocatable": room}})).await)
         .to_owned();
     for index in 0..random.usize(..3) {
         let resident = valid_pod(lab, random, &format!("r{seed}-{index}"), json!({"spec": {"nodeName": node}})).await;
         let mut cpu = || json!({"cpu": pick(random, &["100m", "1", "3"])});
-        let resized = json!([{"name": "c0", "resources": {"requests": cpu()}, "allocatedResources": cpu()}]);
+        let mut status = |name| json!({"name": name, "resources": {"requests": cpu()}, "allocatedResources": cpu()});
+        let containers = resident["spec"]["containers"].as_array().unwrap();
+        let resized: Vec<Value> = containers.iter().map(|container| status(&container["name"])).collect();
         let pending = |reason| json!([{"type": "PodResizePending", "status": "True", "reason": reason}]);
         let status = match random.u8(..8) {
             0 => json!({"phase": "Succeeded"}),

@@ -8,6 +8,7 @@ mod allocation;
 mod claims;
 mod commands;
 mod connection;
+mod constraints;
 mod eviction;
 mod faults;
 mod fit;

@@ -32,7 +32,10 @@ subjects:
 {{- end }}
 
 {{- define "berth.schedulerImage" -}}
-{{- $release := regexFind "^v[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version }}
+{{- $release := regexFind "^v?[0-9]+\\.[0-9]+(\\.[0-9]+)?" .Capabilities.KubeVersion.Version }}
+{{- /* Argo CD gives no patch release. */}}
+{{- $release = regexReplaceAll "^v?([0-9]+\\.[0-9]+)$" $release "${1}.0" }}
+{{- $release = regexReplaceAll "^v?(.+)$" $release "v${1}" }}
 {{- /* A vendor's long-term patch releases count from 100, and Kubernetes has no such image. */}}
 {{- $release = regexReplaceAll "\\.[0-9]{3,}$" $release ".0" }}
 {{- $tag := .Values.scheduler.image.tag | default $release | required "cannot tell the cluster's release; set scheduler.image.tag" }}

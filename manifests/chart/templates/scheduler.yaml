@@ -15,6 +15,15 @@ data:
 {{ include "berth.binding" (list . "berth-volume-scheduler" "system:volume-scheduler") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "berth.clusterMetadata" "berth-feature-gates" }}
+rules:
+  # The API server shows its feature gates only here.
+  - {nonResourceURLs: [/metrics], verbs: [get]}
+---
+{{ include "berth.binding" (list . "berth-feature-gates" "berth-feature-gates") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "berth.metadata" (list . "berth-scheduler") }}
 rules:

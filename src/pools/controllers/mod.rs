@@ -3,6 +3,7 @@
 mod budgets;
 mod claims;
 mod new_nodes;
+mod offers;
 pub mod preempt;
 mod release;
 mod status;

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::budgets::Budgets;
+use super::offers::{Inquiries, end_refused};
 use super::victims::Victims;
 use crate::api::keys::PREEMPTING;
 use crate::cluster::backoff::Backoff;
@@ -24,8 +25,8 @@ use crate::eviction::Evictor;
 use crate::hash::{HashMap, HashSet};
 use crate::pools::Allocator;
 use crate::pools::decide::preempt::{Standing, Takeover};
-use crate::pools::state::Change;
 use crate::pools::state::line::Waiter;
+use crate::pools::state::{Change, State};
 
 const COALESCE: Duration = Duration::from_millis(200);
 /// Budgets are not watched, so a choice that depends on them is looked at again.
@@ -44,6 +45,7 @@ struct Memory {
     blocked: HashSet<ObjectRef>,
     /// The pods whose condition could not be written: how often, and until when it is not tried again.
     unwritable: HashMap<ObjectRef, (u32, Instant)>,
+    inquiries: Inquiries,
 }
 
 pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
@@ -72,10 +74,11 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     if memory.protected_until.take_if(|until| *until <= Instant::now()).is_some() {
         memory.standing.protected.clear();
     }
-    let leads = this.context.leadership.is_leader();
-    let may_mark = |waiter: &Waiter| leads || waiter.offered.is_some();
+    memory.standing.dry_run = victims.is_dry_run();
+    let (leads, started) = (this.context.leadership.is_leader(), Instant::now());
+    let may_mark = |state: &State, waiter: &Waiter| leads || state.knows_nodes_of(waiter);
     let concerned =
-        this.store.read(|state| state.has_preemption() && state.line.iter().any(|(_, waiter)| may_mark(waiter)));
+        this.store.read(|state| state.has_preemption() && state.line.iter().any(|(_, waiter)| may_mark(state, waiter)));
     let chosen = if concerned { choose(this, memory).await } else { Ok(Vec::new()) };
     // A choice that cannot be checked again may have become needless.
     let mut takeovers = chosen.inspect_err(|_| this.store.read(|state| victims.replace(&[], state)))?;
@@ -84,7 +87,8 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     });
     if !leads {
         takeovers.retain(|Takeover { pod, .. }| {
-            !marked.contains_key(pod) && this.store.read(|state| state.line.get(&pod.uid).is_some_and(may_mark))
+            !marked.contains_key(pod)
+                && this.store.read(|state| state.line.get(&pod.uid).is_some_and(|waiter| may_mark(state, waiter)))
         });
     }
 
@@ -98,9 +102,20 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     let keeps_mark = |pod: &ObjectRef| !victims.is_dry_run() && takeovers.iter().any(|takeover| takeover.pod == *pod);
     // While it is being bound, a patch would only fail its Binding.
     let is_idle = |pod: &ObjectRef| this.store.read(|state| state.line.get(&pod.uid).is_none_or(|own| !own.binding));
-    let stale: Vec<&ObjectRef> = marked.keys().filter(|pod| leads && !keeps_mark(pod)).collect();
-    memory.unwritable.retain(|pod, _| stale.contains(&pod) || unmarked.iter().any(|takeover| takeover.pod == *pod));
-    for takeover in unmarked {
+    let refused = this.store.read(State::refused_preemptors);
+    let is_refused = |pod: &ObjectRef| refused.iter().any(|each| each.pod == *pod);
+    let stale: Vec<&ObjectRef> = marked.keys().filter(|pod| leads && !keeps_mark(pod) && !is_refused(pod)).collect();
+    let (vouched, unsure): (Vec<&Takeover>, Vec<_>) = this
+        .store
+        .read(|state| unmarked.into_iter().partition(|takeover| state.is_vouched_for(&takeover.pod.uid, started)));
+    memory.unwritable.retain(|pod, _| {
+        stale.contains(&pod) || is_refused(pod) || vouched.iter().any(|takeover| takeover.pod == *pod)
+    });
+    for refusal in &refused {
+        memory.write(&refusal.pod, end_refused(this, refusal)).await;
+    }
+    memory.inquiries.ask(this, &unsure.iter().map(|takeover| &takeover.pod).collect::<Vec<_>>()).await;
+    for takeover in vouched {
         memory.write(&takeover.pod, mark(this, takeover)).await;
     }
     for pod in stale.into_iter().filter(|pod| is_idle(pod)) {
@@ -110,7 +125,7 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     let now = Instant::now();
     let recheck = (!memory.standing.chosen.is_empty()).then_some(now + RECHECK);
     let rewrites = memory.unwritable.values().map(|(_, until)| (*until).max(now + COALESCE));
-    let next = memory.protected_until.or(recheck).into_iter().chain(rewrites).min();
+    let next = memory.protected_until.or(recheck).into_iter().chain(rewrites).chain(memory.inquiries.next_due()).min();
     Ok(next.map_or(Next::Done, |next| Next::After(next.saturating_duration_since(now))))
 }
 

@@ -1,7 +1,5 @@
 //! The answer to kube-scheduler's question: on which of these nodes can the pod have what it asks for?
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::assess::{Assessment, Refusal};
@@ -14,12 +12,10 @@ use crate::fit::verdict::Misfit;
 use crate::hash::HashMap;
 use crate::pools::state::State;
 use crate::pools::state::line::{Urgency, Who};
-use crate::pools::state::pods::REASON_PREFIX;
+use crate::pools::state::offers::Offer;
+use crate::pools::state::pods::{Asker, REASON_PREFIX};
 use crate::pools::state::pool::PoolEntry;
 use crate::pools::state::shape::Shape;
-
-/// How long the scheduler's own choice of nodes for a waiter is trusted. It tries again within 5 minutes.
-const OFFER_LASTS: Duration = Duration::from_secs(360);
 
 /// A node that the scheduler offers: by name, or whole if it keeps the node cache itself.
 #[derive(Clone, Copy)]
@@ -134,20 +130,24 @@ impl State {
 
         let rank = asker.rank();
         let ahead = self.line.last_served.as_ref().is_some_and(|last| rank < *last);
-        // Before units are collected or holders evicted for a pod, it must be known where it can run.
-        let wanted = || self.pools_of(shape).iter().map(|pool| u64::from(self.wanted_by(shape, pool))).sum::<u64>();
-        let chooses_node = self.needs_offer(shape) && ((asker.may_preempt && self.preempts_for(shape)) || wanted() > 1);
+        let (asker, may_preempt) = (asker.clone(), asker.may_preempt && self.preempts_for(shape));
         self.join_line(rank, asker.shape.clone(), Who::Pod);
+        let mut offer = self.offer_to(&asker, offered, now);
+        let was_vouched_for = self.is_vouched_for(uid, now);
         self.note_refusal(uid);
-        let mut misplaced = false;
+        let (mut misplaced, mut news) = (false, false);
         if let Some(waiter) = self.line.get_mut(uid) {
             waiter.refused_for_fit = filtered.rejections.iter().any(|each| !each.reason.starts_with(REASON_PREFIX));
             // Refused in its turn: the plan chose a node that the scheduler rules out.
             // Its clock runs on, so that refusals cannot renew the turn for ever.
             misplaced = waiter.turn.as_mut().map(|turn| turn.wakes = 0).is_some();
-            if misplaced || chooses_node || waiter.offered.is_some() {
-                unplanned |= self.line.note_offer(uid, offered.iter().map(|node| node.name), now + OFFER_LASTS);
-            }
+            offer.confines |= misplaced || waiter.confinement().is_some();
+            let differs = |old: Option<&Offer>| {
+                old.is_none_or(|old| old.id() != offer.id() || old.omits_mark != offer.omits_mark)
+            };
+            unplanned |= offer.confines && differs(waiter.confinement());
+            news = may_preempt && (!was_vouched_for || differs(waiter.offered.as_ref()));
+            waiter.offered = Some(offer);
         }
         if misplaced || (unplanned && ahead && filtered.outranked) {
             self.plan(now);
@@ -157,16 +157,35 @@ impl State {
             }
             return filtered;
         }
-        if unplanned {
+        if unplanned || news {
             self.disturb_line(Urgency::Soon);
         }
         filtered
     }
 
-    /// Whether the pod has rules that only the scheduler can weigh, and its pools differ from node to node.
-    pub(super) fn needs_offer(&self, shape: &Shape) -> bool {
-        shape.constraints.incomplete
-            && self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).any(PoolEntry::differs_by_node)
+    fn offer_to(&mut self, pod: &Asker, offered: &[Offered], now: Instant) -> Offer {
+        let mut offer = self.line.offers.make(offered.iter().map(|node| node.name), now);
+        let (shape, needed) = (&pod.shape, self.needs_offer(&pod.shape));
+        // The scheduler first tries a nominated node alone, which says nothing of the others.
+        let omitted = |node: &Name| needed && !pod.nominated && !self.line.offers.includes(&offer, node);
+        offer.omits_mark = pod.preempting_on.clone().filter(omitted);
+
+        // Before units are collected or freed for a pod, it must be known where it can use them.
+        let wanted = || self.pools_of(shape).iter().map(|pool| u64::from(self.wanted_by(shape, pool))).sum::<u64>();
+        let chooses_node = || (pod.may_preempt && self.preempts_for(shape)) || wanted() > 1;
+        let is_served = |name: &Name| {
+            let mut nodes = offered.iter().filter_map(|offer| offer.node.or_else(|| self.node(offer.name)));
+            nodes.any(|node| node.allocatable.scalar(name) == 0)
+        };
+        offer.confines = offer.omits_mark.is_some()
+            || (needed && shape.constraints.incomplete && chooses_node())
+            || shape.requests.servable().any(is_served);
+        offer
+    }
+
+    /// Whether the pod's pools differ from node to node, so that it matters which nodes it can use.
+    pub(in crate::pools) fn needs_offer(&self, shape: &Shape) -> bool {
+        self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).any(PoolEntry::differs_by_node)
     }
 
     fn judge(&self, pod: &Pod, shape: &Shape, offered: &[Offered], shortlist: usize) -> Filtered {
@@ -180,7 +199,8 @@ impl State {
             let entry = self.nodes.get(offer.name);
             let verdict = offer.node.or_else(|| entry?.node.as_ref()).ok_or(Cause::UnknownNode).and_then(|node| {
                 let spare = assessment.verdict(node).map_err(Cause::Units)?;
-                self.check_fit(&shape.requests, node, entry.map_or(&idle, |entry| &entry.load)).map_err(Cause::Fit)?;
+                self.check_offered(&shape.requests, node, entry.map_or(&idle, |entry| &entry.load))
+                    .map_err(Cause::Fit)?;
                 Ok(spare)
             });
             match verdict {

@@ -15,8 +15,10 @@ use super::reason::Why;
 use crate::Name;
 use crate::cluster::backoff::Backoff;
 use crate::fit::node::{Load, Node};
+use crate::fit::verdict::{self, Ignored};
 use crate::hash::{HashMap, HashSet};
 use crate::pools::state::line::{Missed, Turn, Urgency, Waiter, Who};
+use crate::pools::state::offers::Offer;
 use crate::pools::state::pods::LastTry;
 use crate::pools::state::pool::PoolEntry;
 use crate::pools::state::shape::Shape;
@@ -35,6 +37,8 @@ type Site<'a> = (&'a Node, &'a Load);
 pub struct Planner<'a> {
     pub state: &'a State,
     pub promised: Promises,
+    /// `None` leaves resource fit to kube-scheduler.
+    fit: Option<Ignored>,
     /// Whether `promised` counts units that are yet to come back, so that a full shelf may have room.
     counts_returns: bool,
     /// Loads that include the waiters placed so far.
@@ -57,14 +61,19 @@ impl State {
         }
     }
 
+    fn fit_for_waiters(&self) -> Option<Ignored> {
+        self.fit.is_some().then(|| self.ignored_for_waiters())
+    }
+
     pub fn has_turn(&mut self, uid: &str, now: Instant) -> bool {
         self.plan_if(Urgency::BeforeNextAnswer, now);
         self.line.get(uid).is_some_and(|waiter| waiter.turn.is_some())
     }
 
     pub fn plan(&mut self, now: Instant) {
+        let fit = self.fit_for_waiters();
         let mut waiters = std::mem::take(&mut self.line.waiters);
-        let mut planner = Planner::new(self);
+        let mut planner = Planner::new(self, fit);
         let (mut due, mut lapsed) = (Vec::new(), Vec::new());
         let (mut unserved_shapes, mut unserved_pools) = (HashSet::default(), HashSet::default());
         let (mut last_served, mut next_deadline) = (None, None::<Instant>);
@@ -107,7 +116,7 @@ impl Waiter {
     /// Ends whatever has run out. True if that was its turn.
     fn run_clocks(&mut self, now: Instant) -> bool {
         self.missed.until = self.missed.until.filter(|until| now < *until);
-        self.offered.take_if(|(_, until)| *until <= now);
+        self.offered.take_if(|offer| offer.expiry() <= now);
         let Some(turn) = self.turn.take_if(|turn| turn.since + TURN <= now && self.who == Who::Pod) else {
             return false;
         };
@@ -119,14 +128,14 @@ impl Waiter {
     fn deadline(&self) -> Option<Instant> {
         let turn = self.turn.as_ref().filter(|_| self.who == Who::Pod);
         let turn = turn.map(|turn| turn.since + if turn.wakes == 1 { SECOND_WAKE } else { TURN });
-        [turn, self.missed.until, self.offered.as_ref().map(|(_, until)| *until)].into_iter().flatten().min()
+        [turn, self.missed.until, self.confinement().map(Offer::expiry)].into_iter().flatten().min()
     }
 }
 
 impl<'a> Planner<'a> {
     /// A planner that counts these units, which are yet to come back, as free.
     pub fn expecting(state: &'a State, returns: &[Promise]) -> Self {
-        let mut planner = Self { counts_returns: true, ..Self::new(state) };
+        let mut planner = Self { counts_returns: true, ..Self::new(state, state.fit_for_waiters()) };
         planner.expect(returns);
         planner
     }
@@ -136,10 +145,11 @@ impl<'a> Planner<'a> {
         self.tried.clear();
     }
 
-    fn new(state: &'a State) -> Self {
+    fn new(state: &'a State, fit: Option<Ignored>) -> Self {
         Self {
             state,
             promised: Promises::default(),
+            fit,
             counts_returns: false,
             loads: HashMap::default(),
             sites: HashMap::default(),
@@ -169,7 +179,7 @@ impl<'a> Planner<'a> {
 
     /// Whether what holds for other waiters of its shape holds for this one.
     fn is_typical(&self, waiter: &Waiter, uid: &str) -> bool {
-        waiter.offered.is_none()
+        waiter.goes_by_shape()
             && waiter.who == Who::Pod
             && self.state.holds.gained_at(uid).is_none()
             && self.state.claims.joined_at(uid).is_none()
@@ -301,10 +311,18 @@ impl<'a> Planner<'a> {
     /// Whether the scheduler would offer this node, as far as Berth can tell.
     pub fn suits(&self, waiter: &Waiter, (node, load): Site) -> bool {
         let load = self.loads.get(node.name.as_str()).unwrap_or(load);
-        waiter.who == Who::Claim
-            || (waiter.offered.as_ref().is_none_or(|(offered, _)| offered.contains(&node.name))
-                && waiter.shape.constraints.allow(node)
-                && self.state.check_fit(&waiter.shape.requests, node, load).is_ok())
+        let requests = &waiter.shape.requests;
+        let has_room = || {
+            if waiter.goes_by_shape() {
+                return self.fit.as_ref().is_none_or(|ignored| verdict::check(requests, node, load, ignored).is_ok());
+            }
+            // A cleared node stays its own until the mark is off, even if refused, so no second victim moves in.
+            let offered =
+                waiter.offered.as_ref().is_some_and(|offer| self.state.line.offers.includes(offer, &node.name));
+            (offered || waiter.cleared_node.as_ref() == Some(&node.name))
+                && self.state.check_offered(requests, node, load).is_ok()
+        };
+        waiter.who == Who::Claim || (waiter.shape.constraints.allow(node) && has_room())
     }
 
     fn sites_for(&mut self, assessment: &Assessment) -> Rc<[Site<'a>]> {

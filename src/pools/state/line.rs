@@ -12,12 +12,13 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::claims::ClaimKey;
+use super::offers::{Offer, Offers};
 use super::shape::Shape;
 use super::{Change, State};
 use crate::Name;
 use crate::cluster::backoff::Backoff;
 use crate::cluster::meta::ObjectRef;
-use crate::hash::{HashMap, HashSet};
+use crate::hash::HashMap;
 use crate::pools::decide::promises::{Promise, Promises};
 use crate::pools::decide::rewind::Rewind;
 
@@ -69,8 +70,10 @@ pub struct Waiter {
     pub waited_for: Vec<Name>,
     pub missed: Missed,
     pub failure: Option<Failure>,
-    /// The nodes that the scheduler last offered, where Berth's own view would not do, and until when that holds.
-    pub offered: Option<(Arc<HashSet<Name>>, Instant)>,
+    /// The nodes that the scheduler last offered this replica.
+    pub offered: Option<Offer>,
+    /// The node on which holders are being evicted for it, where nodes differ. Without an offer, it is the only one known to do.
+    pub cleared_node: Option<Name>,
     /// Its last refusal by this replica, which therefore wakes it. They are numbered from 1.
     pub refusal: u64,
     /// That refusal was for cpu or the like. The scheduler found room, so this cache is behind.
@@ -81,6 +84,18 @@ pub struct Waiter {
     pub is_next: bool,
     /// Until then the scheduler is waiting for an answer about it, so it needs no wake.
     pub lingers_until: Option<Instant>,
+}
+
+impl Waiter {
+    /// Whether its nodes are those that Berth's own view gives any waiter of its shape.
+    pub fn goes_by_shape(&self) -> bool {
+        self.offered.as_ref().map_or(self.cleared_node.is_none(), |offer| !offer.confines)
+    }
+
+    /// The offer that its units must keep to, where Berth's own view of the nodes would not do.
+    pub fn confinement(&self) -> Option<&Offer> {
+        self.offered.as_ref().filter(|offer| offer.confines)
+    }
 }
 
 #[derive(Debug)]
@@ -142,8 +157,7 @@ pub struct Line {
     pub(in crate::pools) outdated: Option<Urgency>,
     /// When a turn or a pause next runs out.
     pub next_deadline: Option<Instant>,
-    /// Waiters that are offered the same nodes share one copy.
-    last_offer: Arc<HashSet<Name>>,
+    pub offers: Offers,
     /// How many times this replica has refused a waiter.
     pub(in crate::pools) refusals: u64,
     pub(in crate::pools) rewind: Option<Rewind>,
@@ -182,21 +196,6 @@ impl Line {
         self.get_mut(uid).filter(|waiter| waiter.is_next).map(|waiter| waiter.lingers_until = Some(until)).is_some()
     }
 
-    /// Notes the nodes that the scheduler offers this waiter. True if they are not the ones noted before.
-    pub(in crate::pools) fn note_offer<'a>(
-        &mut self,
-        uid: &str,
-        nodes: impl ExactSizeIterator<Item = &'a str> + Clone,
-        until: Instant,
-    ) -> bool {
-        if nodes.len() != self.last_offer.len() || !nodes.clone().all(|node| self.last_offer.contains(node)) {
-            self.last_offer = Arc::new(nodes.map(Name::from).collect());
-        }
-        let offer = self.last_offer.clone();
-        let old = self.get_mut(uid).and_then(|waiter| waiter.offered.replace((offer.clone(), until)));
-        old.is_none_or(|(old, _)| old != offer)
-    }
-
     pub fn mark_woken(&mut self, uid: &str) {
         if let Some(turn) = self.get_mut(uid).and_then(|waiter| waiter.turn.as_mut()) {
             turn.wake_pending = false;
@@ -229,13 +228,30 @@ impl State {
         if self.line.waiters.get(&rank).is_some_and(|waiter| waiter.shape == shape) {
             return;
         }
+        if self.line.ranks.is_empty() {
+            // No offer is left, so the names of past nodes can go.
+            self.line.offers = Offers::default();
+        }
         let old = self.leave_line(&uid);
         self.count_waiter(&shape, 1);
         let moved = old.is_some();
-        let waiter = Waiter { who, shape, promises: Vec::new(), turn: None, ..old.unwrap_or_default() };
+        let mut waiter = Waiter { who, shape, promises: Vec::new(), turn: None, ..old.unwrap_or_default() };
+        if let Some(offer) = waiter.offered.as_mut().filter(|_| !rank.preempting.0) {
+            offer.omits_mark = None;
+        }
         self.line.ranks.insert(uid, rank.clone());
         self.line.waiters.insert(rank, waiter);
         self.disturb_line(if who == Who::Claim || moved { Urgency::BeforeNextAnswer } else { Urgency::Soon });
+    }
+
+    pub(super) fn note_cleared_node(&mut self, uid: &str, node: Option<Name>) {
+        let Some(waiter) = self.line.get_mut(uid).filter(|waiter| waiter.cleared_node != node) else { return };
+        // Turns that it missed here were on nodes that the scheduler may never have offered.
+        if node.is_some() && waiter.offered.is_none() {
+            waiter.missed = Missed::default();
+        }
+        waiter.cleared_node = node;
+        self.disturb_line(Urgency::BeforeNextAnswer);
     }
 
     pub(in crate::pools) fn leave_line(&mut self, uid: &str) -> Option<Waiter> {

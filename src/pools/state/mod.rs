@@ -8,6 +8,7 @@ pub mod holds;
 pub mod inventory;
 pub mod ledger;
 pub mod line;
+pub mod offers;
 pub mod pods;
 pub mod pool;
 pub mod shape;
@@ -26,9 +27,9 @@ use crate::api::PoolTaint;
 use crate::api::selector::Labels;
 use crate::cluster::meta::ObjectRef;
 use crate::fit::node::{Load, Node};
-use crate::fit::resources::Resources;
+use crate::fit::resources::{Resizes, Resources};
 use crate::fit::verdict::{self, Ignored, Misfit};
-use crate::hash::HashMap;
+use crate::hash::{HashMap, HashSet};
 
 /// Something that a controller may need to act on.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +70,7 @@ pub struct State {
     pub uncounted: Uncounted,
     /// `None` leaves resource fit to kube-scheduler.
     pub fit: Option<Ignored>,
+    pub resizes: Resizes,
     /// Every watch has delivered its first list.
     pub synced: bool,
     /// Pools have been listed, and so the first list of Holds may have begun.
@@ -121,6 +123,20 @@ impl State {
 
     pub fn check_fit(&self, requests: &Resources, node: &Node, load: &Load) -> Result<(), Misfit> {
         self.fit.as_ref().map_or(Ok(()), |ignored| verdict::check(requests, node, load, ignored))
+    }
+
+    /// As [`Self::check_fit`], for a node that the scheduler has passed for this pod.
+    pub fn check_offered(&self, requests: &Resources, node: &Node, load: &Load) -> Result<(), Misfit> {
+        self.fit.as_ref().map_or(Ok(()), |ignored| verdict::check_offered(requests, node, load, ignored))
+    }
+
+    /// What fit skips for waiters. The scheduler has passed each on some node, so what they request
+    /// and no node advertises is served in another way.
+    pub fn ignored_for_waiters(&self) -> Ignored {
+        let mut served: HashSet<&Name> =
+            self.line.iter().flat_map(|(_, waiter)| waiter.shape.requests.servable()).collect();
+        served.retain(|name| !self.known_nodes().any(|(node, _)| node.allocatable.lists(name)));
+        Ignored { served: served.into_iter().cloned().collect(), ..self.fit.clone().unwrap_or_default() }
     }
 
     /// The one copy of a known node's name. Sharing it saves memory, and filter a cache miss for each look-up.

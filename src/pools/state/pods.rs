@@ -9,10 +9,10 @@ use super::line::{Rank, Urgency};
 use super::shape::{Shape, Shapes};
 use super::{Change, State};
 use crate::Name;
-use crate::api::keys::{ADMITTED_AT, DEVICES_PREFIX, NUDGE, PREEMPTING};
+use crate::api::keys::{ADMITTED_AT, DEVICES_PREFIX, NUDGE, PREEMPTING, PREEMPTION_FAILED};
 use crate::cluster::meta::{ObjectRef, Version};
 use crate::cluster::pod::Pod;
-use crate::fit::resources::{Resources, requests};
+use crate::fit::resources::{Resources, requests_with};
 use crate::hash::{HashMap, HashSet};
 
 /// Starts every reason that Berth gives for want of units. The scheduler copies reasons into the
@@ -94,7 +94,8 @@ impl Asker {
             admitted: pod.annotation(ADMITTED_AT).and_then(|text| text.parse().ok()).unwrap_or(created),
             terminating: pod.metadata.deletion_timestamp.is_some(),
             gated: !pod.spec.scheduling_gates.is_empty(),
-            may_preempt: pod.spec.preemption_policy.as_deref() != Some("Never"),
+            may_preempt: pod.spec.preemption_policy.as_deref() != Some("Never")
+                && pod.condition(PREEMPTION_FAILED).is_none(),
             // The message ends with the node's name.
             preempting_on: pod
                 .condition(PREEMPTING)
@@ -155,7 +156,7 @@ impl State {
             return self.forget_pod(uid, version);
         }
         self.pods.watched = self.pods.watched.max(version);
-        let requests = requests(pod);
+        let requests = requests_with(pod, self.resizes);
         let node = self.node_name(&pod.spec.node_name);
         let resident = (!node.is_empty()).then(|| Resident { node, requests: Resources::from_list(&requests) });
         self.set_resident(uid, resident);
@@ -230,6 +231,11 @@ impl State {
             self.pods.preemptors.remove(uid);
         }
 
+        // Other preemptors may have been waiting to see where this one leaves them room.
+        if asker.is_bound() && old.is_some_and(|old| !old.is_bound() && old.preempting_on.is_some()) {
+            self.line.offers.outdate();
+        }
+
         let newly_stuck = asker.last_try == LastTry::Elsewhere
             && old.is_some_and(|old| old.last_try == LastTry::Berth)
             && self.line.get(uid).is_none_or(|waiter| !waiter.refused_for_fit);
@@ -237,6 +243,7 @@ impl State {
             self.leave_line(uid);
         } else if asker.last_try == LastTry::Berth || self.line.get(uid).is_some() {
             self.join_line(asker.rank(), asker.shape.clone(), super::line::Who::Pod);
+            self.note_cleared_node(uid, asker.preempting_on.clone().filter(|_| self.needs_offer(&asker.shape)));
         }
         if asker.terminating && old.is_some_and(|old| !old.terminating) {
             self.disturb_line(Urgency::Soon);

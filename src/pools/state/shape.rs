@@ -1,5 +1,6 @@
 //! What a pod asks for, and where it may run.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::Name;
@@ -70,23 +71,26 @@ impl Shape {
     }
 }
 
+pub(super) type Shapes = Interner<Shape>;
+
+/// Keeps one copy of equal values, for as long as they are in use.
 #[derive(Default)]
-pub(super) struct Shapes {
-    known: HashSet<Arc<Shape>>,
+pub(super) struct Interner<T> {
+    known: HashSet<Arc<T>>,
     sweep_at: usize,
 }
 
-impl Shapes {
-    pub fn intern(&mut self, shape: Shape) -> Arc<Shape> {
-        if let Some(known) = self.known.get(&shape) {
+impl<T: Eq + Hash> Interner<T> {
+    pub fn intern(&mut self, value: T) -> Arc<T> {
+        if let Some(known) = self.known.get(&value) {
             return known.clone();
         }
         if self.known.len() >= self.sweep_at {
-            self.known.retain(|shape| Arc::strong_count(shape) > 1);
+            self.known.retain(|value| Arc::strong_count(value) > 1);
             self.sweep_at = self.known.len() * 2 + 64;
         }
-        let shape = Arc::new(shape);
-        self.known.insert(shape.clone());
-        shape
+        let value = Arc::new(value);
+        self.known.insert(value.clone());
+        value
     }
 }

@@ -67,7 +67,7 @@ pub fn plan(state: &State, prospects: &[Prospect], now: Timestamp) -> Plan {
     let mut planner = Planner {
         state,
         prospects,
-        ignored: state.fit.clone().unwrap_or_default(),
+        ignored: state.ignored_for_waiters(),
         sites: Site::clearing(state, now).into_iter().map(|site| (site, None)).collect(),
         used: vec![0; prospects.len()],
         growth: prospects.iter().map(|each| Growth { pool: each.pool.clone(), ..Growth::default() }).collect(),

@@ -233,3 +233,12 @@ fn a_long_line_in_a_large_cluster_is_planned_in_one_go_past_hopeless_pods() {
     wait(&mut state, 10_000, json!({"berth.dev/p": 1}));
     assert_eq!(added(&plan(&state, &[prospect("m", 0, 5_000)], NOW)), [("m", 2_500)]);
 }
+
+#[test]
+fn a_resource_that_the_scheduler_passes_and_no_node_advertises_does_not_rule_a_machine_out() {
+    let mut state = state_with(json!({"scope": "Node", "capacity": 1}));
+    wait(&mut state, 2, json!({"berth.dev/p": 1, "a.io/gpu": 1}));
+    assert_eq!(machines(&state), 2);
+    state.apply_node(read(json!({"metadata": {"name": "plugin"}, "status": {"allocatable": {"a.io/gpu": 1}}})));
+    assert_eq!(machines(&state), 0, "a device plugin serves it, and this pool's machines have none");
+}

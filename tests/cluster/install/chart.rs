@@ -43,6 +43,9 @@ async fn the_scheduler_follows_the_clusters_release() {
         ("v1.33.5-gke.1200", "v1.33.5"),
         ("v1.31.2+k3s1", "v1.31.2"),
         ("v1.30.100-akslts", "v1.30.0"),
+        ("1.34", "v1.34.0"),
+        ("v1.33", "v1.33.0"),
+        ("1.32.4", "v1.32.4"),
     ] {
         let objects = documents(&render(CHART.as_ref(), &json!({}), cluster).await.unwrap());
         assert_eq!(images(&objects)[1], format!("registry.k8s.io/kube-scheduler:{tag}"));

@@ -74,7 +74,7 @@ impl Pod {
     /// Fails if the API server denied either container anything.
     pub fn assert_permitted(&self) {
         for log in self.containers().map(|container| container.process.log()) {
-            assert_eq!(log.lines().find(|line| line.contains("is forbidden: User")), None);
+            assert_eq!(log.lines().find(|line| line.contains("forbidden: User")), None);
         }
     }
 }

@@ -3,10 +3,14 @@
 //! The choice is made afresh from the state each time. Holders that are already on their way out
 //! count as gone, so nobody is evicted for units that are coming back anyway.
 
+mod nodes;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::nodes::Arriving;
+pub use self::nodes::Refused;
 use super::assess::{Ask, Assessment};
 use super::plan::Planner;
 use super::promises::{Promise, Promises};
@@ -18,6 +22,7 @@ use crate::fit::node::Node;
 use crate::hash::{HashMap, HashSet};
 use crate::pools::state::State;
 use crate::pools::state::line::{Waiter, Who};
+use crate::pools::state::offers::Offer;
 use crate::pools::state::pods::Asker;
 use crate::pools::state::shape::Shape;
 
@@ -30,7 +35,7 @@ const MAX_TAKEOVERS: usize = 32;
 pub struct Takeover {
     pub pod: ObjectRef,
     pub node: Name,
-    /// Empty once they are all on their way out.
+    /// Empty once they are all on their way out, and until the scheduler has said where the pod can run.
     pub victims: Vec<ObjectRef>,
 }
 
@@ -41,6 +46,8 @@ pub struct Standing {
     pub protected: HashSet<Name>,
     /// They were chosen last time and may already have been evicted.
     pub chosen: HashSet<Name>,
+    /// Nobody will be evicted, so Berth's own view of the nodes will do where the scheduler's is not known.
+    pub dry_run: bool,
 }
 
 /// A taken unit, and the pods that must go to free it: none if it is coming back anyway.
@@ -90,7 +97,8 @@ impl State {
         let mut freeable = Freeable::new(self, &pools, standing);
         let mut planner = Planner::expecting(self, &freeable.leaving());
         let mut hopeless = HashSet::default();
-        let (mut takeovers, mut searches) = (Vec::new(), 0);
+        let mut arriving = Arriving::marked(self);
+        let (mut takeovers, mut searches, mut guesses) = (Vec::new(), 0, 0);
         for (rank, waiter) in self.line.iter().filter(|(_, waiter)| !waiter.binding && waiter.missed.until.is_none()) {
             let uid = &rank.object.uid;
             // It is looked at again once the other is bound, and by then may need nothing.
@@ -99,24 +107,46 @@ impl State {
             }
             let placed = planner.place(waiter, uid).is_some();
             let Some(pod) = contender(uid, waiter) else { continue };
-            let kind = (Arc::as_ptr(&pod.shape), pod.priority);
             if placed {
                 takeovers.extend(pod.preempting_on.clone().map(|node| Takeover {
                     pod: pod.object.clone(),
                     node,
                     victims: Vec::new(),
                 }));
-            } else if searches < MAX_TAKEOVERS && (waiter.offered.is_some() || !hopeless.contains(&kind)) {
-                let Some((node, victims)) = freeable.best_node(&planner, waiter, pod) else {
-                    hopeless.extend((waiter.offered.is_none() && pod.preempting_on.is_none()).then_some(kind));
-                    continue;
-                };
-                searches += 1;
+                continue;
+            }
+            let unmarked = pod.preempting_on.is_none();
+            let kind =
+                unmarked.then(|| (Arc::as_ptr(&pod.shape), pod.priority, waiter.offered.as_ref().map(Offer::id)));
+            if kind.is_some_and(|kind| hopeless.contains(&kind)) || self.refused_node(uid).is_some() {
+                continue;
+            }
+            let needs_offer = self.needs_offer(&pod.shape);
+            let unoffered = needs_offer && unmarked && waiter.offered.is_none();
+            let is_guess = unoffered && !standing.dry_run;
+            let count = if is_guess { &mut guesses } else { &mut searches };
+            if *count >= MAX_TAKEOVERS {
+                continue;
+            }
+            let allowed = |node: &Name| {
+                !needs_offer || ((unoffered || self.is_on_offer(waiter, pod, node)) && arriving.leave_room(pod, node))
+            };
+            let Some((node, mut victims)) = freeable.best_node(&planner, waiter, pod, allowed) else {
+                hopeless.extend(kind);
+                continue;
+            };
+            *count += 1;
+            if is_guess {
+                victims.clear();
+            } else {
                 planner.expect(&freeable.doom(&victims));
                 planner.place(waiter, uid);
-                let victims = victims.iter().map(|victim| victim.object.clone()).collect();
-                takeovers.push(Takeover { pod: pod.object.clone(), node: node.name.clone(), victims });
+                if needs_offer {
+                    arriving.add(pod, &node.name);
+                }
             }
+            let victims = victims.iter().map(|victim| victim.object.clone()).collect();
+            takeovers.push(Takeover { pod: pod.object.clone(), node: node.name.clone(), victims });
         }
         takeovers
     }
@@ -128,6 +158,10 @@ impl State {
         pod: &Asker,
         candidates: impl Iterator<Item = (&'a Name, Vec<&'a str>)>,
     ) -> HashSet<&'a Name> {
+        // A bound pod makes room to grow where it is, and has its units.
+        if pod.is_bound() {
+            return candidates.map(|(name, _)| name).collect();
+        }
         let (pools, standing) = (self.pools_of(&pod.shape).into_iter().collect(), Standing::default());
         let mut freeable = Freeable::new(self, &pools, &standing);
         let mut returning = Promises::default();
@@ -207,16 +241,22 @@ impl<'a> Freeable<'a> {
     }
 
     /// The node where the pod costs the least important victims, and then the fewest.
-    fn best_node(&self, planner: &Planner<'a>, waiter: &Waiter, pod: &Asker) -> Option<(&'a Node, Vec<&'a Asker>)> {
+    fn best_node(
+        &self,
+        planner: &Planner<'a>,
+        waiter: &Waiter,
+        pod: &Asker,
+        allowed: impl Fn(&Name) -> bool,
+    ) -> Option<(&'a Node, Vec<&'a Asker>)> {
         let shape: &Shape = &waiter.shape;
         let assessment = planner.state.assess(shape, Who::Pod, &pod.object.uid, planner.promised.seen_by(&[]));
-        let mut nodes: Vec<&Node> =
-            planner.state.known_nodes().filter(|site| planner.suits(waiter, *site)).map(|(node, _)| node).collect();
+        let mut nodes: Vec<&Node> = planner
+            .state
+            .known_nodes()
+            .filter(|site| allowed(&site.0.name) && planner.suits(waiter, *site))
+            .map(|(node, _)| node)
+            .collect();
         nodes.retain(|node| assessment.outcomes(Some(node)).all(|outcome| outcome.is_ok()));
-        // Only the replica that the scheduler talks to knows where such a pod can run, and it says so in the mark.
-        if waiter.offered.is_none() && planner.state.needs_offer(shape) {
-            nodes.retain(|node| pod.preempting_on.as_ref() == Some(&node.name));
-        }
         nodes.sort_by_key(|node| (pod.preempting_on.as_ref() != Some(&node.name), &node.name));
         if assessment.asks.iter().all(|ask| ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Cluster)) {
             nodes.truncate(1);
