@@ -1,4 +1,4 @@
-# What Berth's token needs. Apply it to Rancher's own ("local") cluster, and bind it to the token's user.
+# What Berth's token needs. Apply it to Rancher's own ("local") cluster.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -12,3 +12,17 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth
+  namespace: fleet-default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: berth
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: u-abcde   # the ID, not the login name, of the token's user: kubectl get users.management.cattle.io

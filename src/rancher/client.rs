@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::config::{Config, Credentials};
 use super::error::Error;
 use super::group::Group;
-use super::inventory::Inventory;
+use super::inventory::{Inventory, SpecVersion};
 use super::machine::{CLUSTER_LABEL, DELETE_MARK, Machine};
 use crate::cluster::rest::{ApiError, Kind, Path, Rest};
 
@@ -20,6 +20,8 @@ const MACHINE_GROUP: &str = "cluster.x-k8s.io";
 pub struct Client {
     config: Config,
     connection: Option<(Credentials, Rest)>,
+    /// Whether Rancher has accepted the token of this connection.
+    accepted: bool,
     discovered_version: Option<String>,
 }
 
@@ -38,7 +40,7 @@ struct ApiGroup {
 
 impl Client {
     pub fn new(config: Config) -> Self {
-        Self { config, connection: None, discovered_version: None }
+        Self { config, connection: None, accepted: false, discovered_version: None }
     }
 
     pub fn cluster_name(&self) -> &str {
@@ -53,16 +55,17 @@ impl Client {
         let machines = self.rest()?.list(path).await.map_err(|error| {
             // An upgrade of Rancher may have retired the version.
             self.discovered_version = None;
-            explain("list machines", error)
+            self.explain("list machines", error)
         })?;
         Ok(Inventory::new(&cluster, machines))
     }
 
-    /// Writes one number, and only if the cluster is still as it was when `seen` was read.
+    /// Writes one number, and only if the cluster's spec is still as it was when `seen` was read.
     pub async fn set_quantity(&mut self, seen: &Inventory, group: &Group, quantity: u32) -> Result<(), Error> {
         let pool = format!("/spec/rkeConfig/machinePools/{}", group.position);
         let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.version},
+            {"op": "test", "path": "/metadata/uid", "value": seen.version.uid},
+            {"op": "test", "path": "/metadata/generation", "value": seen.version.generation},
             {"op": "test", "path": format!("{pool}/name"), "value": group.name},
             {"op": "replace", "path": format!("{pool}/quantity"), "value": quantity},
         ]);
@@ -70,13 +73,10 @@ impl Client {
             Ok(_) => Ok(()),
             Err(error) if error.is_conflict() => Err(Error::Conflict),
             // A failed `test` and a real objection share this status.
-            Err(error)
-                if error.code() == Some(422)
-                    && self.cluster().await?["metadata"]["resourceVersion"] != seen.version.as_str() =>
-            {
+            Err(error) if error.code() == Some(422) && SpecVersion::of(&self.cluster().await?) != seen.version => {
                 Err(Error::Conflict)
             }
-            Err(error) => Err(explain("patch clusters", error)),
+            Err(error) => Err(self.explain("patch clusters", error)),
         }
     }
 
@@ -87,17 +87,20 @@ impl Client {
         match self.rest()?.merge::<IgnoredAny>(path, &patch).await {
             Ok(_) => Ok(()),
             Err(error) if error.is_not_found() || error.is_conflict() => Err(Error::Conflict),
-            Err(error) => Err(explain("patch machines", error)),
+            Err(error) => Err(self.explain("patch machines", error)),
         }
     }
 
     async fn cluster(&mut self) -> Result<Value, Error> {
-        let cluster = self.rest()?.get(self.cluster_path()).await.map_err(|error| explain("get clusters", error))?;
+        let cluster =
+            self.rest()?.get(self.cluster_path()).await.map_err(|error| self.explain("get clusters", error))?;
+        self.accepted = true;
         cluster.ok_or_else(|| {
             let Config { url, cluster_namespace, cluster_name, .. } = &self.config;
             Error::Rejected(format!(
                 "Rancher at {url} has no cluster {cluster_namespace}/{cluster_name}; \
-                 check url, clusterName and clusterNamespace in --rancher-config"
+                 check url, clusterName and clusterNamespace in --rancher-config. \
+                 The url is Rancher's own, not the cluster's under /k8s/clusters"
             ))
         })
     }
@@ -119,7 +122,8 @@ impl Client {
 
     async fn discover_version(&mut self) -> Result<String, Error> {
         let served = self.rest()?.get::<ApiGroups>(Path::raw("/apis")).await;
-        let mut groups = served.map_err(|error| explain("get /apis", error))?.into_iter().flat_map(|all| all.groups);
+        let mut groups =
+            served.map_err(|error| self.explain("get /apis", error))?.into_iter().flat_map(|all| all.groups);
         groups
             .find(|group| group.name == MACHINE_GROUP)
             .and_then(|mut group| group.preferred_version.remove("version"))
@@ -135,7 +139,32 @@ impl Client {
         }
         let rest = connect(&self.config.url, &credentials).map_err(unusable)?;
         self.connection = Some((credentials, rest.clone()));
+        self.accepted = false;
         Ok(rest)
+    }
+
+    fn explain(&self, action: &str, error: ApiError) -> Error {
+        let transient = error.is_transient();
+        let text = match error {
+            ApiError::Unanswered(cause) if cause.contains("certificate") => {
+                format!("cannot trust Rancher ({cause}); set caFile to its authority")
+            }
+            ApiError::Unanswered(cause) => format!("no answer from Rancher to `{action}`: {cause}"),
+            // Rancher gives the same answer whatever is wrong with a token.
+            ApiError::Status { code: 401, .. } if self.accepted => {
+                "Rancher refuses the token that it accepted before, so it has expired or was revoked; make another"
+                    .into()
+            }
+            ApiError::Status { code: 401, .. } => {
+                "Rancher refuses the token; make one with No Scope, since one that is scoped to a cluster cannot reach \
+             machine pools. If it has no scope, it has expired or is mistyped"
+                    .into()
+            }
+            ApiError::Status { code: 403, message } => format!("Rancher forbids `{action}`; grant it: {message:?}"),
+            ApiError::Status { code: 404, .. } => format!("Rancher cannot `{action}`; check url and clusterAPIVersion"),
+            ApiError::Status { code, message } => format!("Rancher answered `{action}` with {code}: {message:?}"),
+        };
+        if transient { Error::Unavailable(text) } else { Error::Rejected(text) }
     }
 }
 
@@ -148,17 +177,27 @@ fn connect(url: &http::Uri, credentials: &Credentials) -> anyhow::Result<Rest> {
     Rest::from_config(config)
 }
 
-fn explain(action: &str, error: ApiError) -> Error {
-    let transient = error.is_transient();
-    let text = match error {
-        ApiError::Unanswered(cause) if cause.contains("certificate") => {
-            format!("cannot trust Rancher ({cause}); set caFile to its authority")
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU16, Ordering};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn scope_is_blamed_only_for_a_token_that_never_worked() {
+        let code = Arc::new(AtomicU16::new(0));
+        let answer = code.clone();
+        let rancher = axum::Router::new()
+            .fallback(async move || (http::StatusCode::from_u16(answer.load(Ordering::Relaxed)).unwrap(), "{}"));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "url: https://127.0.0.1\ntoken: t\nclusterName: c").unwrap();
+        let mut client = Client::new(Config::load(file.path()).unwrap());
+        client.connection = Some((client.config.credentials().unwrap(), Rest::new(kube::Client::new(rancher, ""))));
+        for (status, cause) in [(401, "No Scope"), (200, ""), (401, "expired or was revoked")] {
+            code.store(status, Ordering::Relaxed);
+            let error = client.cluster().await.err().map(|error| error.to_string());
+            assert!(error.as_ref().map_or(status == 200, |error| error.contains(cause)), "{error:?}");
         }
-        ApiError::Unanswered(cause) => format!("no answer from Rancher to `{action}`: {cause}"),
-        ApiError::Status { code: 401, .. } => "Rancher refuses the token; it may have expired, so make another".into(),
-        ApiError::Status { code: 403, message } => format!("Rancher forbids `{action}`; grant it: {message:?}"),
-        ApiError::Status { code: 404, .. } => format!("Rancher cannot `{action}`; check url and clusterAPIVersion"),
-        ApiError::Status { code, message } => format!("Rancher answered `{action}` with {code}: {message:?}"),
-    };
-    if transient { Error::Unavailable(text) } else { Error::Rejected(text) }
+    }
 }

@@ -119,8 +119,15 @@ impl Config {
 /// The parser's own message quotes the file, and so perhaps the token.
 fn yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_saphyr::from_str(text).map_err(|error| {
-        let place = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
-        anyhow!("it cannot be read{place}; write one `key: text` on each line, and each key once")
+        let number = error.location().map(|at| at.line() as usize);
+        let line = number.and_then(|number| text.lines().nth(number.checked_sub(1)?)).unwrap_or_default().trim_start();
+        let fix = match line {
+            _ if line.starts_with("```") => "remove the Markdown fence",
+            _ if line.starts_with("//") => "start a comment with #",
+            _ if text.contains('\u{a0}') => "replace its no-break spaces with plain ones",
+            _ => "write one `key: text` on each line, and each key once",
+        };
+        anyhow!("it cannot be read{}; {fix}", number.map(|number| format!(" at line {number}")).unwrap_or_default())
     })
 }
 
@@ -198,6 +205,9 @@ mod tests {
             (format!("{CLEAN}token: s3cret\n"), "each key once"),
             (format!("{CLEAN}tokenFile: t\n"), "keep one"),
             (format!("{CLEAN}caFile: absent.crt\n"), "caFile: cannot read absent.crt"),
+            (format!("```yaml\n{CLEAN}```\n"), "Markdown fence"),
+            ("// ours\n{\n  \"token\": \"s3cret\"\n}\n".into(), "comment with #"),
+            (CLEAN.replace("token: ", "token:\u{a0}"), "no-break spaces"),
             ("token-a:s3cret".into(), "cannot be read"),
         ] {
             let error = format!("{:#}", parse(&text).and_then(|config| config.credentials()).err().unwrap());

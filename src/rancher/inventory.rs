@@ -7,12 +7,14 @@ use serde_json::Value;
 
 use super::error::Error;
 use super::group::Group;
-use super::machine::{Machine, PLACEHOLDER_PREFIX};
+use super::machine::{Failure, Machine, PLACEHOLDER_PREFIX};
 use crate::Name;
 
+/// No more of a pool's vacancies are told apart: Kubernetes supports this many nodes.
+pub const MAX_VACANCIES: u32 = 5_000;
+
 pub struct Inventory {
-    /// The Cluster object's `resourceVersion`.
-    pub version: String,
+    pub version: SpecVersion,
     /// In the order of `machinePools`.
     pub groups: Vec<Group>,
     /// The pools that ask to be scaled and are not, with the reason.
@@ -20,12 +22,56 @@ pub struct Inventory {
     machines: Vec<Machine>,
     by_name: HashMap<Name, usize>,
     by_provider_id: HashMap<Name, usize>,
+    setbacks: HashMap<Name, Setbacks>,
+}
+
+/// Tells one spec of the Cluster from any other. Rancher's frequent writes to the status leave it alone.
+#[derive(PartialEq)]
+pub struct SpecVersion {
+    pub uid: Name,
+    pub generation: i64,
+}
+
+impl SpecVersion {
+    pub fn of(cluster: &Value) -> Self {
+        let metadata = &cluster["metadata"];
+        let uid = metadata["uid"].as_str().unwrap_or_default().into();
+        Self { uid, generation: metadata["generation"].as_i64().unwrap_or_default() }
+    }
+}
+
+/// What is going wrong with a pool's new machines.
+pub struct Setbacks {
+    /// For each vacancy that is not going to be filled, the reason.
+    pub lost_vacancies: Vec<Failure>,
+    /// Set while any place is lost, and for a short while after.
+    pub cause: Option<String>,
 }
 
 /// How cluster-autoscaler names a node. Either part may be empty.
 pub struct NodeId {
     pub provider_id: String,
     pub machine_name: String,
+}
+
+/// How cluster-autoscaler names a place that has no machine.
+pub struct VacancyId<'a> {
+    pub pool: &'a str,
+    /// The pool's at the time, so that a deletion that is asked for twice cancels the place once.
+    pub quantity: u32,
+    pub number: u32,
+}
+
+impl<'a> VacancyId<'a> {
+    /// With the generation in it, a place that is cancelled and asked for again does not look overdue at once.
+    pub fn text(&self, version: &SpecVersion) -> String {
+        format!("{PLACEHOLDER_PREFIX}{}/{}/{}/{}", self.pool, self.quantity, self.number, version.generation)
+    }
+
+    pub fn of(node: &'a NodeId) -> Option<Self> {
+        let mut parts = node.provider_id.strip_prefix(PLACEHOLDER_PREFIX)?.split('/');
+        Some(Self { pool: parts.next()?, quantity: parts.next()?.parse().ok()?, number: parts.next()?.parse().ok()? })
+    }
 }
 
 impl Inventory {
@@ -47,22 +93,38 @@ impl Inventory {
         // A replacement can take over the provider ID of a machine that is still being deleted.
         let leaving_first = numbered().filter(|(_, m)| m.deleting).chain(numbered().filter(|(_, m)| !m.deleting));
         Self {
-            version: cluster["metadata"]["resourceVersion"].as_str().unwrap_or_default().into(),
+            version: SpecVersion::of(cluster),
             groups,
             left_alone,
             by_name: numbered().map(|(index, machine)| (machine.name.clone(), index)).collect(),
             by_provider_id: leaving_first.filter_map(|(index, m)| Some((m.provider_id.clone()?, index))).collect(),
             machines,
+            setbacks: HashMap::default(),
         }
     }
 
+    /// Lets `judge` set each pool's lost machines, and keeps what it says of the pool.
+    pub fn assess(&mut self, mut judge: impl FnMut(&Group, &mut [&mut Machine]) -> Setbacks) {
+        for group in &self.groups {
+            let mut machines: Vec<_> = self.machines.iter_mut().filter(|machine| machine.pool == group.name).collect();
+            self.setbacks.insert(group.name.clone(), judge(group, &mut machines));
+        }
+    }
+
+    pub fn setbacks(&self, group: &Group) -> &Setbacks {
+        static NONE: Setbacks = Setbacks { lost_vacancies: Vec::new(), cause: None };
+        self.setbacks.get(&group.name).unwrap_or(&NONE)
+    }
+
     pub fn group(&self, name: &str) -> Result<&Group, Error> {
-        self.groups.iter().find(|group| group.name == name).ok_or_else(|| {
-            let name: String = name.chars().take(253).collect();
-            Error::NoSuchGroup(match self.left_alone.get(name.as_str()) {
-                Some(reason) => format!("machine pool {name:?} is left alone: {reason}"),
-                None => format!("no machine pool named {name:?} has the min-size and max-size annotations"),
-            })
+        self.groups.iter().find(|group| group.name == name).ok_or_else(|| self.no_such_group(name))
+    }
+
+    pub fn no_such_group(&self, name: &str) -> Error {
+        let name: String = name.chars().take(253).collect();
+        Error::NoSuchGroup(match self.left_alone.get(name.as_str()) {
+            Some(reason) => format!("machine pool {name:?} is left alone: {reason}"),
+            None => format!("no machine pool named {name:?} has the min-size and max-size annotations"),
         })
     }
 
@@ -72,16 +134,29 @@ impl Inventory {
 
     /// Whether Rancher has yet to remove a marked machine, which a higher quantity would keep.
     pub fn is_shrinking(&self, group: &Group) -> bool {
-        self.live_count(group) > group.quantity && self.live_machines_of(group).any(|machine| machine.mark.is_some())
+        self.live_count(group) > group.quantity
+            && self.live_machines_of(group).any(|machine| machine.mark.is_some())
+            && !self.is_being_replaced(group)
     }
 
-    /// The machines that Rancher counts towards the pool's quantity.
+    /// Whether a new configuration is being rolled out. Rancher then makes machines beyond the quantity.
+    pub fn is_being_replaced(&self, group: &Group) -> bool {
+        let newest = self.machines_of(group).max_by_key(|machine| machine.created);
+        newest.is_some_and(|newest| self.live_machines_of(group).any(|machine| machine.set != newest.set))
+    }
+
+    /// The machines that are not being deleted.
     pub fn live_machines_of<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Machine> + Clone {
         self.machines_of(group).filter(|machine| !machine.deleting)
     }
 
     pub fn live_count(&self, group: &Group) -> u32 {
         count(self.live_machines_of(group))
+    }
+
+    /// The places in the quantity whose machine is not made yet, or is being deleted.
+    pub fn vacancies(&self, group: &Group) -> u32 {
+        group.quantity.saturating_sub(self.live_count(group))
     }
 
     /// A node that names its machine is never taken for another's, even if their provider IDs agree.

@@ -31,8 +31,12 @@ pub struct Machine {
     /// It has become a node, now or earlier.
     pub joined: bool,
     pub deleting: bool,
+    pub deleting_since: Option<Timestamp>,
     pub mark: Option<Mark>,
+    /// What Rancher says of it.
     pub failure: Option<Failure>,
+    /// Why it is not going to become a node, as its pool's history shows.
+    pub lost: Option<Failure>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,19 +70,22 @@ impl From<Value> for Machine {
         let mark = metadata["annotations"][DELETE_MARK].as_str().map(|mark| {
             mark.strip_prefix(OUR_MARK_PREFIX).and_then(|time| time.parse().ok()).map_or(Mark::Foreign, Mark::Ours)
         });
+        let time = |field: &str| metadata[field].as_str()?.parse::<Timestamp>().ok();
         let node = text(&status["nodeRef"]["name"]);
         Self {
             name: text(&metadata["name"]).unwrap_or_default(),
             uid: text(&metadata["uid"]).unwrap_or_default(),
             pool: text(&metadata["labels"][POOL_LABEL]).unwrap_or_default(),
             set: text(&metadata["labels"][SET_LABEL]).unwrap_or_default(),
-            created: text(&metadata["creationTimestamp"]).and_then(|time| time.parse().ok()).unwrap_or_default(),
+            created: time("creationTimestamp").unwrap_or_default(),
             provider_id: text(&object["spec"]["providerID"]),
             joined: node.is_some() || phase == "Running",
             node,
             deleting: !metadata["deletionTimestamp"].is_null() || matches!(phase, "Deleting" | "Deleted"),
+            deleting_since: time("deletionTimestamp"),
             mark,
             failure,
+            lost: None,
         }
     }
 }

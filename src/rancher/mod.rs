@@ -7,12 +7,14 @@ mod client;
 mod config;
 mod error;
 mod group;
+mod history;
 mod inventory;
 mod machine;
-
 mod provider;
 mod resize;
 mod scale_up;
+#[cfg(test)]
+mod simulation;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -23,6 +25,7 @@ use jiff::SignedDuration;
 
 use self::client::Client;
 use self::config::Config;
+use self::history::History;
 use self::provider::Provider;
 use self::scale_up::ScaleUp;
 use crate::pools::store::Store;
@@ -56,9 +59,10 @@ fn duration(text: &str) -> Result<SignedDuration, &'static str> {
 
 pub async fn start(context: &Context, args: Args, certificates: &Certificates, store: &Store) -> Result<()> {
     let Some(path) = args.rancher_config else { return Ok(()) };
-    let provider = Provider::new(Client::new(Config::load(&path)?), &context.metrics);
+    let history = History::new(args.machine_provision_timeout);
+    let provider = Provider::new(Client::new(Config::load(&path)?), history, &context.metrics);
     if let Some(address) = args.autoscaler_addr {
-        let routes = autoscaler::routes(context, provider.clone(), args.machine_provision_timeout);
+        let routes = autoscaler::routes(context, provider.clone());
         Listener::bind("autoscaler", address).await?.serve(&context.tasks, Some(certificates.mutual.clone()), routes);
     }
 

@@ -13,7 +13,8 @@ use tracing::{info, warn};
 use super::client::Client;
 use super::error::Error;
 use super::group::Group;
-use super::inventory::Inventory;
+use super::history::History;
+use super::inventory::{Inventory, count};
 use super::machine::{Machine, mark_text};
 use super::resize::{self, Request};
 use crate::Name;
@@ -28,6 +29,7 @@ pub struct Provider(Arc<Mutex<Session>>);
 
 pub struct Session {
     client: Client,
+    history: History,
     /// Dropped by every write and every failure, so that nothing outdated is passed on.
     latest: Option<(Instant, Arc<Inventory>)>,
     /// What the log has said already.
@@ -40,17 +42,18 @@ pub struct Session {
 }
 
 impl Provider {
-    pub fn new(client: Client, metrics: &Metrics) -> Self {
+    pub fn new(client: Client, history: History, metrics: &Metrics) -> Self {
         let up = metrics.gauge("berth_rancher_up", "Whether the last reading of Rancher succeeded.", &[]);
         Self(Arc::new(Mutex::new(Session {
             client,
+            history,
             latest: None,
             reported_outage: None,
             reported_left_alone: BTreeMap::new(),
             up: up.with_label_values::<&str>(&[]),
             sizes: metrics.gauge(
                 "berth_rancher_machine_pool_size",
-                "A scaled machine pool's quantity, min and max.",
+                "A scaled machine pool's quantity, min and max, and how many of its machines have failed.",
                 &["machine_pool", "size"],
             ),
             left_alone: metrics.gauge(
@@ -89,7 +92,10 @@ impl Session {
             return Ok(seen.clone());
         }
         self.latest = None;
-        let reading = self.client.read().await;
+        let mut reading = self.client.read().await;
+        if let Ok(seen) = &mut reading {
+            self.history.judge(seen, Timestamp::now());
+        }
         self.report(&reading);
         let seen = Arc::new(reading?);
         self.latest = Some((Instant::now(), seen.clone()));
@@ -172,7 +178,10 @@ impl Session {
         let Ok(seen) = reading else { return };
         self.sizes.reset();
         for group in &seen.groups {
-            for (size, value) in [("quantity", group.quantity), ("min", group.min), ("max", group.max)] {
+            let lost = seen.machines_of(group).filter(|machine| machine.lost.is_some());
+            let failed = count(lost) + count(&seen.setbacks(group).lost_vacancies);
+            let Group { quantity, min, max, .. } = *group;
+            for (size, value) in [("quantity", quantity), ("min", min), ("max", max), ("failed", failed)] {
                 self.sizes.with_label_values(&[&group.name, size]).set(value.into());
             }
         }

@@ -1,14 +1,15 @@
 //! Decides what a request to resize a pool must write, from one fresh reading.
 //!
-//! Rancher removes as many machines as exceed the quantity: marked ones first, then the oldest.
-//! So a deletion sets the quantity to the number of machines that stay, instead of subtracting.
-//! That is the same number however often it is worked out, and Berth has nothing to remember.
+//! Rancher removes as many machines as exceed the quantity: those already being deleted first, then marked
+//! ones, unhealthy ones and the oldest. So a deletion sets the quantity to the number of machines that stay,
+//! instead of subtracting. That is the same number however often it is worked out.
 
+use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::error::Error;
 use super::group::Group;
-use super::inventory::{Inventory, NodeId, count};
+use super::inventory::{Inventory, NodeId, VacancyId, count};
 use super::machine::{DELETE_MARK, Machine, Mark};
 
 /// Well above the time for which any replica works on one resize.
@@ -16,7 +17,7 @@ const ABANDONED_AFTER: SignedDuration = SignedDuration::from_mins(2);
 
 pub enum Request {
     Increase(i32),
-    /// By a negative number, and only by machines that Rancher has not made yet.
+    /// By a negative number, or as much of it as there are vacancies and lost machines.
     Decrease(i32),
     Delete(Vec<NodeId>),
 }
@@ -29,6 +30,26 @@ pub struct Steps<'a> {
     pub quantity: u32,
 }
 
+/// By how much a request to shrink the pool would be granted.
+pub struct Leeway {
+    pub vacancies: u32,
+    /// Removing any machine cancels every vacancy too.
+    pub machines: u32,
+    /// Why no machine can be removed, whatever the min-size.
+    pub obstacle: Option<String>,
+}
+
+impl Leeway {
+    pub fn of(seen: &Inventory, group: &Group, now: Timestamp) -> Self {
+        let untouched = remove(seen, group, &HashSet::default(), now);
+        Self {
+            vacancies: seen.vacancies(group).min(group.quantity.saturating_sub(group.min)),
+            machines: untouched.as_ref().map_or(0, |steps| steps.quantity.saturating_sub(group.min)),
+            obstacle: untouched.err(),
+        }
+    }
+}
+
 pub fn decide<'a>(
     seen: &'a Inventory,
     group: &'a Group,
@@ -37,19 +58,12 @@ pub fn decide<'a>(
 ) -> Result<Steps<'a>, Error> {
     let Group { name, quantity, min, max, .. } = group;
     let refuse = |reason: String| Err(Error::Refused(format!("machine pool {name:?} {reason}")));
-    let resized = |delta| Steps { quantity: quantity.saturating_add_signed(delta), ..Steps::default() };
     let steps = match *request {
         Request::Increase(1..) if seen.is_shrinking(group) => return refuse("is removing a machine; try again".into()),
-        Request::Increase(delta @ 1..) => resized(delta),
+        Request::Increase(delta @ 1..) => resize_to(quantity.saturating_add_signed(delta)),
         Request::Increase(_) => return Err(Error::Invalid("an increase must be positive".into())),
         Request::Decrease(0..) => return Err(Error::Invalid("a decrease must be negative".into())),
-        Request::Decrease(delta) => {
-            let live = seen.live_count(group);
-            if i64::from(*quantity) + i64::from(delta) < live.into() {
-                return refuse(format!("has {live} machines and a quantity of {quantity}; delete nodes by name"));
-            }
-            resized(delta)
-        }
+        Request::Decrease(delta) => cancel(seen, group, delta.unsigned_abs(), now).or_else(refuse)?,
         Request::Delete(ref nodes) => delete(seen, group, nodes, now).or_else(refuse)?,
     };
     match steps.quantity {
@@ -59,20 +73,55 @@ pub fn decide<'a>(
     }
 }
 
+fn resize_to<'a>(quantity: u32) -> Steps<'a> {
+    Steps { quantity, ..Steps::default() }
+}
+
+/// cluster-autoscaler asks for more than is missing, since it counts machines that have come or are coming.
+fn cancel<'a>(seen: &'a Inventory, group: &'a Group, most: u32, now: Timestamp) -> Result<Steps<'a>, String> {
+    let (leeway, vacancies) = (Leeway::of(seen, group, now), seen.vacancies(group));
+    let lost = seen.live_machines_of(group).filter(|machine| machine.lost.is_some()).map(|machine| &*machine.name);
+    let going: HashSet<&str> = lost.take(most.saturating_sub(vacancies).min(leeway.machines) as usize).collect();
+    match most.min(leeway.vacancies) {
+        _ if !going.is_empty() => remove(seen, group, &going, now),
+        0 if group.quantity <= group.min => Err(format!("cannot shrink: its min-size is {}", group.min)),
+        0 => Err("has no missing or failed machine to cancel; delete nodes by name".into()),
+        cancelled => Ok(resize_to(group.quantity - cancelled)),
+    }
+}
+
 fn delete<'a>(seen: &'a Inventory, group: &'a Group, nodes: &[NodeId], now: Timestamp) -> Result<Steps<'a>, String> {
     // A node with no machine has been deleted already.
     let named: Vec<&Machine> = nodes.iter().filter_map(|node| seen.machine_for(node)).collect();
     if let Some(stranger) = named.iter().find(|machine| machine.pool != group.name) {
         return Err(format!("does not hold machine {:?}, which is in {:?}", stranger.name, stranger.pool));
     }
-    let (going, others): (Vec<&Machine>, Vec<&Machine>) =
-        seen.live_machines_of(group).partition(|machine| named.iter().any(|each| each.name == machine.name));
-    let Some(first) = going.first() else { return Ok(Steps { quantity: group.quantity, ..Steps::default() }) };
+    let going: HashSet<&str> = named.iter().filter(|machine| !machine.deleting).map(|machine| &*machine.name).collect();
+    if !going.is_empty() {
+        return remove(seen, group, &going, now);
+    }
+    let current = |id: &VacancyId| id.pool == group.name && id.quantity == group.quantity;
+    let numbers: HashSet<u32> = nodes.iter().filter_map(VacancyId::of).filter(current).map(|id| id.number).collect();
+    let vacancies = seen.vacancies(group);
+    Ok(resize_to(group.quantity - count(numbers.into_iter().filter(|number| *number < vacancies))))
+}
 
-    let Some(surplus) = seen.live_count(group).checked_sub(group.quantity) else {
-        return Err("is still being given machines, so a lower quantity would remove none; try again".into());
-    };
-    if going.iter().chain(&others).any(|machine| machine.set != first.set) {
+fn remove<'a>(
+    seen: &'a Inventory,
+    group: &'a Group,
+    names: &HashSet<&str>,
+    now: Timestamp,
+) -> Result<Steps<'a>, String> {
+    let is_named = |machine: &&Machine| names.contains(machine.name.as_str());
+    let (going, others): (Vec<&Machine>, Vec<&Machine>) = seen.live_machines_of(group).partition(is_named);
+    let surplus = seen.live_count(group).saturating_sub(group.quantity);
+
+    // The lower quantity has no room for machines that are yet to be made, so it would cancel sound ones.
+    let unmade = group.quantity.saturating_sub(count(seen.machines_of(group)));
+    if unmade > count(&seen.setbacks(group).lost_vacancies) {
+        return Err("is still being given machines; try again".into());
+    }
+    if seen.is_being_replaced(group) {
         return Err("is being replaced, so Rancher might remove another machine than the one named; try again".into());
     }
 
@@ -85,7 +134,7 @@ fn delete<'a>(seen: &'a Inventory, group: &'a Group, nodes: &[NodeId], now: Time
     });
     let mut unmark = marked.split_off(marked.len().min(surplus as usize));
     for machines in [&mut marked, &mut unmark] {
-        machines.retain(|machine| !going.contains(machine));
+        machines.retain(|machine| !is_named(machine));
     }
     for machine in &unmark {
         match machine.mark {
@@ -139,9 +188,10 @@ mod tests {
             (3, 3, Request::Increase(0), "must be positive"),
             (0, 0, Request::Increase(1), "[] 1"),
             (5, 3, Request::Decrease(-2), "[] 3"),
-            (5, 3, Request::Decrease(-3), "delete nodes by name"),
-            (5, 0, Request::Decrease(i32::MIN), "delete nodes by name"),
-            (3, 0, Request::Decrease(-2), "min-size is 2"),
+            (5, 3, Request::Decrease(-3), "mark[] 3"),
+            (3, 3, Request::Decrease(-1), "delete nodes by name"),
+            (5, 0, Request::Decrease(i32::MIN), "[] 2"),
+            (2, 0, Request::Decrease(-1), "min-size is 2"),
             (5, 3, Request::Decrease(1), "must be negative"),
             (3, 3, delete(&["0", "1"]), "min-size is 2"),
             (8, 8, delete(&["1", "1"]), "mark[1] 7"),
@@ -151,6 +201,16 @@ mod tests {
             let outcome = outcome(quantity, machines(live), request);
             assert!(outcome.contains(expected), "{outcome}");
         }
+    }
+
+    #[test]
+    fn vacancies_and_lost_machines_are_cancelled_once() {
+        let vacancy = |id: &str| NodeId { provider_id: format!("rancher-machine://p/{id}"), machine_name: "".into() };
+        let request = || Request::Delete(["5/0", "5/0", "5/7"].map(vacancy).into());
+        assert_eq!([5, 4].map(|quantity| outcome(quantity, machines(3), request())), ["unmark[] mark[] 4"; 2]);
+        let mut all = machines(4);
+        all[1].lost = Some(super::super::machine::Failure { code: "c".into(), message: String::new() });
+        assert_eq!(outcome(4, all, Request::Decrease(-2)), "unmark[] mark[1] 3");
     }
 
     #[test]
@@ -166,6 +226,7 @@ mod tests {
         assert_eq!(with_first(4, ours, "1"), "unmark[] mark[1] 3");
         assert_eq!(with_first(5, ours, "1"), "unmark[0] mark[1] 4", "an abandoned one is undone");
         assert_eq!(with_first(4, |first| first.deleting = true, "0"), "unmark[] mark[] 4");
+        assert_eq!(with_first(5, |first| first.deleting = true, "1"), "unmark[] mark[1] 3", "no successor is made");
         assert!(with_first(5, |first| first.mark = Some(Mark::Ours(Timestamp::MAX)), "1").contains("in the middle"));
         assert!(with_first(5, |first| first.mark = Some(Mark::Foreign), "1").contains("would lose machine \"0\""));
         assert!(with_first(5, |first| first.set = "old".into(), "1").contains("being replaced"));

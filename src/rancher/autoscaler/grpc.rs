@@ -1,42 +1,18 @@
-//! Unary gRPC over HTTP/2: one length-prefixed message each way, and a status in the trailers.
-
-use std::convert::Infallible;
+//! Hands one call to tonic, with the status codes that this service gives.
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, header};
-use http_body_util::StreamBody;
-use hyper::body::Frame;
+use prost::Message;
+use tonic::server::{ClientStreamingService, Grpc};
+use tonic::{Code, Status, Streaming};
+use tonic_prost::ProstCodec;
 
 use crate::rancher::error::Error;
 use crate::server::body::BodyError;
 
-const CONTENT_TYPE: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/grpc")];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Code {
-    InvalidArgument = 3,
-    NotFound = 5,
-    ResourceExhausted = 8,
-    FailedPrecondition = 9,
-    Aborted = 10,
-    Unimplemented = 12,
-    Internal = 13,
-    Unavailable = 14,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Status {
-    pub code: Code,
-    message: String,
-}
-
-impl Status {
-    pub fn new(code: Code, message: impl ToString) -> Self {
-        Self { code, message: message.to_string() }
-    }
-}
+/// A status travels in a header, and clients limit those.
+const LONGEST_MESSAGE: usize = 1_000;
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
@@ -47,71 +23,53 @@ impl From<Error> for Status {
             Error::Conflict => Code::Aborted,
             Error::Unavailable(_) => Code::Unavailable,
         };
-        Self::new(code, error)
+        Self::new(code, error.to_string().chars().take(LONGEST_MESSAGE).collect::<String>())
     }
 }
 
-impl From<BodyError> for Status {
-    fn from(error: BodyError) -> Self {
-        Self::new(if error == BodyError::Incomplete { Code::InvalidArgument } else { Code::ResourceExhausted }, error)
+pub fn unread(error: &BodyError) -> Response {
+    let code = if *error == BodyError::Incomplete { Code::InvalidArgument } else { Code::ResourceExhausted };
+    Status::new(code, error.to_string()).into_http()
+}
+
+pub async fn serve<In, Out, Answer>(
+    request: http::Request<Bytes>,
+    method: impl Fn(In) -> Answer + Copy + Send,
+) -> Response
+where
+    In: Message + Default + 'static,
+    Out: Message + 'static,
+    Answer: Future<Output = Result<Out, Status>> + Send,
+{
+    let service = Method(move |messages: Streaming<In>| async move {
+        let message = only_message(messages).await?;
+        method(message).await.map(tonic::Response::new)
+    });
+    let mut grpc = Grpc::new(ProstCodec::<Out, In>::default()).max_decoding_message_size(request.body().len());
+    grpc.client_streaming(service, request.map(Body::from)).await.into_response()
+}
+
+/// tonic's `unary` would accept further messages, and report a malformed one as the server's own fault.
+async fn only_message<In>(mut messages: Streaming<In>) -> Result<In, Status> {
+    let malformed = |status: Status| Status::invalid_argument(status.message());
+    let first = messages.message().await.map_err(malformed)?;
+    match (first, messages.message().await.map_err(malformed)?) {
+        (Some(message), None) => Ok(message),
+        _ => Err(Status::invalid_argument("the body must be exactly one gRPC message")),
     }
 }
 
-pub fn decode<M: prost::Message + Default>(body: &[u8]) -> Result<M, Status> {
-    match body.split_first_chunk::<5>() {
-        Some(([0, length @ ..], message)) if u32::from_be_bytes(*length) as usize == message.len() => {
-            M::decode(message).map_err(|error| Status::new(Code::InvalidArgument, error))
-        }
-        Some(([1, _, _, _, _], _)) => Err(Status::new(Code::Unimplemented, "send messages without compression")),
-        _ => Err(Status::new(Code::InvalidArgument, "the body must be exactly one gRPC message")),
-    }
-}
+struct Method<F>(F);
 
-pub fn respond(outcome: Result<Vec<u8>, Status>) -> Response {
-    match outcome {
-        Ok(message) => {
-            let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
-            let mut trailers = HeaderMap::new();
-            trailers.insert("grpc-status", HeaderValue::from(0));
-            let frames = [Frame::data(Bytes::from(framed)), Frame::trailers(trailers)].map(Ok::<_, Infallible>);
-            (CONTENT_TYPE, Body::new(StreamBody::new(futures::stream::iter(frames)))).into_response()
-        }
-        // With no message to send, the status goes in the headers.
-        Err(Status { code, message }) => {
-            let status = [("grpc-status", (code as u8).to_string()), ("grpc-message", escaped(&message))];
-            (CONTENT_TYPE, status, Body::empty()).into_response()
-        }
-    }
-}
+impl<In, Out, F, Reply> ClientStreamingService<In> for Method<F>
+where
+    F: FnMut(Streaming<In>) -> Reply,
+    Reply: Future<Output = Result<tonic::Response<Out>, Status>>,
+{
+    type Response = Out;
+    type Future = Reply;
 
-fn escaped(message: &str) -> String {
-    let short: String = message.chars().take(1_000).collect();
-    url::form_urlencoded::byte_serialize(short.as_bytes()).collect::<String>().replace('+', "%20")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::messages::{DeleteNodesRequest, GroupRequest};
-    use super::*;
-
-    #[test]
-    fn only_one_whole_plain_message_is_read() {
-        assert_eq!(decode::<GroupRequest>(b"\0\0\0\0\x03\x0a\x01p").unwrap().id, "p");
-        for (body, code) in [
-            (&b""[..], Code::InvalidArgument),
-            (b"\0\xff\xff\xff\xff", Code::InvalidArgument),
-            (b"\0\0\0\0\0\0\0\0\0\0", Code::InvalidArgument),
-            (b"\0\0\0\0\x03\x0a\x01\xff", Code::InvalidArgument),
-            (b"\x01\0\0\0\0", Code::Unimplemented),
-        ] {
-            assert_eq!(decode::<GroupRequest>(body).unwrap_err().code, code);
-        }
-        let nested = [&[0, 0, 1, 0, 0][..], &[0x7b; 1 << 16]].concat();
-        assert_eq!(decode::<DeleteNodesRequest>(&nested).unwrap_err().code, Code::InvalidArgument);
-    }
-
-    #[test]
-    fn any_text_survives_as_a_header() {
-        assert_eq!(escaped("1+1 %\né"), "1%2B1%20%25%0A%C3%A9");
+    fn call(&mut self, request: tonic::Request<Streaming<In>>) -> Reply {
+        (self.0)(request.into_inner())
     }
 }

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 use prost::{Enumeration, Message};
 
+use super::trimmed::Trimmed;
+
 /// Any request that only names a group.
 #[derive(Clone, PartialEq, Message)]
 pub struct GroupRequest {
@@ -24,7 +26,7 @@ pub struct ResizeRequest {
 #[derive(Clone, PartialEq, Message)]
 pub struct DeleteNodesRequest {
     #[prost(message, repeated, tag = 1)]
-    pub nodes: Vec<NodeRef>,
+    pub nodes: Vec<Trimmed<NodeRef>>,
     #[prost(string, tag = 2)]
     pub id: String,
 }
@@ -32,7 +34,7 @@ pub struct DeleteNodesRequest {
 #[derive(Clone, PartialEq, Message)]
 pub struct GroupForNodeRequest {
     #[prost(message, optional, tag = 1)]
-    pub node: Option<NodeRef>,
+    pub node: Option<Trimmed<NodeRef>>,
 }
 
 /// `ExternalGrpcNode`

@@ -54,7 +54,7 @@ impl Backoff {
             record.awaited_since = None;
         }
         record.last_look = now;
-        // Rancher may replace a machine that fails, so that none is ever seen failed or old.
+        // Machines can come and go without any of them being seen to fail.
         let stalled = progress.coming > 0 && now.duration_since(*record.awaited_since.get_or_insert(now)) > timeout;
         let failure = progress.failure.or_else(|| stalled.then(|| format!("no machine arrived within {timeout:#}")));
 

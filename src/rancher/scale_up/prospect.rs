@@ -51,15 +51,16 @@ pub struct Survey {
 }
 
 pub fn survey(seen: &Inventory, group: &Group, state: &State, timeout: SignedDuration, now: Timestamp) -> Survey {
-    let shrinking = seen.is_shrinking(group);
+    let (shrinking, setbacks) = (seen.is_shrinking(group), seen.setbacks(group));
     let young = |machine: &Machine| !machine.is_older_than(timeout, now);
     let node_of = |machine: &Machine| state.node(machine.node.as_ref()?);
     let usable = |machine: &Machine| node_of(machine).filter(|node| !(young(machine) && is_starting(node, group)));
     let staying = seen.live_machines_of(group).filter(|machine| !(shrinking && machine.mark.is_some()));
-    let starting = staying.filter(|machine| young(machine) && machine.failure.is_none() && usable(machine).is_none());
+    let sound = staying.filter(|machine| machine.failure.is_none() && machine.lost.is_none());
+    let starting = sound.filter(|machine| young(machine) && usable(machine).is_none());
     let usable = || seen.live_machines_of(group).filter_map(|machine| Some((machine, usable(machine)?)));
     let newest = usable().max_by_key(|(machine, _)| machine.created);
-    let never_joined = seen.machines_of(group).filter(|machine| !machine.joined).find_map(|machine| {
+    let never_joined = seen.live_machines_of(group).filter(|machine| !machine.joined).find_map(|machine| {
         Some(format!("machine {} failed: {}", machine.name, machine.trouble(timeout, now)?.message))
     });
     // An older node that is not ready may well have been, and says nothing of new machines.
@@ -68,8 +69,8 @@ pub fn survey(seen: &Inventory, group: &Group, state: &State, timeout: SignedDur
         .map(|(machine, _)| format!("machine {} was not ready within {timeout:#}", machine.name));
     Survey {
         progress: Progress {
-            coming: group.quantity.saturating_sub(seen.live_count(group)) + count(starting),
-            failure: never_joined.or(never_ready),
+            coming: seen.vacancies(group) - count(&setbacks.lost_vacancies) + count(starting),
+            failure: setbacks.cause.clone().or(never_joined).or(never_ready),
             last_success: usable().filter(|(_, node)| is_ready(node, group)).map(|(machine, _)| machine.created).max(),
         },
         sample: newest.map(|(_, node)| node.clone()),
@@ -166,6 +167,20 @@ mod tests {
         for sample in [None, at(40).sample] {
             assert_eq!(picture(&seen.groups[0], sample).unwrap().taints, []);
         }
+    }
+
+    #[test]
+    fn a_failed_machine_that_is_stuck_in_deletion_does_not_pause_its_pool_for_good() {
+        let mut history = crate::rancher::history::History::new(SignedDuration::from_mins(15));
+        let stuck = json!({"metadata": {"deletionTimestamp": "t"}, "status": {"phase": "Failed"}});
+        let mut fails_at = |now| {
+            let stuck = Machine { pool: "p".into(), ..Machine::from(stuck.clone()) };
+            let mut seen = inventory(&[machine_pool("p", 0, 0, 9)], vec![stuck]);
+            history.judge(&mut seen, minute(now));
+            let found = survey(&seen, &seen.groups[0], &State::default(), SignedDuration::from_mins(15), minute(now));
+            found.progress.failure.is_some()
+        };
+        assert_eq!([fails_at(1), fails_at(3), fails_at(60)], [true, false, false]);
     }
 
     #[test]

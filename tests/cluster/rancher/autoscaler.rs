@@ -76,6 +76,38 @@ async fn groups_nodes_and_templates_are_described() {
 }
 
 #[tokio::test]
+async fn bad_requests_get_their_status_codes() {
+    let served = Served::start(&[machine_pool("w", 0, 0, 1)]).await;
+    let autoscaler = served.autoscaler();
+    let named = b"\0\0\0\0\x03\x0a\x01w";
+    for (body, encoding, code) in [
+        (&b""[..], "identity", Code::InvalidArgument),
+        (b"\0\xff\xff\xff\xff", "identity", Code::InvalidArgument),
+        (&named[..7], "identity", Code::InvalidArgument),
+        (&named.repeat(2), "identity", Code::InvalidArgument),
+        (b"\0\0\0\0\x03\x0a\x01\xff", "identity", Code::InvalidArgument),
+        (&[&[0, 0, 1, 0, 0][..], &[0x7b; 1 << 16]].concat(), "identity", Code::InvalidArgument),
+        (b"\x01\0\0\0\0", "gzip", Code::Unimplemented),
+    ] {
+        assert_eq!(
+            autoscaler.raw("NodeGroupTargetSize", body, encoding).await,
+            code,
+            "{:?}",
+            &body[..body.len().min(20)]
+        );
+    }
+    assert_fails(autoscaler.about("NodeGroupTargetSize", "1+1 %é").await, Code::NotFound, "\"1+1 %é\"");
+
+    let padded = |size: usize| empty().with(1, "w").with(9, vec![0; size]);
+    autoscaler.call("NodeGroupTargetSize", padded((16 << 20) - 20)).await.unwrap();
+    assert_fails(autoscaler.call("NodeGroupTargetSize", padded(16 << 20)).await, Code::ResourceExhausted, "16 MiB");
+    let (_, metrics) = served.berth.probe("/metrics").await.unwrap();
+    for count in [r#""OK"} 1"#, r#""InvalidArgument"} 6"#, r#""Unimplemented"} 1"#, r#""ResourceExhausted"} 1"#] {
+        assert_contains(&metrics, &format!("berth_autoscaler_calls_total{{code={count}"));
+    }
+}
+
+#[tokio::test]
 async fn a_pool_grows_and_shrinks_within_its_bounds() {
     let served = Served::start(&[machine_pool("w", 1, 1, 4), machine_pool("other", 1, 0, 1)]).await;
     let autoscaler = served.autoscaler();
@@ -136,7 +168,7 @@ async fn deleting_a_node_again_and_again_removes_one_machine() {
 #[tokio::test]
 async fn failed_machines_are_reported_and_can_be_deleted() {
     let served = Served::start(&[
-        annotated(machine_pool("failing", 1, 0, 2), rancher::NEW_MACHINES, "fail"),
+        annotated(machine_pool("failing", 1, 0, 2), rancher::NEW_MACHINES, "fail-and-stay"),
         annotated(machine_pool("slow", 1, 0, 2), rancher::NEW_MACHINES, "hang"),
     ])
     .await;

@@ -15,6 +15,8 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::support::*;
 
+const SERVICE: &str = "/clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider";
+
 /// An encoded message.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Wire(Vec<u8>);
@@ -87,7 +89,10 @@ pub fn stand_in(instance_id: &str) -> Wire {
 }
 
 #[derive(Clone)]
-pub struct Autoscaler(tonic::client::Grpc<Client<HttpsConnector<HttpConnector>, tonic::body::Body>>);
+pub struct Autoscaler {
+    client: Client<HttpsConnector<HttpConnector>, tonic::body::Body>,
+    origin: String,
+}
 
 impl Autoscaler {
     pub fn new(port: u16, cert_dir: &Path, with_certificate: bool) -> Self {
@@ -96,14 +101,24 @@ impl Autoscaler {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         let client = Client::builder(TokioExecutor::new()).http2_only(true).build(HttpsConnector::from((tcp, tls)));
-        Self(tonic::client::Grpc::with_origin(client, format!("https://127.0.0.1:{port}").parse().unwrap()))
+        Self { client, origin: format!("https://127.0.0.1:{port}") }
     }
 
     pub async fn call(&self, method: &str, request: Wire) -> Result<Wire, Status> {
-        let path = format!("/clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider/{method}");
-        let mut client = self.0.clone();
+        let path = format!("{SERVICE}/{method}");
+        let mut client = tonic::client::Grpc::with_origin(self.client.clone(), self.origin.parse().unwrap());
         let reply = client.unary(tonic::Request::new(request), path.parse().unwrap(), AsIs);
         Ok(tokio::time::timeout(std::time::Duration::from_secs(90), reply).await.unwrap()?.into_inner())
+    }
+
+    /// The status that refuses a body which no gRPC library would send.
+    pub async fn raw(&self, method: &str, body: &[u8], encoding: &str) -> tonic::Code {
+        let request = ::http::Request::post(format!("{}{SERVICE}/{method}", self.origin))
+            .header("content-type", "application/grpc")
+            .header("grpc-encoding", encoding)
+            .body(tonic::body::Body::new(http_body_util::Full::new(bytes::Bytes::copy_from_slice(body))));
+        let response = self.client.request(request.unwrap()).await.unwrap();
+        Status::from_header_map(response.headers()).map_or(tonic::Code::Ok, |status| status.code())
     }
 
     pub async fn refresh(&self) {

@@ -1,6 +1,9 @@
 //! Scaling Rancher machine pools. The real API server plays Rancher's, with the sandbox's pretend controller.
 
 mod autoscaler;
+#[path = "../../../src/rancher/simulation/cluster_autoscaler.rs"]
+mod cluster_autoscaler;
+mod failures;
 mod grpc;
 mod outages;
 mod scale_up;
@@ -26,26 +29,35 @@ struct Served {
     port: u16,
 }
 
+#[derive(Default)]
+struct Setup<'a> {
+    /// Merged into the file, which otherwise has a token with the example Role's permissions and no more.
+    config: Option<Value>,
+    variables: &'a [(&'a str, &'a str)],
+    flags: &'a [&'a str],
+}
+
 impl Served {
     async fn start(pools: &[Value]) -> Self {
-        Self::start_with(lab().await, pools, json!({}), &[]).await
+        Self::start_with(lab().await, pools, Setup::default()).await
     }
 
-    /// Unless `config` says otherwise, Berth has a token with the example Role's permissions and no more.
-    async fn start_with(lab: Lab, pools: &[Value], config: Value, variables: &[(&str, &str)]) -> Self {
+    async fn start_with(lab: Lab, pools: &[Value], setup: Setup<'_>) -> Self {
+        let (config, variables) = (setup.config.unwrap_or(json!({})), setup.variables);
         let cluster = lab.create(rancher::cluster(&lab.id, pools)).await;
         let plane = lab.sandbox.plane();
         let base = merged(rancher::config(plane, &lab.id), json!({"token": least_token(&lab).await}));
         let file = plane.unused_file("rancher", "yaml");
         std::fs::write(&file, serde_saphyr::to_string(&merged(base, config)).unwrap()).unwrap();
         let port = free_port().unwrap();
-        let flags = [
+        let mut flags = vec![
             format!("--rancher-config={}", file.display()),
             format!("--autoscaler-addr=127.0.0.1:{port}"),
             "--no-scale-up".into(),
             // A Lease of its own, so that the sandbox's Berth keeps doing the background work.
             format!("--namespace={}", lab.id),
         ];
+        flags.extend(setup.flags.iter().map(|flag| flag.to_string()));
         let berth = Replica::start_with_variables(plane, BERTH.as_ref(), &plane.kubeconfig(), &flags, variables);
         let berth = berth.unwrap();
         berth.ready().await.unwrap();
@@ -73,6 +85,14 @@ impl Served {
         .await
     }
 
+    async fn annotate(&self, pool: &str, key: &str, value: &str) {
+        let edit = |pools: &mut Vec<Value>| {
+            let pool = pools.iter_mut().find(|each| each["name"] == pool).unwrap();
+            pool["machineDeploymentAnnotations"][key] = value.into();
+        };
+        rancher::edit_pools(&self.lab.api, &self.lab.id, edit).await.unwrap();
+    }
+
     async fn stall(&self, stalled: bool) {
         let annotations = json!({rancher::STALLED: stalled.then_some("true")});
         self.lab.api.patch(&self.cluster, json!({"metadata": {"annotations": annotations}})).await.unwrap();
@@ -81,19 +101,17 @@ impl Served {
 
 async fn least_token(lab: &Lab) -> String {
     let metadata = json!({"name": lab.id, "namespace": rancher::NAMESPACE});
-    let mut role: Value = serde_saphyr::from_str(include_str!("../../../examples/rancher/role.yaml")).unwrap();
-    role["metadata"] = metadata.clone();
+    let example = include_str!("../../../examples/rancher/role.yaml");
+    let [mut role, mut binding] =
+        <[Value; 2]>::try_from(serde_saphyr::from_multiple::<Value>(example).unwrap()).unwrap();
+    assert_eq!(binding["roleRef"]["name"], role["metadata"]["name"]);
     role["rules"][0]["resourceNames"] = json!([lab.id]);
-    lab.create(role).await;
+    binding["roleRef"]["name"] = json!(lab.id);
+    binding["subjects"][0]["name"] = format!("system:serviceaccount:{}:{}", rancher::NAMESPACE, lab.id).into();
+    for object in [role, binding] {
+        lab.create(merged(object, json!({"metadata": {"name": lab.id}}))).await;
+    }
     let account = lab.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await;
-    lab.create(json!({
-        "apiVersion": "rbac.authorization.k8s.io/v1",
-        "kind": "RoleBinding",
-        "metadata": metadata,
-        "roleRef": {"kind": "Role", "name": lab.id},
-        "subjects": [merged(json!({"kind": "ServiceAccount"}), metadata.clone())],
-    }))
-    .await;
     text(&lab.api.post(&account, "token", &json!({})).await.unwrap()["status"]["token"]).into()
 }
 

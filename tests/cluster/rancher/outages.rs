@@ -9,16 +9,16 @@ use super::*;
 async fn a_refused_token_stops_only_scaling_and_a_new_one_needs_no_restart() {
     let lab = lab().await;
     let token_file = lab.sandbox.plane().unused_file("token", "txt");
-    std::fs::write(&token_file, "token-old:expired").unwrap();
+    std::fs::write(&token_file, "token-old:scoped").unwrap();
     let config =
         json!({"token": null, "tokenFile": token_file, "clusterName": "overridden", "clusterAPIVersion": "v1beta1"});
     let cluster = lab.id.clone();
-    let served =
-        Served::start_with(lab, &[machine_pool("w", 0, 0, 1)], config, &[("RANCHER_CLUSTER_NAME", &cluster)]).await;
+    let setup = Setup { config: Some(config), variables: &[("RANCHER_CLUSTER_NAME", &cluster)], flags: &[] };
+    let served = Served::start_with(lab, &[machine_pool("w", 0, 0, 1)], setup).await;
 
     let autoscaler = served.autoscaler();
     for method in ["Refresh", "NodeGroups", "NodeGroupForNode"] {
-        assert_fails(autoscaler.call(method, empty()).await, Code::FailedPrecondition, "refuses the token");
+        assert_fails(autoscaler.call(method, empty()).await, Code::FailedPrecondition, "No Scope");
     }
     assert_eq!(served.berth.probe("/readyz").await.unwrap().0, 200);
     assert_eq!(metric(&served.berth, "berth_rancher_up").await, 0.0);
@@ -50,10 +50,41 @@ async fn a_deletion_that_cannot_lower_the_quantity_leaves_no_mark() {
 }
 
 #[tokio::test]
+async fn a_status_write_before_every_request_does_not_stop_a_resize() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let lab = lab().await;
+    let relay = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = json!({"url": format!("https://{}", relay.local_addr().unwrap())});
+    let (api, api_port) = (lab.api.clone(), lab.sandbox.plane().api_port);
+    let cluster = rancher::cluster(&lab.id, &[]);
+    tokio::spawn(async move {
+        loop {
+            let (mut from_berth, mut to_berth) = relay.accept().await.unwrap().0.into_split();
+            let server = tokio::net::TcpStream::connect(("127.0.0.1", api_port)).await.unwrap();
+            let ((mut from_server, mut to_server), api, cluster) = (server.into_split(), api.clone(), cluster.clone());
+            tokio::spawn(async move { tokio::io::copy(&mut from_server, &mut to_berth).await });
+            tokio::spawn(async move {
+                let mut bytes = vec![0; 1 << 16];
+                while let Ok(length @ 1..) = from_berth.read(&mut bytes).await {
+                    api.patch_status(&cluster, json!({"noise": fastrand::u32(..)})).await.unwrap();
+                    to_server.write_all(&bytes[..length]).await.unwrap();
+                }
+            });
+        }
+    });
+    let setup = Setup { config: Some(config), ..Setup::default() };
+    let served = Served::start_with(lab, &[machine_pool("w", 0, 0, 1)], setup).await;
+    served.autoscaler().resize("w", 1).await.unwrap();
+    assert_eq!(served.quantity("w").await, 1);
+    assert!(served.lab.reread(&served.cluster).await["status"]["noise"].is_number());
+}
+
+#[tokio::test]
 async fn an_authority_that_did_not_sign_ranchers_certificate_is_not_trusted() {
     let lab = lab().await;
     let config = json!({"caFile": lab.sandbox.plane().cert_dir().join("ca.crt")});
-    let served = Served::start_with(lab, &[], config, &[]).await;
+    let served = Served::start_with(lab, &[], Setup { config: Some(config), ..Setup::default() }).await;
     assert_fails(served.autoscaler().call("Refresh", empty()).await, Code::Unavailable, "set caFile");
 }
 

@@ -37,7 +37,7 @@ async fn full_slots_grow_the_pool_by_one_until_its_maximum() {
     let lab = lab().await;
     // Another cluster that would do as well, whose Berth runs with --no-scale-up.
     let unscaled = merged(machine_pool("w", 0, 0, 5), json!({"labels": {"lab": lab.id}}));
-    let passive = Served::start_with(lab, &[unscaled], json!({}), &[]).await;
+    let passive = Served::start_with(lab, &[unscaled], Setup::default()).await;
     let lab = &passive.lab;
     let tainted = add_machines(lab, "tainted", 0, 5, json!({"taints": [{"key": "k", "effect": "NoSchedule"}]})).await;
     let machines = add_machines(lab, "w", 1, 2, json!({})).await;
@@ -90,7 +90,8 @@ async fn machines_on_their_way_are_counted_and_a_full_cluster_pool_adds_none() {
 #[tokio::test]
 async fn a_pool_whose_machines_fail_is_passed_over() {
     let lab = lab().await;
-    let failing = add_machines(&lab, "failing", 0, 9, new_machines("fail")).await;
+    let failing = add_machines(&lab, "failing", 0, 9, new_machines("fail-and-stay")).await;
+    let remade = add_machines(&lab, "remade", 0, 9, new_machines("fail")).await;
     let spare = add_machines(&lab, "spare", 0, 1, json!({})).await;
     let slots = lab.pool("slots", json!({"scope": "Node", "capacity": 1})).await;
     let first = lab.ask("first", &slots, 1).await;
@@ -99,7 +100,10 @@ async fn a_pool_whose_machines_fail_is_passed_over() {
     let second = lab.waiter("second", &slots, 1).await;
     let event = lab.until_event(&second, "NoMachineAdded", &format!("{failing}: Berth backs off")).await;
     assert_contains(&event["message"], "no quota");
-    assert_eq!(quantity(&lab, &failing).await, 1);
+    assert_contains(&event["message"], &format!("{remade}: Berth backs off"));
+    assert_eq!([quantity(&lab, &failing).await, quantity(&lab, &remade).await], [1, 1]);
+    // Or the pretend Rancher would go on making machines beside the other tests.
+    rancher::edit_pools(&lab.api, CLUSTER_NAME, |pools| pools.retain(|pool| pool["name"] != remade)).await.unwrap();
 }
 
 #[tokio::test]

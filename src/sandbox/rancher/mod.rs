@@ -1,6 +1,8 @@
 //! Stands in for Rancher. Its API is that of Kubernetes, so the sandbox's API server holds the
 //! Clusters and Machines, and a controller turns each pool's quantity into Machines and Nodes.
 
+mod controller;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,12 +10,15 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ControlPlane, Objects, pretend_node};
+use super::{ControlPlane, Objects};
 
 /// On a Cluster, with any value: its machines are neither made nor removed.
 pub const STALLED: &str = "sandbox.berth.dev/stalled";
-/// In a pool's `machineDeploymentAnnotations`: its new machines `fail`, or `hang` until this is removed.
+/// In a pool's `machineDeploymentAnnotations`: its new machines `hang`, `fail` and are made again at once, or
+/// `fail-and-stay`, as they do under Rancher's setting `delete-machine-on-failure-after`.
 pub const NEW_MACHINES: &str = "sandbox.berth.dev/new-machines";
+/// In the same place, with any value: its machines stay in Deleting, without their nodes.
+pub const STUCK_DELETIONS: &str = "sandbox.berth.dev/stuck-deletions";
 /// The cluster that the sandbox's own Berth scales.
 pub const CLUSTER_NAME: &str = "sandbox";
 pub const NAMESPACE: &str = "fleet-default";
@@ -35,8 +40,9 @@ impl Rancher {
     /// Starts with one cluster, which has no machine pools.
     pub async fn start(plane: &ControlPlane) -> Result<Self> {
         let api = plane.objects().await?;
-        let kinds = [definition(CLUSTER_VERSION, "Cluster"), definition(MACHINE_VERSION, "Machine")];
-        api.install_definitions(&kinds).await?;
+        let mut clusters = definition(CLUSTER_VERSION, "Cluster");
+        clusters["spec"]["versions"][0]["subresources"] = json!({"status": {}});
+        api.install_definitions(&[clusters, definition(MACHINE_VERSION, "Machine")]).await?;
         api.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})).await?;
         api.create(&cluster(CLUSTER_NAME, &[])).await?;
         let config = plane.unused_file("rancher", "json");
@@ -46,7 +52,7 @@ impl Rancher {
                 let clusters = api.list(CLUSTER_VERSION, "Cluster", NAMESPACE, "").await.unwrap_or_default();
                 for cluster in clusters.iter().filter(|each| each["metadata"]["annotations"][STALLED].is_null()) {
                     // Whatever fails is tried again in the next round.
-                    let _ = reconcile(&api, cluster).await;
+                    let _ = controller::reconcile(&api, cluster).await;
                 }
                 tokio::time::sleep(PERIOD).await;
             }
@@ -134,87 +140,4 @@ fn definition(api_version: &str, kind: &str) -> Value {
 
 fn pools_of(cluster: &Value) -> &[Value] {
     cluster["spec"]["rkeConfig"]["machinePools"].as_array().map_or(&[], Vec::as_slice)
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-async fn reconcile(api: &Objects, cluster: &Value) -> Result<()> {
-    let cluster_name = text(&cluster["metadata"]["name"]);
-    let ours = api.list(MACHINE_VERSION, "Machine", NAMESPACE, &format!("{CLUSTER_LABEL}={cluster_name}")).await?;
-    for pool in pools_of(cluster) {
-        let quantity = pool["quantity"].as_u64().unwrap_or(1).min(1_000) as usize;
-        let mut machines: Vec<&Value> =
-            ours.iter().filter(|machine| machine["metadata"]["labels"][POOL_LABEL] == pool["name"]).collect();
-        // Rancher's order of removal: marked machines, then the oldest.
-        machines.sort_by_key(|&machine| {
-            let metadata = &machine["metadata"];
-            (metadata["annotations"]["cluster.x-k8s.io/delete-machine"].is_null(), text(&metadata["creationTimestamp"]))
-        });
-        let (surplus, kept) = machines.split_at(machines.len().saturating_sub(quantity));
-        for machine in surplus {
-            api.delete(&pretend_node(text(&machine["metadata"]["name"]))).await?;
-            api.delete(machine).await?;
-        }
-        for machine in kept.iter().filter(|machine| machine["status"]["phase"] == "Provisioning") {
-            provision(api, pool, machine).await?;
-        }
-        for _ in kept.len()..quantity {
-            let metadata = json!({
-                "namespace": NAMESPACE,
-                "generateName": format!("{cluster_name}-{}-", text(&pool["name"])),
-                "labels": {CLUSTER_LABEL: cluster_name, POOL_LABEL: pool["name"]},
-            });
-            let status = json!({"phase": "Provisioning"});
-            api.create(
-                &json!({"apiVersion": MACHINE_VERSION, "kind": "Machine", "metadata": metadata, "status": status}),
-            )
-            .await?;
-        }
-    }
-    Ok(())
-}
-
-async fn provision(api: &Objects, pool: &Value, machine: &Value) -> Result<()> {
-    let name = text(&machine["metadata"]["name"]);
-    let patch = match text(&pool["machineDeploymentAnnotations"][NEW_MACHINES]) {
-        "hang" => return Ok(()),
-        "fail" => json!({"status": {"phase": "Failed", "failureReason": "CreateError", "failureMessage": "no quota"}}),
-        _ => {
-            let node = node(name, pool);
-            if api.reread(&node).await?.is_none() {
-                api.create(&node).await?;
-            }
-            let status = json!({"phase": "Running", "nodeRef": {"name": name}});
-            json!({"spec": {"providerID": node["spec"]["providerID"]}, "status": status})
-        }
-    };
-    api.patch(machine, patch).await.map(drop)
-}
-
-fn node(name: &str, pool: &Value) -> Value {
-    let mut node = pretend_node(name);
-    node["metadata"]["annotations"] = json!({"cluster.x-k8s.io/machine": name});
-    for (key, value) in pool["labels"].as_object().into_iter().flatten() {
-        node["metadata"]["labels"][key] = value.clone();
-    }
-    node["spec"] = json!({"providerID": format!("rke2://{name}"), "taints": pool["taints"]});
-    for resource in ["cpu", "memory", "ephemeral-storage"] {
-        if let Some(amount) = pool["machineDeploymentAnnotations"].get(format!("{SETTING}resource-{resource}")) {
-            node["status"]["capacity"][resource] = amount.clone();
-            node["status"]["allocatable"][resource] = amount.clone();
-        }
-    }
-    let pairs = |key: &str| {
-        text(&pool["machineDeploymentAnnotations"][key]).split(',').filter_map(|pair| pair.trim().split_once('='))
-    };
-    for (key, value) in pairs("berth.dev/node-labels") {
-        node["metadata"]["labels"][key] = value.into();
-    }
-    for (resource, amount) in pairs("berth.dev/node-resources") {
-        node["status"]["capacity"][resource] = amount.into();
-        node["status"]["allocatable"][resource] = amount.into();
-    }
-    node
 }
