@@ -30,6 +30,8 @@ metadata:
 rules:
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, pooltaints], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
 ---
 # With berth-viewer, for those who run Pools and `berth taint`. A taint can evict pods in any namespace.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -17,6 +17,7 @@ use crate::api::keys::is_object_name;
 use crate::api::pool::PoolSpec;
 use crate::api::{CLAIMS, Claim, POOLS, Pool};
 use crate::cluster::rest::{CONFIG_MAPS, NAMESPACES, Path};
+use crate::cluster::undecodable;
 use crate::pools::Allocator;
 use crate::pools::state::pool::attributes_of;
 use crate::pools::state::shape::Shape;
@@ -179,10 +180,15 @@ impl<'a> Lookup<'a> {
             Err(error) if error.is_not_found() => return Ok(None),
             opened => opened.map_err(|error| later(error.to_string()))?,
         };
-        let object = self.memory.read(body, MAX_BODY).await.and_then(|json| self.memory.decode(&json));
-        object.map(Some).map_err(|error| match error {
+        let denial = |error| match error {
             BodyError::Busy(_) | BodyError::Incomplete => later(error.to_string()),
             lasting => Denial::forbidden(format!("Berth cannot read {what}: {lasting}")),
+        };
+        let json = self.memory.read(body, MAX_BODY).await.map_err(denial)?;
+        self.memory.decode(&json).map(Some).map_err(|error| {
+            let object = matches!(error, BodyError::Unreadable(_)).then(|| self.memory.decode(&json).ok()).flatten();
+            let field = object.and_then(|object| undecodable::decode::<T>(&object).err());
+            field.map_or_else(|| denial(error), |field| Denial::forbidden(field.to_string()))
         })
     }
 }

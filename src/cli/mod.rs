@@ -36,7 +36,7 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Show each pool's use, holders, taints and waiting line
     Status(status::Args),
-    /// Say why a pod waits, and what would help
+    /// Say why a pod, Job, Deployment or Claim waits, and what would help
     Explain(explain::Args),
     /// Keep new holders off a pool, a node's units or a device, or evict the present ones
     Taint(taint::TaintArgs),

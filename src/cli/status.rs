@@ -85,7 +85,7 @@ impl Args {
     fn lines(&self, status: &Status, view: View) -> Vec<Text> {
         match (&self.pool, status.pools.first()) {
             (None, _) => view.overview(status),
-            (Some(_), Some(pool)) => view.pool(pool),
+            (Some(_), Some(_)) => view.detail(status),
             (Some(pool), None) => vec![format!("Pool {pool} is gone.").into()],
         }
     }
@@ -95,17 +95,18 @@ impl Args {
         view.screen.paint(&self.lines(status, view))
     }
 
-    /// As many rows of each list as the screen has room for, above a footer.
-    fn frame(&self, status: &Status, mut view: View, failure: Option<&str>) -> Vec<Text> {
+    /// As much as the screen has room for, above a footer.
+    fn frame(&self, status: &Status, view: View, failure: Option<&str>) -> Vec<Text> {
         let footer = match failure {
             Some(failure) => Style::Alarm.of(format!("Out of date, retrying: {failure}")),
             None => Style::Faint.of("Watching. Ctrl-C stops."),
         };
         let footer = footer.wrapped(view.screen.width);
         let room = view.screen.height.unwrap_or_default().saturating_sub(footer.len() + 1);
-        let fits = |rows: &usize| self.lines(status, View { rows: *rows, ..view }).len() <= room;
-        view.rows = (0..=room).collect::<Vec<_>>().partition_point(fits).saturating_sub(1);
-        let mut lines = self.lines(status, view);
+        let mut lines = match status.pools.len() {
+            0 => self.lines(status, view),
+            _ => view.fitted(status, self.pool.is_some(), room),
+        };
         if lines.len() > room {
             lines.truncate(room);
             lines.push(Style::Faint.of("(more below)"));

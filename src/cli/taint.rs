@@ -1,23 +1,24 @@
 //! `berth taint` and `berth untaint`. Their taints are PoolTaint objects, which applying the Pool leaves alone.
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::print;
 use crate::Name;
 use crate::api::keys::{POOL_LABEL, digest};
 use crate::api::pool::Scope;
-use crate::api::taint::{NO_EXECUTE, PoolTaintSpec, Taint};
+use crate::api::taint::{PoolTaintSpec, Taint};
 use crate::api::{POOL_TAINTS, POOLS, Pool, PoolTaint};
 use crate::cluster::connect::ClusterArgs;
 use crate::cluster::meta::Meta;
 use crate::cluster::rest::{ApiError, Rest};
+use crate::cluster::undecodable::{Undecodable, decode};
 use crate::eviction::notation::{TaintPattern, spell, spell_place};
-use crate::eviction::{deadlines, pending_evictions};
 use crate::pools::state::State;
 use crate::pools::store::Store;
+use crate::report::taints::effects;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -32,7 +33,7 @@ pub struct TaintArgs {
     /// Replace a taint that has the same key and effect but another value
     #[arg(long)]
     overwrite: bool,
-    /// Change nothing; list the pods that would go, and when
+    /// Change nothing; list the pods that would go, and the Claims that would be hit
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -134,20 +135,25 @@ pub async fn taint(args: TaintArgs) -> Result<()> {
             store.update(|state| state.remove_pool_taint(&old.metadata.name));
         }
     }
-    if taints.iter().any(|taint| taint.effect == NO_EXECUTE) {
-        print(&store.read(|state| list_evictions(state, pool, &taints, Timestamp::now(), dry_run)))?;
-    }
-    Ok(())
+    store.read(|state| state.undecodable.all().filter(|object| object.pool == *pool).for_each(warn_of));
+    print(&store.read(|state| effects(state, pool, &taints, Timestamp::now(), dry_run)))
+}
+
+fn warn_of(object: &Undecodable) {
+    eprintln!("warning: {object}");
 }
 
 pub async fn untaint(args: UntaintArgs) -> Result<()> {
     let UntaintArgs { place, taints: patterns, all, dry_run, cluster } = args;
     let rest = cluster.connect().await?.patient();
-    let mut present: Vec<PoolTaint> = rest.list(POOL_TAINTS.all("")).await.map_err(explain)?;
-    present.retain(|object| object.spec.pool == place.pool);
+    let stored: Vec<Value> = rest.list(POOL_TAINTS.all("")).await.map_err(explain)?;
+    let of_pool = stored.iter().filter(|object| object["spec"]["pool"] == place.pool.as_str());
+    let mut present: Vec<PoolTaint> =
+        of_pool.filter_map(|object| decode(object).map_err(|it| warn_of(&it)).ok()).collect();
     // The Pool may be gone while its taints remain.
-    let pool: Option<Pool> = rest.get(POOLS.one("", &place.pool)).await?;
+    let pool: Option<Value> = rest.get(POOLS.one("", &place.pool)).await?;
     ensure!(pool.is_some() || !present.is_empty(), no_such_pool(&place.pool));
+    let pool: Option<Pool> = pool.and_then(|pool| decode(&pool).map_err(|it| warn_of(&it)).ok());
     let in_spec = pool.map(|pool| pool.spec.taints).unwrap_or_default();
 
     let agrees =
@@ -194,6 +200,9 @@ pub async fn untaint(args: UntaintArgs) -> Result<()> {
 impl Place {
     /// A taint on a misspelt name would protect nothing, and nobody would notice.
     fn check(&self, state: &State) -> Result<()> {
+        if let Some(pool) = state.undecodable.pool(&self.pool) {
+            bail!("{pool}");
+        }
         let pool = state.pools.get(&self.pool).with_context(|| no_such_pool(&self.pool))?;
         let devices = || pool.spec.devices.iter().flatten();
         if let Some(node) = &self.node {
@@ -264,28 +273,4 @@ async fn delete(rest: &Rest, object: &PoolTaint) -> Result<()> {
         Err(error) if !error.is_not_found() => Err(error).context("cannot delete the PoolTaint"),
         _ => Ok(()),
     }
-}
-
-/// The pods that these taints evict, each at its earliest deadline over all taints.
-fn list_evictions(state: &State, pool: &Name, taints: &[Taint], now: Timestamp, dry_run: bool) -> String {
-    let mut evictions = pending_evictions(state);
-    evictions.retain(|eviction| {
-        let mut all = state.pods.get(&eviction.pod.uid).into_iter().flat_map(|pod| deadlines(state, pod));
-        all.any(|each| each.hold.pool == *pool && taints.contains(each.taint))
-    });
-    let verb = if dry_run { "would" } else { "will" };
-    let mut text = match evictions.len() {
-        0 => return format!("No pod {verb} be evicted.\n"),
-        1 => format!("1 pod {verb} be evicted:\n"),
-        count => format!("{count} pods {verb} be evicted:\n"),
-    };
-    let width = evictions.iter().map(|eviction| eviction.pod.to_string().len()).max().unwrap_or(0);
-    for eviction in evictions {
-        let when = match eviction.due.duration_since(now).as_secs_f64().ceil() as i64 {
-            ..=0 => "now".into(),
-            seconds => format!("in {:#}, at {:.0}", SignedDuration::from_secs(seconds), eviction.due),
-        };
-        text += &format!("  {:width$}  {when}\n", eviction.pod.to_string());
-    }
-    text
 }

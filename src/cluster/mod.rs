@@ -13,4 +13,5 @@ pub mod queue;
 pub mod release;
 pub mod rest;
 mod transport;
+pub mod undecodable;
 pub mod watch;

@@ -35,6 +35,9 @@ pub trait Sink: Send + 'static {
     /// The object was added or changed. It may replace a namesake whose deletion was missed.
     fn apply(&mut self, object: Self::Object);
 
+    /// The object was added or changed, but does not decode.
+    fn reject(&mut self, _object: &RawValue) {}
+
     /// The object is gone, or has left the watch's selector.
     fn delete(&mut self, meta: &Meta);
 
@@ -249,6 +252,7 @@ fn apply<S: Sink>(object: &RawValue, sink: &mut S) -> Result<(), ApiError> {
     match serde_json::from_str(object.get()) {
         Ok(object) => sink.apply(object),
         Err(cause) => {
+            sink.reject(object);
             let object = meta_of(object)?.to_ref();
             error!(%object, "cannot read this object, so its change is ignored: {cause}");
         }

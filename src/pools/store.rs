@@ -8,6 +8,7 @@ use futures::FutureExt;
 use parking_lot::{Mutex, RwLock};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
@@ -19,6 +20,7 @@ use crate::cluster::meta::Meta;
 use crate::cluster::pod::Pod;
 use crate::cluster::release::ServerRelease;
 use crate::cluster::rest::{ApiError, NAMESPACES, NODES, PODS, Path, Rest};
+use crate::cluster::undecodable;
 use crate::cluster::watch::{self, Listed, Sink};
 use crate::fit::node::Node;
 use crate::fit::resources::Resizes;
@@ -177,6 +179,9 @@ struct Feed<T>(Store, PhantomData<fn(T)>);
 
 /// A kind of object that the state keeps.
 trait Tracked: DeserializeOwned + Send + 'static {
+    /// Set for Berth's own kinds, which are reported if they do not decode.
+    const KIND: &'static str = "";
+
     fn path() -> Path;
     fn apply(self, state: &mut State);
     fn delete(meta: &Meta, state: &mut State);
@@ -190,12 +195,25 @@ impl<T: Tracked> Sink for Feed<T> {
         self.0.update(|state| object.apply(state));
     }
 
+    fn reject(&mut self, object: &RawValue) {
+        let object = serde_json::from_str(object.get()).unwrap_or_default();
+        if let Some(object) = undecodable::decode::<T>(&object).err().filter(|_| !T::KIND.is_empty()) {
+            self.0.update(|state| state.apply_undecodable(*object));
+        }
+    }
+
     fn delete(&mut self, meta: &Meta) {
-        self.0.update(|state| T::delete(meta, state));
+        self.0.update(|state| {
+            state.remove_undecodable(T::KIND, meta);
+            T::delete(meta, state);
+        });
     }
 
     fn retain(&mut self, listed: &Listed) {
-        self.0.update(|state| T::retain(listed, state));
+        self.0.update(|state| {
+            state.retain_undecodable(T::KIND, |uid| listed.contains(uid));
+            T::retain(listed, state);
+        });
     }
 }
 
@@ -275,11 +293,14 @@ impl Tracked for NamespaceObject {
 }
 
 impl Tracked for Pool {
+    const KIND: &'static str = POOLS.kind;
+
     fn path() -> Path {
         POOLS.all("")
     }
 
     fn apply(self, state: &mut State) {
+        state.remove_undecodable(Self::KIND, &self.metadata);
         state.apply_pool(self);
     }
 
@@ -296,11 +317,14 @@ impl Tracked for Pool {
 }
 
 impl Tracked for PoolTaint {
+    const KIND: &'static str = POOL_TAINTS.kind;
+
     fn path() -> Path {
         POOL_TAINTS.all("")
     }
 
     fn apply(self, state: &mut State) {
+        state.remove_undecodable(Self::KIND, &self.metadata);
         state.apply_pool_taint(self);
     }
 
@@ -316,11 +340,14 @@ impl Tracked for PoolTaint {
 }
 
 impl Tracked for Claim {
+    const KIND: &'static str = CLAIMS.kind;
+
     fn path() -> Path {
         CLAIMS.all("")
     }
 
     fn apply(self, state: &mut State) {
+        state.remove_undecodable(Self::KIND, &self.metadata);
         state.apply_claim(self, Instant::now());
     }
 
@@ -334,11 +361,14 @@ impl Tracked for Claim {
 }
 
 impl Tracked for Hold {
+    const KIND: &'static str = HOLDS.kind;
+
     fn path() -> Path {
         HOLDS.all("")
     }
 
     fn apply(self, state: &mut State) {
+        state.remove_undecodable(Self::KIND, &self.metadata);
         state.apply_hold(self, Instant::now());
     }
 

@@ -1,19 +1,24 @@
 //! What would get a pod its units.
 
-use foldhash::HashMap;
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::explain::{Explanation, Stage};
-use super::holders::{Standing, User};
+use super::growth::{Raise, doubt, growth};
+use super::holders::{Holder, Standing, User};
 use super::obstacles::{Obstacle, Reason};
+use super::rollout::{Cure, Rollout};
 use super::status::{PoolReport, Waiting};
-use super::words::{counted, due, qualified, some_of};
+use super::words::{all_of, capitalised, counted, due, qualified, some_of};
+use crate::api::MAX_UNITS;
 use crate::api::hold::HolderKind;
-use crate::api::pool::{CountPer, Preemption, Scope};
-use crate::api::{MAX_UNITS, taint};
+use crate::api::pool::{Preemption, Scope};
+use crate::cluster::undecodable::Undecodable;
 use crate::pools::decide::plan::TURN;
-use crate::pools::state::pods::Asker;
+use crate::pools::state::State;
+use crate::pools::state::shape::Shape;
 
 /// Of each kind of holder that could be removed, this many are named.
 const NAMED: usize = 2;
@@ -25,53 +30,96 @@ pub struct Advice {
     pub command: Option<String>,
 }
 
-fn say(text: impl Into<String>) -> Advice {
+/// What advice depends on, beyond the explanation.
+pub struct Asking<'a> {
+    pub shape: &'a Shape,
+    /// Empty for a Claim.
+    pub scheduler: &'a str,
+    pub preempting: bool,
+    pub rollout: Option<&'a Rollout>,
+}
+
+pub fn say(text: impl Into<String>) -> Advice {
     Advice { text: text.into(), command: None }
 }
 
-fn run(text: impl Into<String>, command: String) -> Advice {
+pub fn run(text: impl Into<String>, command: String) -> Advice {
     Advice { text: text.into(), command: Some(command) }
 }
 
-pub fn advise(about: &Explanation, pod: &Asker, scheduler: &str, now: Timestamp) -> Vec<Advice> {
+/// Units that are wasted come first, then those on their way back, then what costs something.
+pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Timestamp) -> Vec<Advice> {
     let mut all = super::uncounted::advise(about);
+    match asking.rollout.and_then(|rollout| rollout.cure(about)) {
+        Some(Cure::Enough(advice)) => return vec![advice],
+        Some(Cure::NotEnough(advice)) => all.push(advice),
+        None => {}
+    }
     if about.state == Stage::ItsTurn {
+        let who = match asking.scheduler {
+            "" => "Berth is".into(),
+            scheduler => format!("Berth and the scheduler {scheduler} are"),
+        };
         all.push(say(format!(
-            "Nothing, as a rule. If it is still here in {} s, check that Berth and the scheduler {scheduler} are running.",
+            "Nothing, as a rule. If it is still here in {} s, check that {who} running.",
             TURN.as_secs()
         )));
     }
     let own = about.pools.iter().flat_map(|pool| &pool.holders).flat_map(|holder| &holder.pods);
-    let own = own.filter(|user| user.namespace == about.pod.namespace && user.name == about.pod.name);
-    all.extend(own.filter(|user| user.state.is_stuck()).take(1).map(force_out));
+    let own = own.filter(|user| user.namespace == about.subject.namespace && user.name == about.subject.name);
+    all.extend(own.filter(|user| about.kind == HolderKind::Pod && user.state.is_stuck()).take(1).map(force_out));
+    let mut full = Vec::new();
     for obstacle in &about.obstacles {
-        let advice = match (obstacle.reason, about.pool(&obstacle.pool)) {
-            (Reason::PoolFull, Some(pool)) => for_shortage(about, pod, pool, now),
-            _ => vec![for_obstacle(obstacle, about, scheduler)],
-        };
-        for advice in advice {
-            if !all.contains(&advice) {
-                all.push(advice);
+        match (obstacle.reason, about.pool(&obstacle.pool)) {
+            (Reason::PoolFull, Some(pool)) => {
+                full.push(pool);
+                all.extend(wasted(state, about, pool));
+                all.extend(returning(pool, now).filter(|_| !asking.preempting));
             }
+            (Reason::Undecodable, _) => {
+                let claim = state.undecodable.claim(&about.subject.namespace, &obstacle.claim);
+                all.extend(claim.or_else(|| state.undecodable.blocking(&obstacle.pool)).map(mend));
+            }
+            _ => all.push(for_obstacle(obstacle, about, asking.scheduler)),
         }
     }
+    if asking.preempting && !full.is_empty() {
+        all.push(say("Wait: holders of lower priority are being evicted for it."));
+    } else {
+        all.extend(by_priority(about, &full));
+        let by_node = full.iter().filter(|pool| pool.scope == Scope::Node);
+        all.extend(
+            by_node.map(|pool| say(format!("Add a node that pool {} selects, or units to its nodes.", pool.name))),
+        );
+        all.extend(by_growth(state, about, asking.shape));
+    }
+    let mut seen = BTreeSet::new();
+    all.retain(|advice| seen.insert(advice.text.clone()));
     all
 }
 
+pub fn mend(object: &Undecodable) -> Advice {
+    run(capitalised(object.fix()) + ":", object.command())
+}
+
 fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explanation, scheduler: &str) -> Advice {
-    let (namespace, name) = (&about.pod.namespace, &about.pod.name);
+    let (namespace, name) = (&about.subject.namespace, &about.subject.name);
     say(match reason {
         Reason::PoolFull | Reason::PoolTooSmall => format!("Ask for fewer units, or add units to pool {pool}."),
         Reason::PoolMissing => format!("Create the Pool {pool}, or correct the name."),
         Reason::PoolNotOnNode => {
             format!("Let it run on a node that pool {pool} selects, or widen the pool's nodeSelector.")
         }
+        Reason::Undecodable => "Correct that field.".into(),
         Reason::TooManyUnits => format!("Ask for at most {MAX_UNITS} units."),
         Reason::AnnotationsTooLong => {
             format!("Ask for fewer units, or shorten the pod's annotations or the attributes in pool {pool}.")
         }
         Reason::Tainted if claim.is_empty() => {
             format!("Remove the taint from pool {pool}, or give the pod a toleration that names its key.")
+        }
+        Reason::Tainted if about.kind == HolderKind::Claim => {
+            format!("Remove the taint from pool {pool}, or give the Claim a toleration for it.")
         }
         Reason::Tainted => format!("Remove the taint from pool {pool}, or use a Claim that tolerates it."),
         Reason::NamespaceBarred => {
@@ -107,82 +155,102 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
     })
 }
 
-/// Units that are wasted come first, then those on their way back, then what costs something.
-fn for_shortage(about: &Explanation, pod: &Asker, pool: &PoolReport, now: Timestamp) -> Vec<Advice> {
-    let users = || pool.holders.iter().flat_map(|holder| &holder.pods);
-    let mut all: Vec<Advice> = users().filter(|user| user.state.is_stuck()).take(NAMED).map(force_out).collect();
-    for claim in pool.holders.iter().filter(|holder| holder.state == Standing::Idle).take(NAMED) {
-        let (namespace, name, units) = (&claim.namespace, &claim.name, counted(claim.devices.len(), "unit"));
-        let text =
-            format!("No pod uses claim {}. If it is not needed, this frees {units}:", qualified(namespace, name));
+/// Only holders whose going would give the waiter something are named.
+fn wasted(state: &State, about: &Explanation, pool: &PoolReport) -> Vec<Advice> {
+    let holders = || pool.holders.iter().filter(|holder| pool.would_return(holder) > 0);
+    let outlives_its_pods = |holder: &Holder| {
+        let claim = state.claims.get(&holder.namespace, &holder.name).filter(|_| holder.kind == HolderKind::Claim);
+        claim.is_some_and(|claim| claim.is_immediate() && !claim.is_deleted())
+    };
+    let stuck =
+        holders().filter(|holder| holder.pods.iter().all(|pod| pod.state.is_stuck()) && !outlives_its_pods(holder));
+    let mut all: Vec<Advice> = stuck.flat_map(|holder| &holder.pods).take(NAMED).map(force_out).collect();
+
+    let is_awaited = |claim: &Holder| {
+        let own = claim.namespace == about.subject.namespace && about.asks.iter().any(|ask| ask.claim == claim.name);
+        own || state.line.is_wanted(&(claim.namespace.clone(), claim.name.clone()))
+    };
+    for claim in holders().filter(|holder| holder.state == Standing::Idle && !is_awaited(holder)).take(NAMED) {
+        let (namespace, name, units) = (&claim.namespace, &claim.name, counted(pool.would_return(claim), "unit"));
+        let (title, pool) = (qualified(namespace, name), &pool.name);
+        let text = format!("No pod uses claim {title}. If it is not needed, this frees {units} of {pool}:");
         all.push(run(text, format!("kubectl delete claims.berth.dev -n {namespace} {name}")));
     }
     if pool.units.tainted > 0 {
-        let mut keys: Vec<&str> = pool
-            .taints
-            .iter()
-            .filter(|each| [taint::NO_SCHEDULE, taint::NO_EXECUTE].contains(&each.effect.as_str()))
-            .map(|each| each.key.as_str())
-            .collect();
-        keys.dedup();
-        let keys = some_of(keys.into_iter().map(String::from));
-        all.push(say(format!("Lifting the taint {keys} would bring back {}.", counted(pool.units.tainted, "unit"))));
+        let keys: BTreeSet<String> =
+            pool.taints.iter().filter(|each| each.keeps_off()).map(|each| each.key.to_string()).collect();
+        let (keys, units) = (some_of(keys), counted(pool.units.tainted, "unit"));
+        all.push(say(format!("Lifting the taint {keys} would bring back {units} of {}.", pool.name)));
     }
-
-    let leaving = |state| matches!(state, Standing::Terminating | Standing::Releasing);
-    let pods = || pool.holders.iter().filter(|holder| holder.kind == HolderKind::Pod);
-    let returning: usize = pods().filter(|holder| leaving(holder.state)).map(|holder| holder.devices.len()).sum();
-    if pod.preempting_on.is_some() {
-        return all.into_iter().chain([say("Wait: holders of lower priority are being evicted for it.")]).collect();
-    } else if returning > 0 {
-        all.push(say(format!("Wait: {} will come back from pods that are ending.", counted(returning, "unit"))));
-    } else if let Some(next) = pool.resting.first() {
-        all.push(say(format!("Wait: the next resting unit is free {}.", due(next.free_at.max(now), now))));
-    }
-
-    // Those whom something else holds up would not take the new units.
-    let contends = |waiting: &&Waiting| waiting.obstacles.iter().all(|obstacle| obstacle.reason == Reason::PoolFull);
-    let ahead: Vec<&Waiting> = about.ahead(pool).into_iter().filter(contends).collect();
-    let can_overtake = about.state == Stage::InLine && !ahead.iter().any(|waiting| waiting.preempting);
-    if let Some(highest) = ahead.iter().map(|waiting| waiting.priority).max().filter(|_| can_overtake) {
-        all.push(say(format!("A pod with a priority above {highest} would go ahead of the line.")));
-    }
-    if let Some(lowest) = pods().flat_map(|holder| &holder.pods).map(|user| user.priority).min()
-        && pool.preemption == Preemption::LowerPriority
-        && lowest >= pod.priority
-    {
-        all.push(say(format!("A pod with a priority above {lowest} could preempt a holder.")));
-    }
-    all.push(say(growth(about, pool, &ahead)));
     all
 }
 
-/// How much larger the pool would have to be.
-fn growth(about: &Explanation, pool: &PoolReport, ahead: &[&Waiting]) -> String {
+fn returning(pool: &PoolReport, now: Timestamp) -> Option<Advice> {
+    let leaving = |holder: &&Holder| {
+        holder.kind == HolderKind::Pod && matches!(holder.state, Standing::Terminating | Standing::Releasing)
+    };
     let name = &pool.name;
-    match (pool.scope, pool.count_per) {
-        (Scope::Cluster, CountPer::Pod) => {}
-        (Scope::Cluster, CountPer::Node) => return format!("Add units to pool {name}."),
-        (Scope::Node, _) => return format!("Add a node that pool {name} selects, or units to each node."),
+    Some(say(match pool.holders.iter().filter(leaving).map(|holder| pool.would_return(holder)).sum::<usize>() {
+        0 => format!(
+            "Wait: the next resting unit of {name} is free {}.",
+            due(pool.resting.first()?.free_at.max(now), now)
+        ),
+        units => format!("Wait: {} of {name} will come back from pods that are ending.", counted(units, "unit")),
+    }))
+}
+
+/// What a higher priority would do, in all the pools that are short at once.
+fn by_priority(about: &Explanation, full: &[&PoolReport]) -> Vec<Advice> {
+    let only_short = |obstacles: &[Obstacle]| obstacles.iter().all(|obstacle| obstacle.reason == Reason::PoolFull);
+    if about.kind != HolderKind::Pod || about.state != Stage::InLine || !only_short(&about.obstacles) {
+        return Vec::new();
     }
-    let mut used: HashMap<&str, i64> = HashMap::default();
-    for holder in &pool.holders {
-        *used.entry(&holder.namespace).or_default() += holder.devices.len() as i64;
-    }
-    let mut missing = pool.units.used + pool.units.tainted - pool.units.capacity.unwrap_or_default();
-    for waiting in ahead.iter().copied().chain(about.entry(pool)) {
-        let (used, wants) = (used.entry(&waiting.namespace).or_default(), i64::from(waiting.wants));
-        if pool.max_per_namespace.is_none_or(|limit| *used + wants <= limit.into()) {
-            (*used, missing) = (*used + wants, missing + wants);
-        } else if waiting.is_pod(&about.pod) {
-            let namespace = &waiting.namespace;
-            return format!(
-                "Add units to pool {name} and raise its maxPerNamespace: those ahead take namespace {namespace} to the limit."
-            );
+    // Those whom something else holds up take no units.
+    let ahead: Vec<&Waiting> =
+        full.iter().flat_map(|pool| about.ahead(pool)).filter(|each| only_short(&each.obstacles)).collect();
+    let highest = ahead.iter().map(|each| each.priority).max().filter(|_| !ahead.iter().any(|each| each.preempting));
+    let lowest_holder = |pool: &&PoolReport| {
+        let pods = pool.holders.iter().filter(|holder| holder.kind == HolderKind::Pod).flat_map(|holder| &holder.pods);
+        pods.map(|user| user.priority).min().filter(|_| pool.preemption == Preemption::LowerPriority)
+    };
+    let victim = full.iter().map(lowest_holder).collect::<Option<Vec<i32>>>().and_then(|each| each.into_iter().max());
+    let texts = [
+        highest.map(|highest| format!("A pod with a priority above {highest} would go ahead of the line.")),
+        victim
+            .filter(|victim| *victim >= about.priority)
+            .map(|victim| format!("A pod with a priority above {victim} could preempt a holder.")),
+    ];
+    texts.into_iter().flatten().map(say).collect()
+}
+
+/// One piece of advice for all the pools, since growing only some of them does nothing.
+fn by_growth(state: &mut State, about: &Explanation, shape: &Shape) -> Option<Advice> {
+    about.obstacles.iter().find(|each| each.reason.is_shortage() || each.reason == Reason::NamespaceLimit)?;
+    let raises = match growth(state, about, shape) {
+        Ok(raises) => Some(raises).filter(|raises| !raises.is_empty())?,
+        Err(left) => {
+            let short = about.obstacles.iter().chain(&left).filter(|each| each.reason.is_shortage());
+            let pools: BTreeSet<String> = short.map(|each| format!("pool {}", each.pool)).collect();
+            let pools = Some(all_of(pools)).filter(|pools| !pools.is_empty())?;
+            return Some(say(match left.iter().find(|each| !each.reason.is_shortage()) {
+                Some(other) => format!("More units in {pools} would not be enough: {}.", other.message),
+                None => format!("It needs more units in {pools}."),
+            }));
         }
+    };
+    let phrases: Vec<String> = raises.iter().flat_map(Raise::phrases).collect();
+    let together = if phrases.len() > 1 { "together " } else { "" };
+    let mut raised = raises.iter().filter_map(|raise| about.pool(&raise.before.metadata.name));
+    let whom = if raised.any(|pool| !about.ahead(pool).is_empty()) { "it and those ahead" } else { "it" };
+    let changes = capitalised(&all_of(phrases));
+    if let Some(doubt) = doubt(state, about, &raises) {
+        return Some(say(format!("{changes} may {together}be enough for {whom}, {doubt}.")));
     }
-    let whom = if ahead.is_empty() { "it" } else { "it and those ahead" };
-    format!("{} in pool {name} would be enough for {whom}.", counted(missing.max(1), "more unit"))
+    let text = format!("{changes} would {together}be enough for {whom}");
+    Some(match raises.iter().map(Raise::command).collect::<Option<Vec<_>>>() {
+        Some(commands) => run(text + ":", commands.join(" && ")),
+        None => say(text + "."),
+    })
 }
 
 fn force_out(User { namespace, name, node, .. }: &User) -> Advice {

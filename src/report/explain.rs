@@ -1,12 +1,15 @@
-//! What `berth explain` knows of one pod.
+//! What `berth explain` knows of one pod, or of a Claim that waits in line as a pod would.
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::advice::{Advice, advise};
+use super::advice::{Advice, Asking, advise};
 use super::obstacles::{Obstacle, Reason, obstacles, out_of_line};
+use super::rollout::Rollout;
 use super::status::{PoolReport, Waiting};
 use crate::Name;
+use crate::api::Claim;
+use crate::api::hold::HolderKind;
 use crate::api::keys::MANAGED;
 use crate::cluster::meta::ObjectRef;
 use crate::cluster::pod::Pod;
@@ -19,8 +22,9 @@ use crate::pools::state::shape::Shape;
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
+    pub kind: HolderKind,
     #[serde(flatten)]
-    pub pod: ObjectRef,
+    pub subject: ObjectRef,
     pub state: Stage,
     pub node: Name,
     pub priority: i32,
@@ -59,10 +63,10 @@ pub struct Asked {
 }
 
 impl Explanation {
-    pub fn of(state: &State, pod: &Pod, now: Timestamp) -> Self {
+    /// Advice is tried out on `state`, which is then put back as it was.
+    pub fn of(state: &mut State, pod: &Pod, rollout: Option<&Rollout>, now: Timestamp) -> Self {
         let (object, shape) = (pod.to_ref(), Shape::of(pod));
         let asker = Asker::new(pod, shape.clone().into());
-        let pools: Vec<PoolReport> = state.pools_of(&shape).iter().map(|pool| PoolReport::of(state, pool)).collect();
         let stage = match state.line.get(&object.uid) {
             _ if shape.asks_nothing() => Stage::AsksNothing,
             _ if pod.is_finished() => Stage::Finished,
@@ -94,43 +98,82 @@ impl Explanation {
             found.insert(0, Obstacle::general(Reason::SchedulerError, "the scheduler's last try ended in an error"));
         }
 
+        let mut about = Self {
+            state: if stage == Stage::ItsTurn && !found.is_empty() { Stage::InLine } else { stage },
+            node: asker.node.clone(),
+            priority: asker.priority,
+            obstacles: found,
+            scheduler_message: tried.map(|tried| tried.message.clone()).unwrap_or_default(),
+            ..Self::outline(state, HolderKind::Pod, object, &shape, asker.created)
+        };
+        let (scheduler, preempting) = (&pod.spec.scheduler_name, asker.preempting_on.is_some());
+        about.advice = advise(state, &about, &Asking { shape: &shape, scheduler, preempting, rollout }, now);
+        about
+    }
+
+    /// `None` unless the Claim is in line.
+    pub fn of_claim(state: &mut State, claim: &Claim, now: Timestamp) -> Option<Self> {
+        let object = claim.metadata.to_ref();
+        let waiter = state.line.get(&object.uid)?;
+        let (shape, created) = (waiter.shape.clone(), claim.metadata.creation_timestamp.unwrap_or_default());
+        let (stage, found) = match waiter.turn {
+            Some(_) => (Stage::ItsTurn, Vec::new()),
+            None => (Stage::InLine, obstacles(state, &shape, Who::Claim, &object.uid)),
+        };
+        let outline = Self::outline(state, HolderKind::Claim, object, &shape, created);
+        let mut about = Self { state: stage, obstacles: found, ..outline };
+        about.advice =
+            advise(state, &about, &Asking { shape: &shape, scheduler: "", preempting: false, rollout: None }, now);
+        Some(about)
+    }
+
+    /// What it asks for, and its places in line.
+    fn outline(state: &State, kind: HolderKind, subject: ObjectRef, shape: &Shape, created: Timestamp) -> Self {
+        let mut about = Self {
+            kind,
+            subject,
+            state: Stage::OutOfLine,
+            node: Name::default(),
+            priority: 0,
+            created,
+            asks: Vec::new(),
+            obstacles: Vec::new(),
+            scheduler_message: String::new(),
+            advice: Vec::new(),
+            pools: state.pools_of(shape).iter().map(|pool| PoolReport::of(state, pool)).collect(),
+        };
         let claims = shape.claims.iter().map(|name| {
             let spec = state.claims.get(&shape.namespace, name).map(|claim| claim.spec.clone()).unwrap_or_default();
             (spec.pool, name.clone(), spec.count)
         });
         let asks = shape.units.iter().map(|(pool, count)| (pool.clone(), Name::default(), *count)).chain(claims);
         let asks = asks.map(|(pool, claim, count)| {
-            let line = pools.iter().filter(|report| report.name == pool).flat_map(PoolReport::line);
-            let place = line.filter(|waiting| waiting.is_pod(&object)).find_map(|waiting| waiting.place);
+            let place = about.pool(&pool).and_then(|pool| about.entry(pool)?.place);
             Asked { pool, claim, count, place }
         });
-        let mut explanation = Self {
-            state: if stage == Stage::ItsTurn && !found.is_empty() { Stage::InLine } else { stage },
-            node: asker.node.clone(),
-            priority: asker.priority,
-            created: asker.created,
-            asks: asks.collect(),
-            obstacles: found,
-            scheduler_message: tried.map(|tried| tried.message.clone()).unwrap_or_default(),
-            advice: Vec::new(),
-            pod: object,
-            pools,
-        };
-        explanation.advice = advise(&explanation, &asker, &pod.spec.scheduler_name, now);
-        explanation
+        about.asks = asks.collect();
+        about
+    }
+
+    pub fn who(&self) -> Who {
+        if self.kind == HolderKind::Claim { Who::Claim } else { Who::Pod }
     }
 
     pub fn pool(&self, name: &str) -> Option<&PoolReport> {
         self.pools.iter().find(|pool| pool.name == name)
     }
 
-    /// The pod's own entry among those who want the pool.
+    /// Its own entry among those who want the pool.
     pub fn entry<'a>(&self, pool: &'a PoolReport) -> Option<&'a Waiting> {
-        pool.waiting.iter().find(|waiting| waiting.is_pod(&self.pod))
+        pool.waiting.iter().find(|waiting| self.is(waiting))
     }
 
     /// Those who are served before it. For a pod out of line, that is everybody.
     pub fn ahead<'a>(&self, pool: &'a PoolReport) -> Vec<&'a Waiting> {
-        pool.line().take_while(|waiting| !waiting.is_pod(&self.pod)).collect()
+        pool.line().take_while(|waiting| !self.is(waiting)).collect()
+    }
+
+    fn is(&self, waiting: &Waiting) -> bool {
+        waiting.kind == self.kind && waiting.namespace == self.subject.namespace && waiting.name == self.subject.name
     }
 }

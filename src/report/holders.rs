@@ -12,6 +12,7 @@ use crate::pools::state::State;
 use crate::pools::state::holds::HoldEntry;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Holder {
     pub kind: HolderKind,
     pub namespace: Name,
@@ -22,6 +23,8 @@ pub struct Holder {
     pub state: Standing,
     /// Of the pod or Claim; for a node, of its oldest pod.
     pub created: Option<Timestamp>,
+    /// When it took the first of its units.
+    pub held_since: Option<Timestamp>,
     /// The pods that use the units. A pod lists itself.
     pub pods: Vec<User>,
 }
@@ -72,10 +75,14 @@ pub fn holders(state: &State, pool: &str) -> Vec<Holder> {
     holders
 }
 
+pub fn sort_devices(devices: &mut [Name]) {
+    devices.sort_by_key(|device| (device.parse::<u32>().ok(), device.clone()));
+}
+
 fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
     let spec = &holds[0].spec;
     let mut devices: Vec<Name> = holds.iter().map(|hold| hold.spec.device.clone()).collect();
-    devices.sort_by_key(|device| (device.parse::<u32>().ok(), device.clone()));
+    sort_devices(&mut devices);
     // A Claim's Holds all have the same pods; a node's need not.
     let listing = if spec.claim().is_some() { &holds[..1] } else { holds };
     let mut users: Vec<&ObjectRef> = listing.iter().flat_map(|hold| state.users_of(&hold.spec)).collect();
@@ -85,6 +92,9 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
     let claim = spec.claim().and_then(|claim| state.claims.find(claim));
     let oldest_pod = || users.iter().filter_map(|pod| Some(state.pods.get(&pod.uid)?.created)).min();
     let unused = match claim {
+        _ if spec.claim().is_some_and(|claim| state.undecodable.claim(&claim.namespace, &claim.name).is_some()) => {
+            Standing::Active
+        }
         Some(claim) if claim.is_immediate() && !claim.is_deleted() => Standing::Idle,
         Some(claim) if !claim.is_allocated() => Standing::Binding,
         _ => Standing::Releasing,
@@ -97,6 +107,7 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
         devices,
         state: pods.iter().map(|pod| pod.state).min().unwrap_or(unused),
         created: claim.map_or_else(oldest_pod, |claim| claim.metadata.creation_timestamp),
+        held_since: holds.iter().filter_map(|hold| hold.created).min(),
         pods,
     }
 }

@@ -4,9 +4,11 @@ use serde::Serialize;
 
 use super::words::counted;
 use crate::Name;
+use crate::cluster::undecodable::Undecodable;
 use crate::fit::node::Node;
 use crate::fit::verdict;
 use crate::pools::decide::assess::{Ask, Assessment, Take};
+use crate::pools::decide::promises::Promise;
 use crate::pools::decide::reason::Why;
 use crate::pools::state::State;
 use crate::pools::state::line::Who;
@@ -45,11 +47,20 @@ pub enum Reason {
     NotTried,
     NotAdmitted,
     SchedulerError,
+    Undecodable,
+}
+
+impl Reason {
+    /// Whether more units would end it.
+    pub fn is_shortage(self) -> bool {
+        matches!(self, Self::PoolFull | Self::PoolTooSmall)
+    }
 }
 
 impl From<Why> for Reason {
     fn from(why: Why) -> Self {
         match why {
+            Why::Undecodable => Self::Undecodable,
             Why::NoPool => Self::PoolMissing,
             Why::NoClaim => Self::ClaimMissing,
             Why::TooMany => Self::TooManyUnits,
@@ -78,6 +89,7 @@ impl Obstacle {
         let pool = &ask.pool_name;
         // The scheduler's wording is about one node, and has to keep still as units come and go.
         let message = match why {
+            Why::Undecodable => ask.undecodable.map(Undecodable::problem).unwrap_or_default(),
             Why::Full if ask.count == 1 => format!("pool {pool} has no unit to spare"),
             Why::Full => format!("pool {pool} does not have {} to spare", counted(ask.count, "unit")),
             Why::NotOffered => format!("pool {pool} is not offered on any node that it can use"),
@@ -96,8 +108,31 @@ pub fn out_of_line(pod: &Asker) -> Obstacle {
     }
 }
 
-/// Nothing, if it could have everything now.
+/// Nothing, if it could have everything now. A Claim that has no units yet is followed by the cause of that.
 pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
+    let mut all = own_obstacles(state, shape, who, uid);
+    let pending = all.iter().filter(|obstacle| obstacle.reason == Reason::ClaimPending);
+    let takers = pending.filter_map(|obstacle| {
+        let claim = state.claims.get(&shape.namespace, &obstacle.claim).filter(|claim| !claim.is_allocated())?;
+        if claim.is_immediate() {
+            return Some((&claim.metadata.uid, state.line.get(&claim.metadata.uid)?));
+        }
+        let promise = Promise::Claim(claim.key());
+        let (rank, waiter) = state.line.wanting(&claim.key()).find(|(_, waiter)| waiter.promises.contains(&promise))?;
+        Some((&rank.object.uid, waiter))
+    });
+    let waiting = takers.filter(|(_, taker)| taker.turn.is_none());
+    let causes: Vec<Obstacle> =
+        waiting.flat_map(|(uid, taker)| own_obstacles(state, &taker.shape, taker.who, uid)).collect();
+    for cause in causes {
+        if !all.contains(&cause) {
+            all.push(cause);
+        }
+    }
+    all
+}
+
+fn own_obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
     let assessment = state.assess(shape, who, uid, state.line.promised.seen_by(state.line.promises_to(uid)));
     let mut found = Vec::new();
     let nodes = match who {

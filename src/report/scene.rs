@@ -9,7 +9,8 @@ use crate::cluster::pod::Pod;
 use crate::pools::state::{Namespace, State};
 
 const CREATED: &str = "2030-01-01T00:00:00Z";
-/// Five minutes after everything was created.
+const HELD_SINCE: &str = "2030-01-01T00:02:00Z";
+/// Five minutes after everything was created, and three after every unit was taken.
 pub const NOW: Timestamp = Timestamp::constant(1_893_456_300, 0);
 
 /// Starts with the nodes `n1` and `n2`, and `dead`, which is unreachable.
@@ -94,6 +95,7 @@ impl Scene {
         let base = json!({"spec": {"pool": pool, "scope": scope, "device": device, "holderKind": "Pod"}});
         let spec = with(base, json!({"spec": spec}))["spec"].take();
         let hold = self.object(&parsed::<HoldSpec>(spec.clone()).name(), spec);
+        let hold = with(hold, json!({"metadata": {"creationTimestamp": HELD_SINCE}}));
         self.state.apply_hold(parsed(hold), Instant::now());
         self
     }
@@ -120,9 +122,9 @@ impl Scene {
         self.pod(id, pool, count, with(refused("berth: no"), more))
     }
 
-    pub fn planned(&mut self) -> &State {
+    pub fn planned(&mut self) -> &mut State {
         self.state.plan(Instant::now());
-        &self.state
+        &mut self.state
     }
 
     pub fn find_pod(&self, id: &str) -> Pod {

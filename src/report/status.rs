@@ -13,8 +13,9 @@ use super::uncounted::Uncounted;
 use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::pool::{CountPer, Preemption, Scope};
-use crate::api::taint::Taint;
+use crate::api::taint::{NO_EXECUTE, NO_SCHEDULE, Taint};
 use crate::cluster::meta::ObjectRef;
+use crate::cluster::undecodable::Undecodable;
 use crate::eviction::pending_evictions;
 use crate::pools::decide::promises::Promise;
 use crate::pools::state::State;
@@ -26,6 +27,7 @@ use crate::pools::stock::Stock;
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Status {
     pub pools: Vec<PoolReport>,
+    pub undecodable: Vec<Undecodable>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -34,13 +36,23 @@ pub struct PoolReport {
     pub name: Name,
     /// False if there is no such Pool, though something holds or wants its units.
     pub exists: bool,
+    /// False if the Pool cannot be decoded. Its rules and capacity are then unknown.
+    pub decodes: bool,
     pub scope: Scope,
     pub count_per: CountPer,
     pub preemption: Preemption,
     pub max_per_namespace: Option<u32>,
     pub units: Stock,
-    /// In all namespaces, even if the lists are narrowed to one.
+    /// This and the next three count all namespaces, even if the lists are narrowed to one.
     pub line_length: usize,
+    /// When the oldest in line was created.
+    pub waiting_since: Option<Timestamp>,
+    /// The free units that are kept for those in line.
+    pub set_aside: i64,
+    pub eviction_count: usize,
+    /// The namespace to which the lists are narrowed, if any.
+    #[serde(skip)]
+    pub narrowed_to: Option<Name>,
     pub holders: Vec<Holder>,
     pub uncounted: Vec<Uncounted>,
     pub resting: Vec<Resting>,
@@ -102,18 +114,26 @@ impl Status {
         let held = state.holds.all().map(|(_, hold)| hold.spec.pool.clone());
         let wanted = unbound(state).flat_map(|pod| state.pools_of(&pod.shape));
         let claimed = state.claims.all().filter(|claim| claim.is_immediate()).map(|claim| claim.spec.pool.clone());
-        let names: BTreeSet<Name> = state.pools.keys().cloned().chain(held).chain(wanted).chain(claimed).collect();
-        let chosen = names.iter().filter(|name| only.is_none_or(|only| only == *name));
+        let broken = state.undecodable.all().map(|object| object.pool.clone()).filter(|pool| !pool.is_empty());
+        let names: BTreeSet<Name> =
+            state.pools.keys().cloned().chain(held).chain(wanted).chain(claimed).chain(broken).collect();
+        let is_chosen = |pool: &Name| only.is_none_or(|only| only == pool);
+        let chosen = names.iter().filter(|name| is_chosen(name));
         let mut pools: Vec<PoolReport> = chosen.map(|name| PoolReport::of(state, name)).collect();
         if let Some(namespace) = namespace {
             for pool in &mut pools {
+                pool.narrowed_to = Some(namespace.into());
                 pool.holders.retain(|holder| holder.serves(namespace));
                 pool.uncounted.retain(|pod| pod.namespace == namespace);
                 pool.evictions.retain(|eviction| eviction.namespace == namespace);
                 pool.waiting.retain(|waiting| waiting.namespace == namespace);
             }
         }
-        Self { pools }
+        let is_listed = |object: &&Undecodable| {
+            is_chosen(&object.pool)
+                && namespace.is_none_or(|only| object.namespace.is_empty() || object.namespace == only)
+        };
+        Self { pools, undecodable: state.undecodable.all().filter(is_listed).cloned().collect() }
     }
 }
 
@@ -141,21 +161,29 @@ impl PoolReport {
         });
         let mut waiting = line(state, name);
         let line_length = waiting.len();
+        let waiting_since = waiting.iter().map(|waiting| waiting.created).min();
         waiting.extend(bystanders(state, name));
+        let evictions = pool.map(|pool| evictions(state, pool)).unwrap_or_default();
+        let decodes = state.undecodable.pool(name).is_none();
         Self {
             name: name.clone(),
-            exists: pool.is_some(),
+            exists: pool.is_some() || !decodes,
+            decodes,
             scope: spec.scope,
             count_per: spec.count_per,
             preemption: spec.preemption,
             max_per_namespace: spec.max_per_namespace,
             units: pool.map_or_else(leftovers, |pool| state.stock(pool)),
             line_length,
+            waiting_since,
+            set_aside: waiting.iter().map(|waiting| waiting.set_aside).sum(),
+            eviction_count: evictions.len(),
+            narrowed_to: None,
             holders: holders(state, name),
             uncounted: Uncounted::of_pool(state, name),
             resting,
             taints: taints.collect(),
-            evictions: pool.map(|pool| evictions(state, pool)).unwrap_or_default(),
+            evictions,
             waiting,
         }
     }
@@ -164,15 +192,19 @@ impl PoolReport {
         self.waiting.iter().filter(|waiting| waiting.place.is_some())
     }
 
-    /// The free units that are kept for those in line.
-    pub fn set_aside(&self) -> i64 {
-        self.waiting.iter().map(|waiting| waiting.set_aside).sum()
+    /// How many of the holder's units the next pod could have, if the holder let go.
+    pub fn would_return(&self, holder: &Holder) -> usize {
+        let covers = |taint: &TaintReport, device: &Name| {
+            let on_node = taint.node.is_empty() || taint.node == holder.node;
+            taint.keeps_off() && on_node && (taint.device.is_empty() || taint.device == *device)
+        };
+        holder.devices.iter().filter(|device| !self.taints.iter().any(|taint| covers(taint, device))).count()
     }
 }
 
-impl Waiting {
-    pub fn is_pod(&self, pod: &ObjectRef) -> bool {
-        self.kind == HolderKind::Pod && self.namespace == pod.namespace && self.name == pod.name
+impl TaintReport {
+    pub fn keeps_off(&self) -> bool {
+        self.effect == NO_SCHEDULE || self.effect == NO_EXECUTE
     }
 }
 
@@ -180,7 +212,7 @@ fn unbound(state: &State) -> impl Iterator<Item = &Asker> {
     state.pods.askers().filter(|pod| !pod.is_bound() && !pod.terminating)
 }
 
-fn line(state: &State, pool: &str) -> Vec<Waiting> {
+pub(super) fn line(state: &State, pool: &str) -> Vec<Waiting> {
     // A long line is mostly copies of a few pods, and each answer weighs every node.
     let mut answers = HashMap::default();
     let waiters = state.waiting_for(pool).zip(1..).map(|((rank, waiter), place)| {

@@ -42,7 +42,7 @@ pub fn advise(about: &Explanation) -> Vec<Advice> {
     let mut all = Vec::new();
     for pool in &about.pools {
         let in_the_way = about.obstacles.iter().any(|obstacle| obstacle.pool == pool.name);
-        let is_it = |pod: &&Uncounted| pod.namespace == about.pod.namespace && pod.name == about.pod.name;
+        let is_it = |pod: &&Uncounted| pod.namespace == about.subject.namespace && pod.name == about.subject.name;
         for Uncounted { namespace, name, units, .. } in
             pool.uncounted.iter().filter(|pod| in_the_way || is_it(pod)).take(NAMED)
         {

@@ -43,15 +43,33 @@ pub fn due(at: Timestamp, now: Timestamp) -> String {
     }
 }
 
-/// The first three, and how many more there are.
-pub fn some_of(names: impl IntoIterator<Item = String>) -> String {
-    let names: Vec<String> = names.into_iter().collect();
-    match names.as_slice() {
+/// `a, b and c`.
+pub fn all_of(names: impl IntoIterator<Item = String>) -> String {
+    match names.into_iter().collect::<Vec<_>>().as_slice() {
         [] => String::new(),
         [only] => only.clone(),
-        [most @ .., last] if names.len() <= 3 => format!("{} and {last}", most.join(", ")),
-        _ => format!("{} and {} more", names[..3].join(", "), names.len() - 3),
+        [most @ .., last] => format!("{} and {last}", most.join(", ")),
     }
+}
+
+/// The first three, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item = String>) -> String {
+    let mut names: Vec<String> = names.into_iter().collect();
+    if names.len() > 3 {
+        let more = names.drain(3..).count();
+        names.push(format!("{more} more"));
+    }
+    all_of(names)
+}
+
+pub fn capitalised(sentence: &str) -> String {
+    let mut letters = sentence.chars();
+    letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters).collect()
+}
+
+/// `device 0` or `devices 0-3`.
+pub fn named_devices(names: &[Name]) -> String {
+    format!("device{} {}", if names.len() == 1 { "" } else { "s" }, devices(names))
 }
 
 /// Sorted device names, with runs of numbers as `0-3`.

@@ -10,6 +10,8 @@ use crate::api::claim::ClaimStatus;
 use crate::cluster::meta::ObjectRef;
 use crate::cluster::queue::{Next, Queue};
 use crate::pools::Allocator;
+use crate::pools::decide::assess::{Assessment, Refusal};
+use crate::pools::decide::reason::Why;
 use crate::pools::protocol::Setback;
 use crate::pools::protocol::clear::Patience;
 use crate::pools::state::shape::Shape;
@@ -68,14 +70,32 @@ pub fn outdated_status(state: &State, claim: &Claim) -> Option<ClaimStatus> {
     } else if state.holds.gained_at(&claim.metadata.uid).is_some() {
         // A commit is in flight, and this write would fail it.
         return None;
-    } else if pool.is_none() || state.line.is_wanted(&claim.key()) {
+    } else if pool.is_none() || claim.is_immediate() {
         let shape = Shape::of_claim(&claim.metadata.namespace, &claim.metadata.name);
-        if !claim.is_immediate() && state.line.promised.seen_by(&[]).claim(&claim.key()) && pool.is_some() {
-            return None;
-        }
         waits = state.node_for_claim(&shape, &claim.metadata.uid).err().map(|reason| ("Waiting", reason));
         let failure = state.line.get(&claim.metadata.uid).and_then(|waiter| waiter.failure.as_ref());
         waits = waits.or(failure.map(|failure| ("Failed", format!("will be tried again: {}", failure.cause))));
+    } else if let Some((rank, first)) = state.line.wanting(&claim.key()).next() {
+        let promised = state.line.promised.seen_by(&first.promises);
+        if first.turn.is_some() || first.binding || promised.claim(&claim.key()) {
+            // A commit is about to start.
+            return None;
+        }
+        let cause = holdup(state, &state.assess(&first.shape, first.who, &rank.object.uid, promised), &first.shape);
+        waits = cause.map(|cause| ("Waiting", cause));
     }
     Some(claim.described(status, waits)).filter(|status| *status != claim.status)
+}
+
+/// Why a pod cannot have its units, judged on the node that comes nearest.
+fn holdup(state: &State, assessment: &Assessment, shape: &Shape) -> Option<String> {
+    let everywhere = assessment.outcomes(None).enumerate().find_map(|(ask, outcome)| {
+        Some(Refusal { ask, why: outcome.map_or_else(Some, |take| take.is_short().then_some(Why::Full))? })
+    });
+    let nearest = || {
+        let nodes = state.known_nodes().filter(|(node, _)| shape.constraints.allow(node));
+        let refusals: Vec<Refusal> = nodes.map(|(node, _)| assessment.verdict(node).err()).collect::<Option<_>>()?;
+        refusals.into_iter().max_by_key(|refusal| (refusal.why, refusal.ask))
+    };
+    Some(assessment.explain(everywhere.or_else(nearest)?).replace("on the node", "on any node"))
 }

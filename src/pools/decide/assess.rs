@@ -11,6 +11,7 @@ use crate::api::hold::HolderKind;
 use crate::api::taint::{Taint, Toleration};
 use crate::api::{Claim, MAX_UNITS};
 use crate::cluster::meta::ObjectRef;
+use crate::cluster::undecodable::Undecodable;
 use crate::fit::node::Node;
 use crate::hash::HashMap;
 use crate::pools::state::State;
@@ -47,6 +48,8 @@ pub struct Ask<'a> {
     pub claim: Option<&'a Claim>,
     /// A reason that holds on every node.
     pub barred: Option<Why>,
+    /// The object behind [`Why::Undecodable`].
+    pub undecodable: Option<&'a Undecodable>,
     /// The one node from which a Claim's units can be used.
     pub pinned: Option<&'a Name>,
     /// The Claim's Holds, or those that an earlier try took for this pod.
@@ -147,7 +150,9 @@ impl<'a> Assessment<'a> {
                     .get(self.namespace)
                     .is_some_and(|namespace| selector.matches(&namespace.labels))
         };
+        let undecodable = self.state.undecodable.blocking(pool_name);
         let barred = match pool {
+            _ if undecodable.is_some() => Some(Why::Undecodable),
             None => Some(Why::NoPool),
             Some(_) if count > MAX_UNITS => Some(Why::TooMany),
             Some(pool) => (!welcome(pool)).then_some(Why::NamespaceBarred),
@@ -165,6 +170,7 @@ impl<'a> Assessment<'a> {
             pool,
             claim: None,
             barred,
+            undecodable,
             pinned: None,
             held: Vec::new(),
             taints,
@@ -174,9 +180,11 @@ impl<'a> Assessment<'a> {
     }
 
     fn claim_ask(&self, name: &Name, who: Who, uid: &str) -> Ask<'a> {
-        let Some(claim) = self.state.claims.get(self.namespace, name) else {
+        let undecodable = self.state.undecodable.claim(self.namespace, name);
+        let Some(claim) = self.state.claims.get(self.namespace, name).filter(|_| undecodable.is_none()) else {
+            let barred = Some(undecodable.map_or(Why::NoClaim, |_| Why::Undecodable));
             let ask = self.ask(&Name::default(), 0, [].iter());
-            return Ask { claim_name: Some(name.clone()), source: Source::NewClaim, barred: Some(Why::NoClaim), ..ask };
+            return Ask { claim_name: Some(name.clone()), source: Source::NewClaim, barred, undecodable, ..ask };
         };
         let mut ask = self.ask(&claim.spec.pool, claim.spec.count, claim.spec.tolerations.iter());
         (ask.claim_name, ask.claim) = (Some(name.clone()), Some(claim.as_ref()));

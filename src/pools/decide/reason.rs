@@ -11,6 +11,7 @@ use crate::pools::state::annotations::ANNOTATIONS_LIMIT;
 /// Ordered by how near the ask came to being met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Why {
+    Undecodable,
     NoPool,
     NoClaim,
     TooMany,
@@ -40,6 +41,7 @@ impl Ask<'_> {
         let spec = self.pool.map(|pool| &pool.spec);
         let here = if spec.is_some_and(|spec| spec.scope == Scope::Node) { " on the node" } else { "" };
         match why {
+            Why::Undecodable => self.undecodable.map(ToString::to_string).unwrap_or_default(),
             Why::NoPool => format!("pool {pool} does not exist"),
             Why::NoClaim => format!("claim {claim} does not exist"),
             Why::TooMany => format!("more than {MAX_UNITS} units of pool {pool} cannot go to one pod"),

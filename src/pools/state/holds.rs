@@ -3,6 +3,7 @@
 //! Three things write to it: the watch, replies to this replica's own requests, and reservations
 //! for Holds that are about to be created. Versions keep the older from overwriting the newer.
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::line::Urgency;
@@ -32,6 +33,7 @@ pub struct HoldEntry {
     /// Empty for a reservation.
     pub uid: Name,
     pub version: Version,
+    pub created: Option<Timestamp>,
 }
 
 struct Held {
@@ -90,7 +92,8 @@ impl State {
         let version = metadata.resource_version;
         let known = self.holds.get(&metadata.name).map(|known| known.version);
         if known.max(self.holds.buried.get(&metadata.name).copied()) < Some(version) {
-            self.set_hold(&metadata.name, Some(HoldEntry { spec, uid: metadata.uid, version }), now);
+            let entry = HoldEntry { spec, uid: metadata.uid, version, created: metadata.creation_timestamp };
+            self.set_hold(&metadata.name, Some(entry), now);
         }
     }
 
@@ -125,7 +128,8 @@ impl State {
     }
 
     pub(in crate::pools) fn reserve_hold(&mut self, spec: HoldSpec, now: Instant) {
-        self.set_hold(&spec.name(), Some(HoldEntry { spec, uid: Name::default(), version: Version::default() }), now);
+        let entry = HoldEntry { spec, uid: Name::default(), version: Version::default(), created: None };
+        self.set_hold(&entry.spec.name(), Some(entry), now);
     }
 
     fn set_hold(&mut self, name: &Name, new: Option<HoldEntry>, now: Instant) {

@@ -4,7 +4,7 @@
 //! whose turn it is.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -152,8 +152,8 @@ pub struct Line {
     pub promised: Promises,
     /// The last waiter with a promise.
     pub(in crate::pools) last_served: Option<Rank>,
-    /// How many waiting pods name each Claim.
-    claims_wanted: HashMap<ClaimKey, u32>,
+    /// The waiters that name each Claim.
+    claims_wanted: HashMap<ClaimKey, BTreeSet<Rank>>,
     pub(in crate::pools) outdated: Option<Urgency>,
     /// When a turn or a pause next runs out.
     pub next_deadline: Option<Instant>,
@@ -189,6 +189,11 @@ impl Line {
 
     pub fn is_wanted(&self, claim: &ClaimKey) -> bool {
         self.claims_wanted.contains_key(claim)
+    }
+
+    /// The pods that wait with this Claim, and the Claim itself if it is in line, in the order of service.
+    pub fn wanting(&self, claim: &ClaimKey) -> impl Iterator<Item = (&Rank, &Waiter)> + use<'_> {
+        self.claims_wanted.get(claim).into_iter().flatten().filter_map(|rank| self.waiters.get_key_value(rank))
     }
 
     /// Notes that the scheduler is kept waiting for this pod, if it is next in line.
@@ -233,7 +238,7 @@ impl State {
             self.line.offers = Offers::default();
         }
         let old = self.leave_line(&uid);
-        self.count_waiter(&shape, 1);
+        self.index_waiter(&rank, &shape, true);
         let moved = old.is_some();
         let mut waiter = Waiter { who, shape, promises: Vec::new(), turn: None, ..old.unwrap_or_default() };
         if let Some(offer) = waiter.offered.as_mut().filter(|_| !rank.preempting.0) {
@@ -255,8 +260,8 @@ impl State {
     }
 
     pub(in crate::pools) fn leave_line(&mut self, uid: &str) -> Option<Waiter> {
-        let waiter = self.line.waiters.remove(&self.line.ranks.remove(uid)?)?;
-        self.count_waiter(&waiter.shape, -1);
+        let (rank, waiter) = self.line.waiters.remove_entry(&self.line.ranks.remove(uid)?)?;
+        self.index_waiter(&rank, &waiter.shape, false);
         waiter.promises.iter().for_each(|promise| self.line.promised.withdraw(promise));
         if !waiter.promises.is_empty() {
             self.disturb_line(Urgency::BeforeNextAnswer);
@@ -310,12 +315,13 @@ impl State {
         self.disturb_line(Urgency::BeforeNextAnswer);
     }
 
-    fn count_waiter(&mut self, shape: &Shape, step: i32) {
+    fn index_waiter(&mut self, rank: &Rank, shape: &Shape, waits: bool) {
         for name in &shape.claims {
             let key = (shape.namespace.clone(), name.clone());
-            let count = self.line.claims_wanted.entry(key.clone()).or_default();
-            *count = count.saturating_add_signed(step);
-            if *count == 0 {
+            let ranks = self.line.claims_wanted.entry(key.clone()).or_default();
+            if waits {
+                ranks.insert(rank.clone());
+            } else if ranks.remove(rank) && ranks.is_empty() {
                 self.line.claims_wanted.remove(&key);
             }
         }

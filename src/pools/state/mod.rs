@@ -15,6 +15,7 @@ pub mod shape;
 #[cfg(test)]
 pub mod testing;
 pub mod uncounted;
+pub mod undecodable;
 
 use self::claims::Claims;
 use self::holds::Holds;
@@ -22,6 +23,7 @@ use self::line::{Line, Urgency};
 use self::pods::Pods;
 use self::pool::PoolEntry;
 use self::uncounted::Uncounted;
+use self::undecodable::Undecodables;
 use crate::Name;
 use crate::api::PoolTaint;
 use crate::api::selector::Labels;
@@ -68,6 +70,7 @@ pub struct State {
     pub claims: Claims,
     pub line: Line,
     pub uncounted: Uncounted,
+    pub undecodable: Undecodables,
     /// `None` leaves resource fit to kube-scheduler.
     pub fit: Option<Ignored>,
     pub resizes: Resizes,

@@ -3,11 +3,13 @@
 use super::tables::title;
 use super::{View, spaced};
 use crate::api::hold::HolderKind;
+use crate::report::advice::Advice;
 use crate::report::explain::{Asked, Explanation, Stage};
+use crate::report::group::{Group, MemberState};
 use crate::report::holders::Holder;
 use crate::report::obstacles::Reason;
 use crate::report::status::PoolReport;
-use crate::report::words::{counted, devices, due, ordinal, some_of, span};
+use crate::report::words::{all_of, capitalised, counted, due, named_devices, ordinal, some_of, span};
 use crate::terminal::{Style, Text};
 
 const LABEL_WIDTH: usize = 9;
@@ -18,15 +20,50 @@ const LONGEST_QUOTE: usize = 400;
 
 impl View {
     pub fn explanation(self, about: &Explanation) -> Vec<Text> {
-        let beside = self.screen.width >= LABELS_BESIDE;
-        let view = self.narrowed(if beside { LABEL_WIDTH } else { 2 });
-        let sections = [
-            ("Why", view.why(about)),
-            ("Line", view.places(about)),
-            ("Holders", view.rivals(about)),
-            ("Holds", view.held(about)),
-            ("To help", view.advice(about)),
+        self.page(self.headline(about), |view| {
+            vec![
+                ("Why", view.why(about)),
+                ("Line", view.places(about)),
+                ("Holders", view.rivals(about)),
+                ("Holds", view.held(about)),
+                ("To help", view.advice(&about.advice)),
+            ]
+        })
+    }
+
+    pub fn group(self, group: &Group) -> Vec<Text> {
+        let states = [
+            (MemberState::Bound, "bound"),
+            (MemberState::Waiting, "waiting"),
+            (MemberState::Terminating, "terminating"),
         ];
+        let counts = states.map(|(state, word)| (group.pods.iter().filter(|pod| pod.state == state).count(), word));
+        let counts =
+            all_of(counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")));
+        let pods = match group.pods.len() {
+            0 => "no unfinished pod".into(),
+            count => format!("{}: {counts}", counted(count, "pod")),
+        };
+        let name = Style::Strong.of(format!("{} {}/{}", group.kind.noun(), group.namespace, group.name));
+        let message = Text::from(&group.message).shortened(LONGEST_QUOTE, " ... ");
+        let own = self.page(name + format!(" has {pods}. ") + message, |view| {
+            let shown = group
+                .pools
+                .iter()
+                .filter(|pool| group.first_waiting.is_none() && pool.holders.len() + pool.uncounted.len() > 0);
+            let tables = shown.map(|pool| {
+                [view.heading(pool), view.holders(pool, &pool.holders), view.uncounted(pool), view.evictions(pool)]
+                    .concat()
+            });
+            vec![("Holds", spaced(tables)), ("To help", view.advice(&group.advice))]
+        });
+        spaced(std::iter::once(own).chain(group.first_waiting.iter().map(|about| self.explanation(about))))
+    }
+
+    /// A headline, then labelled sections, which are laid out in the room beside their labels.
+    fn page(self, headline: Text, sections: impl FnOnce(Self) -> Vec<(&'static str, Vec<Text>)>) -> Vec<Text> {
+        let beside = self.screen.width >= LABELS_BESIDE;
+        let sections = sections(self.narrowed(if beside { LABEL_WIDTH } else { 2 }));
         let sections = sections.into_iter().filter(|(_, lines)| !lines.is_empty()).map(|(label, lines)| {
             let label = Style::Strong.of(label);
             if beside {
@@ -35,13 +72,13 @@ impl View {
                 [vec![label], Text::spaces(2).before(lines)].concat()
             }
         });
-        spaced(std::iter::once(self.prose(self.headline(about))).chain(sections))
+        spaced(std::iter::once(self.prose(headline)).chain(sections))
     }
 
     fn headline(self, about: &Explanation) -> Text {
-        let ask = |Asked { pool, claim, count, .. }: &Asked| match claim.as_str() {
-            "" => format!("{} of {pool}", counted(*count, "unit")),
-            _ => format!("claim {claim}"),
+        let ask = |Asked { pool, claim, count, .. }: &Asked| match about.kind {
+            HolderKind::Pod if !claim.is_empty() => format!("claim {claim}"),
+            _ => format!("{} of {pool}", counted(*count, "unit")),
         };
         let (asks, waited) = (some_of(about.asks.iter().map(ask)), span(about.created, self.now));
         let rest = match about.state {
@@ -55,19 +92,16 @@ impl View {
             Stage::Terminating => Text::from("is terminating. It keeps what it holds until it is gone."),
             Stage::Finished => Text::from("has finished."),
         };
-        Style::Strong.of(about.pod.to_string()) + " " + rest
+        Style::Strong.of(title(about.kind, &about.subject.namespace, &about.subject.name)) + " " + rest
     }
 
     fn why(self, about: &Explanation) -> Vec<Text> {
         let mut lines = Vec::new();
         for obstacle in &about.obstacles {
-            let mut sentence = obstacle.message.clone();
-            if let Some(first) = sentence.get_mut(..1) {
-                first.make_ascii_uppercase();
-            }
+            let mut sentence = capitalised(&obstacle.message);
             if let Some(pool) = about.pool(&obstacle.pool).filter(|_| obstacle.reason == Reason::PoolFull) {
                 let own = about.entry(pool).map_or(0, |own| own.set_aside);
-                for (units, whom) in [(own, "it"), (pool.set_aside() - own, "others in line")] {
+                for (units, whom) in [(own, "it"), (pool.set_aside - own, "others in line")] {
                     if units > 0 {
                         sentence += &format!("; {} kept for {whom}", counted(units, "free unit"));
                     }
@@ -104,7 +138,7 @@ impl View {
 
     /// For each pool that holds it up, the holders whose going would matter.
     fn rivals(self, about: &Explanation) -> Vec<Text> {
-        let namespace = &about.pod.namespace;
+        let namespace = &about.subject.namespace;
         spaced(about.pools.iter().filter_map(|pool| {
             let obstacles = || about.obstacles.iter().filter(|obstacle| obstacle.pool == pool.name);
             let matters = |holder: &&Holder| {
@@ -127,7 +161,9 @@ impl View {
     }
 
     fn held(self, about: &Explanation) -> Vec<Text> {
-        let is_it = |namespace: &str, name: &str| about.pod.namespace == namespace && about.pod.name == name;
+        let is_it = |namespace: &str, name: &str| {
+            about.kind == HolderKind::Pod && about.subject.namespace == namespace && about.subject.name == name
+        };
         let mut lines = Vec::new();
         for pool in &about.pools {
             for holder in &pool.holders {
@@ -136,8 +172,8 @@ impl View {
                     HolderKind::Pod => String::new(),
                     kind => format!(", through {}", title(kind, "", &holder.name)),
                 };
-                let noun = if holder.devices.len() == 1 { "Device" } else { "Devices" };
-                let line = Text::from(format!("{noun} {} of {}{through}.", devices(&holder.devices), pool.name));
+                let devices = capitalised(&named_devices(&holder.devices));
+                let line = Text::from(format!("{devices} of {}{through}.", pool.name));
                 let stuck =
                     user.state.is_stuck().then(|| Style::Alarm.of(format!(" STUCK: {} does not answer.", user.node)));
                 lines.extend(self.prose(line + stuck.unwrap_or_default()));
@@ -152,8 +188,8 @@ impl View {
         lines
     }
 
-    fn advice(self, about: &Explanation) -> Vec<Text> {
-        let items = about.advice.iter().map(|advice| {
+    fn advice(self, advice: &[Advice]) -> Vec<Text> {
+        let items = advice.iter().map(|advice| {
             let mut lines = self.narrowed(2).prose(&advice.text);
             // Never broken, so that it can be pasted.
             lines.extend(advice.command.iter().map(|command| Style::Accent.of(command)));

@@ -1,13 +1,15 @@
 //! Lays the reports out for a terminal.
 
 mod explain;
+mod fitted;
 mod status;
 mod tables;
 
 use jiff::Timestamp;
 
+use super::status::PoolReport;
 use super::words::counted;
-use crate::pools::stock::Stock;
+use crate::Name;
 use crate::terminal::{Screen, Style, Text};
 
 /// The circumstances in which a report is shown.
@@ -31,7 +33,11 @@ impl View {
     }
 
     /// Held, stuck, resting, tainted and free units, each with a glyph of its own so that no colour is needed.
-    fn bar(self, stock: &Stock) -> Text {
+    fn bar(self, pool: &PoolReport) -> Text {
+        let stock = &pool.units;
+        if !pool.decodes {
+            return Style::Faint.of("unknown");
+        }
         let Some(free) = stock.free else { return Style::Faint.of("unlimited") };
         let held = if free == 0 { Style::Warning } else { Style::Good };
         let parts = [
@@ -47,10 +53,11 @@ impl View {
     }
 
     /// Says how many rows were left out, and where to see them.
-    fn more(self, total: usize, pool: &str) -> Vec<Text> {
-        match total.saturating_sub(self.rows) {
+    fn more(self, left: usize, pool: &str, namespace: Option<&Name>) -> Vec<Text> {
+        let flag = namespace.map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
+        match left {
             0 => Vec::new(),
-            left => self.prose(Style::Faint.of(format!("and {left} more: {} status {pool}", self.program))),
+            _ => self.prose(Style::Faint.of(format!("and {left} more: {} status {pool}{flag}", self.program))),
         }
     }
 }
@@ -69,8 +76,9 @@ fn apportion<const N: usize>(units: [i64; N], cells: usize) -> [usize; N] {
 }
 
 /// The bar's parts in words.
-fn tally(stock: &Stock) -> Text {
-    let used = match stock.capacity {
+fn tally(pool: &PoolReport) -> Text {
+    let stock = &pool.units;
+    let used = match stock.capacity.filter(|_| pool.decodes) {
         Some(capacity) => format!("{} of {capacity} used", stock.used),
         None => format!("{} used", counted(stock.used, "unit")),
     };

@@ -2,33 +2,59 @@
 
 use super::{View, spaced, tally};
 use crate::api::pool::{CountPer, Preemption, Scope};
+use crate::report::advice::mend;
 use crate::report::status::{PoolReport, Status};
 use crate::report::words::{counted, span};
 use crate::terminal::Column::{Always, IfRoom};
 use crate::terminal::{Style, Table, Text};
 
 const INDENT: usize = 2;
+const MOST_UNDECODABLE: usize = 5;
 
 impl View {
     /// One row for each pool, then the lists of those that have any.
     pub fn overview(self, status: &Status) -> Vec<Text> {
-        if status.pools.is_empty() {
+        if status.pools.is_empty() && status.undecodable.is_empty() {
             return self.prose("No pools yet. `kubectl explain pools.spec` says what goes into one.");
-        }
-        let columns = [Always("POOL"), IfRoom("USE"), Always("USED"), Always("WAITING")];
-        let summary = Table::new(columns, status.pools.iter().map(|pool| self.summary(pool))).lines(self.screen);
-        if self.rows == 0 {
-            let hint = format!("No room for holders and waiters. Try: {} status POOL", self.program);
-            return spaced([summary, self.prose(Style::Faint.of(hint))]);
         }
         let details = status.pools.iter().map(|pool| match self.lists(pool) {
             lists if lists.is_empty() => lists,
             lists => [self.prose(Style::Strong.of(&pool.name)), lists].concat(),
         });
-        spaced(std::iter::once(summary).chain(details))
+        spaced(std::iter::once(self.summaries(status)).chain(details))
     }
 
-    pub fn pool(self, pool: &PoolReport) -> Vec<Text> {
+    /// All of the report's one pool.
+    pub fn detail(self, status: &Status) -> Vec<Text> {
+        spaced(status.pools.iter().flat_map(|pool| [self.rules(pool), self.caveats(status), self.lists(pool)]))
+    }
+
+    pub(super) fn summaries(self, status: &Status) -> Vec<Text> {
+        let columns = [Always("POOL"), IfRoom("USE"), Always("USED"), Always("WAITING")];
+        let table = Table::new(columns, status.pools.iter().map(|pool| self.summary(pool)));
+        spaced([table.lines(self.screen), self.caveats(status)])
+    }
+
+    /// What the reader must know so as not to be misled by the rest.
+    fn caveats(self, status: &Status) -> Vec<Text> {
+        let mut lines = Vec::new();
+        let shown = self.rows.clamp(1, MOST_UNDECODABLE);
+        for object in status.undecodable.iter().take(shown) {
+            lines.extend(self.prose(Style::Alarm.of(object.problem() + ".") + " " + mend(object).text));
+            lines.push(Text::spaces(INDENT) + Style::Accent.of(object.command()));
+        }
+        if let Some(left) = status.undecodable.len().checked_sub(shown).filter(|left| *left > 0) {
+            lines.extend(self.prose(Style::Faint.of(format!("and {left} more: {} status -o json", self.program))));
+        }
+        if let Some(namespace) = status.pools.first().and_then(|pool| pool.narrowed_to.as_ref()) {
+            lines.extend(
+                self.prose(Style::Faint.of(format!("Totals count all namespaces. Lists show only {namespace}."))),
+            );
+        }
+        lines
+    }
+
+    fn rules(self, pool: &PoolReport) -> Vec<Text> {
         let rules = [
             (!pool.exists).then(|| "there is no such Pool".to_owned()),
             (pool.scope == Scope::Node).then(|| "each node has its own units".to_owned()),
@@ -37,14 +63,13 @@ impl View {
             (pool.preemption == Preemption::LowerPriority).then(|| "higher priority preempts".to_owned()),
         ];
         let rules = Style::Faint.of(rules.into_iter().flatten().collect::<Vec<_>>().join("; "));
-        let heading = [self.heading(pool), if rules.is_empty() { Vec::new() } else { self.prose(rules) }];
-        spaced([heading.concat(), self.lists(pool)])
+        [self.heading(pool), if rules.is_empty() { Vec::new() } else { self.prose(rules) }].concat()
     }
 
     /// The pool's name, bar and totals.
     pub(super) fn heading(self, pool: &PoolReport) -> Vec<Text> {
-        let parts = [Style::Strong.of(&pool.name), self.bar(&pool.units)];
-        let (left, totals) = (Text::join(parts.into_iter().filter(|part| !part.is_empty()), "  "), tally(&pool.units));
+        let parts = [Style::Strong.of(&pool.name), self.bar(pool)];
+        let (left, totals) = (Text::join(parts.into_iter().filter(|part| !part.is_empty()), "  "), tally(pool));
         match left.clone() + "  " + totals.clone() {
             line if line.width() <= self.screen.width => vec![line],
             _ => [self.prose(left), self.prose(totals)].concat(),
@@ -66,27 +91,24 @@ impl View {
 
     fn summary(self, pool: &PoolReport) -> ([Text; 4], Text) {
         let units = &pool.units;
-        let used = units.capacity.map_or(units.used.to_string(), |capacity| format!("{}/{capacity}", units.used));
+        let capacity = units.capacity.filter(|_| pool.decodes);
+        let used = capacity.map_or(units.used.to_string(), |capacity| format!("{}/{capacity}", units.used));
         let waiting = if pool.line_length == 0 { Style::Faint } else { Style::Warning };
         let count = |count: i64, style: Style, what: &str| (count > 0).then(|| style.of(format!("{count} {what}")));
-        let oldest = pool.line().map(|waiting| waiting.created).min();
         let notes = [
             (!pool.exists).then(|| Style::Alarm.of("no such Pool")),
+            (!pool.decodes).then(|| Style::Alarm.of("cannot be decoded")),
             count(units.stuck, Style::Alarm, "stuck"),
             count(units.uncounted, Style::Alarm, "uncounted"),
-            count(
-                units.capacity.filter(|_| pool.exists).map_or(0, |all| units.used - all),
-                Style::Warning,
-                "over capacity",
-            ),
+            count(capacity.filter(|_| pool.exists).map_or(0, |all| units.used - all), Style::Warning, "over capacity"),
             count(units.tainted, Style::Warning, "tainted"),
-            count(pool.evictions.len() as i64, Style::Alarm, "to be evicted"),
+            count(pool.eviction_count as i64, Style::Alarm, "to be evicted"),
             count(units.resting, Style::Accent, "resting"),
-            count(pool.set_aside(), Style::Accent, "kept for the line"),
-            oldest.map(|oldest| format!("longest wait {}", span(oldest, self.now)).into()),
+            count(pool.set_aside, Style::Accent, "kept for the line"),
+            pool.waiting_since.map(|oldest| format!("longest wait {}", span(oldest, self.now)).into()),
         ];
         let cells =
-            [Style::Strong.of(&pool.name), self.bar(units), used.into(), waiting.of(pool.line_length.to_string())];
+            [Style::Strong.of(&pool.name), self.bar(pool), used.into(), waiting.of(pool.line_length.to_string())];
         (cells, Text::join(notes.into_iter().flatten(), ", "))
     }
 }

@@ -34,19 +34,20 @@ impl View {
         row: impl Fn(&T) -> ([Text; N], Text),
     ) -> Vec<Text> {
         let table = Table::new(columns, items.iter().take(self.rows).map(row));
-        [table.lines(self.screen), self.more(items.len(), &pool.name)].concat()
+        let more = self.more(items.len().saturating_sub(self.rows), &pool.name, pool.narrowed_to.as_ref());
+        [table.lines(self.screen), more].concat()
     }
 
-    fn age(self, since: Option<jiff::Timestamp>) -> Text {
+    pub(super) fn age(self, since: Option<jiff::Timestamp>) -> Text {
         since.map_or(Style::Faint.of("-"), |since| span(since, self.now).into())
     }
 
     pub(super) fn holders(self, pool: &PoolReport, holders: &[Holder]) -> Vec<Text> {
-        self.table(pool, [Always("HOLDER"), Always("DEVICES"), IfRoom("NODE"), IfRoom("AGE")], holders, |holder| {
+        self.table(pool, [Always("HOLDER"), Always("DEVICES"), IfRoom("NODE"), IfRoom("HELD")], holders, |holder| {
             let style = if holder.state.is_stuck() { Style::Alarm } else { Style::Plain };
             let name = style.of(title(holder.kind, &holder.namespace, &holder.name));
             let held = Text::from(devices(&holder.devices)).shortened(WIDEST_DEVICES, self.screen.glyph("…", ".."));
-            ([name, held, or_faint(&holder.node, "any"), self.age(holder.created)], holder_note(holder))
+            ([name, held, or_faint(&holder.node, "any"), self.age(holder.held_since)], holder_note(holder))
         })
     }
 
@@ -95,7 +96,7 @@ impl View {
     }
 }
 
-fn holder_note(holder: &Holder) -> Text {
+pub(super) fn holder_note(holder: &Holder) -> Text {
     let worst = holder.pods.iter().find(|pod| pod.state == holder.state);
     let node = worst.map_or("", |pod| &pod.node);
     let standing = match holder.state {
@@ -119,7 +120,7 @@ fn holder_note(holder: &Holder) -> Text {
 }
 
 /// A plain wait for this very pool goes without saying.
-fn waiting_note(pool: &PoolReport, waiting: &Waiting) -> Text {
+pub(super) fn waiting_note(pool: &PoolReport, waiting: &Waiting) -> Text {
     if waiting.obstacles.is_empty() {
         return Style::Good.of("its turn");
     }
@@ -130,6 +131,8 @@ fn waiting_note(pool: &PoolReport, waiting: &Waiting) -> Text {
         Reason::NamespaceLimit if obstacle.pool == pool.name => "over the namespace's limit".into(),
         _ => obstacle.message.clone(),
     };
-    let notable = waiting.obstacles.iter().filter(|each| each.reason != Reason::PoolFull || each.pool != pool.name);
+    let is_plain =
+        |each: &Obstacle| matches!(each.reason, Reason::PoolFull | Reason::Undecodable) && each.pool == pool.name;
+    let notable = waiting.obstacles.iter().filter(|each| !is_plain(each));
     Text::join(preempting.into_iter().chain(kept).chain(notable.map(|each| Style::Warning.of(brief(each)))), "; ")
 }

@@ -8,23 +8,6 @@ use tokio::time::timeout;
 
 use super::*;
 
-/// A kubeconfig with only the role that the docs recommend.
-async fn viewer(lab: &Lab) -> PathBuf {
-    let roles = std::fs::read_to_string(repository_file("manifests/base/user-roles.yaml")).unwrap();
-    let mut role = serde_saphyr::from_multiple::<Value>(&roles)
-        .unwrap()
-        .into_iter()
-        .find(|role| name(role) == "berth-viewer")
-        .unwrap();
-    let kubeconfig = account(lab, "viewer", role["rules"].take()).await;
-    until("the role to take effect", || async { run(&kubeconfig, &["status"]).await.ok() }).await;
-    kubeconfig
-}
-
-async fn run(kubeconfig: &Path, arguments: &[&str]) -> Result<String, String> {
-    outcome(command(BERTH, kubeconfig, arguments).output().await)
-}
-
 fn column(rows: &Value, field: &str) -> Value {
     rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
@@ -43,6 +26,8 @@ async fn a_reader_sees_the_shortage_and_the_advice_ends_it() {
     assert_eq!(report["units"], json!({"capacity": 3, "used": 2, "resting": 0, "stuck": 1, "tainted": 1, "free": 0}));
     assert_eq!(column(&report["holders"], "name"), json!(["stuck", "healthy"]));
     assert_eq!(report["holders"][0]["devices"], json!([devices(&stuck, &pool)]));
+    let hold = lab.holds(&pool).await.into_iter().find(|hold| hold["spec"]["holder"]["name"] == "stuck").unwrap();
+    assert_eq!(report["holders"][0]["heldSince"], hold["metadata"]["creationTimestamp"]);
     assert_eq!(column(&report["waiting"], "name"), json!(["urgent", "patient"]));
     assert_eq!(report["taints"][0]["value"], pool["spec"]["taints"][0]["value"]);
     assert_eq!(json(&["status", name(&pool), "-n", "default"]).await["pools"][0]["holders"], json!([]));
@@ -135,7 +120,9 @@ async fn contexts_work_as_in_kubectl_and_errors_name_the_fix() {
     let elsewhere = format!("no pod gated-one in namespace default; try -n {}", lab.id);
     for (kubeconfig, arguments, fix) in [
         (&both, &["explain", "gated-one"][..], elsewhere.as_str()),
-        (&both, &["explain", "deploy/web", "-n", "shop"], "write NAME or pod/NAME"),
+        (&both, &["explain", "service/web", "-n", "shop"], "write NAME or pod/NAME"),
+        (&both, &["explain", "deploy/web", "-n", "shop"], "there is no deployment web in namespace shop"),
+        (&both, &["explain", "claims.berth.dev/rig"], "there is no claim rig in namespace default"),
         (&both, &["explain", "Web"], "lower-case letters"),
         (&both, &["status", "--context", "typo"], "kubectl config get-contexts"),
         (&both, &["status", "typo"], "there is no pool typo"),

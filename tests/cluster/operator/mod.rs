@@ -1,9 +1,11 @@
 //! What an operator sees: the commands that only look, and the monitoring files.
 
+mod advice;
 mod commands;
 mod monitoring;
 mod pretend_nodes;
 mod shells;
+mod undecodable;
 
 use std::path::{Path, PathBuf};
 
@@ -71,6 +73,30 @@ async fn account(lab: &Lab, user: &str, rules: Value) -> PathBuf {
     let token = lab.api.post(&account, "token", &request).await.unwrap();
     let plane = lab.sandbox.plane();
     plane.write_kubeconfig(&lab.unique(user), plane.api_port, text(&token["status"]["token"])).unwrap()
+}
+
+/// A kubeconfig with only the role that the docs recommend.
+async fn viewer(lab: &Lab) -> PathBuf {
+    let roles = std::fs::read_to_string(repository_file("manifests/base/user-roles.yaml")).unwrap();
+    let mut role = serde_saphyr::from_multiple::<Value>(&roles)
+        .unwrap()
+        .into_iter()
+        .find(|role| name(role) == "berth-viewer")
+        .unwrap();
+    let kubeconfig = account(lab, "viewer", role["rules"].take()).await;
+    until("the role to take effect", || async { run(&kubeconfig, &["status"]).await.ok() }).await;
+    kubeconfig
+}
+
+async fn run(kubeconfig: &Path, arguments: &[&str]) -> Result<String, String> {
+    outcome(command(BERTH, kubeconfig, arguments).output().await)
+}
+
+/// Runs a command that was given as advice, in a shell, as the administrator. An editor makes this `sed` edit.
+async fn follow(lab: &Lab, advice: &str, edit: &str) {
+    let mut shell = command("/bin/sh", &lab.sandbox.kubeconfig(), &["-c", advice]);
+    shell.env("PATH", lab.sandbox.options().binaries.path("")).env("HOME", lab.sandbox.dir());
+    outcome(shell.env("KUBE_EDITOR", format!("/bin/sed -i {edit}")).output().await).unwrap();
 }
 
 fn repository_file(path: &str) -> PathBuf {

@@ -1,3 +1,6 @@
+mod advice;
+mod screens;
+
 use serde_json::{Value, json};
 
 use super::explain::Explanation;
@@ -10,7 +13,7 @@ const PIPE: View = View { screen: Screen::PLAIN, now: NOW, program: "berth", row
 
 fn explained(scene: &mut Scene, pod: &str) -> Explanation {
     let pod = scene.find_pod(pod);
-    Explanation::of(scene.planned(), &pod, NOW)
+    Explanation::of(scene.planned(), &pod, None, NOW)
 }
 
 #[track_caller]
@@ -66,7 +69,7 @@ fn a_namespace_narrows_the_lists_but_not_places_or_totals() {
         |list: &str, field: &str| json!(Vec::from_iter(pool[list].as_array().unwrap().iter().map(|row| &row[field])));
     assert_eq!(column("holders", "name"), json!(["bench", "sim"]));
     assert_eq!(column("waiting", "place"), json!([2, null]));
-    assert_eq!(pool["lineLength"], 2);
+    assert_eq!((&pool["lineLength"], &pool["holders"][1]["heldSince"]), (&json!(2), &json!("2030-01-01T00:02:00Z")));
     assert_eq!(
         pool["units"],
         json!({"capacity": 8, "used": 6, "resting": 1, "uncounted": 0, "stuck": 1, "tainted": 1, "free": 1})
@@ -115,7 +118,12 @@ fn more_units_alone_are_not_advised_where_the_namespace_limit_would_bite() {
     for pod in ["a/p1", "a/p2", "b/p3"] {
         scene.waiter(pod, "seats", 1, json!({}));
     }
-    assert_says(&mut scene, "a/p2", json!(["PoolFull"]), &["raise its maxPerNamespace"]);
+    assert_says(
+        &mut scene,
+        "a/p2",
+        json!(["PoolFull"]),
+        &["2 more units in pool seats and a maxPerNamespace of 3 in pool seats would together be enough"],
+    );
     assert_says(&mut scene, "b/p3", json!(["PoolFull"]), &["2 more units"]);
 }
 
@@ -192,7 +200,7 @@ fn no_text_from_the_cluster_escapes_or_overflows() {
     let explanations = ["a/odd", "a/told", "a/next"].map(|pod| explained(&mut scene, pod));
     for width in 30..130 {
         let view = View { screen: Screen { width, unicode: true, ..PIPE.screen }, ..PIPE };
-        let pages = status.pools.iter().map(|pool| view.pool(pool)).chain([view.overview(&status)]);
+        let pages = [view.detail(&status), view.overview(&status), view.fitted(&status, false, 22)].into_iter();
         for line in pages.chain(explanations.iter().map(|about| view.explanation(about))).flatten() {
             let text = view.screen.paint(&[line]);
             let text = text.trim_end();

@@ -1,0 +1,74 @@
+//! What `berth taint` says that its taints will do.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::holders::sort_devices;
+use super::words::{counted, named_devices};
+use crate::Name;
+use crate::api::taint::{NO_EXECUTE, Taint};
+use crate::cluster::meta::ObjectRef;
+use crate::eviction::{deadlines, pending_evictions};
+use crate::pools::state::State;
+use crate::terminal::harmless;
+
+pub fn effects(state: &State, pool: &Name, taints: &[Taint], now: Timestamp, dry_run: bool) -> String {
+    let verb = if dry_run { "would" } else { "will" };
+    let evicts = taints.iter().any(|taint| taint.effect == NO_EXECUTE);
+    let evictions = if evicts { list_evictions(state, pool, taints, now, verb) } else { String::new() };
+    evictions + &list_claims(state, pool, taints, verb)
+}
+
+/// The Immediate Claims on the tainted devices. Nothing evicts a Claim, so someone has to act.
+fn list_claims(state: &State, pool: &Name, taints: &[Taint], verb: &str) -> String {
+    // With each Claim's devices, whether it turns pods away at once.
+    let mut claims: BTreeMap<&ObjectRef, (Vec<Name>, bool)> = BTreeMap::new();
+    for hold in state.holds.of_pool(pool).map(|(_, hold)| &hold.spec).filter(|hold| state.outlives_its_pods(hold)) {
+        let Some(claim) = state.claims.find(&hold.holder) else { continue };
+        for taint in taints.iter().filter(|taint| taint.keeps_off() && taint.covers(&hold.node_name, &hold.device)) {
+            let matching: Vec<_> = claim.spec.tolerations.iter().filter(|each| each.tolerates(taint)).collect();
+            let for_a_time =
+                taint.effect == NO_EXECUTE && matching.iter().all(|each| each.toleration_seconds.is_some());
+            if matching.is_empty() || for_a_time {
+                let (devices, closed) = claims.entry(&hold.holder).or_default();
+                devices.push(hold.device.clone());
+                *closed |= matching.is_empty();
+            }
+        }
+    }
+    if claims.is_empty() {
+        return String::new();
+    }
+    let mut text = format!("{} {verb} keep tainted devices until deleted:\n", counted(claims.len(), "Claim"));
+    for (claim, (mut devices, closed)) in claims {
+        sort_devices(&mut devices);
+        devices.dedup();
+        let effect = if closed { "admits no new pod" } else { "its pods are evicted once its toleration runs out" };
+        text += &format!("  {claim}  {}; {effect}\n", harmless(&named_devices(&devices)));
+    }
+    text
+}
+
+/// The pods that these taints evict, each at its earliest deadline over all taints.
+fn list_evictions(state: &State, pool: &Name, taints: &[Taint], now: Timestamp, verb: &str) -> String {
+    let mut evictions = pending_evictions(state);
+    evictions.retain(|eviction| {
+        let mut all = state.pods.get(&eviction.pod.uid).into_iter().flat_map(|pod| deadlines(state, pod));
+        all.any(|each| each.hold.pool == *pool && taints.contains(each.taint))
+    });
+    let mut text = match evictions.len() {
+        0 => return format!("No pod {verb} be evicted.\n"),
+        1 => format!("1 pod {verb} be evicted:\n"),
+        count => format!("{count} pods {verb} be evicted:\n"),
+    };
+    let width = evictions.iter().map(|eviction| eviction.pod.to_string().len()).max().unwrap_or(0);
+    for eviction in evictions {
+        let when = match eviction.due.duration_since(now).as_secs_f64().ceil() as i64 {
+            ..=0 => "now".into(),
+            seconds => format!("in {:#}, at {:.0}", SignedDuration::from_secs(seconds), eviction.due),
+        };
+        text += &format!("  {:width$}  {when}\n", eviction.pod.to_string());
+    }
+    text
+}

@@ -1,0 +1,144 @@
+//! What `berth explain` reads of Jobs, Deployments and their pods.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+use crate::api::selector::Labels;
+use crate::cluster::pod::PodCondition;
+
+/// Something that has pods.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum GroupKind {
+    Job,
+    Deployment,
+    Claim,
+}
+
+impl GroupKind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Job => "job",
+            Self::Deployment => "deployment",
+            Self::Claim => "claim",
+        }
+    }
+}
+
+/// A Job or a Deployment.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Workload {
+    pub spec: WorkloadSpec,
+    status: WorkloadStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WorkloadSpec {
+    pub replicas: usize,
+    paused: bool,
+    strategy: Strategy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Strategy {
+    rolling_update: Option<RollingUpdate>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RollingUpdate {
+    max_surge: IntOrString,
+    max_unavailable: IntOrString,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WorkloadStatus {
+    conditions: Vec<PodCondition>,
+}
+
+impl Workload {
+    /// Whether its update stops no old pod until a new one is ready.
+    pub fn only_surges(&self) -> bool {
+        let hundredths = |amount: &IntOrString| match amount {
+            IntOrString::Int(pods) => i64::from(*pods) * 100,
+            IntOrString::String(share) => {
+                i64::from(share.trim_end_matches('%').parse::<i32>().unwrap_or(0)) * self.spec.replicas as i64
+            }
+        };
+        // The surge is rounded up and the rest down. If both are 0, one pod may be unavailable.
+        let update = self.spec.strategy.rolling_update.as_ref().filter(|_| !self.spec.paused);
+        update.is_some_and(|update| hundredths(&update.max_surge) > 0 && hundredths(&update.max_unavailable) < 100)
+    }
+
+    /// Why it makes no more pods, if its status says.
+    pub fn standstill(&self) -> Option<String> {
+        self.status.conditions.iter().filter(|condition| condition.status == "True").find_map(|condition| {
+            match condition.r#type.as_str() {
+                "Complete" => Some("It is complete.".into()),
+                "Suspended" => Some("It is suspended.".into()),
+                "Failed" => Some(format!("It has failed: {}", condition.message)),
+                "ReplicaFailure" => Some(format!("Its pods are refused: {}", condition.message)),
+                _ => None,
+            }
+        })
+    }
+}
+
+/// An unfinished pod, read for whose it is.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct OwnedPod {
+    pub metadata: OwnedMeta,
+    pub spec: Placement,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnedMeta {
+    pub name: Name,
+    pub uid: Name,
+    pub creation_timestamp: Timestamp,
+    pub deletion_timestamp: Option<Timestamp>,
+    labels: Labels,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub node_name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    kind: Name,
+    name: Name,
+    controller: bool,
+}
+
+impl OwnedPod {
+    /// Tells a Deployment's old pods from its new ones.
+    pub fn revision(&self) -> &str {
+        self.metadata.labels.get("pod-template-hash").map_or("", |hash| hash.as_str())
+    }
+
+    pub fn workload(&self) -> Option<(GroupKind, &str)> {
+        let owner = self.metadata.owner_references.iter().find(|owner| owner.controller)?;
+        match owner.kind.as_str() {
+            "Job" => Some((GroupKind::Job, &owner.name)),
+            // A Deployment names each ReplicaSet after itself and the revision.
+            "ReplicaSet" => Some((GroupKind::Deployment, owner.name.strip_suffix(self.revision())?.strip_suffix('-')?)),
+            _ => None,
+        }
+    }
+
+    pub fn is_bound(&self) -> bool {
+        !self.spec.node_name.is_empty()
+    }
+}
