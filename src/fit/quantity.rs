@@ -28,6 +28,10 @@ impl Quantity {
         self.rounded_up(NANOS_PER_UNIT / 1_000)
     }
 
+    pub fn nanos(self) -> i128 {
+        self.0
+    }
+
     pub fn is_whole(self) -> bool {
         self.0 % NANOS_PER_UNIT == 0
     }

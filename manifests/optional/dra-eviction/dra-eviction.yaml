@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
 rules:
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceclaims, resourceslices], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [get, list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules/status], verbs: [patch]}
 ---

@@ -19,6 +19,7 @@ pub type Versions = [Kind; 3];
 
 pub const CLAIMS: Versions = versions("ResourceClaim", "resourceclaims", "resource.k8s.io/v1beta1");
 pub const SLICES: Versions = versions("ResourceSlice", "resourceslices", "resource.k8s.io/v1beta1");
+pub const CLASSES: Versions = versions("DeviceClass", "deviceclasses", "resource.k8s.io/v1beta1");
 pub const RULES: Versions = versions("DeviceTaintRule", "devicetaintrules", "resource.k8s.io/v1alpha3");
 
 const fn versions(kind: &'static str, plural: &'static str, oldest: &'static str) -> Versions {

@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::GROUNDS;
+use super::filters::Class;
 use super::multimap::MultiMap;
 use super::objects::{self, Allocated, Consumer, Owner, User};
 use super::taints::{Rule, Selector, Taints};
@@ -93,7 +94,8 @@ impl Index {
             let user = &self.pods[&(pod.namespace.clone(), pod.name.clone())];
             let mut devices = self.devices_of(&pod.namespace, user);
             devices.any(|held| {
-                selector.matches(held) && deadline(&seen.taint, seen.first_seen, &held.tolerations).is_some()
+                self.taints.rules_on(held).any(|name| *name == rule.object.name)
+                    && deadline(&seen.taint, seen.first_seen, &held.tolerations).is_some()
             })
         });
         pods
@@ -187,6 +189,17 @@ impl Index {
 
     pub fn remove_rule(&mut self, name: &Name) -> Touched {
         let devices = self.taints.remove_rule(name);
+        self.users_of(&devices)
+    }
+
+    pub fn put_class(&mut self, objects::Class { metadata, spec }: objects::Class) -> Touched {
+        let class = Class { uid: metadata.uid, expressions: spec.selectors };
+        let devices = self.taints.filters.set_class(&metadata.name, Some(class));
+        self.users_of(&devices)
+    }
+
+    pub fn remove_class(&mut self, name: &Name) -> Touched {
+        let devices = self.taints.filters.set_class(name, None);
         self.users_of(&devices)
     }
 

@@ -1,6 +1,8 @@
 //! Taints on native DRA devices, as a source of evictions.
 
+mod cel;
 mod discovery;
+mod filters;
 mod index;
 mod multimap;
 mod objects;
@@ -11,12 +13,16 @@ mod tests;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+use tokio::task::block_in_place;
 
 use self::discovery::Served;
+use self::filters::Trouble;
 use self::index::{Index, Key, Touched};
 use self::reports::Report;
 use super::{Evictor, Grounds, device_taint};
@@ -30,6 +36,8 @@ use crate::server::health::Check;
 
 const GROUNDS: Grounds =
     device_taint("dra", &["DRA pods", "resourceclaims", "resourceslices", "devicetaintrules", "deviceclasses"]);
+/// How long DeviceClasses may take to list before the rules that need them are warned.
+const CLASS_PATIENCE: Duration = Duration::from_secs(5);
 
 struct Source {
     context: Context,
@@ -37,6 +45,7 @@ struct Source {
     state: Mutex<State>,
     /// Rules whose status may be out of date. `None` in a dry run, which leaves status to the real evictor.
     statuses: Option<Queue<Name>>,
+    class_wanted: Notify,
 }
 
 #[derive(Default)]
@@ -45,27 +54,45 @@ struct State {
     /// Until every watch has listed, a deadline could rest on an outdated slice.
     synced: bool,
     rules: Option<Served>,
+    classes: Classes,
+}
+
+/// How far the first list of DeviceClasses has come.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Classes {
+    #[default]
+    Awaited,
+    Overdue,
+    Listed,
 }
 
 impl State {
     fn report(&self, name: &str) -> Option<Report> {
         let rule = self.index.taints.rule(name)?;
-        Some(Report::new(rule.clone(), self.rules?, &self.index.reach(rule)))
+        let trouble = self.index.taints.filters.trouble(name);
+        Some(Report::new(rule.clone(), self.rules?, &self.index.reach(rule), trouble, self.classes))
     }
 }
 
 pub fn start(context: &Context, evictor: Evictor, dry_run: bool) {
     evictor.introduce(&GROUNDS);
     let statuses = (!dry_run).then(|| Queue::new("taint rules"));
-    let source = Arc::new(Source { context: context.clone(), evictor, state: Mutex::default(), statuses });
+    let source = Arc::new(Source {
+        context: context.clone(),
+        evictor,
+        state: Mutex::default(),
+        statuses,
+        class_wanted: Notify::new(),
+    });
     let bound = PODS.all("").query("fieldSelector", "spec.nodeName!=");
     let noted = source.clone();
     let checks = [
         context.watch("DRA pods", bound, Feed::<objects::Pod>(source.clone(), PhantomData)),
         source.follow::<objects::Claim>(discovery::CLAIMS, drop),
         source.follow::<objects::Slice>(discovery::SLICES, drop),
-        source.follow::<objects::Rule>(discovery::RULES, move |served| noted.state.lock().rules = served),
+        source.follow::<objects::Rule>(discovery::RULES, move |served| noted.lock().rules = served),
     ];
+    context.tasks.spawn("deviceclasses", source.clone().follow_classes());
     context.tasks.spawn("DRA eviction", async move {
         for check in checks {
             check.synced().await;
@@ -91,10 +118,45 @@ impl Source {
         check
     }
 
+    /// Only once a rule names a class, which none can from 1.35 on. Nothing else waits for this watch.
+    async fn follow_classes(self: Arc<Self>) {
+        self.class_wanted.notified().await;
+        let (check, feed) = (Check::new("deviceclasses"), Feed::<objects::Class>(self.clone(), PhantomData));
+        let progress = async {
+            if tokio::time::timeout(CLASS_PATIENCE, check.synced()).await.is_err() {
+                self.set_classes(Classes::Overdue);
+            }
+            check.synced().await;
+            self.set_classes(Classes::Listed);
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = discovery::follow(self.context.rest.clone(), discovery::CLASSES, feed, check.clone(), drop) => {}
+            () = progress => {}
+        }
+    }
+
+    fn set_classes(&self, classes: Classes) {
+        let mut state = self.lock();
+        state.classes = classes;
+        let taints = &state.index.taints;
+        let waiting =
+            taints.rules().filter(|(name, _)| matches!(taints.filters.trouble(name), Some(Trouble::NoClass(_))));
+        waiting.for_each(|(name, _)| self.announce(&state, name));
+    }
+
+    /// CEL can keep the lock for seconds, and the runtime's few threads also answer the webhook.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.try_lock().unwrap_or_else(|| block_in_place(|| self.state.lock()))
+    }
+
     /// Makes a change, and brings the orders of the pods that it touched up to date.
     fn change(&self, change: impl FnOnce(&mut State) -> Touched) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         let touched = change(&mut state);
+        for rule in state.index.taints.filters.take_news() {
+            self.announce(&state, &rule);
+        }
         for pod in touched.iter().filter(|_| state.synced) {
             let Some((order, rule)) = state.index.order(pod) else {
                 self.evictor.cancel(pod, &GROUNDS);
@@ -118,7 +180,7 @@ impl Source {
         self.context
             .leadership
             .on_each_term(|| {
-                let state = self.state.lock();
+                let state = self.lock();
                 state.index.taints.rules().for_each(|(name, _)| self.announce(&state, name));
             })
             .await;
@@ -196,7 +258,9 @@ impl Watched for objects::Claim {
 
 impl Watched for objects::Slice {
     fn put(self, _: &Source, state: &mut State) -> Touched {
-        state.index.put_slice(self, Timestamp::now())
+        let runs_cel = state.index.taints.filters.has_rules();
+        let put = || state.index.put_slice(self, Timestamp::now());
+        if runs_cel { block_in_place(put) } else { put() }
     }
 
     fn remove(index: &mut Index, (_, name): &Key) -> Touched {
@@ -212,7 +276,10 @@ impl Watched for objects::Rule {
     fn put(self, source: &Source, state: &mut State) -> Touched {
         let name = self.metadata.name.clone();
         let before = state.index.taints.rule(&name).cloned();
-        let touched = state.index.put_rule(self, Timestamp::now());
+        if self.spec.device_selector.as_ref().is_some_and(|selector| selector.device_class_name.is_some()) {
+            source.class_wanted.notify_one();
+        }
+        let touched = block_in_place(|| state.index.put_rule(self, Timestamp::now()));
         // Before any order is given, so that the count is of all the pods that the rule found.
         if state.index.taints.rule(&name) != before.as_ref() {
             source.announce(state, &name);
@@ -226,6 +293,20 @@ impl Watched for objects::Rule {
 
     fn known(index: &Index) -> Vec<(Key, Name)> {
         index.taints.rules().map(cluster_scoped).collect()
+    }
+}
+
+impl Watched for objects::Class {
+    fn put(self, _: &Source, state: &mut State) -> Touched {
+        block_in_place(|| state.index.put_class(self))
+    }
+
+    fn remove(index: &mut Index, (_, name): &Key) -> Touched {
+        index.remove_class(name)
+    }
+
+    fn known(index: &Index) -> Vec<(Key, Name)> {
+        index.taints.filters.classes().map(cluster_scoped).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use crate::Name;
 use crate::api::taint::{Taint, Toleration};
@@ -39,11 +39,14 @@ pub struct SlicePool {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Device {
     pub name: Name,
     pub taints: Vec<DeviceTaint>,
-    /// Where v1beta1 keeps the taints.
+    pub attributes: Option<Box<RawValue>>,
+    pub capacity: Option<Box<RawValue>>,
+    pub allow_multiple_allocations: Option<bool>,
+    /// Where v1beta1 keeps all but the name.
     pub basic: Option<Box<Device>>,
 }
 
@@ -68,7 +71,28 @@ pub struct RuleSelector {
     pub device: Option<Name>,
     /// This and `selectors` exist in 1.33 and 1.34 only.
     pub device_class_name: Option<Name>,
-    pub selectors: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "expressions")]
+    pub selectors: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Class {
+    pub metadata: Meta,
+    #[serde(default)]
+    pub spec: ClassSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ClassSpec {
+    #[serde(deserialize_with = "expressions")]
+    pub selectors: Vec<String>,
+}
+
+/// A selector that is not CEL becomes an empty expression, which is refused: to skip it would widen the rule.
+fn expressions<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let selectors: Vec<serde_json::Value> = null_as_default(deserializer)?;
+    Ok(selectors.iter().map(|selector| selector["cel"]["expression"].as_str().unwrap_or_default().into()).collect())
 }
 
 #[derive(Default, Deserialize)]

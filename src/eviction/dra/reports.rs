@@ -10,16 +10,18 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tracing::warn;
 
-use super::Source;
 use super::discovery::Served;
+use super::filters::Trouble;
 use super::index::Touched;
 use super::taints::{Rule, Selector};
+use super::{Classes, Source};
 use crate::Name;
 use crate::api::condition::condition;
 use crate::api::taint::NO_EXECUTE;
 use crate::cluster::queue::Next;
 use crate::cluster::rest::Kind;
 use crate::server::Context;
+use crate::terminal::harmless;
 
 const CONDITION: &str = "EvictionInProgress";
 /// How often a rule's status is refreshed while its pods come and go.
@@ -44,20 +46,24 @@ pub struct Report {
     /// The pods that it evicts, or would with the effect `NoExecute`.
     pods: usize,
     namespaces: usize,
+    trouble: Option<Trouble>,
+    classes: Classes,
 }
 
 impl Report {
-    pub fn new(rule: Rule, served: Served, reach: &Touched) -> Self {
+    pub fn new(rule: Rule, served: Served, reach: &Touched, trouble: Option<Trouble>, classes: Classes) -> Self {
         let namespaces = reach.iter().map(|pod| &pod.namespace).collect::<HashSet<_>>().len();
-        Self { rule, served, pods: reach.len(), namespaces }
+        Self { rule, served, pods: reach.len(), namespaces, trouble, classes }
     }
 
-    /// Once for each version of a rule's spec.
+    /// Once for each version of a rule's spec, and when a slice or a class changes what it can judge.
     pub fn announce(&self, context: &Context) {
-        let (Rule { object, selector, unsupported, seen, .. }, kind) = (&self.rule, self.served.kind);
-        let warning = if *unsupported && seen.taint.effect == NO_EXECUTE {
-            Some(("UnsupportedSelector", self.summary().2))
-        } else if *selector == Some(Selector::default()) {
+        let (Rule { object, selector, criteria, .. }, kind) = (&self.rule, self.served.kind);
+        let warning = if matches!(self.trouble, Some(Trouble::NoClass(_))) && self.classes == Classes::Awaited {
+            return;
+        } else if let Some(trouble) = &self.trouble {
+            Some(self.complaint(trouble))
+        } else if *selector == Some(Selector::default()) && criteria.is_none() {
             let advice = "To narrow it, set driver, pool or device in spec.deviceSelector";
             Some(("SelectsEveryDevice", format!("This rule selects every device. {}. {advice}", self.summary().2)))
         } else {
@@ -73,18 +79,35 @@ impl Report {
         }
     }
 
+    fn complaint(&self, trouble: &Trouble) -> (&'static str, String) {
+        let idle = "Berth evicts nothing for this rule";
+        match trouble {
+            Trouble::Unsupported(cause) => (
+                "UnsupportedSelector",
+                format!("{idle}: {}. Simplify it, or select by driver, pool or device", harmless(cause)),
+            ),
+            Trouble::NoClass(_) if self.classes != Classes::Listed => (
+                "UnknownDeviceClass",
+                format!("{idle}: it cannot read DeviceClasses. Let it list and watch deviceclasses in resource.k8s.io"),
+            ),
+            Trouble::NoClass(class) => ("UnknownDeviceClass", format!("{idle}: there is no DeviceClass {class}")),
+            Trouble::Failed { devices, example } => {
+                let (devices, example) = (counted(*devices, "device"), harmless(example));
+                let cause = format!("A selector fails on {devices}, which this rule leaves alone, such as {example}");
+                ("CELRuntimeError", format!("{cause}. {}", self.summary().2))
+            }
+        }
+    }
+
     /// The condition's status, reason and message.
     fn summary(&self) -> (bool, &'static str, String) {
-        let plural = |count| if count == 1 { "" } else { "s" };
-        let (pods, namespaces) = (self.pods, self.namespaces);
-        let reach = format!("{pods} pod{} in {namespaces} namespace{}", plural(pods), plural(namespaces));
+        let pods = self.pods;
+        let reach = format!("{} in {}", counted(pods, "pod"), counted(self.namespaces, "namespace"));
+        if let Some(trouble @ (Trouble::Unsupported(_) | Trouble::NoClass(_))) = &self.trouble {
+            let (reason, message) = self.complaint(trouble);
+            return (false, reason, message);
+        }
         match self.rule.seen.taint.effect.as_str() {
-            _ if self.rule.unsupported => (
-                false,
-                "UnsupportedSelector",
-                "Berth evicts nothing for a rule with deviceClassName or selectors; select by driver, pool or device"
-                    .into(),
-            ),
             NO_EXECUTE if pods > 0 => (true, "PodsPendingEviction", format!("{reach} must go")),
             NO_EXECUTE => (false, "Completed", "No pod needs to go".into()),
             effect => {
@@ -110,9 +133,13 @@ impl Report {
     }
 }
 
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Keeps one rule's status current.
 pub async fn refresh(source: &Source, name: Name) -> Result<Next> {
-    let Some(report) = source.state.lock().report(&name).filter(|report| report.served.has_status) else {
+    let Some(report) = source.lock().report(&name).filter(|report| report.served.has_status) else {
         return Ok(Next::Done);
     };
     report.write_status(&source.context).await?;

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
+use super::cel::Description;
+use super::filters::{Criteria, Filters, Published};
 use super::multimap::MultiMap;
 use super::objects::{self, Allocated, DeviceTaint};
 use crate::Name;
@@ -20,9 +22,17 @@ pub struct Selector {
 }
 
 impl Selector {
+    pub fn of(driver: &Name, pool: &Name, device: &Name) -> Self {
+        Self { driver: Some(driver.clone()), pool: Some(pool.clone()), device: Some(device.clone()) }
+    }
+
     pub fn matches(&self, held: &Allocated) -> bool {
+        self.covers(&held.driver, &held.pool, &held.device)
+    }
+
+    pub fn covers(&self, driver: &Name, pool: &Name, device: &Name) -> bool {
         let agrees = |wanted: &Option<Name>, actual| wanted.as_ref().is_none_or(|wanted| wanted == actual);
-        agrees(&self.driver, &held.driver) && agrees(&self.pool, &held.pool) && agrees(&self.device, &held.device)
+        agrees(&self.driver, driver) && agrees(&self.pool, pool) && agrees(&self.device, device)
     }
 
     /// The eight selectors that match one device.
@@ -41,13 +51,13 @@ pub struct Rule {
     pub generation: i64,
     /// `None` selects nothing.
     pub selector: Option<Selector>,
-    /// It selects by class or by CEL. Skipping just those parts would widen it, so it selects nothing.
-    pub unsupported: bool,
+    /// If it has any, it selects only published devices that pass them.
+    pub criteria: Option<Criteria>,
     pub seen: SeenTaint,
 }
 
 /// A driver and the name of one of its pools.
-type PoolId = (Name, Name);
+pub type PoolId = (Name, Name);
 
 #[derive(PartialEq)]
 struct Slice {
@@ -70,7 +80,9 @@ pub struct Taints {
     slices: HashMap<Name, Slice>,
     pools: HashMap<PoolId, BTreeMap<i64, Generation>>,
     rules: HashMap<Name, Rule>,
+    /// Those with no criteria.
     rules_by_selector: MultiMap<Selector, Name>,
+    pub filters: Filters,
 }
 
 impl Taints {
@@ -79,9 +91,14 @@ impl Taints {
         let newest = self.newest(&(held.driver.clone(), held.pool.clone()));
         let slices = newest.into_iter().flat_map(|(_, newest)| newest.slices_by_tainted_device.get(&held.device));
         let published = slices.flat_map(|name| &self.slices[name].taints);
-        let rules = Selector::all_matching(held).flat_map(|selector| self.rules_by_selector.get(&selector));
         (published.filter(|seen| seen.taint.device == held.device).map(|seen| (seen, None)))
-            .chain(rules.map(|name| (&self.rules[name].seen, Some(name))))
+            .chain(self.rules_on(held).map(|name| (&self.rules[name].seen, Some(name))))
+    }
+
+    pub fn rules_on<'a>(&'a self, held: &'a Allocated) -> impl Iterator<Item = &'a Name> {
+        let generation = self.newest_generation(&(held.driver.clone(), held.pool.clone()));
+        let by_name = Selector::all_matching(held).flat_map(|selector| self.rules_by_selector.get(&selector));
+        by_name.chain(self.filters.passed_by(&Selector::of(&held.driver, &held.pool, &held.device), generation))
     }
 
     pub fn rule(&self, name: &str) -> Option<&Rule> {
@@ -99,58 +116,75 @@ impl Taints {
     pub fn put_rule(&mut self, rule: objects::Rule, now: Timestamp) -> Vec<Selector> {
         let (name, spec) = (rule.metadata.name.clone(), rule.spec);
         let old = self.rules.get(&name);
-        let unsupported = (spec.device_selector.as_ref())
-            .is_some_and(|selector| selector.device_class_name.is_some() || !selector.selectors.is_empty());
-        let selector = spec.device_selector.filter(|_| !unsupported);
+        let (selector, criteria) = (spec.device_selector)
+            .map(|objects::RuleSelector { driver, pool, device, device_class_name: class, selectors: expressions }| {
+                let narrows = class.is_some() || !expressions.is_empty();
+                (Selector { driver, pool, device }, narrows.then_some(Criteria { class, expressions }))
+            })
+            .unzip();
         let rule = Rule {
             object: rule.metadata.to_ref(),
             generation: rule.metadata.generation,
-            selector: selector.map(|chosen| Selector {
-                driver: chosen.driver,
-                pool: chosen.pool,
-                device: chosen.device,
-            }),
-            unsupported,
+            selector,
+            criteria: criteria.flatten(),
             seen: dated(spec.taint, old.map(|old| &old.seen), now),
         };
         if old == Some(&rule) {
             return Vec::new();
         }
         let mut touched = self.remove_rule(&name);
-        if let Some(selector) = &rule.selector {
-            self.rules_by_selector.insert(selector.clone(), name.clone());
-            touched.push(selector.clone());
+        match (rule.selector.clone(), rule.criteria.clone()) {
+            (Some(names), Some(criteria)) => touched.extend(self.filters.set_rule(&name, Some((names, criteria)))),
+            (Some(names), None) => {
+                self.rules_by_selector.insert(names.clone(), name.clone());
+                touched.push(names);
+            }
+            (None, _) => {}
         }
         self.rules.insert(name, rule);
         touched
     }
 
     pub fn remove_rule(&mut self, name: &Name) -> Vec<Selector> {
-        let selector = self.rules.remove(name).and_then(|rule| rule.selector);
-        selector.inspect(|selector| self.rules_by_selector.remove(selector, name)).into_iter().collect()
+        match self.rules.remove(name) {
+            Some(Rule { selector: Some(names), criteria: None, .. }) => {
+                self.rules_by_selector.remove(&names, name);
+                vec![names]
+            }
+            _ => self.filters.set_rule(name, None),
+        }
     }
 
     pub fn put_slice(&mut self, slice: objects::Slice, now: Timestamp) -> Vec<Selector> {
         let objects::Slice { metadata, spec } = slice;
         let old = self.slices.get(&metadata.name);
-        let mut taints = Vec::new();
-        for device in spec.devices {
-            let listed = device.basic.map_or(device.taints, |basic| basic.taints);
-            for mut listed in listed.into_iter().filter(|listed| listed.taint.effect == NO_EXECUTE) {
-                listed.taint.device = device.name.clone();
+        let (mut taints, mut devices) = (Vec::new(), Vec::with_capacity(spec.devices.len()));
+        for mut device in spec.devices {
+            let name = device.name.clone();
+            let device = device.basic.take().map_or(device, |basic| *basic);
+            for mut listed in device.taints.into_iter().filter(|listed| listed.taint.effect == NO_EXECUTE) {
+                listed.taint.device = name.clone();
                 taints.push(dated(listed, old.into_iter().flat_map(|old| &old.taints), now));
             }
+            devices.push(Description {
+                name,
+                attributes: device.attributes.map(Into::into),
+                capacity: device.capacity.map(Into::into),
+                allow_multiple_allocations: device.allow_multiple_allocations.unwrap_or_default(),
+            });
         }
-        let pool = (spec.driver, spec.pool.name);
-        let slice = Slice { uid: metadata.uid, pool, generation: spec.pool.generation, taints };
-        if old == Some(&slice) {
-            return Vec::new();
+        let (pool, generation) = ((spec.driver, spec.pool.name), spec.pool.generation);
+        let slice = Slice { uid: metadata.uid, pool: pool.clone(), generation, taints };
+        let unchanged = old == Some(&slice);
+        let mut touched = self.filters.set_slice(&metadata.name, Some(Published { pool, generation, devices }));
+        if !unchanged {
+            touched.extend(self.replace_slice(&metadata.name, Some(slice)));
         }
-        self.replace_slice(&metadata.name, Some(slice))
+        touched
     }
 
     pub fn remove_slice(&mut self, name: &Name) -> Vec<Selector> {
-        self.replace_slice(name, None)
+        [self.filters.set_slice(name, None), self.replace_slice(name, None)].concat()
     }
 
     fn replace_slice(&mut self, name: &Name, new: Option<Slice>) -> Vec<Selector> {
@@ -175,11 +209,7 @@ impl Taints {
 
     fn change_pool(&mut self, slice: &Slice, touched: &mut Vec<Selector>, change: impl FnOnce(&mut Generation)) {
         let (driver, pool) = &slice.pool;
-        let select = |device: &Name| Selector {
-            driver: Some(driver.clone()),
-            pool: Some(pool.clone()),
-            device: Some(device.clone()),
-        };
+        let select = |device: &Name| Selector::of(driver, pool, device);
         touched.extend(slice.taints.iter().map(|seen| select(&seen.taint.device)));
         let generations = self.pools.entry(slice.pool.clone()).or_default();
         let generation = generations.entry(slice.generation).or_default();
@@ -193,6 +223,8 @@ impl Taints {
             && let Some((_, previous)) = newest_first.next()
         {
             touched.extend(previous.slices_by_tainted_device.keys().map(select));
+            let whole_pool = Selector { device: None, ..select(&Name::default()) };
+            touched.extend(self.filters.has_rules().then_some(whole_pool));
         }
         if is_empty {
             generations.remove(&slice.generation);
@@ -206,9 +238,14 @@ impl Taints {
         self.pools.get(pool)?.last_key_value()
     }
 
+    fn newest_generation(&self, pool: &PoolId) -> Option<i64> {
+        self.newest(pool).map(|(generation, _)| *generation)
+    }
+
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.slices.is_empty() && self.pools.is_empty() && self.rules.is_empty() && self.rules_by_selector.is_empty()
+        let rules = self.rules.is_empty() && self.rules_by_selector.is_empty() && self.filters.is_empty();
+        rules && self.slices.is_empty() && self.pools.is_empty()
     }
 }
 

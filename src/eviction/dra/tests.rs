@@ -29,6 +29,7 @@ impl World {
             "pod" => self.index.put_pod(from_value(object).unwrap()),
             "claim" => self.index.put_claim(from_value(object).unwrap()),
             "slice" => self.index.put_slice(from_value(object).unwrap(), now),
+            "class" => self.index.put_class(from_value(object).unwrap()),
             _ => self.index.put_rule(from_value(object).unwrap(), now),
         };
         self.settle(touched)
@@ -41,6 +42,7 @@ impl World {
             "pod" => self.index.remove_pod(&key),
             "claim" => self.index.remove_claim(&key),
             "slice" => self.index.remove_slice(&key.1),
+            "class" => self.index.remove_class(&key.1),
             _ => self.index.remove_rule(&key.1),
         };
         self.settle(touched)
@@ -87,10 +89,24 @@ impl World {
             let newest = pool.clone().map(|spec| spec["pool"]["generation"].as_i64()).max().flatten();
             let current = pool.filter(|spec| spec["pool"]["generation"].as_i64() == newest);
             let devices = current.flat_map(|spec| items(&spec["devices"]));
-            let published = devices.filter(|device| device["name"] == held["device"]).flat_map(|d| items(&d["taints"]));
+            let devices: Vec<Value> = devices.filter(|device| device["name"] == held["device"]).collect();
+            let published = devices.iter().flat_map(|device| items(&device["taints"]));
             let rules = self.all("rule").map(|rule| &rule["spec"]).filter(|spec| {
-                let parts = spec["deviceSelector"].as_object();
-                parts.is_some_and(|parts| parts.iter().all(|(part, name)| name.is_null() || held[part] == *name))
+                let (selector, class) = (&spec["deviceSelector"], &spec["deviceSelector"]["deviceClassName"]);
+                let found = self.all("class").find(|each| each["metadata"]["name"] == *class);
+                let lists = [Some(selector), found.map(|class| &class["spec"])];
+                let tests: Vec<Value> =
+                    lists.into_iter().flatten().flat_map(|spec| items(&spec["selectors"])).collect();
+                let passes = |device: &Value| {
+                    let model = device["attributes"]["model"]["string"].as_str();
+                    tests.iter().all(|test| model.is_some_and(|model| *test == of_model(model)[0]))
+                };
+                selector.is_object()
+                    && ["driver", "pool", "device"]
+                        .iter()
+                        .all(|part| selector[part].is_null() || held[part] == selector[part])
+                    && (class.is_null() || found.is_some())
+                    && (class.is_null() && tests.is_empty() || devices.iter().any(passes))
             });
             for taint in published.chain(rules.map(|spec| spec["taint"].clone())) {
                 let added = from_value::<Timestamp>(taint["timeAdded"].clone()).unwrap().as_second();
@@ -109,6 +125,15 @@ fn taint(second: i64) -> Value {
 fn slice(pool: &str, generation: i64, device: &str, taints: &[Value]) -> Value {
     let pool = json!({"name": pool, "generation": generation});
     json!({"spec": {"driver": "gpu", "pool": pool, "devices": [{"name": device, "taints": taints}]}})
+}
+
+fn with_model(mut slice: Value, model: Option<&str>) -> Value {
+    slice["spec"]["devices"][0]["attributes"] = json!(model.map(|model| json!({"model": {"string": model}})));
+    slice
+}
+
+fn of_model(model: &str) -> Value {
+    json!([{"cel": {"expression": format!("device.attributes['gpu'].model == '{model}'")}}])
 }
 
 fn rule(selector: Value, taint: Value) -> Value {
@@ -132,18 +157,24 @@ fn any_run_of_changes_gives_the_deadlines_of_a_full_recount() {
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut world = World::default();
-        for step in 0..120 {
+        for step in 0..150 {
             let mut pick = |options: &[&'static str]| options[random.usize(..options.len())];
-            let (kind, name) = (pick(&["pod", "claim", "slice", "slice", "rule"]), pick(&["a", "b", "c"]));
+            let (kind, name) = (pick(&["pod", "claim", "slice", "slice", "rule", "class"]), pick(&["a", "b", "c"]));
             let (pool, device, other) = (pick(&["p", "q"]), pick(&["0", "1"]), pick(&["a", "b", "c"]));
+            let model = pick(&["old", "old", "new"]);
             let (driver, taint) = (pick(&["gpu", "nic"]), taint(random.i64(0..100)));
             let mut maybe = |name| random.bool().then_some(name);
-            let selector = json!({"driver": maybe(driver), "pool": maybe(pool), "device": maybe(device)});
+            let mut selector = json!({"driver": maybe(driver), "pool": maybe(pool), "device": maybe(device)});
+            let (selectors, described) = (maybe(model).map(of_model), maybe(model).or(maybe(model)));
+            if let Some(class) = maybe(other) {
+                selector = json!({"pool": maybe(pool), "deviceClassName": maybe(class), "selectors": selectors});
+            }
             let object = match kind {
                 "pod" if random.u8(..4) == 0 => json!({"metadata": {"uid": "namesake"}, "spec": pod(&[name])["spec"]}),
                 "pod" => pod(&[name, other]),
                 "claim" => claim(pool, device, &["gone", name, other]),
-                "slice" => slice(pool, random.i64(1..4), device, &[taint][..random.usize(..2)]),
+                "slice" => with_model(slice(pool, random.i64(1..4), device, &[taint][..random.usize(..2)]), described),
+                "class" => json!({"spec": {"selectors": selectors}}),
                 _ => rule(if random.u8(..4) == 0 { Value::Null } else { selector }, taint),
             };
             let _ = if random.u8(..4) == 0 { world.remove(kind, name) } else { world.put(kind, name, object) };
@@ -179,6 +210,25 @@ fn a_change_costs_what_it_touches() {
         [examined(Some("node-7"), "gpu-1"), examined(Some("fabric"), "card-5"), examined(None, "card-5")],
         [4, 1, 1]
     );
+}
+
+#[test]
+fn a_rule_that_costs_too_much_over_all_devices_selects_none() {
+    let mut world = World::default();
+    world.holder("a", "0", "d");
+    let expression = ["device.driver.matches('g')"; 10].join(" || ");
+    let costly = json!([{"cel": {"expression": expression}}]);
+    world.put("rule", "r", rule(json!({"selectors": costly}), taint(1)));
+    let mut models = ["old", "new"].into_iter().cycle();
+    let mut publish = |pool: &str| {
+        let touched = world.put("slice", pool, with_model(slice(pool, 1, "d", &[]), models.next()));
+        (touched, world.due("a"), world.index.taints.filters.trouble("r"))
+    };
+    // A slice that is written again is not counted again.
+    (0..100).for_each(|_| assert_eq!(publish("0").1, Some(1)));
+    assert_eq!(publish("1"), (0, Some(1), None));
+    let (_, due, trouble) = (2..100).map(|pool| publish(&pool.to_string())).reduce(|_, last| last).unwrap();
+    assert!(due.is_none() && format!("{trouble:?}").contains("steps over all devices"), "{trouble:?}");
 }
 
 #[test]

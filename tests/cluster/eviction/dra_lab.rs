@@ -105,6 +105,14 @@ pub fn rule(name: &str, selector: Value, taint: Value) -> Value {
     json!({"apiVersion": V1ALPHA3, "kind": "DeviceTaintRule", "metadata": {"name": name}, "spec": spec})
 }
 
+pub fn cel(expression: &str) -> Value {
+    json!({"cel": {"expression": expression}})
+}
+
+pub fn class(name: &str, selectors: Value) -> Value {
+    json!({"apiVersion": V1, "kind": "DeviceClass", "metadata": {"name": name}, "spec": {"selectors": selectors}})
+}
+
 /// A claim for one device.
 pub fn claim(lab: &Lab, name: &str, tolerations: &[Value]) -> Value {
     let request = json!({"name": "main", "exactly": {"deviceClassName": "gpu", "tolerations": tolerations}});

@@ -14,8 +14,6 @@ async fn a_rule_for_every_device_is_warned_of_slowed_and_can_be_taken_back() {
     }
     let berth = evictor(lab, &["--eviction-rate=0.001"]).await;
     lab.create(rule("no-selector", Value::Null, taint("NoExecute"))).await;
-    let by_class = lab.create(rule("by-class", json!({"deviceClassName": "gpu"}), taint("NoExecute"))).await;
-    lab.until_event(&by_class, "UnsupportedSelector", "select by driver, pool or device").await;
     let preview = lab.create(rule("preview", json!({"pool": "pool-1"}), taint("NoSchedule"))).await;
     lab.until_event(&preview, "EvictionPreview", "1 pod in 1 namespace would go").await;
     assert_eq!(metric(&berth, PENDING).await + metric(&berth, DELETIONS).await, 0.0);
@@ -34,6 +32,34 @@ async fn a_rule_for_every_device_is_warned_of_slowed_and_can_be_taken_back() {
         }
     }
     assert_eq!(spared, 3);
+}
+
+#[tokio::test]
+async fn a_rule_that_cannot_be_judged_says_why_and_follows_its_class_and_slices() {
+    let (lab, _turn) = dra_lab().await;
+    let (pool, class_name) = (lab.unique("pool"), lab.unique("class"));
+    let pod = holder(&lab, "pod", &pool, &[]).await;
+    let device = lab.create(slice(&pool, 1, "d0", &[])).await;
+    let proxy = crate::support::proxy::Proxy::start(lab.sandbox.plane()).await;
+    proxy.always("GET /deviceclasses", crate::support::proxy::Fault::Refuse(403));
+    let berth = start_as(&lab, &proxy.kubeconfig, &[]).await;
+    let evicting = async |name, selector| lab.create(rule(&lab.unique(name), selector, taint("NoExecute"))).await;
+
+    let lacking = evicting("lacking", json!({"selectors": [cel("true"), cel("[1].isSorted()")]})).await;
+    lab.until_event(&lacking, "UnsupportedSelector", "selector #1: Berth does not have the function isSorted()").await;
+    let by_class = evicting("by-class", json!({"deviceClassName": class_name})).await;
+    lab.until_event(&by_class, "UnknownDeviceClass", "Let it list and watch deviceclasses").await;
+    berth.ready().await.unwrap();
+    proxy.heal();
+    lab.until_event(&by_class, "UnknownDeviceClass", &format!("there is no DeviceClass {class_name}")).await;
+    lab.create(class(&class_name, json!([cel(&format!("device.attributes['{DRIVER}'].worn"))]))).await;
+    lab.until_event(&by_class, "CELRuntimeError", &format!("such as {DRIVER}/{pool}/d0: No such key: worn")).await;
+    assert_untouched(&lab, &pod).await;
+
+    let devices = json!([{"name": "d0", "attributes": {"worn": {"bool": true}}}]);
+    lab.api.patch(&device, json!({"spec": {"devices": devices}})).await.unwrap();
+    lab.until_event(&by_class, "EvictionPreview", "1 pod in 1 namespace must go").await;
+    until_evicted(&lab, &pod).await;
 }
 
 #[tokio::test]

@@ -39,6 +39,8 @@ struct Scenario {
     slices: Vec<(i64, &'static str, Vec<Value>)>,
     /// A selector, in which `pool` is filled in, and the rule's effect.
     rule: Option<(Value, &'static str)>,
+    /// The expressions of a DeviceClass, which the rule then names.
+    class: Option<Vec<&'static str>>,
 }
 
 /// The name, Berth's outcome, Kubernetes' outcome and the set-up. Each row that differs is in docs/taints.md.
@@ -52,8 +54,8 @@ fn table() -> Vec<(&'static str, Fate, Fate, Scenario)> {
     let held = |holding| Scenario { holding, ..broken() };
     let ruled = |selector, effect| Scenario { rule: Some((selector, effect)), ..tainted(vec![]) };
     let second_taint = json!({"key": "example.com/hot", "effect": "NoExecute"});
-    let cel = json!({"selectors": [{"cel": {"expression": "true"}}]});
-    vec![
+    let by_class = |class: &[&'static str], own: &[&str]| Scenario { class: Some(class.into()), ..by_cel(own) };
+    let mut rows = vec![
         ("no-execute", Goes, Goes, broken()),
         ("no-schedule", Stays, Stays, tainted(vec![taint("NoSchedule")])),
         ("no-taint", Stays, Stays, tainted(vec![])),
@@ -87,6 +89,20 @@ fn table() -> Vec<(&'static str, Fate, Fate, Scenario)> {
         ("rule-for-other-device", Stays, Stays, ruled(json!({"device": "d1"}), "NoExecute")),
         ("rule-for-other-driver", Stays, Stays, ruled(json!({"driver": "nic.example.com"}), "NoExecute")),
         ("rule-no-schedule", Stays, Stays, ruled(json!({}), "NoSchedule")),
+        ("class", Goes, Goes, by_class(&["own.model == 'a100'"], &[])),
+        ("class-of-all", Goes, Goes, by_class(&[], &[])),
+        ("class-of-others", Stays, Stays, by_class(&["true", "own.model == 'h100'"], &[])),
+        ("class-but-not-cel", Stays, Stays, by_class(&["true"], &["false"])),
+        ("class-that-fails", Stays, Stays, by_class(&["own.colour == 'red'"], &[])),
+        ("class-missing", Stays, Stays, ruled(json!({"deviceClassName": "missing"}), "NoExecute")),
+        ("cel-one-of-two", Stays, Stays, by_cel(&["true", "false"])),
+        ("cel-without-slice", Stays, Stays, Scenario { slices: vec![], ..by_cel(&["true"]) }),
+        (
+            "cel-old-generation",
+            Stays,
+            Stays,
+            Scenario { slices: vec![(2, "d1", vec![]), (1, "d0", vec![])], ..by_cel(&["true"]) },
+        ),
         // The deliberate differences.
         ("empty-effect", Stays, Goes, but(json!({"effect": null}))),
         ("not-copied", Stays, Goes, Scenario { not_copied: true, ..tolerating(&[tolerate(None)]) }),
@@ -95,8 +111,72 @@ fn table() -> Vec<(&'static str, Fate, Fate, Scenario)> {
         ("after-a-gone-sharer", Goes, Stays, held(Holding::AfterAGoneSharer)),
         ("extended-resource", Goes, Stays, held(Holding::ByExtendedResource)),
         ("rule-without-slice", Goes, Stays, Scenario { slices: vec![], ..ruled(json!({}), "NoExecute") }),
-        ("rule-with-cel", Stays, Goes, ruled(cel, "NoExecute")),
-    ]
+        ("cel-function-that-berth-lacks", Stays, Goes, by_cel(&["[1, 2].isSorted()"])),
+    ];
+    rows.extend(EXPRESSIONS.map(|(title, fate, expression)| (title, fate, fate, by_cel(&[expression]))));
+    rows
+}
+
+/// About the device that [`described`] gives. Both evictors agree on each.
+const EXPRESSIONS: [(&str, Fate, &str); 22] = [
+    ("cel-driver", Goes, "device.driver == 'gpu.example.com'"),
+    ("cel-types", Goes, "own.model == 'a100' && own.cores > 100 && own.cores < 108.5 && !own.healthy"),
+    ("cel-other-value", Stays, "own.model in ['h100', 'b200']"),
+    ("cel-other-domain", Goes, "device.attributes['rack.example.com'].row == 7 && !has(own.row)"),
+    ("cel-unknown-domain", Goes, "device.attributes['none'].size() == 0 && !('none' in device.capacity)"),
+    ("cel-unknown-name", Stays, "own.colour != 'red'"),
+    ("cel-error-or-true", Goes, "own.colour == 'red' || own.model == 'a100'"),
+    ("cel-not-a-bool", Stays, "own.model"),
+    ("cel-optional", Goes, "own.?colour.orValue('grey') == 'grey' && own[?'model'].hasValue()"),
+    ("cel-mixed-types", Goes, "own.cores != '108'"),
+    ("cel-mixed-order", Stays, "!(own.model > 5)"),
+    (
+        "cel-text",
+        Goes,
+        "own.model.matches('^a[0-9]+$') && own.model.upperAscii().substring(0, 2).split('') == ['A', '1']",
+    ),
+    ("cel-loop", Goes, "device.attributes.exists(domain, device.attributes[domain].exists_one(id, id == 'row'))"),
+    ("cel-bind", Goes, "cel.bind(gpu, own, cel.bind(gpu, gpu.cores, gpu % 2 == 0))"),
+    ("cel-quantity", Goes, "memory.compareTo(quantity('80G')) == 1 && memory == quantity('81920Mi')"),
+    ("cel-quantity-less", Stays, "memory.isLessThan(quantity('80Gi'))"),
+    ("cel-quantity-sums", Goes, "sign(memory.sub(quantity('81Gi'))) == -1 && memory.add(1).asInteger() == 85899345921"),
+    (
+        "cel-quantity-parts",
+        Goes,
+        "!quantity('1.5').isInteger() && quantity('500m').asApproximateFloat() == 0.5 && !isQuantity(' 1')",
+    ),
+    (
+        "cel-version",
+        Goes,
+        "own.firmware.isLessThan(semver('1.10.0')) && own.firmware.isGreaterThan(semver('1.10.0-rc.9'))",
+    ),
+    ("cel-version-parts", Goes, "own.firmware.minor() == 10 && own.firmware == semver('1.10.0-rc.10')"),
+    ("cel-version-loose", Goes, "!isSemver('v1.02') && semver('v1.02', true) == semver('1.2.0')"),
+    ("cel-version-as-text", Stays, "!(own.firmware == '2.0.0')"),
+];
+
+fn described(mut slice: Value) -> Value {
+    let device = &mut slice["spec"]["devices"][0];
+    device["capacity"] = json!({"memory": {"value": "80Gi"}});
+    device["attributes"] = json!({
+        "model": {"string": "a100"},
+        "cores": {"int": 108},
+        "gpu.example.com/healthy": {"bool": false},
+        "firmware": {"version": "1.10.0-rc.10+build.5"},
+        "rack.example.com/row": {"int": 7},
+    });
+    slice
+}
+
+/// `own` and `memory` are short for parts of the device.
+fn selectors(expressions: &[&str]) -> Value {
+    let (own, memory) = (format!("device.attributes['{DRIVER}']"), format!("device.capacity['{DRIVER}'].memory"));
+    expressions.iter().map(|text| cel(&text.replace("own", &own).replace("memory", &memory))).collect()
+}
+
+fn by_cel(expressions: &[&str]) -> Scenario {
+    let rule = Some((json!({"selectors": selectors(expressions)}), "NoExecute"));
+    Scenario { rule, slices: vec![(1, "d0", vec![])], ..Default::default() }
 }
 
 impl Scenario {
@@ -151,10 +231,14 @@ impl Scenario {
     async fn create_taints(&self, lab: &Lab, title: &str) {
         let pool = lab.unique(title);
         for (generation, device, taints) in &self.slices {
-            lab.create(slice(&pool, *generation, device, taints)).await;
+            lab.create(described(slice(&pool, *generation, device, taints))).await;
+        }
+        if let Some(expressions) = &self.class {
+            lab.create(class(&pool, selectors(expressions))).await;
         }
         if let Some((selector, effect)) = &self.rule {
-            lab.create(rule(&pool, merged(json!({"pool": pool}), selector.clone()), taint(effect))).await;
+            let names = json!({"pool": pool, "deviceClassName": self.class.as_ref().map(|_| &pool)});
+            lab.create(rule(&pool, merged(names, selector.clone()), taint(effect))).await;
         }
     }
 }
