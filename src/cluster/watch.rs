@@ -73,7 +73,8 @@ impl From<ApiError> for Stop {
 ///
 /// It ends only if etcd has gone back in time, after which no version that the process remembers can be trusted.
 pub async fn watch<S: Sink>(rest: Rest, path: Path, sink: S, check: Check) {
-    let mut watcher = Watcher { rest, path, sink, check, history: History::default(), pause: FIRST_RETRY };
+    let mut watcher =
+        Watcher { rest, path, sink, check, history: History::default(), pause: FIRST_RETRY, worked: false };
     let rewound = watcher.run().await;
     error!(watch = watcher.check.name(), "{rewound}");
     watcher.check.mark_lost(rewound.to_string());
@@ -82,20 +83,27 @@ pub async fn watch<S: Sink>(rest: Rest, path: Path, sink: S, check: Check) {
 
 /// Lists the collection into `sink` once, and returns the version to watch from.
 pub async fn list<S: Sink>(rest: &Rest, path: &Path, sink: &mut S) -> Result<Version, ApiError> {
-    match list_after(&History::default(), rest, path, sink).await {
+    match list_after(&History::default(), rest, path, sink, || {}).await {
         Ok(listed) => Ok(listed.version),
         Err(Stop::Failed(failure)) => Err(failure.error),
         Err(Stop::Rewound(rewound)) => Err(ApiError::unanswered(rewound)),
     }
 }
 
-async fn list_after<S: Sink>(past: &History, rest: &Rest, path: &Path, sink: &mut S) -> Result<History, Stop> {
+async fn list_after<S: Sink>(
+    past: &History,
+    rest: &Rest,
+    path: &Path,
+    sink: &mut S,
+    mut on_page: impl FnMut(),
+) -> Result<History, Stop> {
     let (rest, mut listed, mut present) = (rest.patient(), Listed::default(), History::default());
     let (mut token, mut size) = (String::new(), PAGE_SIZE);
     loop {
         let bytes = rest.page(path, &token, &mut size).await?;
         let page: Page<&RawValue> = decode(&bytes)?;
         past.check_version(page.metadata.resource_version).map_err(Stop::Rewound)?;
+        on_page();
         for item in page.items {
             let meta = meta_of(item)?;
             past.check_object(&meta).map_err(Stop::Rewound)?;
@@ -120,6 +128,8 @@ struct Watcher<S> {
     history: History,
     /// Before the next try. Only a watch that works shortens it, so lists between failing watches slow down too.
     pause: Duration,
+    /// A watch has worked since the last list began.
+    worked: bool,
 }
 
 impl<S: Sink> Watcher<S> {
@@ -157,7 +167,13 @@ impl<S: Sink> Watcher<S> {
     }
 
     async fn start(&mut self, resumable: &mut bool) -> Result<(), Stop> {
-        self.history = list_after(&self.history, &self.rest, &self.path, &mut self.sink).await?;
+        // The time that one long list takes is no failure, but lists that keep breaking off are.
+        let on_page = || {
+            if std::mem::take(&mut self.worked) {
+                self.check.mark_working();
+            }
+        };
+        self.history = list_after(&self.history, &self.rest, &self.path, &mut self.sink, on_page).await?;
         *resumable = true;
         self.check.mark_synced();
         self.follow().await
@@ -212,7 +228,7 @@ impl<S: Sink> Watcher<S> {
             }
             if !std::mem::replace(&mut proven, true) {
                 self.check.mark_working();
-                self.pause = FIRST_RETRY;
+                (self.pause, self.worked) = (FIRST_RETRY, true);
             }
         }
     }

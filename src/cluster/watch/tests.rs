@@ -48,6 +48,10 @@ fn refusal(call: &'static str, code: u16, retry_after: &'static str) -> Step {
 
 /// Whether the watch ended within 9 s, and its lists and watches, each with the millisecond when it came.
 async fn play(script: Vec<Step>) -> (bool, Vec<(&'static str, u128)>) {
+    play_for(Check::new("pods"), script).await
+}
+
+async fn play_for(check: Check, script: Vec<Step>) -> (bool, Vec<(&'static str, u128)>) {
     let (script, calls) = (Arc::new(Mutex::new(VecDeque::from(script))), Arc::new(Mutex::new(Vec::new())));
     let (made, began) = (calls.clone(), Instant::now());
     let server = Router::new().fallback(async move |uri: Uri| {
@@ -63,7 +67,7 @@ async fn play(script: Vec<Step>) -> (bool, Vec<(&'static str, u128)>) {
             None => std::future::pending().await,
         }
     });
-    let (rest, check) = (Rest::new(kube::Client::new(server, "default")), Check::new("pods"));
+    let rest = Rest::new(kube::Client::new(server, "default"));
     let ended = timeout(Duration::from_secs(9), watch(rest, PODS.all(""), Nothing, check.clone())).await.is_ok();
     assert_eq!(check.is_synced(), !ended);
     (ended, calls.lock().clone())
@@ -108,4 +112,19 @@ async fn lists_slow_down_while_their_watches_end_at_once() {
     let (_, calls) = play((0..20).flat_map(|_| [listing(10, &[]), events(&[])]).collect()).await;
     let lists: Vec<u128> = calls.into_iter().filter(|(call, _)| *call == "list").map(|(_, at)| at).collect();
     assert_eq!(lists, [0, 100, 300, 700, 1_500, 3_100, 6_100]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_long_list_is_no_failure_but_a_second_is() {
+    let broken_off = || {
+        let first_page = json!({"metadata": {"resourceVersion": "30", "continue": "more"}});
+        [refusal("list", 503, ""), ("list", first_page.to_string().into_response())]
+    };
+    for (lists, failing) in [(1, false), (2, true)] {
+        let mut script = vec![listing(10, &[]), events(&[("BOOKMARK", "", 20)]), refusal("watch", 503, "")];
+        script.extend((0..lists).flat_map(|_| broken_off()));
+        let health = crate::server::health::Health::default();
+        play_for(health.require("pods"), script).await;
+        assert_eq!((health.first_failure().is_some(), health.are_current(&["pods"])), (failing, false));
+    }
 }
