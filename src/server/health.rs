@@ -108,6 +108,11 @@ impl Health {
         check
     }
 
+    /// From now on, as if it had been [required](Self::require).
+    pub fn adopt(&self, check: Check) {
+        self.0.lock().push(check);
+    }
+
     /// Whether each of these watches has listed, and none is failing or listing again right now.
     pub fn are_current(&self, names: &[&str]) -> bool {
         self.0.lock().iter().filter(|check| names.contains(&check.name())).all(|check| {

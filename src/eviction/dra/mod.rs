@@ -118,7 +118,7 @@ impl Source {
         check
     }
 
-    /// Only once a rule names a class, which none can from 1.35 on. Nothing else waits for this watch.
+    /// Only once a rule names a class, which none can from 1.35 on. Nothing else waits for its first list.
     async fn follow_classes(self: Arc<Self>) {
         self.class_wanted.notified().await;
         let (check, feed) = (Check::new("deviceclasses"), Feed::<objects::Class>(self.clone(), PhantomData));
@@ -127,6 +127,7 @@ impl Source {
                 self.set_classes(Classes::Overdue);
             }
             check.synced().await;
+            self.context.health.adopt(check.clone());
             self.set_classes(Classes::Listed);
             std::future::pending().await
         };

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use base64::prelude::*;
 use parking_lot::Mutex;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
+use crate::support::proxy::server_tls;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
@@ -34,7 +34,8 @@ pub struct Relay {
 impl Relay {
     /// To the lab's API server, whose certificate it also uses as its own.
     pub async fn start(lab: &Lab, protocol: Protocol) -> Self {
-        let (tls, target) = (acceptor(&lab.sandbox.plane().api_cert_dir()), lab.sandbox.plane().api_port);
+        let plane = lab.sandbox.plane();
+        let (tls, target) = (TlsAcceptor::from(Arc::new(server_tls(&plane.api_cert_dir()))), plane.api_port);
         let port = free_port().unwrap();
         let socket = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let (asked, strand) = (Arc::<Mutex<Vec<String>>>::default(), watch::Sender::new(()));
@@ -65,14 +66,6 @@ impl Relay {
     pub fn strand(&self) {
         self.strand.send_replace(());
     }
-}
-
-fn acceptor(certs: &std::path::Path) -> tokio_rustls::TlsAcceptor {
-    let chain = vec![CertificateDer::from_pem_file(certs.join("tls.crt")).unwrap()];
-    let crypto = berth::sandbox::client_tls(certs, false).unwrap().crypto_provider().clone();
-    let tls = rustls::ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions().unwrap();
-    let key = PrivateKeyDer::from_pem_file(certs.join("tls.key")).unwrap();
-    Arc::new(tls.with_no_client_auth().with_single_cert(chain, key).unwrap()).into()
 }
 
 trait Stream: AsyncRead + AsyncWrite + Unpin {}

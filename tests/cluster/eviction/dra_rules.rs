@@ -40,7 +40,7 @@ async fn a_rule_that_cannot_be_judged_says_why_and_follows_its_class_and_slices(
     let (pool, class_name) = (lab.unique("pool"), lab.unique("class"));
     let pod = holder(&lab, "pod", &pool, &[]).await;
     let device = lab.create(slice(&pool, 1, "d0", &[])).await;
-    let proxy = crate::support::proxy::Proxy::start(lab.sandbox.plane()).await;
+    let proxy = crate::support::proxy::Proxy::start_for(lab.sandbox.plane(), "--evict-dra").await;
     proxy.always("GET /deviceclasses", crate::support::proxy::Fault::Refuse(403));
     let berth = start_as(&lab, &proxy.kubeconfig, &[]).await;
     let evicting = async |name, selector| lab.create(rule(&lab.unique(name), selector, taint("NoExecute"))).await;
