@@ -10,6 +10,7 @@ use cel::common::types::{CelBytes, CelInt, CelOptional, CelString, DYN_TYPE, INT
 use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError, IdedExpr};
 
+use super::MAX_DEPTH;
 use super::library::{EQUALS, FUNCTIONS};
 
 /// One step is one operation, one element, or [`BYTES_PER_STEP`] of text.
@@ -18,8 +19,6 @@ pub type Steps = u64;
 const BYTES_PER_STEP: usize = 8;
 /// The library compiles the pattern at every call.
 const REGEX_STEPS: Steps = 200;
-/// Macros nest deeper than their text.
-const MAX_DEPTH: u16 = super::MAX_DEPTH + 8;
 /// The names that are not variables: types, and the namespace of `optional.of`.
 const CONSTANTS: &str = "bool bytes double int list map null_type string type uint optional";
 const LOOP: &str = "@loop";
@@ -122,7 +121,9 @@ fn visit(node: &mut IdedExpr, variables: &[&str], depth: u16) -> Result<Steps, S
             let scope = [variables, &[each.iter_var.as_str(), each.accu_var.as_str()]].concat();
             let scoped = |child: &mut IdedExpr| visit(child, &scope, depth + 1);
             let body = scoped(&mut each.loop_cond)? + scoped(&mut each.loop_step)?;
-            let once = inner(&mut each.iter_range)? + inner(&mut each.accu_init)? + scoped(&mut each.result)?;
+            // The call that is put round the range is a level too.
+            let range = visit(&mut each.iter_range, variables, depth + 2)?;
+            let once = range + inner(&mut each.accu_init)? + scoped(&mut each.result)?;
             wrap(&mut each.iter_range, LOOP, Some(body));
             once
         }

@@ -6,7 +6,7 @@ mod meter;
 #[cfg(test)]
 mod tests;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, LazyLock};
 
 use cel::common::types::CelBool;
@@ -19,6 +19,8 @@ pub use self::meter::Steps;
 const MAX_LENGTH: usize = 10 * 1024;
 /// Parsing and evaluation both recurse.
 const MAX_DEPTH: u16 = 32;
+/// Unoptimised, the parser needs 150 KiB for each level, which is too much for the runtime's threads.
+const PARSER_STACK: usize = 16 << 20;
 /// For one rule on one device.
 const STEP_LIMIT: Steps = 20_000;
 
@@ -41,9 +43,16 @@ impl Expression {
         if source.len() > MAX_LENGTH {
             return Err("it is longer than 10 KiB".into());
         }
-        let parser = ENVIRONMENT.clone()?.parser().max_recursion_depth(MAX_DEPTH);
+        let environment = ENVIRONMENT.clone()?;
+        let parse = || {
+            let parsed = environment.parser().max_recursion_depth(MAX_DEPTH).parse(source);
+            parsed.map_err(|errors| errors.errors.into_iter().next().map(|first| first.msg).unwrap_or_default())
+        };
         let mut tree = contained(|| {
-            parser.parse(source).map_err(|errors| errors.errors.into_iter().next().map(|e| e.msg).unwrap_or_default())
+            std::thread::scope(|scope| {
+                let parser = std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse);
+                parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|panic| resume_unwind(panic))
+            })
         })?;
         let steps = meter::instrument(&mut tree)?;
         Ok(Self { tree, steps })

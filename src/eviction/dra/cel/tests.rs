@@ -61,6 +61,9 @@ fn what_cannot_be_evaluated_is_an_error_that_says_why() {
         let error = verdict(&source).0.unwrap_err();
         assert!(error.starts_with(cause), "{source:.80}: {error}");
     }
+    // On a stack of the same size as the runtime's.
+    let chain = |links| format!("[1]{} == [1]", ".map(x, x)".repeat(links));
+    assert_eq!([14, 20].map(|links| verdict(&chain(links)).0.is_ok()), [true, false]);
     assert_eq!(verdict(&loops(3)).0, Ok(true));
     assert_eq!(verdict(&nested("int(", ")", 28)).0, Ok(true));
 }
