@@ -237,6 +237,9 @@ metadata:
   name: berth-pod-annotations
 spec:
   failurePolicy: Fail
+  matchConditions:
+  - expression: object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+    name: changes-annotations
   matchConstraints:
     resourceRules:
     - apiGroups:
@@ -250,7 +253,7 @@ spec:
       - pods/status
   validations:
   - expression: size(variables.before) == size(variables.after) && variables.after.all(k,
-      k in variables.before && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
+      k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
     message: the annotations berth.dev/claims and devices.berth.dev/<pool>, and device
       attributes, cannot change once the pod exists; make a new pod
   variables:

@@ -13,6 +13,7 @@ use crate::api::MAX_UNITS;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name};
 use crate::cluster::pod::Pod;
 use crate::cluster::rest::PODS;
+use crate::fit::constraints::MAX_TOLERATIONS;
 use crate::manifests::pod_admission::{ROUTE, WARN_ROUTE};
 use crate::manifests::scheduler::DEFAULT_SCHEDULER;
 use crate::pools::Allocator;
@@ -101,6 +102,9 @@ fn check_route(pod: &Pod, scheduler_name: &str) -> Result<(), String> {
 fn check_size(pod: &Pod, shape: &Shape) -> Result<(), String> {
     if pod.spec.containers.len() + pod.spec.init_containers.len() > MAX_CONTAINERS {
         return Err(format!("a pod that asks for units may have at most {MAX_CONTAINERS} containers"));
+    }
+    if pod.spec.tolerations.len() > MAX_TOLERATIONS {
+        return Err(format!("a pod that asks for units may have at most {MAX_TOLERATIONS} tolerations"));
     }
     if shape.units.iter().map(|(_, count)| u64::from(*count)).sum::<u64>() > MAX_UNITS.into() {
         return Err(format!("a pod may ask for at most {MAX_UNITS} units; let one unit of the pool stand for more"));

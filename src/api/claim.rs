@@ -83,6 +83,7 @@ pub struct ClaimStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<ObjectRef>,
     /// How many pods have left the Claim after being bound. A unit rests only if this has moved since it was taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0, max = i32::MAX))]
     pub former_users: Option<u32>,
     /// Changes whenever Berth needs the Claim's version to move. It means nothing else.

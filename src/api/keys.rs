@@ -24,7 +24,7 @@ pub const ATTRIBUTES_INFIX: &str = ".attributes.berth.dev/";
 
 /// A pod condition: holders are being evicted for this pod, so the units that they free are its own.
 pub const PREEMPTING: &str = "berth.dev/Preempting";
-/// A pod condition: the scheduler refused the node that was cleared for this pod, so it evicts nobody else.
+/// A pod condition: this pod could not be placed on the node that was cleared for it, so it evicts nobody else.
 pub const PREEMPTION_FAILED: &str = "berth.dev/PreemptionFailed";
 
 /// On a Hold: its pool.

@@ -63,6 +63,11 @@ impl Link {
     }
 
     /// The deadline covers only the start of the reply.
+    pub async fn open(&self, call: &Call) -> Result<Body, Failure> {
+        self.in_time(call, self.send(call, call.request()?)).await
+    }
+
+    /// As [`Self::open`], on the connection that watches share.
     pub async fn stream(&self, call: &Call) -> Result<Body, Failure> {
         let mut request = call.request()?;
         request.extensions_mut().insert(Streaming);

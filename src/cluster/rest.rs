@@ -303,8 +303,9 @@ impl Rest {
         self.link.transport.as_ref().inspect(|transport| transport.distrust(tokio::time::Instant::now()));
     }
 
+    /// For a caller that counts the reply's bytes as they come.
     pub async fn stream(&self, path: Path) -> Result<Body, ApiError> {
-        self.open_watch(path).await.map_err(|failure| failure.error)
+        self.link.open(&reading(path, self.deadline)).await.map_err(|failure| failure.error)
     }
 
     pub(super) async fn open_watch(&self, path: Path) -> Result<Body, Failure> {

@@ -9,6 +9,13 @@ use crate::api::selector::{Labels, Requirement, contains_all};
 use crate::api::taint::{Taint, Toleration};
 use crate::cluster::pod::{NodeTerm, NodeTerms, PodSpec, Volume};
 
+/// Of a pod's selector, affinity and tolerations together, as cached. Past it, only the scheduler weighs them.
+const MOST_BYTES: usize = 64 << 10;
+/// Admission refuses more, since eviction must know them all.
+pub const MAX_TOLERATIONS: usize = 512;
+/// What one entry takes beside its text.
+const ENTRY_BYTES: usize = 64;
+
 /// How far away another pod can be and still rule a node out for this one, apart from taking its room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reach {
@@ -41,13 +48,21 @@ pub struct Constraints {
     pub tolerations: Vec<Toleration>,
     /// The pod has further rules, such as volumes or host ports, that only the scheduler can weigh.
     pub incomplete: bool,
+    /// They were too many to keep, so any node may do.
+    unknown: bool,
     pub reach: Reach,
 }
 
 impl Constraints {
     pub fn of(spec: &PodSpec) -> Self {
         let reach = Reach::of(spec);
+        if bytes_of(spec) > MOST_BYTES {
+            let for_devices = spec.tolerations.iter().filter(|each| each.is_for_devices_too());
+            let tolerations = for_devices.take(MAX_TOLERATIONS).cloned().collect();
+            return Self { tolerations, incomplete: true, unknown: true, reach, ..Self::default() };
+        }
         Self {
+            unknown: false,
             node_selector: spec.node_selector.clone(),
             required: spec.affinity.node_affinity.required.clone(),
             tolerations: spec.tolerations.clone(),
@@ -64,7 +79,7 @@ impl Constraints {
     }
 
     fn tolerate(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+        self.unknown || self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }
 
     pub fn allow(&self, node: &Node) -> bool {
@@ -75,6 +90,15 @@ impl Constraints {
                 .is_none_or(|terms| terms.node_selector_terms.iter().any(|term| matches(term, node)))
             && node.taints.iter().filter(|taint| taint.keeps_off()).all(|taint| self.tolerate(taint))
     }
+}
+
+fn bytes_of(spec: &PodSpec) -> usize {
+    let terms = || spec.affinity.node_affinity.required.iter().flat_map(|terms| &terms.node_selector_terms);
+    let requirements = terms().flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
+    let texts = requirements.flat_map(|each| each.values.iter().map(|value| value.len()).chain([each.key.len()]));
+    let labels = spec.node_selector.iter().map(|(key, value)| key.len() + value.len());
+    let tolerations = spec.tolerations.iter().map(|each| each.key.len() + each.value.len());
+    texts.chain(labels).chain(tolerations).chain(terms().map(|_| 0)).map(|text| text + ENTRY_BYTES).sum()
 }
 
 /// An empty term matches no node. The only field that a term may name is `metadata.name`.
@@ -111,6 +135,16 @@ mod tests {
         assert!(allowed(terms(
             json!([{}, {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n"]}]}])
         )));
+    }
+
+    #[test]
+    fn a_flood_of_rules_is_left_to_the_scheduler() {
+        let tolerations: Vec<Value> = (0..60_000).map(|at| json!({"key": format!("k{at}")})).collect();
+        let spec = json!({"tolerations": tolerations, "nodeSelector": {"lab": "west"}});
+        let constraints = Constraints::of(&serde_json::from_value(spec).unwrap());
+        let node = json!({"spec": {"taints": [{"key": "k59999", "effect": "NoSchedule"}]}});
+        assert!(constraints.incomplete && constraints.allow(&serde_json::from_value(node).unwrap()));
+        assert_eq!(constraints.tolerations.len(), MAX_TOLERATIONS);
     }
 
     #[test]

@@ -137,10 +137,14 @@ fn annotations_policy() -> [Value; 2] {
         "berth-pod-annotations",
         json!({
             "matchConstraints": {"resourceRules": [rule("UPDATE", &["pods", "pods/status"])]},
+            "matchConditions": [{
+                "name": "changes-annotations",
+                "expression": "object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})",
+            }],
             "variables": [{"name": "before", "expression": guarded("oldObject")}, {"name": "after", "expression": guarded("object")}],
             "validations": [{
                 "expression": "size(variables.before) == size(variables.after) && variables.after.all(k, \
-                               k in variables.before && object.metadata.annotations[k] == oldObject.metadata.annotations[k])",
+                               k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])",
                 "message": format!("the annotations {CLAIMS} and {DEVICES_PREFIX}<pool>, and device attributes, cannot change once the pod exists; make a new pod"),
             }],
         }),

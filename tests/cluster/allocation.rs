@@ -220,3 +220,18 @@ async fn no_pod_is_bound_with_more_annotations_than_can_be_updated() {
     lab.finish(&lab.holder("most", &pool, 230).await).await;
     lab.until_holds(&pool, 0).await;
 }
+
+#[tokio::test]
+async fn the_policy_lets_a_pod_with_thousands_of_attributes_be_updated() {
+    let lab = Lab::with_nodes(1).await;
+    let attributes =
+        |number| (0..64).map(|at| (format!("a{number}x{at}"), "1".into())).collect::<serde_json::Map<_, _>>();
+    let devices: Vec<Value> =
+        (0..32).map(|at| json!({"name": format!("d{at}"), "attributes": attributes(at)})).collect();
+    let pool = lab.pool("many", json!({"devices": devices})).await;
+    let pod = lab.holder("all", &pool, 32).await;
+    assert!(pod["metadata"]["annotations"].as_object().unwrap().len() > 2_048);
+    lab.api.patch(&pod, json!({"metadata": {"annotations": {"note": "added"}}})).await.unwrap();
+    lab.finish(&pod).await;
+    lab.until_holds(&pool, 0).await;
+}

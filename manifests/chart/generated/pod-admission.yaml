@@ -231,6 +231,11 @@ metadata:
   name: berth-pod-annotations
 spec:
   failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      object.metadata.?annotations.orValue({}) !=
+      oldObject.metadata.?annotations.orValue({})
+    name: changes-annotations
   matchConstraints:
     resourceRules:
     - apiGroups:
@@ -245,7 +250,7 @@ spec:
   validations:
   - expression: >-
       size(variables.before) == size(variables.after) && variables.after.all(k, k in
-      variables.before && object.metadata.annotations[k] ==
+      oldObject.metadata.annotations && object.metadata.annotations[k] ==
       oldObject.metadata.annotations[k])
     message: >-
       the annotations berth.dev/claims and devices.berth.dev/<pool>, and device

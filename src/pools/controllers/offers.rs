@@ -51,8 +51,8 @@ impl Inquiries {
 /// Any replica does this, since only the one that the scheduler talks to may know.
 pub async fn end_refused(this: &Allocator, Refused { pod, node, evicted }: &Refused) -> Result<(), ApiError> {
     let message = format!(
-        "kube-scheduler will not place this pod on node {node}, where holders were evicted for it. \
-         It waits for free units and evicts nobody else; check its pod affinity, or make the pod again"
+        "This pod could not be placed on node {node}, where holders were evicted for it. It waits for free \
+         units and evicts nobody else; see its PodScheduled condition for the cause, then make the pod again"
     );
     let mut conditions = vec![json!({"type": PREEMPTING, "$patch": "delete"})];
     conditions.extend(evicted.then(|| {

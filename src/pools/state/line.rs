@@ -26,6 +26,9 @@ use crate::pools::decide::rewind::Rewind;
 const FAILURE_PAUSE: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
 const LONGER_FOR_EACH_UNIT: Duration = Duration::from_millis(500);
 
+/// A failure this long after the pause for the last one is not in a row with it.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
+
 /// A place in line; the smallest is served first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
@@ -126,6 +129,13 @@ pub struct Failure {
     /// Of the last.
     pub cause: String,
     pub paused_until: Option<Instant>,
+    forgotten_at: Instant,
+}
+
+impl Failure {
+    pub fn is_recent(&self, now: Instant) -> bool {
+        now < self.forgotten_at
+    }
 }
 
 /// How a try at taking units ended.
@@ -303,14 +313,16 @@ impl State {
         let Some(waiter) = self.line.get_mut(uid) else { return };
         waiter.binding = false;
         if let Some(cause) = cause {
-            let count = waiter.failure.as_ref().map_or(0, |failure| failure.count).saturating_add(1);
+            let recent = waiter.failure.as_ref().filter(|failure| failure.is_recent(now));
+            let count = recent.map_or(0, |failure| failure.count).saturating_add(1);
             let backoff = Backoff { longest: FAILURE_PAUSE.longest + LONGER_FOR_EACH_UNIT * units, ..FAILURE_PAUSE };
             // One failure may be bad luck, and must not cost it the units that it has collected.
             let paused_until = count.checked_sub(2).map(|earlier| now + backoff.after(earlier));
             if paused_until.is_some() {
                 (waiter.turn, waiter.missed.until, waiter.missed.blameless) = (None, paused_until, false);
             }
-            waiter.failure = Some(Failure { count, cause, paused_until });
+            let forgotten_at = paused_until.unwrap_or(now) + FORGOTTEN_AFTER;
+            waiter.failure = Some(Failure { count, cause, paused_until, forgotten_at });
         }
         self.disturb_line(Urgency::BeforeNextAnswer);
     }

@@ -3,7 +3,7 @@
 //! Their units count as used from the moment that the cache shows the gap. A watch that lags
 //! shows such gaps too, so a pod is reported only once the API server has confirmed it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smol_str::format_smolstr;
 use tokio::time::Instant;
@@ -129,6 +129,14 @@ impl State {
         old.iter().flat_map(|old| &old.gaps).for_each(|gap| self.refund(gap));
         self.note(Change::Uncounted);
         self.disturb_line(Urgency::BeforeNextAnswer);
+    }
+
+    /// The pool's charges that are about to end: their pod is leaving, or a watch may only be behind.
+    pub fn fleeting_charges<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a HoldSpec> {
+        let stays = |each: &&UncountedPod| self.pods.get(&each.pod.uid).is_some_and(|pod| !pod.terminating);
+        let gaps = self.uncounted.confirmed().filter(stays).flat_map(|each| &each.gaps);
+        let lasting: BTreeSet<&Name> = gaps.map(|gap| &gap.key).collect();
+        self.uncounted.charges(pool).filter(move |(key, _)| !lasting.contains(key)).map(|(_, hold)| hold)
     }
 
     /// After consistent reads of its Holds and Claims, and then of the pod.

@@ -204,6 +204,10 @@ impl<'a> Freeable<'a> {
                 let shelf = units.entry((name.as_str(), pool.ledger.shelf(&hold.node_name))).or_default();
                 shelf.extend(state.must_go(hold).map(|pods| Unit { hold, pods }));
             }
+            for hold in state.fleeting_charges(name) {
+                let shelf = units.entry((name.as_str(), pool.ledger.shelf(&hold.node_name))).or_default();
+                shelf.push(Unit { hold, pods: Vec::new() });
+            }
         }
         Self { units, doomed: HashSet::default(), standing }
     }

@@ -14,7 +14,7 @@ use crate::pools::state::State;
 use crate::pools::state::line::{Waiter, Who};
 use crate::pools::state::pods::{Asker, LastTry};
 
-/// A preemptor whose node the scheduler rules out, for a reason that Berth cannot see.
+/// A preemptor that cannot run on its node: the scheduler rules it out, or its binds keep failing.
 #[derive(Debug, PartialEq)]
 pub struct Refused {
     pub pod: ObjectRef,
@@ -62,8 +62,12 @@ impl State {
 
     pub fn refused_preemptors(&self) -> Vec<Refused> {
         let refusal = |pod: &Asker| {
+            let waiter = self.line.get(&pod.object.uid);
+            if waiter.and_then(|waiter| waiter.failure.as_ref()).is_some_and(|failure| failure.paused_until.is_some()) {
+                return Some(Refused { pod: pod.object.clone(), node: pod.preempting_on.clone()?, evicted: true });
+            }
             let node = self.refused_node(&pod.object.uid)?;
-            let evicted = match self.line.get(&pod.object.uid) {
+            let evicted = match waiter {
                 Some(waiter) => self.has_evicted(waiter, pod, node)?,
                 // No node at all will do, and its units may have gone to others already.
                 None => true,

@@ -166,3 +166,30 @@ fn a_holder_may_make_room_to_grow_in_a_pool_that_is_closed_to_newcomers() {
         assert_eq!(world.state.worth_preempting(&asker, [(&node, vec!["other"])].into_iter()).len(), kept);
     }
 }
+
+#[test]
+fn nobody_is_evicted_for_a_unit_that_an_uncounted_pod_is_about_to_give_up() {
+    let mut world = World::new(&["a"]);
+    world.pool("slots", json!({"capacity": 2, "preemption": "LowerPriority"}));
+    world.run(ranked("holder", 1), "a");
+    let by_hand = world.apply(with(ranked("by-hand", 1), "spec", "nodeName", "a".into()));
+    world.state.recount_all(world.now);
+    world.wait(ranked("urgent", 9));
+    assert!(victims(&world).is_empty(), "its Hold may be on its way");
+    world.state.settle_suspicion(&"by-hand".into(), true, world.now);
+    assert_eq!(victims(&world), ["holder"]);
+    world.apply(with(by_hand, "metadata", "deletionTimestamp", "2030-01-01T00:00:00Z".into()));
+    assert!(victims(&world).is_empty());
+}
+
+#[test]
+fn a_preemptor_whose_binds_keep_failing_is_given_up() {
+    let mut world = full(1);
+    let urgent = world.wait(ranked("urgent", 9));
+    world.apply(marked(&urgent, "a", "berth: full"));
+    world.end("a0");
+    for expected in [vec![], vec![true]] {
+        world.state.end_bind("urgent", crate::pools::state::line::Outcome::Failed("403".into()), world.now);
+        assert_eq!(outcomes(&world), expected);
+    }
+}
