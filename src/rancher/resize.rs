@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::error::Error;
 use super::group::Group;
 use super::inventory::{Inventory, NodeId, VacancyId, count};
-use super::machine::{DELETE_MARK, Machine, Mark};
+use super::machine::{DELETE_MARK, Machine, Mark, PLACEHOLDER_PREFIX};
 
 /// Well above the time for which any replica works on one resize.
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_mins(2);
@@ -80,7 +80,9 @@ fn resize_to<'a>(quantity: u32) -> Steps<'a> {
 /// cluster-autoscaler asks for more than is missing, since it counts machines that have come or are coming.
 fn cancel<'a>(seen: &'a Inventory, group: &'a Group, most: u32, now: Timestamp) -> Result<Steps<'a>, String> {
     let (leeway, vacancies) = (Leeway::of(seen, group, now), seen.vacancies(group));
-    let lost = seen.live_machines_of(group).filter(|machine| machine.lost.is_some()).map(|machine| &*machine.name);
+    // Nothing is drained for a decrease, and a node that has failed may still run pods.
+    let lost = seen.live_machines_of(group).filter(|machine| machine.lost.is_some() && !machine.joined);
+    let lost = lost.map(|machine| &*machine.name);
     let going: HashSet<&str> = lost.take(most.saturating_sub(vacancies).min(leeway.machines) as usize).collect();
     match most.min(leeway.vacancies) {
         _ if !going.is_empty() => remove(seen, group, &going, now),
@@ -92,7 +94,10 @@ fn cancel<'a>(seen: &'a Inventory, group: &'a Group, most: u32, now: Timestamp) 
 
 fn delete<'a>(seen: &'a Inventory, group: &'a Group, nodes: &[NodeId], now: Timestamp) -> Result<Steps<'a>, String> {
     // A node with no machine has been deleted already.
-    let named: Vec<&Machine> = nodes.iter().filter_map(|node| seen.machine_for(node)).collect();
+    let named = nodes.iter().filter_map(|node| Some((node, seen.machine_for(node)?)));
+    // The autoscaler's list can be minutes old, and it does not drain what it takes for no node.
+    let named = named.filter(|(node, machine)| !(machine.joined && node.provider_id.starts_with(PLACEHOLDER_PREFIX)));
+    let named: Vec<&Machine> = named.map(|(_, machine)| machine).collect();
     if let Some(stranger) = named.iter().find(|machine| machine.pool != group.name) {
         return Err(format!("does not hold machine {:?}, which is in {:?}", stranger.name, stranger.pool));
     }
@@ -210,7 +215,18 @@ mod tests {
         assert_eq!([5, 4].map(|quantity| outcome(quantity, machines(3), request())), ["unmark[] mark[] 4"; 2]);
         let mut all = machines(4);
         all[1].lost = Some(super::super::machine::Failure { code: "c".into(), message: String::new() });
+        assert!(outcome(4, all.clone(), Request::Decrease(-2)).contains("delete nodes by name"), "it may have pods");
+        all[1].joined = false;
         assert_eq!(outcome(4, all, Request::Decrease(-2)), "unmark[] mark[1] 3");
+    }
+
+    #[test]
+    fn a_machine_that_has_joined_since_it_was_named_by_its_placeholder_stays() {
+        let node = |name| NodeId { provider_id: format!("rancher-machine://{name}"), machine_name: String::new() };
+        let mut all = machines(4);
+        all[1].joined = false;
+        assert_eq!(outcome(4, all.clone(), Request::Delete(vec![node(0)])), "unmark[] mark[] 4");
+        assert_eq!(outcome(4, all, Request::Delete(vec![node(0), node(1)])), "unmark[] mark[1] 3");
     }
 
     #[test]

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use self::cluster_autoscaler::{Cluster, Group, Instance, Loop, Node, Provider, RELEASES};
-use self::rancher::Pool;
+use self::rancher::{NewMachines, Pool};
 use super::autoscaler::messages::{self, InstanceState};
 use super::autoscaler::view::View;
 use super::group::tests::machine_pool;
@@ -39,6 +39,8 @@ struct World {
     history: History,
     view: Option<View>,
     removed_unasked: Vec<Name>,
+    /// Nodes that Berth marked though the autoscaler had not drained them, so that their pods would die.
+    marked_undrained: Vec<Name>,
 }
 
 impl World {
@@ -68,6 +70,9 @@ impl World {
         self.view = None;
         let steps = resize::decide(&seen, seen.group(name).unwrap(), request, self.now).map_err(|e| e.to_string())?;
         let pool = self.pools.iter_mut().find(|pool| pool.name == name).unwrap();
+        let drained = if let Request::Delete(nodes) = request { &nodes[..] } else { &[] };
+        let has_pods = |name: &Name| pool.nodes.contains(name) && drained.iter().all(|node| node.machine_name != *name);
+        self.marked_undrained.extend(steps.mark.iter().map(|machine| machine.name.clone()).filter(has_pods));
         for (machines, mark) in [(steps.unmark, None), (steps.mark, Some(Mark::Ours(self.now)))] {
             let named = pool.machines.iter_mut().filter(|each| machines.iter().any(|other| other.name == each.name));
             named.for_each(|machine| machine.mark = mark);
@@ -141,8 +146,9 @@ impl Run {
         // Nothing may depend on its being equal to the autoscaler's.
         let timeout = SignedDuration::from_mins([5, 15, 15, 40][random.usize(..4)]);
         let (now, history) = (Timestamp::UNIX_EPOCH, History::new(timeout));
+        let (view, removed_unasked, marked_undrained) = Default::default();
         let world =
-            World { random, now, pools, generation: 0, timeout, history, view: None, removed_unasked: Vec::new() };
+            World { random, now, pools, generation: 0, timeout, history, view, removed_unasked, marked_undrained };
         let label = format!("seed {seed}, cluster-autoscaler 1.{release}");
         Self { label, world, autoscaler: Loop::new(release), pods: Vec::new(), cut_short_for: 0, refused_for: 0 }
     }
@@ -194,12 +200,13 @@ impl Run {
         self.cut_short_for = if outcome.cut_short.is_some() { self.cut_short_for + 1 } else { 0 };
         self.refused_for = if outcome.refused.is_empty() { 0 } else { self.refused_for + 1 };
 
-        let World { pools, removed_unasked, .. } = &self.world;
+        let World { pools, removed_unasked, marked_undrained, .. } = &self.world;
         let check =
             |holds: bool, rule| assert!(holds, "{}, minute {}: {rule}\n{outcome:?}\n{pools:?}", self.label, now / 60);
         check(self.cut_short_for <= PATIENCE, "the loop must come to scaling");
         check(self.refused_for <= PATIENCE, "no call may be refused for good");
         check(removed_unasked.is_empty(), "only a marked node may be removed");
+        check(marked_undrained.is_empty(), "no node may be removed with its pods");
         check(pools.iter().all(|pool| (pool.min..=pool.max).contains(&pool.quantity)), "the bounds must hold");
         check(self.pods.iter().all(|pod| pod.fits != ["sound"] || pod.waited <= 20), "the sound pool must scale");
     }
@@ -232,6 +239,22 @@ fn no_call_is_refused_for_good_and_other_pools_go_on_scaling() {
         run.until("no spare machine is left", 2, |run| {
             run.world.pools.iter().all(|pool| pool.quantity == pool.min && pool.machines.len() == pool.min as usize)
         });
+    }
+}
+
+#[test]
+fn a_machine_that_joins_just_as_it_is_given_up_keeps_its_pod() {
+    for (release, late) in RELEASES.into_iter().flat_map(|release| (12..20).map(move |late| (release, late))) {
+        let mut run = Run::new(0, release);
+        run.world.history = History::new(SignedDuration::from_mins(40));
+        run.world.pools[2].new_machines = NewMachines::Hang;
+        run.world.pools[2].quantity = 1;
+        (0..late).for_each(|_| run.minute());
+        run.world.pools[2].mend();
+        run.add_pod(&POOLS[2..]);
+        run.until("the pod runs", 1, |run| run.pods[0].node.is_some());
+        (0..3).for_each(|_| run.minute());
+        assert!(run.pods[0].node.is_some(), "{}, {late} minutes late", run.label);
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Pool {
     pub machines: Vec<Machine>,
     /// By their machines' names.
     pub nodes: Vec<Name>,
-    new_machines: NewMachines,
+    pub new_machines: NewMachines,
     stuck_deletions: bool,
     /// A new configuration whose machines hang or fail. Rancher makes one more than the quantity, and waits for it.
     stuck_rollout: bool,
