@@ -3,11 +3,11 @@
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
-use super::GROUNDS;
 use super::filters::Class;
 use super::multimap::MultiMap;
 use super::objects::{self, Allocated, Consumer, Owner, User};
 use super::taints::{Rule, Selector, Taints};
+use super::{GROUNDS, GROUNDS_BY_CLASS};
 use crate::Name;
 use crate::api::taint::NO_EXECUTE;
 use crate::cluster::meta::ObjectRef;
@@ -69,7 +69,8 @@ pub struct Index {
 
 impl Index {
     /// The pod's earliest deadline over its devices, and the rule behind it if there is one.
-    pub fn order(&self, pod: &ObjectRef) -> Option<(Order, Option<&Name>)> {
+    /// Of those that have passed, one that needs no class comes first, since less can hold it up.
+    pub fn order(&self, pod: &ObjectRef, now: Timestamp) -> Option<(Order, Option<&Name>)> {
         let user = self.pods.get(&(pod.namespace.clone(), pod.name.clone())).filter(|user| user.uid == pod.uid)?;
         let deadlines = self.devices_of(&pod.namespace, user).flat_map(|held| {
             let taints = self.taints.on(held);
@@ -77,11 +78,16 @@ impl Index {
                 Some((deadline(&seen.taint, seen.first_seen, &held.tolerations)?, held, seen, rule))
             })
         });
-        let (due, held, seen, rule) = deadlines.min_by_key(|(due, ..)| *due)?;
+        let by_class = |rule: Option<&Name>| {
+            let criteria = rule.and_then(|name| self.taints.rule(name)?.criteria.as_ref());
+            criteria.is_some_and(|criteria| criteria.class.is_some())
+        };
+        let (due, held, seen, rule) = deadlines.min_by_key(|(due, .., rule)| (now.max(*due), by_class(*rule), *due))?;
+        let grounds = if by_class(rule) { &GROUNDS_BY_CLASS } else { &GROUNDS };
         let Allocated { driver, pool, device, .. } = held;
         let origin = rule.map_or_else(String::new, |rule| format!(" from DeviceTaintRule {rule}"));
         let message = format!("device {driver}/{pool}/{device} has the taint {}{origin}", spell(&seen.taint));
-        Some((Order { grounds: &GROUNDS, due, message, version: Some(user.version) }, rule))
+        Some((Order { grounds, due, message, version: Some(user.version) }, rule))
     }
 
     /// The pods that a rule evicts, or would if its effect were `NoExecute`.

@@ -34,7 +34,9 @@ use crate::cluster::watch::{Listed, Sink};
 use crate::server::Context;
 use crate::server::health::Check;
 
-const GROUNDS: Grounds =
+const GROUNDS: Grounds = device_taint("dra", &["DRA pods", "resourceclaims", "resourceslices", "devicetaintrules"]);
+/// The same source, for an order from a rule that names a class. Only that waits for the watch of classes.
+const GROUNDS_BY_CLASS: Grounds =
     device_taint("dra", &["DRA pods", "resourceclaims", "resourceslices", "devicetaintrules", "deviceclasses"]);
 /// How long DeviceClasses may take to list before the rules that need them are warned.
 const CLASS_PATIENCE: Duration = Duration::from_secs(5);
@@ -159,7 +161,7 @@ impl Source {
             self.announce(&state, &rule);
         }
         for pod in touched.iter().filter(|_| state.synced) {
-            let Some((order, rule)) = state.index.order(pod) else {
+            let Some((order, rule)) = state.index.order(pod, Timestamp::now()) else {
                 self.evictor.cancel(pod, &GROUNDS);
                 continue;
             };

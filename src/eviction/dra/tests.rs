@@ -50,7 +50,7 @@ impl World {
 
     fn settle(&mut self, touched: Touched) -> usize {
         for pod in &touched {
-            match self.index.order(pod) {
+            match self.index.order(pod, Timestamp::MIN) {
                 Some((order, _)) => self.deadlines.insert(pod.uid.to_string(), order.due.as_second()),
                 None => self.deadlines.remove(pod.uid.as_str()),
             };

@@ -63,6 +63,32 @@ async fn a_rule_that_cannot_be_judged_says_why_and_follows_its_class_and_slices(
 }
 
 #[tokio::test]
+async fn a_broken_watch_of_classes_holds_up_only_the_evictions_that_rest_on_a_class() {
+    let (lab, _turn) = dra_lab().await;
+    let (class_name, pools) = (lab.unique("class"), ["classed", "both"].map(|pool| lab.unique(pool)));
+    let (classed, both) = (holder(&lab, "classed", &pools[0], &[]).await, holder(&lab, "both", &pools[1], &[]).await);
+    for pool in &pools {
+        lab.create(slice(pool, 1, "d0", &[])).await;
+    }
+    lab.create(class(&class_name, json!([]))).await;
+    let proxy = crate::support::proxy::Proxy::start_for(lab.sandbox.plane(), "--evict-dra").await;
+    let berth = start_as(&lab, &proxy.kubeconfig, &[]).await;
+    let by_class = |name, effect| rule(&lab.unique(name), json!({"deviceClassName": class_name}), taint(effect));
+    lab.until_event(&lab.create(by_class("trial", "NoSchedule")).await, "EvictionPreview", "2 pods").await;
+
+    proxy.always("GET /deviceclasses", crate::support::proxy::Fault::Refuse(403));
+    proxy.expire_watches();
+    until("the watch to be refused", || async { (proxy.faults() > 0).then_some(()) }).await;
+    lab.create(by_class("real", "NoExecute")).await;
+    until_metric(&berth, PENDING, 2.0).await;
+    taint_pool(&lab, &pools[1], taint("NoExecute")).await;
+    until_evicted(&lab, &both).await;
+    assert_untouched(&lab, &classed).await;
+    proxy.heal();
+    until_evicted(&lab, &classed).await;
+}
+
+#[tokio::test]
 async fn a_pod_that_the_real_scheduler_placed_keeps_its_deadline_over_a_restart() {
     let (lab, _turn) = dra_lab().await;
     lab.node("node", json!({})).await;

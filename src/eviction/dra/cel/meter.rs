@@ -12,12 +12,13 @@ use cel::{DeclarationError, Env, ExecutionError, IdedExpr};
 
 use super::MAX_DEPTH;
 use super::library::{EQUALS, FUNCTIONS};
+use super::pattern::MATCHES;
 
 /// One step is one operation, one element, or [`BYTES_PER_STEP`] of text.
 pub type Steps = u64;
 
 const BYTES_PER_STEP: usize = 8;
-/// The library compiles the pattern at every call.
+/// To compile the smallest pattern. `pattern` charges for the rest.
 const REGEX_STEPS: Steps = 200;
 /// The names that are not variables: types, and the namespace of `optional.of`.
 const CONSTANTS: &str = "bool bytes double int list map null_type string type uint optional";
@@ -112,9 +113,12 @@ fn visit(node: &mut IdedExpr, variables: &[&str], depth: u16) -> Result<Steps, S
                 return Err(format!("Berth does not have the function {name}()"));
             } else if name == operators::EQUALS {
                 *name = EQUALS.into();
+            } else if name == "matches" {
+                *name = MATCHES.into();
+                args.splice(..0, target.take().map(|text| *text));
             }
             let arguments: Steps = target.as_deref_mut().into_iter().chain(args).map(inner).sum::<Result<_, _>>()?;
-            arguments + if name == "matches" { REGEX_STEPS } else { 0 }
+            arguments + if name == MATCHES { REGEX_STEPS } else { 0 }
         }
         Expr::Comprehension(each) => {
             let each = &mut **each;

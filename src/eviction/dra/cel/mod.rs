@@ -3,6 +3,7 @@
 mod device;
 mod library;
 mod meter;
+mod pattern;
 #[cfg(test)]
 mod tests;
 
@@ -26,7 +27,7 @@ const STEP_LIMIT: Steps = 20_000;
 
 static ENVIRONMENT: LazyLock<Result<Arc<Env>, String>> = LazyLock::new(|| {
     let mut environment = Env::stdlib();
-    let extensions = [cel::extensions::strings, library::declare, meter::declare];
+    let extensions = [cel::extensions::strings, library::declare, meter::declare, pattern::declare];
     extensions.into_iter().try_for_each(|declare| declare(&mut environment)).map_err(|error| error.to_string())?;
     Ok(Arc::new(environment))
 });

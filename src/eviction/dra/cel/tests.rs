@@ -69,6 +69,36 @@ fn what_cannot_be_evaluated_is_an_error_that_says_why() {
 }
 
 #[test]
+fn a_pattern_is_paid_for_by_its_size_and_its_text_before_it_is_compiled() {
+    let matches = |text: &str, pattern: &str| verdict(&format!("'{text}'.matches(r'{pattern}')"));
+    let uuid = "^[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}$";
+    for (text, pattern, holds, most) in [
+        ("a100", "^a[0-9]+$", true, 250),
+        ("a100", r"(?i)^(A|H)\d{3}$", true, 1_000),
+        ("a100", r"^\w+-", false, 1_500),
+        ("a100", uuid, false, 2_000),
+    ] {
+        let (verdict, steps) = matches(text, pattern);
+        assert!(verdict == Ok(holds) && steps < most, "{pattern}: {verdict:?} after {steps} steps");
+    }
+    for (text, pattern) in [
+        ("a", r"\w{100}"),
+        ("a", "((a{40}){40}){40}"),
+        ("a", "a{1,40}{40,}?{40}"),
+        ("a", "(?x)(a{200}) { 2 0 0 }"),
+        ("a", &r"\pL".repeat(50)),
+        ("a", &format!("(?i){}", r"[\x00-\x{10ffff}]".repeat(5))),
+        (&"a".repeat(5_000), "[ab]{500}c"),
+    ] {
+        assert_eq!(matches(text, pattern).0, Err("it takes more than 20000 steps".into()), "{pattern}");
+    }
+    assert!(verdict("matches('a', '(a{200})' + '{200}')").0.unwrap_err().contains("it takes more than"));
+    assert_eq!(verdict("matches('a', 'a')").0, Ok(true));
+    assert!(matches("a", "(a{").0.unwrap_err().contains("not a valid regex"));
+    assert!(verdict("device.matches('a')").0.is_err());
+}
+
+#[test]
 fn no_jumble_of_tokens_breaks_the_library_or_the_limit() {
     let tokens: Vec<&str> = "device .attributes .capacity ['gpu'] .model .?x ( ) [ ] { } , : ? ! - + == < && || in 1 -1 2u 1.5 \
         9223372036854775807 'é' b'x' null true x .all(x, .map(x, cel.bind(x, has( quantity( semver( .substring( .split( .charAt( size("
