@@ -20,6 +20,24 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// kubectl's directives: offer no file names, and add no space.
 const NO_FILES: u8 = 4;
 const NO_SPACE: u8 = 2;
+/// bash splits words at `=`, `:` and `@`, as in the name of a context, and clap's script takes each piece for an
+/// argument. This joins them for it. bash replaces only the last piece, so candidates lose what comes before that.
+const WHOLE_WORDS: &str = r#"_berth() {
+    local rest=$COMP_LINE words=() cursor=0 i head=${COMP_LINE:0:COMP_POINT}
+    for i in "${!COMP_WORDS[@]}"; do
+        if ((i == 0)) || [[ $rest == [[:space:]]* ]]; then words+=(''); fi
+        words[${#words[@]} - 1]+=${COMP_WORDS[i]}
+        rest=${rest#*"${COMP_WORDS[i]}"}
+        if ((i == COMP_CWORD)); then cursor=$((${#words[@]} - 1)); fi
+    done
+    head=${head%"$2"}
+    head=${head##*[[:space:]]}
+    head=${head%[\"\']}
+    local COMP_WORDS=("${words[@]}") COMP_CWORD=$cursor
+    _clap_complete_berth "$1" "$head$2"
+    COMPREPLY=("${COMPREPLY[@]#"$head"}")
+}
+"#;
 
 #[derive(clap::Args)]
 #[command(after_help = "For this shell only:\n  source <(berth completions bash)\n  \
@@ -43,7 +61,13 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let mut script = Vec::new();
     shell.write_registration(VARIABLE, "berth", "berth", "berth", &mut script)?;
-    super::print(&String::from_utf8(script)?)
+    let script = String::from_utf8(script)?;
+    match args.shell {
+        Shell::Bash => {
+            super::print(&(WHOLE_WORDS.to_owned() + &script.replace("-F _clap_complete_berth", "-F _berth")))
+        }
+        Shell::Zsh | Shell::Fish => super::print(&script),
+    }
 }
 
 /// If a script is asking, answers it and returns true. It must run before any thread starts.
@@ -51,11 +75,11 @@ pub fn answer_shell() -> bool {
     // This program, `--`, and then the command line.
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     let Some(typed) = arguments.get_mut(3..) else { return false };
-    // bash makes three words of `--flag=value`. Ahead of the command a `=` does no harm, and the cursor's index holds.
-    typed.sort_by_key(|word| word != "=");
-    let start = typed.partition_point(|word| word == "=");
-    super::plugin::command_first(&mut typed[start..]);
-    let typed = typed[start..].to_vec();
+    // Only words before the cursor may move. The fish script gives no index, and no word after it.
+    let index = std::env::var("_CLAP_COMPLETE_INDEX").ok().and_then(|index| index.parse().ok());
+    let before = index.unwrap_or(usize::MAX).min(typed.len()).saturating_sub(1);
+    super::plugin::command_first(&mut typed[..before]);
+    let typed = typed.to_vec();
     let asked = CompleteEnv::with_factory(|| command(&typed)).var(VARIABLE);
     asked.try_complete(arguments, std::env::current_dir().ok().as_deref()).unwrap_or(true)
 }

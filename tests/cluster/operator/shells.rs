@@ -26,12 +26,17 @@ async fn kubectl_and_bash_run_it_and_complete_names() {
     assert_contains(run(&kubectl, &["berth", "status", pool]).await, "0 of 1 used, 1 free");
     assert_contains(run(&kubectl, &["berth", "-n", id, "explain", "pod/plain"]).await, "asks for nothing");
     assert_contains(run(&kubectl, &["berth", "explain", "--help"]).await, "Usage: kubectl berth explain");
-    // The words as bash splits them, which is at `=` too.
-    let script = r#"eval "$(berth completions bash)"; read -ra COMP_WORDS <<<"${1//=/ = }"
-        [[ $1 == *' ' ]] && COMP_WORDS+=(''); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
-        function=$(complete -p berth); function=${function#*-F }; ${function% *} berth "${COMP_WORDS[-1]}"; echo "$COMPREPLY""#;
+    std::fs::copy(lab.sandbox.kubeconfig(), bin.path().join("eks:prod")).unwrap();
+    let file = format!("{}/eks:prod", bin.path().display());
+    // The words as bash splits them, which is at `=` and `:` too. It prints the last word once completed.
+    let script = r#"eval "$(berth completions bash)"; COMP_LINE=$1 COMP_POINT=${#1} spaced=${1//=/ = }
+        read -ra COMP_WORDS <<<"${spaced//:/ : }"; [[ $1 == *' ' ]] && COMP_WORDS+=('')
+        COMP_CWORD=$((${#COMP_WORDS[@]} - 1)) piece=${1##*[ =:]} word=${1##* }
+        function=$(complete -p berth); function=${function#*-F }; ${function% *} berth "$piece"
+        echo "${word%"$piece"}$COMPREPLY""#;
     for (typed, offered) in [
         ("sta".to_owned(), "status"),
+        ("--context arn:aws:iam::1:c sta".into(), "status"),
         ("status --wa".into(), "--watch"),
         ("status -o j".into(), "json"),
         ("manifests sch".into(), "scheduler"),
@@ -40,6 +45,10 @@ async fn kubectl_and_bash_run_it_and_complete_names() {
         (format!("--namespace={id} explain pod/"), "pod/plain"),
         (format!("explain --namespace={id} --output json pl"), "plain"),
         (format!("taint --dry-run {id}-"), pool),
+        (format!("--kubeconfig {file} status {id}-"), pool),
+        (format!("status --kubeconfig={file} {id}-"), pool),
+        (format!("status --kubeconfig {}", file.trim_end_matches("od")), &file),
+        (format!("status --kubeconfig {}", file.trim_end_matches("prod")), &file),
         (
             format!("status --kubeconfig {}/kubectl-", bin.path().display()),
             &format!("{}/kubectl-berth", bin.path().display()),
