@@ -22,8 +22,9 @@ use super::volume::{Object, VOLUMES, Volume};
 use crate::Name;
 use crate::cluster::meta::{Meta, ObjectRef, Version};
 use crate::cluster::queue::{Next, Queue};
-use crate::cluster::watch::{Listed, Sink};
+use crate::cluster::watch::{Listed, Sink, watch};
 use crate::server::Context;
+use crate::server::health::Check;
 
 const WORKERS: usize = 4;
 /// Ten volumes a second leave most of a cloud account's request quota to its other users.
@@ -94,7 +95,9 @@ pub fn start(context: &Context, locator: Arc<Locator>, nodes: Arc<Nodes>, mode: 
             &["outcome"],
         ),
     });
-    context.watch("volumes", VOLUMES.all(""), Watcher(backfill.clone()));
+    // No part of readiness: nothing else uses this watch, and a replica without it must go on admitting pods.
+    let (sink, check) = (Watcher(backfill.clone()), Check::new("volumes"));
+    context.tasks.spawn(check.name(), watch(context.rest.clone(), VOLUMES.all(""), sink, check.clone()));
     context.tasks.spawn("volume backfill", async move {
         let follow_inventory = async {
             while inventory.changed().await.is_ok() {

@@ -79,6 +79,11 @@ impl Location {
         Ok(Self { zones, region, segments, is_confirmed: false })
     }
 
+    pub fn and_segments(mut self, more: Labels) -> Self {
+        self.segments.extend(more);
+        self
+    }
+
     pub fn and_segment(mut self, key: &str, value: &str) -> Self {
         self.segments.insert(key.into(), value.into());
         self
@@ -108,11 +113,19 @@ impl Location {
         let is_inside = match region {
             Some(false) => Some(false),
             _ if !self.zones.is_empty() => node.agrees(&ZONE_KEYS, |zone| self.zones.contains(zone)),
-            // Without a cloud controller nodes have a zone and no region, and any of them may be in this one.
-            None if self.segments.is_empty() && !node.carries_any(&ZONE_KEYS) => None,
+            None if self.segments.is_empty() => self.region_holds_zone_of(node),
             _ => Some(true),
         };
         is_inside.map_or(Side::Unknown, |is_inside| if is_inside { Side::Inside } else { Side::Outside })
+    }
+
+    /// Without a cloud controller nodes have a zone and no region. Only a cloud is sure to name one after the other.
+    fn region_holds_zone_of(&self, node: &Node) -> Option<bool> {
+        // Nothing on an Azure machine outside the zones would name its region.
+        if self.is_neighbour(node) || node.label(AZURE_ZONE) == Some("") {
+            return Some(true);
+        }
+        (self.is_confirmed && node.carries_any(&ZONE_KEYS)).then_some(false)
     }
 
     /// By the three clouds' way of naming zones.

@@ -9,6 +9,7 @@ use super::inventory::Inventory;
 use super::location::Location;
 use super::nodes::Node;
 use super::volume::{PLACEHOLDER, Volume};
+use crate::api::selector::Labels;
 use crate::server::metrics::Metrics;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -40,7 +41,7 @@ impl Locator {
     /// `None` for a volume that is not Berth's to place.
     pub async fn locate(&self, volume: &Volume, hints: Hints) -> Result<Option<Location>, Failure> {
         match volume.provisioned_location() {
-            Some(labelled) => labelled.map(Some).map_err(Failure::Invalid),
+            Some(labelled) => Ok(Some(labelled.map_err(Failure::Invalid)?.and_segments(self.listed_labels(volume)))),
             None => self.look_up(volume, hints).await,
         }
     }
@@ -61,16 +62,42 @@ impl Locator {
         }
     }
 
-    /// Whether the volume lacks a label, other than zone and region, that its rule gives it.
-    pub fn has_more_labels_for(&self, volume: &Volume) -> bool {
+    /// The labels, other than zone and region, that the volume's rule gives it.
+    fn listed_labels(&self, volume: &Volume) -> Labels {
         let inventory = self.inventory.borrow();
-        let listed = volume.source.as_ref().and_then(|source| inventory.find(source));
-        listed.is_some_and(|location| location.segments().keys().any(|key| volume.label(key).is_none()))
+        let source = volume.source.as_ref().filter(|source| source.handle != PLACEHOLDER);
+        source.and_then(|source| inventory.find(source)).map(Location::segments).cloned().unwrap_or_default()
+    }
+
+    /// Whether the volume lacks one of those.
+    pub fn has_more_labels_for(&self, volume: &Volume) -> bool {
+        self.listed_labels(volume).keys().any(|key| volume.label(key).is_none())
     }
 
     /// Whether [`Self::locate`] has anything to go by.
     pub fn covers(&self, volume: &Volume) -> bool {
         let known = |source| self.clouds.covers(source) || self.inventory.borrow().find(source).is_some();
         volume.provisioned_location().is_some() || volume.source.as_ref().is_some_and(known)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::location::GA;
+    use super::super::volume::{Object, PROVISIONED_BY};
+    use super::*;
+
+    #[tokio::test]
+    async fn a_provisioner_says_which_zone_and_a_rule_adds_its_labels() {
+        let rules = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&rules, "[{driver: d, zones: [b], labels: {rack: r7}}]").unwrap();
+        let locator = Locator::for_one_run("none".parse().unwrap(), Some(rules.path())).unwrap();
+        let metadata = json!({"annotations": {PROVISIONED_BY: "d"}, "labels": {GA.zone: "a", GA.region: "r"}});
+        let object = json!({"metadata": metadata, "spec": {"csi": {"driver": "d", "volumeHandle": "h"}}});
+        let Object { volume, .. } = serde_json::from_value(object).unwrap();
+        let found = locator.locate(&volume, Hints::default()).await.unwrap().unwrap();
+        assert_eq!(found.to_string(), r#"zone a of region r with rack="r7""#);
     }
 }

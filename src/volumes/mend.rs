@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::affinity::{is_empty, standard_key};
+use super::affinity::{accepts, is_empty, standard_key};
 use super::location::{BETA, GA, Location, REGION_KEYS, Side, WELL_KNOWN, ZONE_KEYS, split_zones};
 use super::nodes::Node;
 use super::plan::{Means, Plan};
@@ -30,14 +30,16 @@ impl<'a> Mend<'a> {
         let keys: Vec<&'static str> = WELL_KNOWN.into_iter().filter(named).collect();
         let all_are_bare = nodes.iter().all(|node| !node.carries_any(&ZONE_KEYS) && !node.carries_any(&REGION_KEYS));
         let is_meant = |node: &Node| {
-            let implied = |key: &str| implied_label(node, key, &stated, all_are_bare).filter(|_| keys.contains(&key));
+            let implied =
+                |key: &str| implied_label(volume, node, key, &stated, all_are_bare).filter(|_| keys.contains(&key));
             volume.allows_labels(&|key| node.label(key).or_else(|| implied(key)))
         };
         let unbound = Volume { terms: without(&volume.terms, &WELL_KNOWN), ..volume.clone() };
         let at_disk =
             |node: &&Node| found.is_some_and(|at| at.side_of(node) == Side::Inside) && unbound.affinity_allows(node);
         let at_disk: Vec<&Node> = nodes.iter().copied().filter(at_disk).collect();
-        let moved_to = found.filter(|_| !at_disk.is_empty() && !at_disk.iter().any(|node| is_meant(node)));
+        let moved_to = found.filter(|at| names_another_place(volume, at));
+        let moved_to = moved_to.filter(|_| !at_disk.is_empty() && !at_disk.iter().any(|node| is_meant(node)));
         let mut shut_out = match moved_to {
             Some(_) => at_disk,
             None => nodes.iter().copied().filter(|node| is_meant(node)).collect(),
@@ -62,7 +64,7 @@ impl<'a> Mend<'a> {
         let lacking = blocked.iter().flat_map(|node| missing_keys.iter().map(move |key| (*key, *node)));
         let node_labels = lacking
             .filter(|(key, node)| node.label(key).is_none())
-            .filter_map(|(key, node)| Some((key, implied_label(node, key, &stated, false)?.to_owned(), node)))
+            .filter_map(|(key, node)| Some((key, implied_label(volume, node, key, &stated, false)?.to_owned(), node)))
             .collect();
         Some(Self { is_still_blocked: !blocked.is_empty(), shut_out, missing_keys, in_place, replacement, node_labels })
     }
@@ -126,14 +128,38 @@ fn stated_location(volume: &Volume) -> Option<Location> {
     Location::new(values([GA.zone, BETA.zone]), values([GA.region, BETA.region]).first().copied()).ok()
 }
 
+/// Whether a label or the affinity names none of the disk's zones, or another region. Its author may well
+/// have chosen some of its zones.
+fn names_another_place(volume: &Volume, disk: &Location) -> bool {
+    let (zone_keys, region_keys) = ([GA.zone, BETA.zone], [GA.region, BETA.region]);
+    let has_zone = |test: &dyn Fn(&str) -> bool| disk.zones().is_empty() || disk.zones().iter().any(|zone| test(zone));
+    let labels = |keys: [&'static str; 2]| keys.into_iter().filter_map(|key| volume.label(key));
+    let reaches_disk = |term: &NodeTerm| {
+        has_zone(&|zone| accepts(term, &zone_keys, zone))
+            && disk.region().is_none_or(|region| accepts(term, &region_keys, region))
+    };
+    labels(zone_keys).any(|label| !has_zone(&|zone| split_zones(label).any(|named| named == zone)))
+        || labels(region_keys).any(|label| disk.region().is_some_and(|region| region != label))
+        || !(volume.terms.is_empty() || volume.terms.iter().any(reaches_disk))
+}
+
 /// What the well-known label `key` would say if the node had it. In a cluster where `all_are_bare`, nothing
 /// tells nodes apart, so each is where the volume is.
-fn implied_label<'a>(node: &'a Node, key: &str, stated: &'a Location, all_are_bare: bool) -> Option<&'a str> {
+fn implied_label<'a>(
+    volume: &Volume,
+    node: &'a Node,
+    key: &str,
+    stated: &'a Location,
+    all_are_bare: bool,
+) -> Option<&'a str> {
     let own = |keys: &[&str]| keys.iter().rev().filter_map(|key| node.label(key)).find(|value| !value.is_empty());
     if ZONE_KEYS.contains(&key) {
         own(&ZONE_KEYS).or(stated.zones().first().filter(|_| all_are_bare).map(|zone| zone.as_str()))
     } else {
-        own(&REGION_KEYS).or(stated.region().filter(|_| all_are_bare || node.carries_any(&ZONE_KEYS)))
+        // An affinity that names a zone or a host picks the region's nodes by itself.
+        let is_picked = node.carries_any(&ZONE_KEYS) && (volume.affinity_names(&ZONE_KEYS) || volume.names_its_nodes());
+        let is_inside = all_are_bare || is_picked || stated.side_of(node) == Side::Inside;
+        own(&REGION_KEYS).or(stated.region().filter(|_| is_inside))
     }
 }
 

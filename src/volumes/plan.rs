@@ -149,6 +149,9 @@ impl Plan {
             None if !location.zones().is_empty() && !is_carried(&ZONE_KEYS) => {
                 format!("no node has a zone label such as {}", GA.zone)
             }
+            None if survey.node_of_unknown_region().is_some() && !is_carried(&REGION_KEYS) => {
+                format!("no node has a region label such as {}", GA.region)
+            }
             None if survey.volume.terms.is_empty() => format!("no node is in {location}"),
             None => format!("no node that the affinity allows is in {location}"),
         };
@@ -176,6 +179,9 @@ impl Plan {
         }
         if let Some(node) = find(Side::Outside, &|node| after.allows(node)) {
             self.cautions.push(format!("it still allows nodes outside {location}, such as {node}"));
+        }
+        if let Some(Node { name, .. }) = survey.node_of_unknown_region().filter(|node| after.allows(node)) {
+            self.cautions.push(format!("it still allows nodes with a zone and no region label, such as {name}"));
         }
         // A cloud's driver labels every node that it runs on.
         if let Some(node) = find(Side::Unknown, &is_lost).filter(|_| !location.is_confirmed()) {
@@ -240,7 +246,16 @@ impl<'a> Survey<'a> {
 
     /// Beside a zone the region adds little, so it is left out if a node anywhere shows that the next may lack it.
     fn region_is_worth_it(&self, key: &str) -> bool {
-        self.location.zones().is_empty() || self.is_everywhere(&[key, standard_key(key)])
+        match self.location.zones().is_empty() {
+            true => self.node_of_unknown_region().is_none(),
+            false => self.is_everywhere(&[key, standard_key(key)]),
+        }
+    }
+
+    /// An allowed node whose zone may or may not be in the disk's region. To require the region would shut it out.
+    fn node_of_unknown_region(&self) -> Option<&'a Node> {
+        let found = self.allowed.iter().find(|(node, side)| *side == Side::Unknown && node.carries_any(&ZONE_KEYS));
+        found.map(|(node, _)| *node)
     }
 
     fn is_everywhere(&self, keys: &[&str]) -> bool {

@@ -60,12 +60,12 @@ pub fn file(stored: &Value, Object { meta, volume: old }: &Object, new: &Volume)
         format!("Save this file as {name}.yaml. Run the commands in order, and stop if one fails."),
         "It shows the volume as it is now. If the volume is bound or resized before you start, make the file again."
             .into(),
-        "1. Stop the pods that use the volume, and wait until no VolumeAttachment names it.".into(),
-        "2. Check the file, and keep a copy of the old volume:".into(),
+        "1. Check the file, and keep a copy of the old volume:".into(),
         format!("   kubectl create --dry-run=client -f {name}.yaml"),
         format!("   kubectl get pv {name} -o yaml > {name}.old.yaml"),
-        "3. Keep the disk. Without this, the next step can delete it:".into(),
+        "2. Keep the disk. Without this, the next steps can delete it, as when a pod takes its claim with it:".into(),
         format!("   {}", set_policy(json!("Retain"))),
+        "3. Stop the pods that use the volume, and wait until no VolumeAttachment names it.".into(),
         "4. Replace the volume. Leave its claim alone: that is Lost for a moment, and then Bound again.".into(),
         format!("   kubectl delete pv {name} --wait={}", !is_bound),
     ];
@@ -84,4 +84,18 @@ pub fn file(stored: &Value, Object { meta, volume: old }: &Object, new: &Volume)
     // JSON is YAML too, and no value in it can be read as another type.
     let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec});
     format!("# {}\n{}\n", steps.join("\n# "), harmless_json(&format!("{volume:#}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_disk_is_made_safe_before_any_pod_stops() {
+        let spec = json!({"persistentVolumeReclaimPolicy": "Delete"});
+        let stored = json!({"metadata": {"name": "v"}, "spec": spec, "status": {"phase": "Bound"}});
+        let text = file(&stored, &serde_json::from_value(stored.clone()).unwrap(), &Volume::default());
+        let steps = ["v.old.yaml", "Retain", "Stop the pods", "kubectl delete", "kubectl create -f", "Delete"];
+        assert!(steps.map(|step| text.find(step).unwrap()).is_sorted(), "{text}");
+    }
 }

@@ -1,7 +1,7 @@
 //! Plans and mends, on nodes in memory.
 
 use super::affinity::within;
-use super::location::{BETA, GA, Location, Side};
+use super::location::{BETA, GA, Location, Side, ZONE_KEYS};
 use super::mend::Mend;
 use super::nodes::Node;
 use super::plan::{Means, Plan};
@@ -135,6 +135,45 @@ fn the_zone_label_that_names_an_in_tree_gce_disk_is_never_just_removed() {
     assert_eq!((mend.in_place.zone_label(), mend.is_still_blocked), (Some("a"), true));
 }
 
+#[test]
+fn a_volume_names_the_wrong_place_only_if_it_shares_no_zone_or_region_with_its_disk() {
+    let in_b = standard("b");
+    let mended = |volume: Volume, found: Location| Some(Mend::find(&volume, Some(&found), &[&in_b])?.in_place.labels);
+    let in_a = || volume(&[(GA.zone, "a")], &[]);
+    assert_eq!(mended(in_a(), at(&["a", "b"])), None);
+    assert_eq!(mended(in_a(), at(&[])), None);
+    assert_eq!(mended(volume(&[], &[term([is_in(GA.zone, "a")])]), at(&["a", "b"])), None);
+
+    let right = Some(in_b.labels.clone());
+    assert_eq!(mended(in_a(), at(&["b"])), right);
+    assert_eq!(mended(volume(&[(GA.zone, "a")], &[term([is_in(GA.zone, "b")])]), at(&["b"])), right);
+    assert_eq!(mended(volume(&[(GA.zone, "b"), (GA.region, "other")], &[]), at(&["b"])), right);
+    assert_eq!(mended(volume(&[], &[term([is_in(GA.zone, "a")])]), at(&["b"])), Some(Labels::new()));
+}
+
+#[test]
+fn a_node_with_no_region_label_is_in_the_region_that_its_zone_is_named_after() {
+    let (near, far) = (node(&[(GA.zone, "r-a")]), node(&[(GA.zone, "q-a")]));
+    let sides = |location: Location| [&near, &far].map(|node| location.side_of(node));
+    assert_eq!(sides(at(&[])), [Side::Inside, Side::Unknown]);
+    assert_eq!(sides(at(&[]).confirmed()), [Side::Inside, Side::Outside]);
+
+    let regional = volume(&[(GA.region, "r")], &[term([is_in(GA.region, "r")])]);
+    assert_eq!(Mend::find(&regional, None, &[&near, &far]).unwrap().shut_out, [&near]);
+    assert!(Mend::find(&regional, Some(&at(&[])), &[&far]).is_none());
+    let zoned_by_its_driver = volume(&[(GA.region, "r")], &[term([is_in(GKE, "hall")])]);
+    assert!(Mend::find(&zoned_by_its_driver, None, &[&node(&[(GA.zone, "hall"), (GKE, "hall")])]).is_some());
+}
+
+#[test]
+fn a_node_that_may_be_in_the_region_is_kept_and_named() {
+    let nodes = [standard("a"), node(&[(GA.zone, "hall")])];
+    let by_rule = plan(&Volume::default(), &at(&[]), &nodes);
+    assert_eq!((by_rule.labels, by_rule.terms), (Labels::new(), None));
+    assert!(by_rule.cautions.concat().contains("no region label, such as n"));
+    assert!(plan(&Volume::default(), &at(&[]), &nodes[1..]).unmatched.unwrap().contains("no node has a region label"));
+}
+
 fn random_nodes(random: &mut fastrand::Rng) -> Vec<Node> {
     let node = |random: &mut fastrand::Rng| {
         let (zone, rack) = (["a", "b", "c"][random.usize(..3)], ["7", "8"][random.usize(..2)]);
@@ -166,7 +205,7 @@ fn a_plan_keeps_every_node_in_place_and_leaves_nothing_to_do() {
             match location.side_of(node) {
                 Side::Inside => assert!(after.allows(node), "{case}"),
                 Side::Outside => assert!(first.terms.is_none() || !after.allows(node), "{case}"),
-                Side::Unknown => {}
+                Side::Unknown => assert!(!node.carries_any(&ZONE_KEYS) || after.allows(node), "{case}"),
             }
         }
         tied += usize::from(first.terms.is_some());

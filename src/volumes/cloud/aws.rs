@@ -26,24 +26,18 @@ const OUTPOST_KEY: &str = "topology.ebs.csi.aws.com/outpost-id";
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct VolumeId(String);
 
+/// The driver takes no notice of the zone in a handle, so it may be stale.
 pub fn parse(handle: &str) -> Result<VolumeId, &'static str> {
     const ADVICE: &str = "is not an EBS volume; write vol-ID or aws://ZONE/vol-ID";
-    let (_, id) = split(handle).ok_or(ADVICE)?;
+    let id = match handle.strip_prefix("aws://") {
+        Some(rest) => rest.split_once('/').ok_or(ADVICE)?.1,
+        None => handle,
+    };
     let digits = id.strip_prefix("vol-").ok_or(ADVICE)?;
     if !(1..=64).contains(&digits.len()) || !digits.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return Err(ADVICE);
     }
     Ok(VolumeId(id.into()))
-}
-
-/// The zone, which may be empty, and the ID.
-fn split(handle: &str) -> Option<(&str, &str)> {
-    handle.strip_prefix("aws://").map_or(Some(("", handle)), |rest| rest.split_once('/'))
-}
-
-/// The zone in `aws://ZONE/vol-ID`. People also write a region or a zone ID there, which tells nothing.
-pub fn stated_in(handle: &str) -> Option<Location> {
-    location_of(split(handle).filter(|(zone, _)| zone.ends_with(|c: char| c.is_ascii_lowercase()))?.0)
 }
 
 /// The region ends with the zone's first number, also in a Local Zone such as us-west-2-lax-1a.
@@ -211,14 +205,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_handle_has_an_id_and_may_name_a_zone() {
+    fn a_handle_has_an_id_and_a_zone_names_its_region() {
         for handle in ["vol-1a", "aws:///vol-1a", "aws://us-east-1/vol-1a", "aws://use1-az1/vol-1a"] {
-            assert_eq!((parse(handle), stated_in(handle)), (Ok(VolumeId("vol-1a".into())), None), "{handle}");
+            assert_eq!(parse(handle), Ok(VolumeId("vol-1a".into())), "{handle}");
         }
         for (zone, region) in
             [("us-east-1a", "us-east-1"), ("us-gov-west-1b", "us-gov-west-1"), ("us-west-2-lax-1a", "us-west-2")]
         {
-            assert_eq!(stated_in(&format!("aws://{zone}/vol-1")), Location::new([zone], Some(region)).ok());
+            assert_eq!(location_of(zone), Location::new([zone], Some(region)).ok());
         }
         for handle in ["", "vol-", "snap-1", "aws://vol-1", "aws://a/b/vol-1", "vol-1&Action=DeleteVolume"] {
             assert!(parse(handle).is_err(), "{handle}");

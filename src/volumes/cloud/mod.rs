@@ -129,14 +129,6 @@ impl Clouds {
                 answer.unwrap_or_else(|_| Err(Failure::Unavailable(late())))
             }
         };
-        let answer = match (answer, aws::stated_in(text)) {
-            // The driver takes no notice of the zone in a handle, so it may be stale and comes last.
-            (Err(Failure::Denied(_) | Failure::Unavailable(_)), Some(stated)) => {
-                success = "from_handle";
-                Ok(stated)
-            }
-            (answer, _) => answer.map(Location::confirmed),
-        };
         let outcome = match answer {
             Ok(_) => success,
             Err(Failure::Invalid(_)) => "invalid",
@@ -144,7 +136,7 @@ impl Clouds {
             Err(Failure::Denied(_) | Failure::Unavailable(_)) => "unavailable",
         };
         self.lookups.with_label_values(&[provider.name(), outcome]).inc();
-        answer.map(Some)
+        answer.map(Location::confirmed).map(Some)
     }
 
     async fn ask(&self, disk: &Disk) -> Result<Location, Failure> {

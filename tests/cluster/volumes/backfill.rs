@@ -2,6 +2,7 @@
 
 use super::fake_cloud::Fault;
 use super::*;
+use crate::support::proxy::{self, Proxy};
 
 #[tokio::test]
 async fn existing_volumes_get_labels_and_only_on_request_affinity() {
@@ -88,4 +89,17 @@ async fn a_volume_waits_for_a_node_in_its_place_and_then_gets_the_rules_labels()
     lab.until_event(&volume, "ZoneLabelled", "added labels and node affinity").await;
     let terms = json!([{"matchExpressions": [within(filer, &[&lab.id])]}]);
     assert_eq!(placement(&lab.reread(&volume).await), json!({"labels": labels, "affinity": affinity(terms)}));
+}
+
+#[tokio::test]
+async fn a_replica_that_may_not_watch_volumes_is_ready_and_says_so() {
+    let site = Site::new().await;
+    let (plane, inventory) = (site.lab.sandbox.plane(), site.write_inventory("[]"));
+    let proxy = Proxy::start_for(plane, &inventory).await;
+    proxy.always("GET /persistentvolumes", proxy::Fault::Refuse(403));
+    let flags = [inventory, format!("--namespace={}", site.lab.id)];
+    let replica = Replica::start(plane, BERTH.as_ref(), &proxy.kubeconfig, &flags).unwrap();
+    let is_the_cause = |line: &str| ["the watch failed", "volumes", "403"].iter().all(|part| line.contains(part));
+    until("the cause in the log", || async { replica.process.log().lines().any(is_the_cause).then_some(()) }).await;
+    replica.ready().await.unwrap();
 }

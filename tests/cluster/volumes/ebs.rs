@@ -57,7 +57,7 @@ async fn ebs_volumes_are_found_with_each_kind_of_credential() {
     let _replica = start(&[region, key, ("AWS_SECRET_ACCESS_KEY", "wrong")]).await;
     assert_contains(site.refusal_of(csi(EBS, id)).await, "EC2 answered 401 Unauthorized: AuthFailure");
     let named = json!({"awsElasticBlockStore": {"volumeID": format!("aws://eu-west-1b/{id}")}});
-    assert_eq!(site.placement_of(named).await, expected);
+    assert_contains(site.refusal_of(named).await, "AuthFailure");
 
     let _replica = start(&[region, key, ("AWS_SECRET_ACCESS_KEY", text(&account["key"]["SecretAccessKey"]))]).await;
     assert_eq!(

@@ -34,6 +34,8 @@ pub struct State {
     /// By path, without the API's prefix.
     disks: BTreeMap<String, Value>,
     pub faults: VecDeque<Fault>,
+    /// The EBS volumes about which every call is refused.
+    pub forbidden: Vec<String>,
     /// The statuses that the next calls for a token get.
     pub token_faults: VecDeque<u16>,
     /// The path of each call for a disk.
@@ -228,7 +230,8 @@ impl State {
             let error = format!("<Error><Code>{code}</Code><Message>{message}</Message></Error>");
             (status, format!("<Response><Errors>{error}</Errors></Response>")).into_response()
         };
-        match (self.faults.pop_front(), self.disks.get(id).and_then(Value::as_str)) {
+        let forbidden = self.forbidden.iter().any(|each| each == id).then_some(Fault::Forbid);
+        match (forbidden.or_else(|| self.faults.pop_front()), self.disks.get(id).and_then(Value::as_str)) {
             (Some(_), _) => refuse(StatusCode::FORBIDDEN, "UnauthorizedOperation", "not allowed"),
             _ if ![8, 17].contains(&(id.len() - "vol-".len())) => {
                 refuse(StatusCode::BAD_REQUEST, "InvalidParameterValue", "the parameter volumes is invalid")

@@ -43,7 +43,9 @@ async fn follow(lab: &Lab, text: &str) {
 
 #[tokio::test]
 async fn stranded_volumes_are_listed_and_each_cure_works() {
-    let site = Site::private(|options| options.controller_manager_flags = Some(Vec::new())).await;
+    // The controller binds a Lost claim again only at its next round.
+    let flags = strings(&["--pvclaimbinder-sync-period=1s"]);
+    let site = Site::private(|options| options.controller_manager_flags = Some(flags)).await;
     let lab = &site.lab;
     // The EBS driver's labels, with no cloud controller.
     let on = |zone| json!({"metadata": {"labels": {ZONE: zone, EBS_ZONE: zone}}});

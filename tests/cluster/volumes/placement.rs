@@ -16,6 +16,7 @@ const VSPHERE_ZONE: &str = "topology.csi.vmware.com/k8s-zone";
 const VSPHERE_REGION: &str = "topology.csi.vmware.com/k8s-region";
 /// Stands for an Azure machine or disk that is in no zone.
 const NO_ZONE: &str = "";
+const RACKS: [&str; 2] = ["7", "8"];
 
 struct Cloud {
     driver: &'static str,
@@ -63,12 +64,17 @@ const CLOUDS: [Cloud; 6] = [
 struct Machine {
     node: Value,
     zone: &'static str,
+    rack: &'static str,
     has_driver: bool,
 }
 
 struct Disk {
     /// Where it attaches.
     zones: Vec<&'static str>,
+    /// From its rule.
+    rack: Option<&'static str>,
+    /// Its cloud refuses to say where it is.
+    is_hidden: bool,
     spec: Value,
 }
 
@@ -84,15 +90,23 @@ impl Cloud {
         keys.iter().filter_map(|key| Some((*key, value(key)?))).collect()
     }
 
-    async fn add_machine(&self, lab: &Lab, name: &str, keys: &[&str], zone: &'static str) -> Machine {
-        let node = lab.node(name, json!({"metadata": {"labels": self.labels(keys, zone)}})).await;
+    async fn add_machine(
+        &self,
+        lab: &Lab,
+        name: &str,
+        keys: &[&str],
+        zone: &'static str,
+        rack: &'static str,
+    ) -> Machine {
+        let labels = merged(json!({RACK: rack}), self.labels(keys, zone));
+        let node = lab.node(name, json!({"metadata": {"labels": labels}})).await;
         // With this, kube-scheduler reads an in-tree volume's zone under its CSI driver's key.
         let migrated = "kubernetes.io/aws-ebs,kubernetes.io/azure-disk,kubernetes.io/cinder,kubernetes.io/gce-pd";
         let annotations = json!({"storage.alpha.kubernetes.io/migrated-plugins": migrated});
         let metadata = json!({"name": node["metadata"]["name"], "annotations": annotations});
         lab.create(json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": metadata, "spec": {}}))
             .await;
-        Machine { node, zone, has_driver: keys.contains(&self.key) }
+        Machine { node, zone, rack, has_driver: keys.contains(&self.key) }
     }
 
     /// Puts a disk in the cloud, or in `rules`.
@@ -100,10 +114,15 @@ impl Cloud {
         let id = format!("vol-{:08x}", random.u32(..));
         let (first, spread) = (random.usize(..3), random.u8(..3) == 0);
         let mut zones = vec![self.zones[first]];
+        let (mut rack, mut is_hidden) = (None, false);
         let (handle, in_tree) = match self.driver {
             EBS | EBS_AUTO => {
                 site.cloud.add_ebs_volume(&id, zones[0], None);
-                (id.clone(), (self.driver == EBS).then(|| json!({"awsElasticBlockStore": {"volumeID": id}})))
+                is_hidden = random.u8(..3) == 0;
+                site.cloud.state().forbidden.extend(is_hidden.then(|| id.clone()));
+                // The zone in a handle may be stale.
+                let handle = if spread { id } else { format!("aws://{}/{id}", self.zones[random.usize(..3)]) };
+                (handle.clone(), (self.driver == EBS).then(|| json!({"awsElasticBlockStore": {"volumeID": handle}})))
             }
             GCE_PD => {
                 zones.extend(spread.then_some(self.zones[(first + 1) % 3]));
@@ -118,7 +137,10 @@ impl Cloud {
                 (handle.clone(), Some(json!({"azureDisk": {"kind": "Managed", "diskName": id, "diskURI": handle}})))
             }
             driver => {
-                rules.push(json!({"driver": driver, "handle": id, "zones": zones, "region": self.region}));
+                rack = random.bool().then(|| RACKS[random.usize(..2)]);
+                let labels = rack.map_or(json!({}), |rack| json!({RACK: rack}));
+                let place = json!({"zones": zones, "region": self.region, "labels": labels});
+                rules.push(merged(json!({"driver": driver, "handle": id}), place));
                 (id.clone(), (driver == CINDER).then(|| json!({"cinder": {"volumeID": id}})))
             }
         };
@@ -134,7 +156,7 @@ impl Cloud {
             (3, _) => pinned(spec, "kubernetes.io/os", "linux"),
             _ => spec,
         };
-        Disk { zones, spec }
+        Disk { zones, rack, is_hidden, spec }
     }
 }
 
@@ -186,8 +208,8 @@ async fn try_cluster(site: &Site, cloud: &Cloud, usual: &[&str], seed: u64) -> u
             1..4 if is_mixed => [other, &[cloud.key]].concat(),
             _ => [usual, &[cloud.key]].concat(),
         };
-        let zone = cloud.zones[random.usize(..3)];
-        machines.push(cloud.add_machine(lab, &format!("{seed}-{index}"), &keys, zone).await);
+        let (zone, rack) = (cloud.zones[random.usize(..3)], RACKS[random.usize(..2)]);
+        machines.push(cloud.add_machine(lab, &format!("{seed}-{index}"), &keys, zone, rack).await);
     }
     let mut rules = Vec::new();
     let disks: Vec<Disk> = (0..4).map(|_| cloud.add_disk(site, random, &mut rules)).collect();
@@ -197,7 +219,8 @@ async fn try_cluster(site: &Site, cloud: &Cloud, usual: &[&str], seed: u64) -> u
 
     let inventory = site.write_inventory(json!(rules));
     let backfill = if random.bool() { "--volume-backfill=labels" } else { "--volume-backfill=affinity" };
-    let replica = site.serve(&["--volume-providers=aws,gce,azure", &inventory, backfill], &AWS_KEY).await;
+    let flags = ["--volume-providers=aws,gce,azure", "--volume-lookup-failure=admit", &inventory, backfill];
+    let replica = site.serve(&flags, &AWS_KEY).await;
     until("the backfill", || async {
         (metric(&replica, "berth_volume_backfills_total").await >= disks.len() as f64).then_some(())
     })
@@ -211,7 +234,10 @@ async fn try_cluster(site: &Site, cloud: &Cloud, usual: &[&str], seed: u64) -> u
     let (mut faults, mut narrowed) = (Vec::new(), 0);
     for (index, (volume, after)) in volumes.iter().zip(after).enumerate() {
         let (disk, before, is_new) = (&disks[index % disks.len()], &before[index % disks.len()], index >= disks.len());
-        let is_near = |at: &usize| disk.zones.contains(&machines[*at].zone);
+        let is_in_zone = |at: &usize| disk.zones.contains(&machines[*at].zone);
+        let is_near = |at: &usize| is_in_zone(at) && disk.rack.is_none_or(|rack| rack == machines[*at].rack);
+        // Berth adds nothing to an affinity that names a zone.
+        let is_left_alone = disk.spec["nodeAffinity"].to_string().contains(cloud.key);
         let attachable: BTreeSet<usize> =
             before.iter().copied().filter(|at| is_near(at) && machines[*at].has_driver).collect();
         narrowed += usize::from(after != *before);
@@ -220,7 +246,10 @@ async fn try_cluster(site: &Site, cloud: &Cloud, usual: &[&str], seed: u64) -> u
             () if !is_new && after != *before && !(0..machines.len()).any(|at| is_near(&at)) => {
                 "was tied to a place with no node"
             }
-            () if is_new && !attachable.is_empty() && !after.iter().all(is_near) => "can go to another zone",
+            () if disk.is_hidden && after != *before => "was tied though its lookup failed",
+            () if disk.is_hidden || !is_new || attachable.is_empty() => continue,
+            () if !after.iter().all(is_in_zone) => "can go to another zone",
+            () if !is_left_alone && !after.iter().all(is_near) => "can go to another rack",
             () => continue,
         };
         let nodes: Value = machines.iter().map(|machine| machine.node["metadata"]["labels"].clone()).collect();
