@@ -181,6 +181,7 @@ impl Gauges {
             for (gauge, value) in totals.into_iter().chain(stock.capacity.map(|units| (capacity, units))) {
                 gauge.with_label_values(&[name]).set(value as f64);
             }
+            uncounted.with_label_values(&[name.as_str(), "", ""]).set(0.0);
             for (namespace, units) in pool.ledger.namespaces() {
                 held.with_label_values(&[name, namespace]).set(units.into());
             }
