@@ -3,25 +3,29 @@
 //! The product is the `berth` binary; `docs/architecture.md` maps these modules.
 
 mod admission;
+mod allocator;
 mod api;
+mod backoff;
 #[cfg(test)]
 mod bad_input;
-mod certs;
 mod cli;
 mod clock;
 mod cluster;
-mod demo;
 mod eviction;
 mod extender;
+mod facts;
 mod files;
-mod fit;
+#[cfg(test)]
+mod floors;
 mod hash;
 mod install;
-mod manifests;
-mod pools;
+mod ledger;
+mod model;
+mod plan;
 mod proxy;
 mod rancher;
 mod report;
+mod runtime;
 mod server;
 mod terminal;
 mod volumes;

@@ -266,6 +266,38 @@ spec:
       : []'
     name: after
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-gate
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/line')
+      && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/line')
+      && (oldObject.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
+      && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(oldObject.spec.initContainers)
+      && oldObject.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
+      && c.resources.limits.exists(k, k == 'berth.dev/managed'))))
+    name: lifts-the-gate
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+  validations:
+  - expression: authorizer.group('berth.dev').resource('holds').check('create').allowed()
+    message: Berth lifts the gate berth.dev/line as the pod nears the front of the
+      line; see `berth explain`
+    reason: Forbidden
+---
 # RBAC cannot keep an administrator, or a tool with `*`, from breaking the count by accident.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -298,6 +330,38 @@ spec:
       reason: Forbidden
       message: keep the finalizer berth.dev/in-use; Berth removes it when the Claim is deleted and its pods have ended
 ---
+# RBAC cannot narrow `patch` on pods to one field.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-account
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+    - name: berth
+      expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+  validations:
+    - expression: >-
+        variables.old.spec.all(k, k == 'schedulingGates' || k in variables.new.spec)
+        && variables.new.spec.all(k, k == 'schedulingGates' || k in variables.old.spec && variables.new.spec[k] == variables.old.spec[k])
+        && object.spec.?schedulingGates.orValue([]).map(g, g.name)
+        == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'berth.dev/line')
+        && ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(k,
+        k in variables.old.metadata ? k in variables.new.metadata && variables.new.metadata[k] == variables.old.metadata[k]
+        : !(k in variables.new.metadata))
+      reason: Forbidden
+      message: >-
+        Berth's account may only lift the gate berth.dev/line; if a mutating webhook changes pods on every update,
+        have it skip this account
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -323,9 +387,30 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-gate
+spec:
+  policyName: berth-gate
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
   name: berth-ledger
   labels:
     app.kubernetes.io/name: berth
 spec:
   policyName: berth-ledger
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-account
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-account
   validationActions: [Deny]

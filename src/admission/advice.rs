@@ -7,16 +7,16 @@ use serde::de::IgnoredAny;
 
 use super::lookup::Supply;
 use super::patch::{self, Editable};
-use super::review::{Admitted, Creation, Operation};
 use super::variables;
 use crate::Name;
 use crate::api::keys::{ADMITTED_AT, CLAIMS, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, is_output};
+use crate::api::meta::null_as_default;
 use crate::api::pool::{CountPer, Device, PoolSpec};
-use crate::cluster::meta::null_as_default;
-use crate::cluster::pod::{Container, Pod};
-use crate::pools::decide::reason::units;
-use crate::pools::state::shape::Shape;
-use crate::pools::store::Store;
+use crate::model::pod::{Container, Pod};
+use crate::model::shape::Shape;
+use crate::plan::reason::units;
+use crate::runtime::Store;
+use crate::server::review::{Admitted, Creation, Operation};
 
 /// Earlier kubelets overlook a resource that the node lacks only in ordinary containers.
 const FIRST_KUBELET_FOR_INIT_ASKS: u32 = 31;

@@ -10,20 +10,20 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::patch::{MAX_PATCH, too_large};
-use super::review::{Denial, MAX_BODY};
 use super::variables::ENTRY_BYTES;
 use crate::Name;
+use crate::allocator::Allocator;
 use crate::api::keys::is_object_name;
+use crate::api::path::{CONFIG_MAPS, NAMESPACES, Path};
 use crate::api::pool::PoolSpec;
+use crate::api::undecodable;
 use crate::api::{CLAIMS, Claim, POOLS, Pool};
-use crate::cluster::rest::{CONFIG_MAPS, NAMESPACES, Path};
-use crate::cluster::undecodable;
-use crate::pools::Allocator;
-use crate::pools::state::pool::attributes_of;
-use crate::pools::state::shape::Shape;
-use crate::pools::store::NamespaceObject;
+use crate::facts::pool::attributes_of;
+use crate::model::namespace::NamespaceObject;
+use crate::model::shape::Shape;
 use crate::server::body::BodyError;
 use crate::server::memory::Share;
+use crate::server::review::{Denial, MAX_BODY};
 
 pub type Parameters = Arc<BTreeMap<String, String>>;
 
@@ -176,7 +176,7 @@ impl<'a> Lookup<'a> {
 
     async fn read<T: DeserializeOwned>(&self, path: Path, what: &str) -> Result<Option<T>, Denial> {
         let later = |cause: String| Denial::unavailable(format!("Berth cannot read {what}; try again: {cause}"));
-        let body = match self.allocator.context.rest.stream(path).await {
+        let body = match self.allocator.context.client.stream(path).await {
             Err(error) if error.is_not_found() => return Ok(None),
             opened => opened.map_err(|error| later(error.to_string()))?,
         };

@@ -1,4 +1,4 @@
-//! The webhook listener: the protocol, and what it does to pods.
+//! The webhook listener: what it does to pods.
 
 mod advice;
 mod env_from;
@@ -6,5 +6,7 @@ mod lookup;
 mod patch;
 pub mod pods;
 mod reapply;
-pub mod review;
 mod variables;
+
+pub const ROUTE: &str = "/mutate/pods";
+pub const WARN_ROUTE: &str = "/warn";

@@ -7,12 +7,12 @@ use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::env_from::{EnvFrom, Overrides};
-use super::review::{Denial, Patch};
 use super::variables::{Source, Variables};
 use crate::Name;
-use crate::api::keys::{ADMITTED_AT, COPIED, MANAGED, fingerprint, is_output};
-use crate::cluster::meta::null_as_default;
-use crate::cluster::pod::Pod;
+use crate::api::keys::{ADMITTED_AT, COPIED, LINE_GATE, MANAGED, fingerprint, is_output};
+use crate::api::meta::null_as_default;
+use crate::model::pod::Pod;
+use crate::server::review::{Denial, Patch};
 
 /// A third of what etcd stores, which leaves room for the pod itself, its annotations and its status.
 pub const MAX_PATCH: usize = 512 << 10;
@@ -154,6 +154,16 @@ fn annotate(patch: &mut Patch, pod: &Pod, editable: &Editable, now: Timestamp) -
         }
     }
     Ok(())
+}
+
+/// Puts the pod in the tail of the line.
+pub fn gate(patch: &mut Patch, pod: &Pod) {
+    let gates = &pod.spec.scheduling_gates;
+    if gates.is_empty() {
+        patch.add(&["spec", "schedulingGates"], json!([{"name": LINE_GATE}]));
+    } else if gates.iter().all(|gate| gate.name != LINE_GATE) {
+        patch.add(&["spec", "schedulingGates", "-"], json!({"name": LINE_GATE}));
+    }
 }
 
 pub fn is_marked(pod: &Pod) -> bool {

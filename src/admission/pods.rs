@@ -7,17 +7,16 @@ use axum::Router;
 use super::env_from::Overrides;
 use super::lookup::Lookup;
 use super::patch::{self, Editable};
-use super::review::{Admitted, Creation, Denial, Operation, Webhooks};
-use super::{advice, reapply, variables};
+use super::{ROUTE, WARN_ROUTE, advice, reapply, variables};
+use crate::allocator::Allocator;
 use crate::api::MAX_UNITS;
+use crate::api::keys::DEFAULT_SCHEDULER;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name};
-use crate::cluster::pod::Pod;
-use crate::cluster::rest::PODS;
-use crate::fit::constraints::MAX_TOLERATIONS;
-use crate::manifests::pod_admission::{ROUTE, WARN_ROUTE};
-use crate::manifests::scheduler::DEFAULT_SCHEDULER;
-use crate::pools::Allocator;
-use crate::pools::state::shape::Shape;
+use crate::api::path::PODS;
+use crate::model::constraints::MAX_TOLERATIONS;
+use crate::model::pod::Pod;
+use crate::model::shape::Shape;
+use crate::server::review::{Admitted, Creation, Denial, Operation, Webhooks};
 
 /// Init containers included. Each is compared with every variable.
 const MAX_CONTAINERS: usize = 1_024;
@@ -58,6 +57,9 @@ async fn admit(allocator: &Allocator, scheduler_name: &str, creation: Creation) 
     let (variables, clashes) = variables::collect(&supplies, &creation.memory)?;
     let overrides = Overrides::find(&lookup, editable.env_from().collect(), &variables).await;
     let mut patch = patch::route(&pod, &editable, scheduler_name, jiff::Timestamp::now())?;
+    if allocator.should_gate(&shape, pod.spec.priority.unwrap_or_default()) {
+        patch::gate(&mut patch, &pod);
+    }
     patch::add_variables(&mut patch, &editable, &variables, &overrides)?;
 
     let mut warnings = advice::shortfalls(&supplies);

@@ -10,13 +10,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::patch;
-use super::review::{Admitted, Denial, Patch, Update};
 use crate::Name;
+use crate::api::keys::DEFAULT_SCHEDULER;
 use crate::api::keys::{COPIED, fingerprint, is_output};
-use crate::cluster::meta::null_as_default;
-use crate::cluster::pod::Pod;
-use crate::manifests::scheduler::DEFAULT_SCHEDULER;
+use crate::api::meta::null_as_default;
+use crate::model::pod::Pod;
 use crate::server::memory::Share;
+use crate::server::review::{Admitted, Denial, Patch, Update};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::lookup::Supply;
 use super::patch::{MAX_PATCH, too_large};
-use super::review::Denial;
 use crate::api::keys::{DEVICES_PREFIX, attribute_annotation};
 use crate::server::memory::Share;
+use crate::server::review::Denial;
 
 /// Starts the names that Berth makes up.
 pub const OWN_PREFIX: &str = "BERTH_";
@@ -171,9 +171,9 @@ mod tests {
         match value.split_once('$') {
             None => value.into(),
             Some((before, after)) => {
-                match (after.strip_prefix('$'), after.strip_prefix('(').and_then(|rest| rest.split_once(')'))) {
-                    (Some(rest), _) => format!("{before}${}", expand(rest)),
-                    (_, Some((_, rest))) => format!("{before}EXPANDED{}", expand(rest)),
+                match (after.strip_prefix('$'), after.strip_prefix('(').and_then(|client| client.split_once(')'))) {
+                    (Some(client), _) => format!("{before}${}", expand(client)),
+                    (_, Some((_, client))) => format!("{before}EXPANDED{}", expand(client)),
                     _ => format!("{before}${}", expand(after)),
                 }
             }

@@ -9,7 +9,7 @@ use super::MAX_UNITS;
 use super::selector::Selector;
 use super::taint::Toleration;
 use crate::Name;
-use crate::cluster::meta::ObjectRef;
+use crate::api::meta::ObjectRef;
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::keys::digest;
 use super::pool::Scope;
 use crate::Name;
-use crate::cluster::meta::ObjectRef;
+use crate::api::meta::ObjectRef;
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(

@@ -7,6 +7,10 @@ pub const RESOURCE_PREFIX: &str = "berth.dev/";
 /// The zero limit that makes kube-scheduler consult the extender.
 pub const MANAGED: &str = "berth.dev/managed";
 
+pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+/// The scheduling gate behind which the tail of a long line waits.
+pub const LINE_GATE: &str = "berth.dev/line";
+
 /// On a pod: the Claims that it uses, separated by commas.
 pub const CLAIMS: &str = "berth.dev/claims";
 /// On a pod: when it was admitted, which orders pods created within one second.

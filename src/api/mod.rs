@@ -7,17 +7,20 @@ pub mod claim;
 pub mod condition;
 pub mod hold;
 pub mod keys;
+pub mod meta;
+pub mod path;
 pub mod pool;
 mod schema;
 pub mod selector;
 pub mod taint;
+pub mod undecodable;
 
 use kube::CustomResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::meta::{Meta, null_as_default};
-use crate::cluster::rest::Kind;
+use self::meta::{Meta, null_as_default};
+use crate::api::path::Kind;
 
 pub const POOLS: Kind = Kind::new("berth.dev/v1", "Pool", "pools");
 pub const CLAIMS: Kind = Kind::new("berth.dev/v1", "Claim", "claims");

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
-use crate::fit::quantity::Quantity;
+use crate::model::quantity::Quantity;
 
 fn rounds() -> u64 {
     std::env::var("BERTH_FUZZ_ROUNDS").map_or(4_000, |text| text.parse().unwrap())

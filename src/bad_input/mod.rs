@@ -12,7 +12,7 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 
-use crate::pools::simulation::replica::{Network, Replica};
+use crate::allocator::simulation::replica::{Network, Replica};
 
 const WEBHOOK: &str = "/mutate/pods";
 

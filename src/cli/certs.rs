@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use crate::certs;
+use crate::install::certs;
 
 #[derive(clap::Args)]
 pub struct Args {

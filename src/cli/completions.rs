@@ -9,9 +9,9 @@ use clap_complete::env::{Bash, EnvCompleter, Fish, Zsh};
 use clap_complete::{ArgValueCompleter, CompleteEnv, CompletionCandidate};
 
 use crate::api::POOLS;
+use crate::api::meta::MetaOnly;
+use crate::api::path::{Kind, NAMESPACES, PODS};
 use crate::cluster::connect::ClusterArgs;
-use crate::cluster::meta::MetaOnly;
-use crate::cluster::rest::{Kind, NAMESPACES, PODS};
 
 /// The scripts set it when they ask for candidates.
 const VARIABLE: &str = "BERTH_COMPLETE";
@@ -143,10 +143,10 @@ async fn names(kind: Kind, flags: &ArgMatches, partial: &OsStr) -> Option<Vec<Co
     let flag = |id| flags.try_get_raw(id).ok()??.next_back()?.to_str();
     let partial = partial.to_str().filter(|partial| !partial.starts_with('-'))?;
     let (kubeconfig, context) = (flag("kubeconfig").map(Into::into), flag("context").map(Into::into));
-    let rest = ClusterArgs { kubeconfig, context }.connect().await.ok()?;
-    let namespace = if kind == PODS { flag("namespace").unwrap_or(rest.default_namespace()) } else { "" };
+    let client = ClusterArgs { kubeconfig, context }.connect().await.ok()?;
+    let namespace = if kind == PODS { flag("namespace").unwrap_or(client.default_namespace()) } else { "" };
     let prefix = if kind == PODS && partial.starts_with("pod/") { "pod/" } else { "" };
-    let objects: Vec<MetaOnly> = rest.list(kind.all(namespace)).await.ok()?;
+    let objects: Vec<MetaOnly> = client.list(kind.all(namespace)).await.ok()?;
     let names = objects.iter().filter_map(|object| super::looking::object_name(&object.metadata.name).ok());
     let words = names.map(|name| format!("{prefix}{name}")).filter(|word| word.starts_with(partial));
     Some(words.map(CompletionCandidate::new).collect())

@@ -14,6 +14,6 @@ pub async fn run(args: Args) -> Result<()> {
     let stop = super::stop_requested()?;
     tokio::select! {
         () = stop => bail!("interrupted"),
-        told = async { crate::demo::tell(args.binaries.options().await?).await } => told,
+        told = async { crate::sandbox::demo::tell(args.binaries.options().await?).await } => told,
     }
 }

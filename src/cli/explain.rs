@@ -5,14 +5,15 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::looking::{LookArgs, Output, object_name, print_json, unreadable, view};
-use crate::cluster::pod::Pod;
-use crate::cluster::rest::{Kind, PODS, Rest};
-use crate::pools::store::Store;
+use crate::api::path::{Kind, PODS};
+use crate::cluster::client::ApiClient;
+use crate::model::pod::Pod;
 use crate::report::explain::Explanation;
 use crate::report::group::Group;
 use crate::report::rollout::Rollout;
 use crate::report::view::View;
 use crate::report::workload::{GroupKind, OwnedPod, Workload};
+use crate::runtime::Store;
 use crate::terminal::{Text, harmless};
 
 const HOLDER_ROWS: usize = 6;
@@ -64,15 +65,15 @@ pub async fn run(Args { pod: Target { prefix, name }, namespace: flag, look }: A
     if let Some((prefix, flag)) = clash.filter(|_| kind.is_none()) {
         bail!("{prefix}/{name} is not a pod in namespace {flag}; {FORMS}, or leave out --namespace");
     }
-    let rest = look.cluster.connect().await?.patient();
-    let usual = flag.clone().unwrap_or_else(|| rest.default_namespace().into());
+    let client = look.cluster.connect().await?.patient();
+    let usual = flag.clone().unwrap_or_else(|| client.default_namespace().into());
     let of_pod = prefix.as_ref().unwrap_or(&usual);
     // The store leaves out pods that have finished or ask for nothing, and the scheduler's words.
     // A namespace may be called `jobs`, so a pod of that name comes first.
-    let pod = async { if clash.is_none() { rest.get::<Pod>(PODS.one(of_pod, &name)).await } else { Ok(None) } };
-    let (store, pod) = tokio::try_join!(Store::load(&rest), pod).map_err(unreadable)?;
+    let pod = async { if clash.is_none() { client.get::<Pod>(PODS.one(of_pod, &name)).await } else { Ok(None) } };
+    let (store, pod) = tokio::try_join!(Store::load(&client), pod).map_err(unreadable)?;
     let view = view(HOLDER_ROWS);
-    let inquiry = |namespace| Inquiry { rest: &rest, store: &store, namespace, now: view.now };
+    let inquiry = |namespace| Inquiry { client: &client, store: &store, namespace, now: view.now };
     match (pod, kind) {
         (Some(pod), _) => {
             let inquiry = inquiry(of_pod);
@@ -94,7 +95,7 @@ fn show<T: Serialize>(output: Output, view: View, report: &T, lay_out: fn(View, 
 
 /// The reads that an explanation needs beside the store.
 struct Inquiry<'a> {
-    rest: &'a Rest,
+    client: &'a ApiClient,
     store: &'a Store,
     namespace: &'a str,
     now: Timestamp,
@@ -117,11 +118,11 @@ impl Inquiry<'_> {
     async fn pods(&self) -> Result<Vec<OwnedPod>> {
         let unfinished =
             PODS.all(self.namespace).query("fieldSelector", "status.phase!=Succeeded,status.phase!=Failed");
-        self.rest.list(unfinished).await.map_err(unreadable)
+        self.client.list(unfinished).await.map_err(unreadable)
     }
 
     async fn workload(&self, kind: Kind, name: &str) -> Result<Read> {
-        match self.rest.get(kind.one(self.namespace, name)).await {
+        match self.client.get(kind.one(self.namespace, name)).await {
             Ok(found) => Ok(found.map_or(Read::Missing, Read::Found)),
             Err(error) if error.code() == Some(403) => Ok(Read::Forbidden),
             Err(error) => Err(unreadable(error)),
@@ -139,7 +140,7 @@ impl Inquiry<'_> {
         };
         Ok(self.store.update(|state| {
             // The pod may have changed between the reads.
-            state.apply_pod(pod);
+            state.edit().apply_pod(pod);
             state.plan(tokio::time::Instant::now());
             Explanation::of(state, pod, rollout.as_ref(), self.now)
         }))
@@ -172,7 +173,7 @@ impl Inquiry<'_> {
             }
         };
         if let Some(first) = group.first_waiting_pod().filter(|_| group.first_waiting.is_none())
-            && let Some(pod) = self.rest.get(PODS.one(namespace, first)).await.map_err(unreadable)?
+            && let Some(pod) = self.client.get(PODS.one(namespace, first)).await.map_err(unreadable)?
         {
             group.first_waiting = Some(self.pod(&pod, &neighbours).await?);
         }

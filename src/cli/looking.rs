@@ -4,8 +4,8 @@ use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use crate::api::keys::is_object_name;
+use crate::cluster::client::ApiError;
 use crate::cluster::connect::ClusterArgs;
-use crate::cluster::rest::ApiError;
 use crate::report::view::View;
 use crate::terminal::{Screen, harmless, harmless_json};
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::fit::verdict::Ignored;
-use crate::manifests::scheduler::SchedulerConfig;
-use crate::manifests::{self, Format, WebhookTarget};
+use crate::install::manifests::scheduler::SchedulerConfig;
+use crate::install::manifests::{self, Format, WebhookTarget};
+use crate::model::verdict::Ignored;
 
 #[derive(clap::Args)]
 pub struct Args {

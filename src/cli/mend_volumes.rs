@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 
 use super::looking::{LookArgs, Output, object_name, print_json};
 use crate::Name;
-use crate::cluster::rest::{NODES, Rest};
+use crate::api::path::NODES;
+use crate::cluster::client::ApiClient;
 use crate::terminal::harmless;
 use crate::volumes::mend::Mend;
 use crate::volumes::nodes::{self, Node};
@@ -68,13 +69,13 @@ struct Report {
 
 pub async fn run(args: Args) -> Result<()> {
     let locator = Locator::for_one_run(args.volume_providers.clone(), args.volume_inventory.as_deref())?;
-    let rest = args.look.cluster.connect().await?;
-    let listed: Vec<nodes::Object> = rest.list(NODES.all("")).await.context("cannot list the nodes")?;
+    let client = args.look.cluster.connect().await?;
+    let listed: Vec<nodes::Object> = client.list(NODES.all("")).await.context("cannot list the nodes")?;
     let nodes: Vec<&Node> = listed.iter().map(|node| &node.metadata).collect();
     let names: Vec<&String> = args.names.iter().chain(&args.replacement).collect();
 
     let mut report = Report::default();
-    for stored in read_volumes(&rest, &names).await? {
+    for stored in read_volumes(&client, &names).await? {
         let object = Object::deserialize(&stored).context("cannot read a volume")?;
         let name = &object.meta.name;
         if object.meta.deletion_timestamp.is_some() {
@@ -91,7 +92,7 @@ pub async fn run(args: Args) -> Result<()> {
         let mut finding = Finding::new(&object, &mend);
         if args.yes && finding.has_a_patch() {
             let patch = replacement::patch(&stored, &object, &mend.in_place);
-            match rest.merge::<IgnoredAny>(VOLUMES.one("", name), &patch).await {
+            match client.merge::<IgnoredAny>(VOLUMES.one("", name), &patch).await {
                 Ok(_) => finding.patched = true,
                 Err(error) if error.is_conflict() => {
                     report.errors.push(format!("{name} has just changed; run this again"))
@@ -121,13 +122,13 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn read_volumes(rest: &Rest, names: &[&String]) -> Result<Vec<Value>> {
+async fn read_volumes(client: &ApiClient, names: &[&String]) -> Result<Vec<Value>> {
     if names.is_empty() {
-        return rest.list(VOLUMES.all("")).await.context("cannot list the PersistentVolumes");
+        return client.list(VOLUMES.all("")).await.context("cannot list the PersistentVolumes");
     }
     let mut volumes = Vec::new();
     for name in names.iter().collect::<BTreeSet<_>>() {
-        let stored = rest.get(VOLUMES.one("", name)).await.with_context(|| format!("cannot read {name}"))?;
+        let stored = client.get(VOLUMES.one("", name)).await.with_context(|| format!("cannot read {name}"))?;
         volumes.push(stored.with_context(|| format!("there is no volume {name}; see `kubectl get pv`"))?);
     }
     Ok(volumes)

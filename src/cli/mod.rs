@@ -16,9 +16,9 @@ mod supervise;
 mod taint;
 mod uninstall;
 
-use std::io::Write;
 use std::process::ExitCode;
 
+use crate::terminal::print;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
@@ -107,15 +107,6 @@ async fn run(command: Command) -> Result<()> {
         Command::Supervise(args) => supervise::run(args).await,
         Command::CopySelf(args) => supervise::copy_self(&args),
         Command::Uninstall(args) => uninstall::run(args).await,
-    }
-}
-
-/// Writes to standard output. A reader that stops early, as `head` does, is no error.
-pub(crate) fn print(text: &str) -> Result<()> {
-    let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
     }
 }
 

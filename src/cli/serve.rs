@@ -9,12 +9,13 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::logging::LogArgs;
+use crate::allocator::Allocator;
 use crate::cluster::connect::ClusterArgs;
 use crate::cluster::lease::Elector;
-use crate::fit::verdict::Ignored;
-use crate::pools::Allocator;
+use crate::model::verdict::Ignored;
+use crate::runtime::Context;
 use crate::server::listener::Listener;
-use crate::server::{Context, health};
+use crate::server::probes;
 
 const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -29,7 +30,7 @@ pub struct Args {
     #[arg(long, default_value = "berth", value_name = "NAME")]
     scheduler_name: String,
     #[command(flatten)]
-    certificates: crate::certs::Args,
+    certificates: crate::install::certs::Args,
     #[command(flatten)]
     shutdown: crate::server::shutdown::ShutdownDelay,
     /// HTTPS, for the API server
@@ -41,9 +42,12 @@ pub struct Args {
     /// HTTP: /healthz, /readyz and /metrics
     #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
     probe_addr: SocketAddr,
-    /// When over 100 nodes pass for a pod with no preferences, how many the scheduler scores; 0 means all
+    /// In a burst, or when over 100 nodes pass: how many the scheduler scores for a pod with no preferences; 0 means all
     #[arg(long, default_value_t = 1, value_name = "N")]
     shortlist: usize,
+    /// How many of a pool's waiting pods the scheduler sees; the rest wait behind a scheduling gate. 0 gates none
+    #[arg(long, default_value_t = crate::plan::line::FRONT_LENGTH, value_name = "N")]
+    line_front: usize,
     /// Leave the check of cpu, memory and other node resources to kube-scheduler
     #[arg(long)]
     no_fit: bool,
@@ -63,18 +67,18 @@ pub async fn run(args: Args) -> Result<()> {
     args.log.init();
     let stop = super::stop_requested()?;
     let (context, mut died) = Context::new(args.cluster.connect().await?);
-    let certificates = crate::certs::start(&context, args.certificates, &args.namespace).await?;
+    let certificates = crate::install::certs::start(&context, args.certificates, &args.namespace).await?;
     let webhook = Listener::bind("webhook", args.webhook_addr).await?;
     let extender = Listener::bind("extender", args.extender_addr).await?;
     let probe = Listener::bind("probe", args.probe_addr).await?;
 
     let elector = Arc::new(Elector {
-        rest: context.rest.clone(),
+        client: context.client.clone(),
         namespace: args.namespace,
         identity: format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), probe.port()?),
         leadership: context.leadership.clone(),
     });
-    let allocator = Allocator::start(&context, (!args.no_fit).then_some(args.ignored));
+    let allocator = Allocator::start(&context, (!args.no_fit).then_some(args.ignored), args.line_front);
     let (candidate, ballot, draining) = (allocator.clone(), elector.clone(), context.tasks.draining.clone());
     context.tasks.spawn("lease", async move {
         draining.run_until_cancelled(candidate.campaign(&ballot)).await;
@@ -90,7 +94,7 @@ pub async fn run(args: Args) -> Result<()> {
     let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);
     webhook.serve(&context.tasks, Some(certificates.open), args.shutdown.shed_connections(webhook_routes));
     extender.serve(&context.tasks, Some(certificates.mutual), args.shutdown.shed_connections(extender_routes));
-    probe.serve(&context.tasks, None, health::routes(&context));
+    probe.serve(&context.tasks, None, probes::routes(&context));
 
     tokio::select! {
         () = stop => args.shutdown.wait().await,

@@ -10,13 +10,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::looking::{LookArgs, Output, object_name, print_json, unreadable, view};
-use crate::cluster::rest::Rest;
-use crate::pools::state::State;
-use crate::pools::state::line::Urgency;
-use crate::pools::store::Store;
+use crate::cluster::client::ApiClient;
+use crate::plan::State;
+use crate::plan::line::Urgency;
 use crate::report::status::Status;
 use crate::report::view::View;
-use crate::server::Context;
+use crate::runtime::Context;
+use crate::runtime::Store;
 use crate::terminal::{LiveScreen, Style, Text, harmless, harmless_json};
 
 /// The rows of each list when every pool is shown.
@@ -50,12 +50,12 @@ fn pool_name(text: &str) -> Result<String, String> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let rest = args.look.cluster.connect().await?;
+    let client = args.look.cluster.connect().await?;
     if args.watch {
         let stop = super::stop_requested()?;
-        return tokio::select! { () = stop => Ok(()), ended = args.watch(rest) => ended };
+        return tokio::select! { () = stop => Ok(()), ended = args.watch(client) => ended };
     }
-    let store = Store::load(&rest).await.map_err(unreadable)?;
+    let store = Store::load(&client).await.map_err(unreadable)?;
     let status = store.read(|state| args.find_pool(state).map(|()| args.report(state)))?;
     match args.look.output {
         Output::Json => print_json(&status),
@@ -116,8 +116,8 @@ impl Args {
         [lines, footer].concat()
     }
 
-    async fn watch(&self, rest: Rest) -> Result<()> {
-        let (context, mut deaths) = Context::new(rest);
+    async fn watch(&self, client: ApiClient) -> Result<()> {
+        let (context, mut deaths) = Context::new(client);
         let store = Store::new(State::new(Some(Default::default())));
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
@@ -126,7 +126,7 @@ impl Args {
         while tokio::time::timeout(SETTLE, store.synced()).await.is_err() {
             // Watches retry for ever. A plain read either gets through or says what to fix.
             if context.health.first_failure().is_some() {
-                Store::load(&context.rest).await.map_err(unreadable)?;
+                Store::load(&context.client).await.map_err(unreadable)?;
             }
         }
         store.read(|state| self.find_pool(state))?;

@@ -8,8 +8,9 @@ use anyhow::{Context as _, Result, anyhow};
 use super::logging::LogArgs;
 use crate::cluster::connect::ClusterArgs;
 use crate::install::supervisor::{self, Supervisor};
+use crate::runtime::Context;
 use crate::server::listener::Listener;
-use crate::server::{Context, health};
+use crate::server::probes;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +30,7 @@ pub async fn run(args: Args) -> Result<()> {
     let stop = super::stop_requested()?;
     let (context, mut died) = Context::new(args.cluster.connect().await?);
     let mut supervisor = Supervisor::new(&context, args.supervisor).await?;
-    Listener::bind("probe", args.probe_addr).await?.serve(&context.tasks, None, health::routes(&context));
+    Listener::bind("probe", args.probe_addr).await?.serve(&context.tasks, None, probes::routes(&context));
     let outcome = tokio::select! {
         () = stop => Ok(()),
         failure = supervisor.run() => failure,

@@ -8,17 +8,17 @@ use serde_json::{Value, json};
 use super::print;
 use crate::Name;
 use crate::api::keys::{POOL_LABEL, digest};
+use crate::api::meta::Meta;
 use crate::api::pool::Scope;
 use crate::api::taint::{PoolTaintSpec, Taint};
+use crate::api::undecodable::{Undecodable, decode};
 use crate::api::{POOL_TAINTS, POOLS, Pool, PoolTaint};
+use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::connect::ClusterArgs;
-use crate::cluster::meta::Meta;
-use crate::cluster::rest::{ApiError, Rest};
-use crate::cluster::undecodable::{Undecodable, decode};
 use crate::eviction::notation::{TaintPattern, spell, spell_place};
-use crate::pools::state::State;
-use crate::pools::store::Store;
+use crate::plan::State;
 use crate::report::taints::effects;
+use crate::runtime::Store;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -94,8 +94,8 @@ fn taint_to_remove(text: &str) -> Result<TaintPattern, String> {
 
 pub async fn taint(args: TaintArgs) -> Result<()> {
     let TaintArgs { place, mut taints, overwrite, dry_run, cluster } = args;
-    let rest = cluster.connect().await?.patient();
-    let store = Store::load(&rest).await.map_err(explain)?;
+    let client = cluster.connect().await?.patient();
+    let store = Store::load(&client).await.map_err(explain)?;
     store.read(|state| place.check(state))?;
     for taint in &mut taints {
         (taint.node_name, taint.device) =
@@ -123,16 +123,16 @@ pub async fn taint(args: TaintArgs) -> Result<()> {
             print(&format!("{place} has {spelt} already\n"))?;
         } else {
             let spec = PoolTaintSpec { pool: pool.clone(), taint: taint.clone() };
-            let object = if dry_run { imagine(spec, Timestamp::now()) } else { create(&rest, spec).await? };
-            store.update(|state| state.apply_pool_taint(object));
+            let object = if dry_run { imagine(spec, Timestamp::now()) } else { create(&client, spec).await? };
+            store.update(|state| state.edit().apply_pool_taint(object));
             print(&format!("{place} tainted with {spelt}{}\n", dry_run_note(dry_run)))?;
         }
         // Only now, so that the units are never without one.
         for old in rivals(taint) {
             if !dry_run {
-                delete(&rest, old).await?;
+                delete(&client, old).await?;
             }
-            store.update(|state| state.remove_pool_taint(&old.metadata.name));
+            store.update(|state| state.edit().remove_pool_taint(&old.metadata.name));
         }
     }
     store.read(|state| state.undecodable.all().filter(|object| object.pool == *pool).for_each(warn_of));
@@ -145,13 +145,13 @@ fn warn_of(object: &Undecodable) {
 
 pub async fn untaint(args: UntaintArgs) -> Result<()> {
     let UntaintArgs { place, taints: patterns, all, dry_run, cluster } = args;
-    let rest = cluster.connect().await?.patient();
-    let stored: Vec<Value> = rest.list(POOL_TAINTS.all("")).await.map_err(explain)?;
+    let client = cluster.connect().await?.patient();
+    let stored: Vec<Value> = client.list(POOL_TAINTS.all("")).await.map_err(explain)?;
     let of_pool = stored.iter().filter(|object| object["spec"]["pool"] == place.pool.as_str());
     let mut present: Vec<PoolTaint> =
         of_pool.filter_map(|object| decode(object).map_err(|it| warn_of(&it)).ok()).collect();
     // The Pool may be gone while its taints remain.
-    let pool: Option<Value> = rest.get(POOLS.one("", &place.pool)).await?;
+    let pool: Option<Value> = client.get(POOLS.one("", &place.pool)).await?;
     ensure!(pool.is_some() || !present.is_empty(), no_such_pool(&place.pool));
     let pool: Option<Pool> = pool.and_then(|pool| decode(&pool).map_err(|it| warn_of(&it)).ok());
     let in_spec = pool.map(|pool| pool.spec.taints).unwrap_or_default();
@@ -188,7 +188,7 @@ pub async fn untaint(args: UntaintArgs) -> Result<()> {
     }
     for object in &present {
         if !dry_run {
-            delete(&rest, object).await?;
+            delete(&client, object).await?;
         }
         let (taint, note) = (&object.spec.taint, dry_run_note(dry_run));
         print(&format!("{} removed from {}{note}\n", spell(taint), spell_place(&place.pool, taint)))?;
@@ -255,21 +255,21 @@ fn imagine(spec: PoolTaintSpec, now: Timestamp) -> PoolTaint {
     PoolTaint { metadata, spec, ..PoolTaint::default() }
 }
 
-async fn create(rest: &Rest, spec: PoolTaintSpec) -> Result<PoolTaint> {
+async fn create(client: &ApiClient, spec: PoolTaintSpec) -> Result<PoolTaint> {
     let name = object_name(&spec);
     let metadata = json!({"name": name, "labels": {POOL_LABEL: spec.pool}});
     let object =
         json!({"apiVersion": POOL_TAINTS.api_version, "kind": POOL_TAINTS.kind, "metadata": metadata, "spec": spec});
-    match rest.create::<IgnoredAny>(POOL_TAINTS.all(""), &object).await {
+    match client.create::<IgnoredAny>(POOL_TAINTS.all(""), &object).await {
         Err(error) if !error.is_conflict() => return Err(error).context("cannot create the PoolTaint"),
         _ => {}
     }
-    let stored = rest.get::<PoolTaint>(POOL_TAINTS.one("", &name)).await?.filter(|stored| stored.spec == spec);
+    let stored = client.get::<PoolTaint>(POOL_TAINTS.one("", &name)).await?.filter(|stored| stored.spec == spec);
     stored.with_context(|| format!("the PoolTaint {name} is not this taint; see `kubectl get pooltaints`"))
 }
 
-async fn delete(rest: &Rest, object: &PoolTaint) -> Result<()> {
-    match rest.delete(POOL_TAINTS.one("", &object.metadata.name), &object.metadata.uid).await {
+async fn delete(client: &ApiClient, object: &PoolTaint) -> Result<()> {
+    match client.delete(POOL_TAINTS.one("", &object.metadata.name), &object.metadata.uid).await {
         Err(error) if !error.is_not_found() => Err(error).context("cannot delete the PoolTaint"),
         _ => Ok(()),
     }

@@ -15,18 +15,25 @@ pub struct Args {
     /// Delete nothing; once Berth is gone, take its finalizer off Holds and Claims
     #[arg(long)]
     finalizers_only: bool,
+    /// Delete nothing; lift Berth's scheduling gate from every pod, as a rollback needs
+    #[arg(long, conflicts_with = "finalizers_only")]
+    gates_only: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let rest = args.cluster.connect().await?.patient();
+    let client = args.cluster.connect().await?.patient();
+    if args.gates_only {
+        uninstall::lift_gates(&client).await?;
+        return super::print("No pod has Berth's gate now.\n");
+    }
     if args.finalizers_only {
         ensure!(args.yes, "without its finalizer, a Claim can be deleted under its pods; pass --yes if Berth is gone");
-        uninstall::remove_finalizers(&rest).await?;
+        uninstall::remove_finalizers(&client).await?;
         return super::print("No Hold or Claim has Berth's finalizer now.\n");
     }
-    let doomed = format!("{}, their definitions, and Berth's webhooks and policies", uninstall::census(&rest).await?);
+    let doomed = format!("{}, their definitions, and Berth's webhooks and policies", uninstall::census(&client).await?);
     ensure!(args.yes, "this would delete {doomed}; pods would keep running, uncounted. Pass --yes to go ahead");
-    uninstall::remove_everything(&rest).await?;
+    uninstall::remove_everything(&client).await?;
     super::print(&format!(
         "Deleted {doomed}.\nIf Berth's pods are still there, finish with one of:\n  \
          kubectl delete -k manifests/ --ignore-not-found\n  helm uninstall berth --namespace berth-system\n"

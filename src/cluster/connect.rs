@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use kube::config::Kubeconfig;
 
+use super::client::ApiClient;
 use super::kubeconfig;
-use super::rest::Rest;
 use crate::proxy::Proxies;
 
 /// The flags that choose a cluster.
@@ -21,7 +21,7 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
-    pub async fn connect(&self) -> Result<Rest> {
+    pub async fn connect(&self) -> Result<ApiClient> {
         let paths = self.kubeconfig_paths();
         if paths.is_empty() {
             let config = kube::Config::incluster().map_err(|_| match kubeconfig_variable() {
@@ -31,7 +31,7 @@ impl ClusterArgs {
                 None => anyhow!("found no cluster; pass --kubeconfig or set KUBECONFIG"),
             })?;
             // A Service's address means nothing to a proxy, so a pod's HTTPS_PROXY is for its other calls.
-            return Rest::through(config, Proxies::None);
+            return ApiClient::through(config, Proxies::None);
         }
         let mut merged = Kubeconfig::default();
         for path in &paths {
@@ -39,7 +39,7 @@ impl ClusterArgs {
         }
         let (config, proxies) = kubeconfig::choose(merged, self.context.as_deref())
             .context("cannot use the kubeconfig; check it with `kubectl config get-contexts`")?;
-        Rest::through(config, proxies)
+        ApiClient::through(config, proxies)
     }
 
     fn kubeconfig_paths(&self) -> Vec<PathBuf> {

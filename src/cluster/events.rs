@@ -12,8 +12,9 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::meta::ObjectRef;
-use super::rest::{Kind, Rest};
+use super::client::ApiClient;
+use crate::api::meta::ObjectRef;
+use crate::api::path::Kind;
 use crate::terminal::harmless;
 
 const EVENTS: Kind = Kind::new("v1", "Event", "events");
@@ -41,11 +42,11 @@ pub struct Event {
 
 impl Recorder {
     /// The recorder, and the task that writes what it is given.
-    pub fn start(rest: Rest) -> (Self, impl Future<Output = ()>) {
+    pub fn start(client: ApiClient) -> (Self, impl Future<Output = ()>) {
         let (sender, mut receiver) = mpsc::channel(BACKLOG);
         let writer = async move {
             while let Some(event) = receiver.recv().await {
-                write(&rest, event).await;
+                write(&client, event).await;
             }
         };
         (Self { sender, routine_debt: Arc::new(Mutex::new(Instant::now())) }, writer)
@@ -77,7 +78,7 @@ impl Recorder {
     }
 }
 
-async fn write(rest: &Rest, event: Event) {
+async fn write(client: &ApiClient, event: Event) {
     let Event { kind, object, severity, reason, message, at } = event;
     let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
     let stem: String = object.name.chars().take(200).collect();
@@ -98,7 +99,7 @@ async fn write(rest: &Rest, event: Event) {
         "firstTimestamp": Time(at),
         "lastTimestamp": Time(at),
     });
-    if let Err(error) = rest.create::<IgnoredAny>(EVENTS.all(namespace), &body).await {
+    if let Err(error) = client.create::<IgnoredAny>(EVENTS.all(namespace), &body).await {
         warn!(%object, reason, "cannot write an Event: {error}");
     }
 }

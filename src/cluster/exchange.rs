@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use tokio::time::Instant;
 
-use super::rest::ApiError;
+use super::client::ApiError;
 use super::transport::{Streaming, Transport};
 
 /// As in client-go.
@@ -133,7 +133,8 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::cluster::rest::{PODS, Rest};
+    use crate::api::path::PODS;
+    use crate::cluster::client::ApiClient;
 
     #[tokio::test(start_paused = true)]
     async fn only_a_patient_client_tries_again_and_only_when_told_to() {
@@ -147,10 +148,10 @@ mod tests {
                 counted.fetch_add(1, Ordering::Relaxed);
                 (http::StatusCode::from_u16(code).unwrap(), [(header::RETRY_AFTER, retry_after)])
             });
-            let rest = Rest::new(kube::Client::new(server, "default"));
-            for (rest, expected) in [(rest.patient(), expected), (rest, (1, 0))] {
+            let client = ApiClient::new(kube::Client::new(server, "default"));
+            for (client, expected) in [(client.patient(), expected), (client, (1, 0))] {
                 let began = Instant::now();
-                assert_eq!(rest.list::<Value>(PODS.all("")).await.unwrap_err().code(), Some(code));
+                assert_eq!(client.list::<Value>(PODS.all("")).await.unwrap_err().code(), Some(code));
                 assert_eq!((calls.swap(0, Ordering::Relaxed), began.elapsed().as_secs()), expected, "{code}");
             }
         }
@@ -172,8 +173,8 @@ mod tests {
                 ])))),
             }
         });
-        let rest = Rest::new(kube::Client::new(server, "default"));
-        assert_eq!(rest.list::<u8>(PODS.all("")).await.unwrap(), [1, 2]);
+        let client = ApiClient::new(kube::Client::new(server, "default"));
+        assert_eq!(client.list::<u8>(PODS.all("")).await.unwrap(), [1, 2]);
         assert_eq!(*asked.lock(), ["limit=500", "limit=50", "limit=5", "limit=50&continue=next"]);
     }
 
@@ -197,11 +198,11 @@ mod tests {
         config.root_cert = Some(Vec::new());
         let server = server.into_make_service_with_connect_info::<std::net::SocketAddr>();
         tokio::spawn(axum::serve(listener, server).into_future());
-        let rest = Rest::from_config(config).unwrap();
-        let get = async |rest: &Rest| rest.get_existing::<Value>(PODS.one("a", "b")).await;
-        futures::future::try_join_all([&rest; POOLED].map(get)).await.unwrap();
+        let client = ApiClient::from_config(config).unwrap();
+        let get = async |client: &ApiClient| client.get_existing::<Value>(PODS.one("a", "b")).await;
+        futures::future::try_join_all([&client; POOLED].map(get)).await.unwrap();
 
-        get(&rest.with_deadline(Duration::from_millis(100))).await.unwrap_err();
-        get(&rest).await.unwrap();
+        get(&client.with_deadline(Duration::from_millis(100))).await.unwrap_err();
+        get(&client).await.unwrap();
     }
 }

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 
-use super::meta::{Meta, Version};
+use crate::api::meta::{Meta, Version};
 
 /// A collection as it was at one version.
 #[derive(Default)]

@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn a_context_is_found_and_its_files_lie_beside_the_kubeconfig_however_that_was_saved() {
         let dir = tempfile::tempdir().unwrap();
-        crate::certs::generate(dir.path(), &["localhost".into()], 1).unwrap();
+        crate::install::certs::generate(dir.path(), &["localhost".into()], 1).unwrap();
         let text = "\u{feff}current-context: a\r\n\
             clusters: [{name: c, cluster: {server: 'https://localhost', certificate-authority: ca.crt}}]\r\n\
             contexts: [{name: a, context: {cluster: c, user: u}}, {name: b, context: {cluster: c, user: v, namespace: nb}}]\r\n\

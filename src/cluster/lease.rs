@@ -14,8 +14,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::meta::{Version, null_as_default};
-use super::rest::{ApiError, Kind, Path, Rest};
+use super::client::{ApiClient, ApiError};
+use crate::api::meta::{Version, null_as_default};
+use crate::api::path::{Kind, Path};
 
 pub const LEASES: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 const LEASE_NAME: &str = "berth-controller";
@@ -108,7 +109,7 @@ struct LeaseSpec {
 }
 
 pub struct Elector {
-    pub rest: Rest,
+    pub client: ApiClient,
     pub namespace: String,
     /// The same after a restart, so that a crashed leader resumes without waiting for expiry.
     pub identity: String,
@@ -149,10 +150,10 @@ impl Elector {
             "leaseDurationSeconds": DURATION.as_secs(),
             "renewTime": MicroTime(crate::clock::now()),
         });
-        let rest = self.rest.with_deadline(DEADLINE);
-        let Some(lease) = rest.get::<Lease>(self.path()).await? else {
+        let client = self.client.with_deadline(DEADLINE);
+        let Some(lease) = client.get::<Lease>(self.path()).await? else {
             let lease = json!({"metadata": {"name": LEASE_NAME}, "spec": spec});
-            return rest.create::<IgnoredAny>(LEASES.all(&self.namespace), &lease).await.map(|_| true);
+            return client.create::<IgnoredAny>(LEASES.all(&self.namespace), &lease).await.map(|_| true);
         };
         let version = lease.metadata.resource_version;
         if first_seen.0 != version {
@@ -165,17 +166,17 @@ impl Elector {
         }
         let annotations = json!({IMPAIRED: (fitness == Fitness::Impaired).then_some(&self.identity)});
         let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}, "spec": spec});
-        rest.merge::<IgnoredAny>(self.path(), &patch).await.map(|_| true)
+        client.merge::<IgnoredAny>(self.path(), &patch).await.map(|_| true)
     }
 
     /// Lets another replica take over at once.
     pub async fn resign(&self) -> Result<(), ApiError> {
         self.leadership.follow();
-        let lease = self.rest.get::<Lease>(self.path()).await?;
+        let lease = self.client.get::<Lease>(self.path()).await?;
         if let Some(lease) = lease.filter(|lease| lease.spec.holder_identity == self.identity) {
             let version = lease.metadata.resource_version;
             let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": null}});
-            self.rest.merge::<IgnoredAny>(self.path(), &patch).await?;
+            self.client.merge::<IgnoredAny>(self.path(), &patch).await?;
         }
         Ok(())
     }

@@ -14,9 +14,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::backoff::Backoff;
+use super::client::ApiError;
 use super::lease::Leadership;
-use super::rest::ApiError;
+use crate::backoff::Backoff;
 use crate::hash::{HashMap, HashSet};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(30) };

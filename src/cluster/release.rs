@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::rest::{ApiError, Path, Rest};
+use super::client::{ApiClient, ApiError};
+use crate::api::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Release {
@@ -42,8 +43,8 @@ struct VersionInfo {
 
 impl ServerRelease {
     /// `None` if the API server names no release.
-    pub async fn read(rest: &Rest) -> Result<Option<Self>, ApiError> {
-        let info: VersionInfo = rest.get_existing(Path::raw("/version")).await?;
+    pub async fn read(client: &ApiClient) -> Result<Option<Self>, ApiError> {
+        let info: VersionInfo = client.get_existing(Path::raw("/version")).await?;
         Ok(Self::parse(&info.git_version, &info.emulation_minor))
     }
 

@@ -14,11 +14,12 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, warn};
 
+use super::client::{ApiClient, ApiError, PAGE_SIZE, Page, decode};
 use super::exchange::Failure;
 use super::history::{History, Rewound};
-use super::meta::{Meta, MetaOnly, Version};
-use super::rest::{ApiError, PAGE_SIZE, Page, Path, Rest, decode};
-use crate::server::health::Check;
+use crate::api::meta::{Meta, MetaOnly, Version};
+use crate::api::path::Path;
+use crate::cluster::health::Check;
 
 /// The server ends each watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u64 = 60;
@@ -72,9 +73,9 @@ impl From<ApiError> for Stop {
 /// Feeds `sink` for ever. `check` turns ready after the first list and reports a lasting failure.
 ///
 /// It ends only if etcd has gone back in time, after which no version that the process remembers can be trusted.
-pub async fn watch<S: Sink>(rest: Rest, path: Path, sink: S, check: Check) {
+pub async fn watch<S: Sink>(client: ApiClient, path: Path, sink: S, check: Check) {
     let mut watcher =
-        Watcher { rest, path, sink, check, history: History::default(), pause: FIRST_RETRY, worked: false };
+        Watcher { client, path, sink, check, history: History::default(), pause: FIRST_RETRY, worked: false };
     let rewound = watcher.run().await;
     error!(watch = watcher.check.name(), "{rewound}");
     watcher.check.mark_lost(rewound.to_string());
@@ -82,8 +83,8 @@ pub async fn watch<S: Sink>(rest: Rest, path: Path, sink: S, check: Check) {
 }
 
 /// Lists the collection into `sink` once, and returns the version to watch from.
-pub async fn list<S: Sink>(rest: &Rest, path: &Path, sink: &mut S) -> Result<Version, ApiError> {
-    match list_after(&History::default(), rest, path, sink, || {}).await {
+pub async fn list<S: Sink>(client: &ApiClient, path: &Path, sink: &mut S) -> Result<Version, ApiError> {
+    match list_after(&History::default(), client, path, sink, || {}).await {
         Ok(listed) => Ok(listed.version),
         Err(Stop::Failed(failure)) => Err(failure.error),
         Err(Stop::Rewound(rewound)) => Err(ApiError::unanswered(rewound)),
@@ -92,15 +93,15 @@ pub async fn list<S: Sink>(rest: &Rest, path: &Path, sink: &mut S) -> Result<Ver
 
 async fn list_after<S: Sink>(
     past: &History,
-    rest: &Rest,
+    client: &ApiClient,
     path: &Path,
     sink: &mut S,
     mut on_page: impl FnMut(),
 ) -> Result<History, Stop> {
-    let (rest, mut listed, mut present) = (rest.patient(), Listed::default(), History::default());
+    let (client, mut listed, mut present) = (client.patient(), Listed::default(), History::default());
     let (mut token, mut size) = (String::new(), PAGE_SIZE);
     loop {
-        let bytes = rest.page(path, &token, &mut size).await?;
+        let bytes = client.page(path, &token, &mut size).await?;
         let page: Page<&RawValue> = decode(&bytes)?;
         past.check_version(page.metadata.resource_version).map_err(Stop::Rewound)?;
         on_page();
@@ -121,7 +122,7 @@ async fn list_after<S: Sink>(
 }
 
 struct Watcher<S> {
-    rest: Rest,
+    client: ApiClient,
     path: Path,
     sink: S,
     check: Check,
@@ -148,7 +149,7 @@ impl<S: Sink> Watcher<S> {
                 self.check.mark_behind();
             }
             if error.code().is_none() {
-                self.rest.reconnect();
+                self.client.reconnect();
             }
             self.report(&error);
             sleep(self.pause.max(retry_after.filter(|_| error.code().is_some()).unwrap_or_default())).await;
@@ -173,7 +174,7 @@ impl<S: Sink> Watcher<S> {
                 self.check.mark_working();
             }
         };
-        self.history = list_after(&self.history, &self.rest, &self.path, &mut self.sink, on_page).await?;
+        self.history = list_after(&self.history, &self.client, &self.path, &mut self.sink, on_page).await?;
         *resumable = true;
         self.check.mark_synced();
         self.follow().await
@@ -181,8 +182,8 @@ impl<S: Sink> Watcher<S> {
 
     /// Also makes sure that the server has reached the version: a load balancer can swap servers between two watches.
     async fn resume(&mut self) -> Result<(), Stop> {
-        let (rest, path, seen) = (self.rest.clone(), self.path.clone(), self.history.version);
-        let behind = async move { rest.version_of(path).await.ok().filter(|version| *version < seen) };
+        let (client, path, seen) = (self.client.clone(), self.path.clone(), self.history.version);
+        let behind = async move { client.version_of(path).await.ok().filter(|version| *version < seen) };
         let version = tokio::select! {
             biased;
             ended = self.follow() => return ended,
@@ -197,7 +198,7 @@ impl<S: Sink> Watcher<S> {
             .query("allowWatchBookmarks", "true")
             .query("timeoutSeconds", &WATCH_SECONDS.to_string())
             .query("resourceVersion", &self.history.version.to_string());
-        let mut body = self.rest.open_watch(path).await.map_err(Stop::Failed)?;
+        let mut body = self.client.open_watch(path).await.map_err(Stop::Failed)?;
         let opened = Instant::now();
         let mut pending = Vec::new();
         // A watch that is accepted and then ends at once is still broken.

@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::cluster::meta::Version;
+use crate::api::meta::Version;
 
 /// Who evicts, and in what words. Each source has one constant of this type.
 #[derive(Debug, PartialEq)]
-pub struct Grounds {
+pub struct EvictionKind {
     /// Tells this source's orders from the others', and labels its metrics.
     pub source: &'static str,
     /// For the pod's `DisruptionTarget` condition.
@@ -23,7 +23,7 @@ pub struct Grounds {
 /// One source's wish that a pod should go.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Order {
-    pub grounds: &'static Grounds,
+    pub kind: &'static EvictionKind,
     pub due: Timestamp,
     /// Why this pod must go, for its Events and the log.
     pub message: String,
@@ -45,8 +45,8 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Attempts {
     pub failures: u32,
-    /// On these grounds the pod has had its "Marking for deletion" Event, and may carry the condition.
-    pub marked: Option<&'static Grounds>,
+    /// For this kind of eviction the pod has had its "Marking for deletion" Event, and may carry the condition.
+    pub marked: Option<&'static EvictionKind>,
     /// The pod has had a warning that something stands in the way.
     pub warned: bool,
     /// A deletion got no clear answer, so it may have worked.
@@ -69,7 +69,7 @@ pub struct Case {
 impl Case {
     /// Adds or replaces a source's order, and says whether its time is new.
     pub fn put(&mut self, order: Order) -> bool {
-        match self.orders.iter_mut().find(|old| old.grounds.source == order.grounds.source) {
+        match self.orders.iter_mut().find(|old| old.kind.source == order.kind.source) {
             Some(old) => std::mem::replace(old, order).due != old.due,
             None => {
                 self.orders.reserve_exact(1);
@@ -80,8 +80,8 @@ impl Case {
     }
 
     /// Takes a source's order back, and says whether it had one.
-    pub fn withdraw(&mut self, grounds: &Grounds) -> bool {
-        let place = self.orders.iter().position(|order| order.grounds.source == grounds.source);
+    pub fn withdraw(&mut self, kind: &EvictionKind) -> bool {
+        let place = self.orders.iter().position(|order| order.kind.source == kind.source);
         place.map(|place| self.withdrawn = Some(self.orders.remove(place))).is_some()
     }
 
@@ -92,7 +92,7 @@ impl Case {
     /// The order to carry out now. One that a budget cannot hold up comes first.
     pub fn due(&self, now: Timestamp) -> Option<&Order> {
         let due = self.orders.iter().filter(|order| order.due <= now);
-        due.min_by_key(|order| (order.grounds.respects_budgets, order.due))
+        due.min_by_key(|order| (order.kind.respects_budgets, order.due))
     }
 
     /// The next order to fall due.
@@ -106,15 +106,15 @@ mod tests {
     use super::super::device_taint;
     use super::*;
 
-    const FIRM: Grounds = device_taint("firm", &[]);
-    const POLITE: Grounds = Grounds { respects_budgets: true, ..device_taint("polite", &[]) };
+    const FIRM: EvictionKind = device_taint("firm", &[]);
+    const POLITE: EvictionKind = EvictionKind { respects_budgets: true, ..device_taint("polite", &[]) };
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn order(grounds: &'static Grounds, second: i64) -> Order {
-        Order { grounds, due: at(second), message: String::new(), version: None }
+    fn order(kind: &'static EvictionKind, second: i64) -> Order {
+        Order { kind, due: at(second), message: String::new(), version: None }
     }
 
     #[test]

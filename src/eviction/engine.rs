@@ -15,11 +15,12 @@ use super::agenda::{Attempts, Case, Stage};
 use super::metrics::EvictionMetrics;
 use super::pace::Pace;
 use super::removal::{Target, is_budget_refusal};
-use super::{Args, Grounds, Order};
-use crate::cluster::meta::ObjectRef;
+use super::{Args, EvictionKind, Order};
+use crate::api::meta::ObjectRef;
+use crate::api::path::PODS;
+use crate::cluster::client::ApiError;
 use crate::cluster::queue::{Next, Queue};
-use crate::cluster::rest::{ApiError, PODS};
-use crate::server::Context;
+use crate::runtime::Context;
 
 const REVIEWERS: usize = 4;
 const REMOVERS: usize = 16;
@@ -73,15 +74,15 @@ impl Evictor {
     }
 
     /// Shows a source's metrics before it has evicted anything.
-    pub fn introduce(&self, grounds: &Grounds) {
-        self.0.metrics.introduce(grounds.source);
+    pub fn introduce(&self, kind: &EvictionKind) {
+        self.0.metrics.introduce(kind.source);
     }
 
     /// Replaces this source's order for the pod. With several sources, the earliest order counts.
     pub fn schedule(&self, pod: &ObjectRef, order: Order) {
         let mut cases = self.0.cases.lock();
         let case = cases.entry(pod.clone()).or_default();
-        let (source, before) = (order.grounds.source, case.orders().len());
+        let (source, before) = (order.kind.source, case.orders().len());
         if case.put(order) {
             self.0.reviews.add(pod.clone());
         }
@@ -91,9 +92,9 @@ impl Evictor {
     }
 
     /// Takes this source's order back, if it has one. Also call it when the pod ends or starts to terminate.
-    pub fn cancel(&self, pod: &ObjectRef, grounds: &Grounds) {
-        if self.0.cases.lock().get_mut(pod).is_some_and(|case| case.withdraw(grounds)) {
-            self.0.metrics.pending.with_label_values(&[grounds.source]).dec();
+    pub fn cancel(&self, pod: &ObjectRef, kind: &EvictionKind) {
+        if self.0.cases.lock().get_mut(pod).is_some_and(|case| case.withdraw(kind)) {
+            self.0.metrics.pending.with_label_values(&[kind.source]).dec();
             self.0.reviews.add(pod.clone());
         }
     }
@@ -127,7 +128,7 @@ impl Engine {
                 Stage::Waiting if leads && !self.args.eviction_dry_run => (case.withdrawn.clone(), case.attempts),
                 Stage::Waiting | Stage::Done(_) => {
                     for order in case.orders() {
-                        self.metrics.pending.with_label_values(&[order.grounds.source]).dec();
+                        self.metrics.pending.with_label_values(&[order.kind.source]).dec();
                     }
                     cases.remove(&pod);
                     return Ok(Next::Done);
@@ -149,10 +150,10 @@ impl Engine {
         let events = &self.context.events;
         match (case.due(now), case.upcoming(now)) {
             (Some(_), _) if !self.args.eviction_dry_run => self.removals.add(pod.clone()),
-            (Some(Order { grounds, message, .. }), _) if !case.spared => {
-                info!(%pod, source = grounds.source, "dry run; would evict: {message}");
+            (Some(Order { kind, message, .. }), _) if !case.spared => {
+                info!(%pod, source = kind.source, "dry run; would evict: {message}");
                 events.normal(PODS, pod, "EvictionDryRun", format!("Would be deleted now: {message}"));
-                self.metrics.dry_runs.with_label_values(&[grounds.source]).inc();
+                self.metrics.dry_runs.with_label_values(&[kind.source]).inc();
                 case.spared = true;
             }
             (None, Some(Order { due, message, .. })) if case.announced != Some(*due) => {
@@ -171,7 +172,7 @@ impl Engine {
 
     async fn call_off(&self, pod: &ObjectRef, order: &Order, attempts: Attempts) -> Result<(), ApiError> {
         if attempts.failures > 0 || attempts.marked.is_some() {
-            let target = self.target(pod, attempts.marked.unwrap_or(order.grounds));
+            let target = self.target(pod, attempts.marked.unwrap_or(order.kind));
             match target.read_if_live().await? {
                 Some(live) => target.unmark(&live).await?,
                 None if attempts.in_doubt => {
@@ -181,8 +182,8 @@ impl Engine {
                 None => {}
             }
         }
-        info!(%pod, source = order.grounds.source, "cancelled an eviction");
-        self.context.events.normal(PODS, pod, order.grounds.event_reason, "Cancelling deletion");
+        info!(%pod, source = order.kind.source, "cancelled an eviction");
+        self.context.events.normal(PODS, pod, order.kind.event_reason, "Cancelling deletion");
         Ok(())
     }
 
@@ -191,12 +192,12 @@ impl Engine {
         if !self.is_current(&order) {
             return Ok(Next::After(WATCH_POLL));
         }
-        if let Some(earlier) = attempts.marked.filter(|earlier| *earlier != order.grounds) {
+        if let Some(earlier) = attempts.marked.filter(|earlier| *earlier != order.kind) {
             self.take_mark_back(&pod, earlier).await?;
         }
         // Pods that keep being refused must not use up the turns of those that can go.
         if attempts.failures > 0
-            && let Err(error) = self.target(&pod, order.grounds).rehearse().await
+            && let Err(error) = self.target(&pod, order.kind).rehearse().await
         {
             return self.note_failure(&pod, &order, error);
         }
@@ -221,12 +222,12 @@ impl Engine {
     }
 
     fn is_current(&self, order: &Order) -> bool {
-        self.context.health.are_current(order.grounds.watches)
+        self.context.health.are_current(order.kind.watches)
     }
 
     /// For a pod whose other order has gone: the one that remains may yet be held up, or taken back.
-    async fn take_mark_back(&self, pod: &ObjectRef, grounds: &'static Grounds) -> Result<(), ApiError> {
-        let target = self.target(pod, grounds);
+    async fn take_mark_back(&self, pod: &ObjectRef, kind: &'static EvictionKind) -> Result<(), ApiError> {
+        let target = self.target(pod, kind);
         if let Some(live) = target.read_if_live().await? {
             target.unmark(&live).await?;
         }
@@ -246,15 +247,15 @@ impl Engine {
     }
 
     async fn attempt(&self, pod: &ObjectRef, order: &Order, attempts: &mut Attempts) -> Result<Stage, ApiError> {
-        let target = self.target(pod, order.grounds);
+        let target = self.target(pod, order.kind);
         let mut deleted = attempts.in_doubt;
         if target.prepare(order.version.filter(|_| attempts.failures == 0)).await? {
-            if attempts.marked.replace(order.grounds) != Some(order.grounds) {
+            if attempts.marked.replace(order.kind) != Some(order.kind) {
                 let message = format!("Marking for deletion: {}", order.message);
-                self.context.events.normal(PODS, pod, order.grounds.event_reason, message);
+                self.context.events.normal(PODS, pod, order.kind.event_reason, message);
             }
             // The order, or the Lease, may have gone while the API server was answering.
-            if self.due_order(pod, Stage::Removing).is_none_or(|(due, _)| due.grounds != order.grounds) {
+            if self.due_order(pod, Stage::Removing).is_none_or(|(due, _)| due.kind != order.kind) {
                 return Ok(Stage::Waiting);
             }
             let outcome = target.remove().await;
@@ -274,7 +275,7 @@ impl Engine {
         });
         let by_budget = is_budget_refusal(&error);
         let cause = if by_budget { "budget" } else { "error" };
-        self.metrics.failures.with_label_values(&[order.grounds.source, cause]).inc();
+        self.metrics.failures.with_label_values(&[order.kind.source, cause]).inc();
         if warn {
             self.context.events.warning(PODS, pod, "EvictionBlocked", format!("Will keep trying: {error}"));
         }
@@ -283,15 +284,15 @@ impl Engine {
     }
 
     fn count_deletion(&self, pod: &ObjectRef, order: &Order) {
-        let source = order.grounds.source;
+        let source = order.kind.source;
         info!(%pod, source, "evicted: {}", order.message);
         self.metrics.deletions.with_label_values(&[source]).inc();
         self.metrics.delay.with_label_values(&[source]).observe(between(order.due, Timestamp::now()).as_secs_f64());
     }
 
-    fn target<'a>(&'a self, pod: &'a ObjectRef, grounds: &'static Grounds) -> Target<'a> {
-        let through_eviction_api = self.args.eviction_api || grounds.respects_budgets;
-        Target { rest: &self.context.rest, pod, grounds, through_eviction_api }
+    fn target<'a>(&'a self, pod: &'a ObjectRef, kind: &'static EvictionKind) -> Target<'a> {
+        let through_eviction_api = self.args.eviction_api || kind.respects_budgets;
+        Target { client: &self.context.client, pod, kind, through_eviction_api }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use prometheus::{CounterVec, GaugeVec, HistogramVec};
 
-use crate::server::metrics::Metrics;
+use crate::runtime::metrics::Metrics;
 
 const DELAY_BUCKETS: &[f64] = &[0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 10.0, 30.0, 60.0, 120.0, 180.0, 240.0];
 

@@ -10,12 +10,12 @@ mod pace;
 mod pools;
 mod removal;
 
-pub use self::agenda::{Grounds, Order};
+pub use self::agenda::{EvictionKind, Order};
 pub use self::engine::Evictor;
 use self::pace::Rate;
 pub use self::pools::verdict::{deadlines, pending_evictions};
-use crate::pools::store::Store;
-use crate::server::Context;
+use crate::runtime::Context;
+use crate::runtime::Store;
 
 #[derive(clap::Args, Clone)]
 #[group(id = "eviction")]
@@ -50,8 +50,8 @@ pub const JOB_ADVICE: &str = ". This counts against its Job's backoffLimit, unle
                               with the action Ignore for the pod condition DisruptionTarget";
 
 /// The words of Kubernetes' own controller, which alerts and Job failure policies match.
-const fn device_taint(source: &'static str, watches: &'static [&'static str]) -> Grounds {
-    Grounds {
+const fn device_taint(source: &'static str, watches: &'static [&'static str]) -> EvictionKind {
+    EvictionKind {
         source,
         condition_reason: "DeletionByDeviceTaintManager",
         condition_message: "Device Taint manager: deleting due to NoExecute taint",

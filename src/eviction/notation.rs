@@ -46,8 +46,8 @@ impl FromStr for TaintPattern {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let (rest, effect) = text.rsplit_once(':').map_or((text, None), |(rest, effect)| (rest, Some(effect)));
-        let (key, value) = rest.split_once('=').map_or((rest, None), |(key, value)| (key, Some(value)));
+        let (client, effect) = text.rsplit_once(':').map_or((text, None), |(client, effect)| (client, Some(effect)));
+        let (key, value) = client.split_once('=').map_or((client, None), |(key, value)| (key, Some(value)));
         let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
         let prefix_is_valid = is_word(prefix, MAX_PREFIX) && !prefix.contains(|c: char| c == '_' || c.is_uppercase());
         if !prefix_is_valid || !is_word(name, MAX_NAME) {

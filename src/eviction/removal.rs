@@ -5,26 +5,27 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::Grounds;
-use crate::cluster::meta::{ObjectRef, Version};
-use crate::cluster::pod::Pod;
-use crate::cluster::rest::{ApiError, PODS, Path, Rest};
+use super::EvictionKind;
+use crate::api::meta::{ObjectRef, Version};
+use crate::api::path::{PODS, Path};
+use crate::cluster::client::{ApiClient, ApiError};
+use crate::model::pod::Pod;
 
 const CONDITION: &str = "DisruptionTarget";
 /// How often to read again when a busy pod changes between the read and the patch.
 const REREADS: usize = 3;
 
 pub struct Target<'a> {
-    pub rest: &'a Rest,
+    pub client: &'a ApiClient,
     pub pod: &'a ObjectRef,
-    pub grounds: &'static Grounds,
+    pub kind: &'static EvictionKind,
     pub through_eviction_api: bool,
 }
 
 impl Target<'_> {
     /// The pod, unless it is gone, replaced, finished or terminating.
     pub async fn read_if_live(&self) -> Result<Option<Pod>, ApiError> {
-        let pod = self.rest.get::<Pod>(self.path()).await?;
+        let pod = self.client.get::<Pod>(self.path()).await?;
         Ok(pod.filter(|pod| {
             pod.metadata.uid == self.pod.uid && pod.metadata.deletion_timestamp.is_none() && !pod.is_finished()
         }))
@@ -83,18 +84,18 @@ impl Target<'_> {
     }
 
     fn is_marked(&self, pod: &Pod) -> bool {
-        pod.condition(CONDITION).is_some_and(|set| set.status == "True" && set.reason == self.grounds.condition_reason)
+        pod.condition(CONDITION).is_some_and(|set| set.status == "True" && set.reason == self.kind.condition_reason)
     }
 
     async fn mark(&self, version: Option<Version>) -> Result<(), ApiError> {
-        self.patch_condition(version, "True", self.grounds.condition_message).await
+        self.patch_condition(version, "True", self.kind.condition_message).await
     }
 
     async fn patch_condition(&self, version: Option<Version>, status: &str, message: &str) -> Result<(), ApiError> {
         let condition = json!({
             "type": CONDITION,
             "status": status,
-            "reason": self.grounds.condition_reason,
+            "reason": self.kind.condition_reason,
             "message": message,
             "lastTransitionTime": Time(Timestamp::now()),
         });
@@ -102,17 +103,17 @@ impl Target<'_> {
         if let Some(version) = version {
             patch["metadata"]["resourceVersion"] = json!(version);
         }
-        self.rest.merge_lists(self.path().join("status"), &patch).await
+        self.client.merge_lists(self.path().join("status"), &patch).await
     }
 
     async fn send_removal(&self, options: Value) -> Result<(), ApiError> {
         if !self.through_eviction_api {
-            return self.rest.delete_with(self.path(), &options).await;
+            return self.client.delete_with(self.path(), &options).await;
         }
         let metadata = json!({"namespace": self.pod.namespace, "name": self.pod.name});
         let eviction =
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
-        self.rest.create::<IgnoredAny>(self.path().join("eviction"), &eviction).await.map(drop)
+        self.client.create::<IgnoredAny>(self.path().join("eviction"), &eviction).await.map(drop)
     }
 
     fn path(&self) -> Path {

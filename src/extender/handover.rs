@@ -1,8 +1,8 @@
-//! Closes the gap between one pod's filter call and its bind.
+//! Waits to learn where the last pod went, when that decides where the next can go.
 //!
-//! The scheduler binds in the background and goes straight on to the next pod, so that pod's
-//! filter call can arrive first and be shown a unit that is as good as taken. Its bind would then
-//! fail and cost it a second. Where that could happen, filter waits for the bind to arrive.
+//! The scheduler binds in the background and goes straight on to the next pod. Where filter has
+//! passed several nodes, Berth can only guess on which to set the unit aside; and a pod that shares
+//! must see the first sharer's Holds. In those cases the next filter call waits for the bind to arrive.
 
 use std::time::Duration;
 

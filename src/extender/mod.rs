@@ -22,10 +22,12 @@ use self::backlog::Backlog;
 use self::handover::Handover;
 use self::linger::Linger;
 use self::wire::{BindArgs, HostScore, PreemptArgs, Question};
-use crate::cluster::meta::ObjectRef;
-use crate::pools::Allocator;
-use crate::pools::state::pods::{Asker, REASON_PREFIX};
-use crate::pools::state::shape::Shape;
+use crate::allocator::Allocator;
+use crate::api::meta::ObjectRef;
+use crate::facts::pods::{Asker, REASON_PREFIX};
+use crate::facts::pool::PoolEntry;
+use crate::model::shape::Shape;
+use crate::plan::score::{score, shares_units};
 use crate::server::body::{BodyError, BodyLimits, Received, json_reply};
 use crate::terminal::harmless;
 
@@ -105,37 +107,30 @@ async fn filter(extender: Arc<Extender>, body: Received) -> Answer {
     let (pod, offered) = (&question.pod, question.offered());
     let (uid, shape) = (&pod.metadata.uid, Shape::checked(pod)?);
     let store = &extender.allocator.store;
-    let judge = || {
-        store.update(|state| {
-            (
-                state.filter(pod, &shape, &offered, extender.shortlist, Instant::now()),
-                state.pods.get(uid).map(|_| state.pools_of(&shape)),
-            )
-        })
-    };
-    let (mut filtered, pools) = judge();
-    if let Some(pools) = pools.as_ref().filter(|_| !filtered.any_pass())
-        && extender.linger.for_turn(store, uid, pools).await
-    {
-        filtered = judge().0;
+    let judge = || store.update(|state| state.filter(pod, &shape, &offered, extender.shortlist, Instant::now()));
+    let (pools, shares, is_tied) = store.read(|state| {
+        let pools = state.pools_of(&shape);
+        let is_tied = pools.iter().any(|pool| state.pools.get(pool).is_some_and(PoolEntry::ties_claims_to_a_node));
+        (pools, shares_units(state, &shape), is_tied)
+    });
+    // Sharers must follow the first to its node, however much room there is.
+    if shares {
+        extender.handover.settle(uid, &pools, 0).await;
     }
-    if let Some(pools) = pools.filter(|_| filtered.any_pass()) {
-        // Sharers must follow the first to its node, however much room there is.
-        let spare = if store.read(|state| state.shares_units(&shape)) {
-            0
-        } else {
-            filtered.passed.iter().map(|node| node.spare).min().unwrap_or(0)
-        };
-        if extender.handover.settle(uid, &pools, spare).await {
-            filtered = judge().0;
-        }
+    let mut filtered = judge();
+    let spare = filtered.passed.iter().map(|node| node.spare).min().unwrap_or(0);
+    if (!shares && extender.handover.settle(uid, &pools, spare).await)
+        || (!filtered.any_pass() && extender.linger.for_turn(store, uid, &pools).await)
+    {
+        filtered = judge();
+    }
+    if filtered.any_pass() {
         extender.backlog.make_room().await;
-        if filtered.any_pass() {
+        // Otherwise, what is set aside is just what its bind will take.
+        if shares || (is_tied && filtered.passed.len() > 1) {
             let units = shape.units.iter().map(|(_, count)| i64::from(*count)).sum::<i64>() + shape.claims.len() as i64;
             extender.handover.passed(uid, pools, units);
         }
-    } else {
-        extender.allocator.rewind_scheduler(uid).await;
     }
     answer(&body, &question.reply(&offered, &filtered))
 }
@@ -145,7 +140,7 @@ async fn prioritize(extender: Arc<Extender>, body: Received) -> Answer {
     let offered = question.offered();
     let names: Vec<&str> = offered.iter().map(|offer| offer.name).collect();
     let shape = Shape::checked(&question.pod)?;
-    let scores = extender.allocator.store.read(|state| state.score(&shape, question.pod.has_preferences(), &names));
+    let scores = extender.allocator.store.read(|state| score(state, &shape, question.pod.has_preferences(), &names));
     let reply: Vec<HostScore> = names.into_iter().zip(scores).map(|(host, score)| HostScore { host, score }).collect();
     answer(&body, &reply)
 }
@@ -168,7 +163,7 @@ async fn bind(extender: Arc<Extender>, body: Received) -> Answer {
             None => bind.await,
         }
     });
-    done.await.map_err(|error| error.to_string())?.map_err(|setback| setback.to_string())?;
+    done.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
     Ok(json_reply(StatusCode::OK, &json!({"Error": ""})))
 }
 

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::Name;
-use crate::cluster::meta::null_as_default;
-use crate::cluster::pod::Pod;
-use crate::fit::node::Node;
-use crate::pools::decide::filter::{Filtered, Offered};
+use crate::api::meta::null_as_default;
+use crate::model::node::Node;
+use crate::model::pod::Pod;
+use crate::plan::filter::{Filtered, Offered};
 use crate::server::body::Received;
 use crate::server::memory::Share;
 
@@ -181,7 +181,7 @@ pub struct Victim {
     #[serde(rename = "UID", alias = "uid")]
     pub uid: Name,
     #[serde(skip_serializing)]
-    metadata: Option<crate::cluster::meta::Meta>,
+    metadata: Option<crate::api::meta::Meta>,
 }
 
 impl PreemptArgs {

@@ -9,8 +9,8 @@ use tracing::warn;
 use super::gates::{self, Gates};
 use super::scheduler::Scheduler;
 use super::skew::Skew;
+use crate::cluster::client::ApiClient;
 use crate::cluster::release::ServerRelease;
-use crate::cluster::rest::Rest;
 
 const VERSION_INTERVAL: Duration = Duration::from_secs(60);
 /// The gates are on the API server's metrics page, which is costly to make.
@@ -19,7 +19,7 @@ const SET_BY_HAND: &str =
     "if the cluster's scheduler has any, give this one the same --feature-gates (in Helm, scheduler.extraArgs)";
 
 pub struct Following {
-    rest: Rest,
+    client: ApiClient,
     gauge: Gauge,
     pub skew: Option<Skew>,
     gates: Gates,
@@ -31,9 +31,9 @@ pub struct Following {
 }
 
 impl Following {
-    pub fn new(rest: Rest, gauge: Gauge) -> Self {
+    pub fn new(client: ApiClient, gauge: Gauge) -> Self {
         Self {
-            rest,
+            client,
             gauge,
             skew: None,
             gates: Gates::new(),
@@ -56,7 +56,7 @@ impl Following {
     /// What cannot be read stays as it was.
     pub async fn update(&mut self, scheduler: &Scheduler) {
         let Some(release) = scheduler.release else { return };
-        let cluster = ServerRelease::read(&self.rest).await;
+        let cluster = ServerRelease::read(&self.client).await;
         let Ok(Some(cluster)) = cluster.inspect_err(|error| warn!("cannot read the cluster's version: {error}")) else {
             return;
         };
@@ -71,7 +71,7 @@ impl Following {
             warn!("{complaint}");
         }
         if skew.minor_releases_ahead() == 0 && self.gates_due <= Instant::now() {
-            match gates::read(&self.rest, release.minor).await {
+            match gates::read(&self.client, release.minor).await {
                 Ok(gates) => (self.gates, self.gates_due) = (gates, Instant::now() + GATES_INTERVAL),
                 Err(error) => warn!("cannot read the API server's feature gates ({error:#}); {SET_BY_HAND}"),
             }

@@ -8,7 +8,8 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tracing::debug;
 
-use crate::cluster::rest::{Path, Rest};
+use crate::api::path::Path;
+use crate::cluster::client::ApiClient;
 
 pub type Gates = BTreeMap<String, bool>;
 
@@ -50,12 +51,12 @@ fn waits_for(gate: &str, minor: u16) -> Option<(&'static str, &'static str)> {
 }
 
 /// Leaves out a gate that is on while its API is off, since the scheduler would wait for that API for ever.
-pub async fn read(rest: &Rest, minor: u16) -> Result<Gates> {
-    let mut gates = tokio::time::timeout(READ_DEADLINE, from_metrics(rest)).await.context("timed out")??;
+pub async fn read(client: &ApiClient, minor: u16) -> Result<Gates> {
+    let mut gates = tokio::time::timeout(READ_DEADLINE, from_metrics(client)).await.context("timed out")??;
     let needs =
         gates.iter().filter(|(_, on)| **on).filter_map(|(gate, _)| Some((gate.clone(), waits_for(gate, minor)?)));
     for (gate, (group, resource)) in needs.collect::<Vec<_>>() {
-        if !is_served(rest, group, resource).await? {
+        if !is_served(client, group, resource).await? {
             debug!("the feature gate {gate} is not passed on, since the cluster does not serve {resource}.{group}");
             gates.remove(&gate);
         }
@@ -64,8 +65,8 @@ pub async fn read(rest: &Rest, minor: u16) -> Result<Gates> {
 }
 
 /// Line by line, since the page of a large cluster has tens of megabytes.
-async fn from_metrics(rest: &Rest) -> Result<Gates> {
-    let mut body = rest.stream(Path::raw("/metrics")).await?;
+async fn from_metrics(client: &ApiClient) -> Result<Gates> {
+    let mut body = client.stream(Path::raw("/metrics")).await?;
     let (mut gates, mut line) = (Gates::new(), Vec::new());
     while let Some(frame) = body.frame().await {
         let Ok(data) = frame?.into_data() else { continue };
@@ -96,11 +97,11 @@ fn parse(line: &str) -> Option<(String, bool)> {
     (is_a_choice && is_ours).then(|| (name.into(), on))
 }
 
-async fn is_served(rest: &Rest, group: &str, resource: &str) -> Result<bool> {
+async fn is_served(client: &ApiClient, group: &str, resource: &str) -> Result<bool> {
     let path = Path::raw("/apis").join(group);
-    let found: Value = rest.get(path.clone()).await?.unwrap_or_default();
+    let found: Value = client.get(path.clone()).await?.unwrap_or_default();
     for version in found["versions"].as_array().into_iter().flatten().filter_map(|each| each["version"].as_str()) {
-        let list: Value = rest.get(path.clone().join(version)).await?.unwrap_or_default();
+        let list: Value = client.get(path.clone().join(version)).await?.unwrap_or_default();
         if list["resources"].as_array().into_iter().flatten().any(|each| each["name"] == resource) {
             return Ok(true);
         }

@@ -8,8 +8,9 @@ use tokio::process::{Child, Command};
 use tracing::warn;
 
 use super::gates::Gates;
+use crate::api::path::Path;
+use crate::cluster::client::ApiClient;
 use crate::cluster::release::Release;
-use crate::cluster::rest::{Path, Rest};
 
 pub struct Scheduler {
     program: OsString,
@@ -38,7 +39,7 @@ impl Scheduler {
     fn values<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a str> {
         self.flags.iter().enumerate().filter_map(move |(at, word)| match word.to_str()?.strip_prefix(flag)? {
             "" => self.flags.get(at + 1)?.to_str(),
-            rest => rest.strip_prefix('='),
+            client => client.strip_prefix('='),
         })
     }
 
@@ -94,18 +95,18 @@ impl Scheduler {
         // It makes its certificate itself, and is sent no credentials.
         config.accept_invalid_certs = true;
         let route = if self.release.is_some_and(|release| release.minor < 31) { "/healthz" } else { "/readyz" };
-        Ok(Some(Probe { rest: Rest::new(kube::Client::try_from(config)?), route }))
+        Ok(Some(Probe { client: ApiClient::new(kube::Client::try_from(config)?), route }))
     }
 }
 
 /// Asks kube-scheduler whether it has read all that it needs. Before 1.31 it tells only whether it is alive.
 pub struct Probe {
-    rest: Rest,
+    client: ApiClient,
     route: &'static str,
 }
 
 impl Probe {
     pub async fn passes(&self) -> bool {
-        self.rest.stream(Path::raw(self.route)).await.is_ok()
+        self.client.stream(Path::raw(self.route)).await.is_ok()
     }
 }

@@ -20,9 +20,9 @@ use tracing::{info, warn};
 
 use super::following::Following;
 use super::scheduler::{Probe, Scheduler};
-use crate::cluster::rest::Rest;
-use crate::server::Context;
-use crate::server::health::Check;
+use crate::cluster::client::ApiClient;
+use crate::cluster::health::Check;
+use crate::runtime::Context;
 
 const POLL: Duration = Duration::from_millis(500);
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
@@ -51,7 +51,7 @@ pub struct Supervisor {
     args: Args,
     scheduler: Arc<Scheduler>,
     probe: Option<Probe>,
-    rest: Rest,
+    client: ApiClient,
     skew: Gauge,
     child: Option<Child>,
     works: Check,
@@ -67,7 +67,7 @@ impl Supervisor {
             args,
             probe: scheduler.probe()?,
             scheduler: Arc::new(scheduler),
-            rest: context.rest.clone(),
+            client: context.client.clone(),
             skew,
             child: None,
             works: context.health.require("kube-scheduler"),
@@ -77,7 +77,8 @@ impl Supervisor {
 
     /// Returns only with an error, such as kube-scheduler ending by itself.
     pub async fn run(&mut self) -> Result<()> {
-        let (scheduler, mut following) = (self.scheduler.clone(), Following::new(self.rest.clone(), self.skew.clone()));
+        let (scheduler, mut following) =
+            (self.scheduler.clone(), Following::new(self.client.clone(), self.skew.clone()));
         loop {
             info!("waiting for Berth at {} to be ready", self.args.berth_addr);
             while !self.berth_is_ready().await {

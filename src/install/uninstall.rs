@@ -1,4 +1,4 @@
-//! Removes what would otherwise wait for ever on Berth's finalizer. Every step can be repeated,
+//! Removes what would otherwise wait for ever on Berth's finalizer or gate. Every step can be repeated,
 //! and it works whether Berth is running, stopped or gone.
 
 use std::time::Duration;
@@ -9,11 +9,14 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::api::keys::{FINALIZER, GROUP};
+use crate::api::keys::{FINALIZER, GROUP, LINE_GATE};
+use crate::api::meta::{Meta, MetaOnly, ObjectRef};
+use crate::api::path::Kind;
+use crate::api::path::PODS;
+use crate::api::path::WEBHOOK_CONFIGURATIONS;
 use crate::api::{CLAIMS, HOLDS, POOL_TAINTS, POOLS};
-use crate::cluster::meta::{Meta, MetaOnly};
-use crate::cluster::rest::{ApiError, Kind, Rest};
-use crate::manifests::WEBHOOK_CONFIGURATIONS;
+use crate::cluster::client::{ApiClient, ApiError};
+use crate::model::pod::Pod;
 
 const DEFINITIONS: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 const POLICIES: Kind =
@@ -26,54 +29,71 @@ const BINDINGS: Kind = Kind::new(
 const RESOURCES: [Kind; 4] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
-const POD_POLICIES: [&str; 2] = ["berth-counted-pods", "berth-pod-annotations"];
-const WEBHOOKS: [&str; 3] = ["berth", "berth-volumes", crate::manifests::pod_admission::LATE_CONFIGURATION];
+const POD_POLICIES: [&str; 4] = ["berth-counted-pods", "berth-pod-annotations", "berth-gate", "berth-account"];
+const WEBHOOKS: [&str; 3] = ["berth", "berth-volumes", crate::install::manifests::pod_admission::LATE_CONFIGURATION];
 /// Without any progress.
 const PATIENCE: Duration = Duration::from_secs(45);
 const PARALLEL_WRITES: usize = 16;
 
 /// What [`remove_everything`] would delete, such as `2 pools, 0 claims, ...`.
-pub async fn census(rest: &Rest) -> Result<String> {
+pub async fn census(client: &ApiClient) -> Result<String> {
     let mut counts = Vec::new();
     for kind in RESOURCES {
-        counts.push(format!("{} {}", list(rest, kind).await?.len(), kind.plural));
+        counts.push(format!("{} {}", list(client, kind).await?.len(), kind.plural));
     }
     Ok(counts.join(", "))
 }
 
-pub async fn remove_everything(rest: &Rest) -> Result<()> {
+pub async fn remove_everything(client: &ApiClient) -> Result<()> {
     // The definitions go first: from then on, a Berth that still runs can take no unit.
     for kind in RESOURCES {
-        delete(rest, DEFINITIONS, &definition_of(kind)).await?;
+        delete(client, DEFINITIONS, &definition_of(kind)).await?;
     }
-    delete_policy(rest, LEDGER_POLICY).await?;
-    remove_finalizers(rest).await?;
+    delete_policy(client, LEDGER_POLICY).await?;
+    remove_finalizers(client).await?;
     until_none_left("remove any finalizers of other tools from its objects", async || {
         let mut left = Vec::new();
         for name in RESOURCES.map(definition_of) {
-            let found: Option<IgnoredAny> = rest.get(DEFINITIONS.one("", &name)).await?;
+            let found: Option<IgnoredAny> = client.get(DEFINITIONS.one("", &name)).await?;
             left.extend(found.map(|_| format!("{name} is still being deleted")));
         }
         Ok(left)
     })
     .await?;
     for name in POD_POLICIES {
-        delete_policy(rest, name).await?;
+        delete_policy(client, name).await?;
     }
     for name in WEBHOOKS {
-        delete(rest, WEBHOOK_CONFIGURATIONS, name).await?;
+        delete(client, WEBHOOK_CONFIGURATIONS, name).await?;
     }
-    Ok(())
+    lift_gates(client).await
+}
+
+/// Takes the line's gate off every pod, and leaves other gates alone.
+pub async fn lift_gates(client: &ApiClient) -> Result<()> {
+    until_none_left("stop Berth or give it --line-front 0, and run this as an administrator", async || {
+        let unbound = client.list(PODS.all("").query("fieldSelector", "spec.nodeName=")).await;
+        let mut gated: Vec<Pod> = unbound.context("cannot list pods")?;
+        gated.retain(|pod| pod.spec.scheduling_gates.iter().any(|gate| gate.name == LINE_GATE));
+        let lift = async |pod: ObjectRef| {
+            let error = ignore_missing(client.lift_gate(&pod, LINE_GATE).await).err()?;
+            Some(format!("pod {pod} keeps its gate: {error}"))
+        };
+        let writes: Vec<_> = gated.iter().map(|pod| lift(pod.to_ref())).collect();
+        let failures: Vec<_> = futures::stream::iter(writes).buffer_unordered(PARALLEL_WRITES).collect().await;
+        Ok(failures.into_iter().flatten().collect())
+    })
+    .await
 }
 
 /// Takes Berth's finalizer off every Hold and Claim, and leaves other finalizers alone.
-pub async fn remove_finalizers(rest: &Rest) -> Result<()> {
+pub async fn remove_finalizers(client: &ApiClient) -> Result<()> {
     until_none_left("remove Berth first, and run this as an administrator", async || {
         let mut left = Vec::new();
         for kind in [HOLDS, CLAIMS] {
-            let mut marked = list(rest, kind).await?;
+            let mut marked = list(client, kind).await?;
             marked.retain(|object| object.finalizers.iter().any(|each| each == FINALIZER));
-            let writes: Vec<_> = marked.iter().map(|object| unmark(rest, kind, object)).collect();
+            let writes: Vec<_> = marked.iter().map(|object| unmark(client, kind, object)).collect();
             let failures: Vec<_> = futures::stream::iter(writes).buffer_unordered(PARALLEL_WRITES).collect().await;
             left.extend(failures.into_iter().flatten());
         }
@@ -83,10 +103,10 @@ pub async fn remove_finalizers(rest: &Rest) -> Result<()> {
 }
 
 /// Why it failed, if it did.
-async fn unmark(rest: &Rest, kind: Kind, object: &Meta) -> Option<String> {
+async fn unmark(client: &ApiClient, kind: Kind, object: &Meta) -> Option<String> {
     let others: Vec<_> = object.finalizers.iter().filter(|each| *each != FINALIZER).collect();
     let patch = json!({"metadata": {"resourceVersion": object.resource_version, "finalizers": others}});
-    let error = rest.merge::<IgnoredAny>(kind.one(&object.namespace, &object.name), &patch).await.err()?;
+    let error = client.merge::<IgnoredAny>(kind.one(&object.namespace, &object.name), &patch).await.err()?;
     (!error.is_not_found()).then(|| format!("{} {} keeps its finalizer: {error}", kind.kind, object.to_ref()))
 }
 
@@ -110,19 +130,19 @@ fn definition_of(kind: Kind) -> String {
 }
 
 /// Empty if the kind is no longer defined.
-async fn list(rest: &Rest, kind: Kind) -> Result<Vec<Meta>> {
+async fn list(client: &ApiClient, kind: Kind) -> Result<Vec<Meta>> {
     let items: Vec<MetaOnly> =
-        ignore_missing(rest.list(kind.all("")).await).with_context(|| format!("cannot list {}", kind.plural))?;
+        ignore_missing(client.list(kind.all("")).await).with_context(|| format!("cannot list {}", kind.plural))?;
     Ok(items.into_iter().map(|item| item.metadata).collect())
 }
 
-async fn delete_policy(rest: &Rest, name: &str) -> Result<()> {
-    delete(rest, BINDINGS, name).await?;
-    delete(rest, POLICIES, name).await
+async fn delete_policy(client: &ApiClient, name: &str) -> Result<()> {
+    delete(client, BINDINGS, name).await?;
+    delete(client, POLICIES, name).await
 }
 
-async fn delete(rest: &Rest, kind: Kind, name: &str) -> Result<()> {
-    ignore_missing(rest.delete_with(kind.one("", name), &json!({})).await)
+async fn delete(client: &ApiClient, kind: Kind, name: &str) -> Result<()> {
+    ignore_missing(client.delete_with(kind.one("", name), &json!({})).await)
         .with_context(|| format!("cannot delete the {} {name}", kind.kind))
 }
 

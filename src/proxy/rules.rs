@@ -97,7 +97,7 @@ fn is_exempt(target: &Uri, list: &str) -> bool {
         let name = if name.starts_with("*.") { &name[1..] } else { name };
         let same_host = match (address, host.strip_suffix(name)) {
             (Some(_), _) => ip(name) == address,
-            (None, Some(rest)) => name.starts_with('.') || rest.is_empty() || rest.ends_with('.'),
+            (None, Some(client)) => name.starts_with('.') || client.is_empty() || client.ends_with('.'),
             (None, None) => false,
         };
         entry == "*" || (same_port && same_host && !name.is_empty())

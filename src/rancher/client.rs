@@ -12,14 +12,15 @@ use super::error::Error;
 use super::group::Group;
 use super::inventory::{Inventory, SpecVersion};
 use super::machine::{CLUSTER_LABEL, DELETE_MARK, Machine};
-use crate::cluster::rest::{ApiError, Kind, Path, Rest};
+use crate::api::path::{Kind, Path};
+use crate::cluster::client::{ApiClient, ApiError};
 
 pub const CLUSTERS: Kind = Kind::new("provisioning.cattle.io/v1", "Cluster", "clusters");
 const MACHINE_GROUP: &str = "cluster.x-k8s.io";
 
 pub struct Client {
     config: Config,
-    connection: Option<(Credentials, Rest)>,
+    connection: Option<(Credentials, ApiClient)>,
     /// Whether Rancher has accepted the token of this connection.
     accepted: bool,
     discovered_version: Option<String>,
@@ -52,7 +53,7 @@ impl Client {
         let cluster = self.cluster().await?;
         let ours = format!("{CLUSTER_LABEL}={}", self.config.cluster_name);
         let path = self.machines().await?.query("labelSelector", &ours);
-        let machines = self.rest()?.list(path).await.map_err(|error| {
+        let machines = self.client()?.list(path).await.map_err(|error| {
             // An upgrade of Rancher may have retired the version.
             self.discovered_version = None;
             self.explain("list machines", error)
@@ -69,7 +70,7 @@ impl Client {
             {"op": "test", "path": format!("{pool}/name"), "value": group.name},
             {"op": "replace", "path": format!("{pool}/quantity"), "value": quantity},
         ]);
-        match self.rest()?.edit::<IgnoredAny>(self.cluster_path(), &patch).await {
+        match self.client()?.edit::<IgnoredAny>(self.cluster_path(), &patch).await {
             Ok(_) => Ok(()),
             Err(error) if error.is_conflict() => Err(Error::Conflict),
             // A failed `test` and a real objection share this status.
@@ -84,7 +85,7 @@ impl Client {
     pub async fn set_mark(&mut self, machine: &Machine, mark: Option<&str>) -> Result<(), Error> {
         let patch = json!({"metadata": {"uid": machine.uid, "annotations": {DELETE_MARK: mark}}});
         let path = self.machines().await?.join(&machine.name);
-        match self.rest()?.merge::<IgnoredAny>(path, &patch).await {
+        match self.client()?.merge::<IgnoredAny>(path, &patch).await {
             Ok(_) => Ok(()),
             Err(error) if error.is_not_found() || error.is_conflict() => Err(Error::Conflict),
             Err(error) => Err(self.explain("patch machines", error)),
@@ -93,7 +94,7 @@ impl Client {
 
     async fn cluster(&mut self) -> Result<Value, Error> {
         let cluster =
-            self.rest()?.get(self.cluster_path()).await.map_err(|error| self.explain("get clusters", error))?;
+            self.client()?.get(self.cluster_path()).await.map_err(|error| self.explain("get clusters", error))?;
         self.accepted = true;
         cluster.ok_or_else(|| {
             let Config { url, cluster_namespace, cluster_name, .. } = &self.config;
@@ -121,7 +122,7 @@ impl Client {
     }
 
     async fn discover_version(&mut self) -> Result<String, Error> {
-        let served = self.rest()?.get::<ApiGroups>(Path::raw("/apis")).await;
+        let served = self.client()?.get::<ApiGroups>(Path::raw("/apis")).await;
         let mut groups =
             served.map_err(|error| self.explain("get /apis", error))?.into_iter().flat_map(|all| all.groups);
         groups
@@ -131,16 +132,16 @@ impl Client {
     }
 
     /// Connects anew whenever the token or the authorities have changed on disk.
-    fn rest(&mut self) -> Result<Rest, Error> {
+    fn client(&mut self) -> Result<ApiClient, Error> {
         let unusable = |error: anyhow::Error| Error::Rejected(format!("cannot use --rancher-config: {error:#}"));
         let credentials = self.config.credentials().map_err(unusable)?;
-        if let Some((_, rest)) = self.connection.as_ref().filter(|(used, _)| *used == credentials) {
-            return Ok(rest.clone());
+        if let Some((_, client)) = self.connection.as_ref().filter(|(used, _)| *used == credentials) {
+            return Ok(client.clone());
         }
-        let rest = connect(&self.config.url, &credentials).map_err(unusable)?;
-        self.connection = Some((credentials, rest.clone()));
+        let client = connect(&self.config.url, &credentials).map_err(unusable)?;
+        self.connection = Some((credentials, client.clone()));
         self.accepted = false;
-        Ok(rest)
+        Ok(client)
     }
 
     fn explain(&self, action: &str, error: ApiError) -> Error {
@@ -168,13 +169,13 @@ impl Client {
     }
 }
 
-fn connect(url: &http::Uri, credentials: &Credentials) -> anyhow::Result<Rest> {
+fn connect(url: &http::Uri, credentials: &Credentials) -> anyhow::Result<ApiClient> {
     let mut bearer = HeaderValue::try_from(format!("Bearer {}", credentials.token))?;
     bearer.set_sensitive(true);
     let mut config = kube::Config::new(url.clone());
     config.headers.push((header::AUTHORIZATION, bearer));
     config.root_cert = credentials.authorities.clone();
-    Rest::from_config(config)
+    ApiClient::from_config(config)
 }
 
 #[cfg(test)]
@@ -193,7 +194,8 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "url: https://127.0.0.1\ntoken: t\nclusterName: c").unwrap();
         let mut client = Client::new(Config::load(file.path()).unwrap());
-        client.connection = Some((client.config.credentials().unwrap(), Rest::new(kube::Client::new(rancher, ""))));
+        client.connection =
+            Some((client.config.credentials().unwrap(), ApiClient::new(kube::Client::new(rancher, ""))));
         for (status, cause) in [(401, "No Scope"), (200, ""), (401, "expired or was revoked")] {
             code.store(status, Ordering::Relaxed);
             let error = client.cluster().await.err().map(|error| error.to_string());

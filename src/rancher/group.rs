@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use crate::Name;
 use crate::api::keys::RESOURCE_PREFIX;
+use crate::api::meta::null_as_default;
 use crate::api::selector::Labels;
 use crate::api::taint::Taint;
-use crate::cluster::meta::null_as_default;
-use crate::cluster::pod::ResourceList;
-use crate::fit::quantity::Quantity;
+use crate::model::pod::ResourceList;
+use crate::model::quantity::Quantity;
 
 /// Before `min-size`, `max-size` and `resource-<name>`, in `machineDeploymentAnnotations`.
 pub const SETTING_PREFIX: &str = "cluster.provisioning.cattle.io/autoscaler-";

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::warn;
 
 use super::group::Group;
-use super::inventory::{Inventory, MAX_VACANCIES, Setbacks, count};
+use super::inventory::{Failures, Inventory, MAX_VACANCIES, count};
 use super::machine::{Failure, Machine};
 use crate::Name;
 use crate::hash::{HashMap, HashSet};
@@ -52,7 +52,7 @@ impl History {
         Self { timeout, pools: HashMap::default() }
     }
 
-    /// Learns from a reading, and fills in its lost machines and its setbacks.
+    /// Learns from a reading, and fills in its lost machines and its failures.
     pub fn judge(&mut self, seen: &mut Inventory, now: Timestamp) {
         self.pools.retain(|pool, _| seen.group(pool).is_ok());
         seen.assess(|group, machines| {
@@ -66,7 +66,7 @@ impl History {
             record.find_lost(&before, machines, self.timeout, now);
             record.unjoined = machines.iter().filter(|m| !m.joined).map(|m| (m.name.clone(), (**m).clone())).collect();
             record.fit_vacancies(group, machines, now);
-            record.setbacks(machines, self.timeout, now)
+            record.failures(machines, self.timeout, now)
         });
     }
 }
@@ -137,7 +137,7 @@ impl Record {
         self.vacancies.resize_with(wanted, || Vacancy { since: now, left_by: None });
     }
 
-    fn setbacks(&mut self, machines: &[&mut Machine], timeout: SignedDuration, now: Timestamp) -> Setbacks {
+    fn failures(&mut self, machines: &[&mut Machine], timeout: SignedDuration, now: Timestamp) -> Failures {
         let overdue = |since: Timestamp| now.duration_since(since) > timeout;
         let stuck: Vec<_> = machines.iter().filter(|machine| machine.deleting_since.is_some_and(overdue)).collect();
         let late = Failure {
@@ -157,7 +157,7 @@ impl Record {
             self.blame(None, failure, now);
         }
         self.cause.take_if(|cause| now.duration_since(cause.last_seen) > LINGER);
-        Setbacks { lost_vacancies, cause: self.cause.as_ref().map(|cause| cause.text.clone()) }
+        Failures { lost_vacancies, cause: self.cause.as_ref().map(|cause| cause.text.clone()) }
     }
 
     /// Keeps the first explanation of a run of failures, so that pods are not told of each new machine.
@@ -196,10 +196,10 @@ mod tests {
             history.judge(seen, Timestamp::from_second(minute * 60).unwrap());
         }
         let seen = last.unwrap();
-        let (group, setbacks) = (&seen.groups[0], seen.setbacks(&seen.groups[0]));
+        let (group, failures) = (&seen.groups[0], seen.failures(&seen.groups[0]));
         let machines = seen.machines_of(group).filter_map(|m| Some(format!("{} {}", m.name, m.lost.as_ref()?.code)));
-        let vacancies = setbacks.lost_vacancies.iter().map(|failure| failure.code.to_string());
-        (machines.chain(vacancies).collect(), setbacks.cause.clone())
+        let vacancies = failures.lost_vacancies.iter().map(|failure| failure.code.to_string());
+        (machines.chain(vacancies).collect(), failures.cause.clone())
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub struct Inventory {
     machines: Vec<Machine>,
     by_name: HashMap<Name, usize>,
     by_provider_id: HashMap<Name, usize>,
-    setbacks: HashMap<Name, Setbacks>,
+    failures: HashMap<Name, Failures>,
 }
 
 /// Tells one spec of the Cluster from any other. Rancher's frequent writes to the status leave it alone.
@@ -41,7 +41,7 @@ impl SpecVersion {
 }
 
 /// What is going wrong with a pool's new machines.
-pub struct Setbacks {
+pub struct Failures {
     /// For each vacancy that is not going to be filled, the reason.
     pub lost_vacancies: Vec<Failure>,
     /// Set while any place is lost, and for a short while after.
@@ -99,21 +99,21 @@ impl Inventory {
             by_name: numbered().map(|(index, machine)| (machine.name.clone(), index)).collect(),
             by_provider_id: leaving_first.filter_map(|(index, m)| Some((m.provider_id.clone()?, index))).collect(),
             machines,
-            setbacks: HashMap::default(),
+            failures: HashMap::default(),
         }
     }
 
     /// Lets `judge` set each pool's lost machines, and keeps what it says of the pool.
-    pub fn assess(&mut self, mut judge: impl FnMut(&Group, &mut [&mut Machine]) -> Setbacks) {
+    pub fn assess(&mut self, mut judge: impl FnMut(&Group, &mut [&mut Machine]) -> Failures) {
         for group in &self.groups {
             let mut machines: Vec<_> = self.machines.iter_mut().filter(|machine| machine.pool == group.name).collect();
-            self.setbacks.insert(group.name.clone(), judge(group, &mut machines));
+            self.failures.insert(group.name.clone(), judge(group, &mut machines));
         }
     }
 
-    pub fn setbacks(&self, group: &Group) -> &Setbacks {
-        static NONE: Setbacks = Setbacks { lost_vacancies: Vec::new(), cause: None };
-        self.setbacks.get(&group.name).unwrap_or(&NONE)
+    pub fn failures(&self, group: &Group) -> &Failures {
+        static NONE: Failures = Failures { lost_vacancies: Vec::new(), cause: None };
+        self.failures.get(&group.name).unwrap_or(&NONE)
     }
 
     pub fn group(&self, name: &str) -> Result<&Group, Error> {

@@ -28,8 +28,8 @@ use self::config::Config;
 use self::history::History;
 use self::provider::Provider;
 use self::scale_up::ScaleUp;
-use crate::pools::store::Store;
-use crate::server::Context;
+use crate::runtime::Context;
+use crate::runtime::Store;
 use crate::server::listener::Listener;
 use crate::server::tls::Certificates;
 

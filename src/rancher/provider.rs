@@ -18,7 +18,7 @@ use super::inventory::{Inventory, count};
 use super::machine::{Machine, mark_text};
 use super::resize::{self, Request};
 use crate::Name;
-use crate::server::metrics::Metrics;
+use crate::runtime::metrics::Metrics;
 
 const ATTEMPTS: u32 = 12;
 /// Shorter than the age at which another replica takes a mark for abandoned.
@@ -179,7 +179,7 @@ impl Session {
         self.sizes.reset();
         for group in &seen.groups {
             let lost = seen.machines_of(group).filter(|machine| machine.lost.is_some());
-            let failed = count(lost) + count(&seen.setbacks(group).lost_vacancies);
+            let failed = count(lost) + count(&seen.failures(group).lost_vacancies);
             let Group { quantity, min, max, .. } = *group;
             for (size, value) in [("quantity", quantity), ("min", min), ("max", max), ("failed", failed)] {
                 self.sizes.with_label_values(&[&group.name, size]).set(value.into());

@@ -123,7 +123,7 @@ fn remove<'a>(
 
     // The lower quantity has no room for machines that are yet to be made, so it would cancel sound ones.
     let unmade = group.quantity.saturating_sub(count(seen.machines_of(group)));
-    if unmade > count(&seen.setbacks(group).lost_vacancies) {
+    if unmade > count(&seen.failures(group).lost_vacancies) {
         return Err("is still being given machines; try again".into());
     }
     if seen.is_being_replaced(group) {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::explain::{Explanation, Stage};
 use super::growth::{Raise, doubt, growth};
-use super::holders::{Holder, Standing, User};
+use super::holders::{Holder, HolderState, User};
 use super::obstacles::{Obstacle, Reason};
 use super::rollout::{Cure, Rollout};
 use super::status::{PoolReport, Waiting};
@@ -15,10 +15,10 @@ use super::words::{all_of, capitalised, counted, due, qualified, some_of};
 use crate::api::MAX_UNITS;
 use crate::api::hold::HolderKind;
 use crate::api::pool::{Preemption, Scope};
-use crate::cluster::undecodable::Undecodable;
-use crate::pools::decide::plan::TURN;
-use crate::pools::state::State;
-use crate::pools::state::shape::Shape;
+use crate::api::undecodable::Undecodable;
+use crate::model::shape::Shape;
+use crate::plan::State;
+use crate::plan::line::TURN;
 
 /// Of each kind of holder that could be removed, this many are named.
 const NAMED: usize = 2;
@@ -170,7 +170,7 @@ fn wasted(state: &State, about: &Explanation, pool: &PoolReport) -> Vec<Advice> 
         let own = claim.namespace == about.subject.namespace && about.asks.iter().any(|ask| ask.claim == claim.name);
         own || state.line.is_wanted(&(claim.namespace.clone(), claim.name.clone()))
     };
-    for claim in holders().filter(|holder| holder.state == Standing::Idle && !is_awaited(holder)).take(NAMED) {
+    for claim in holders().filter(|holder| holder.state == HolderState::Idle && !is_awaited(holder)).take(NAMED) {
         let (namespace, name, units) = (&claim.namespace, &claim.name, counted(pool.would_return(claim), "unit"));
         let (title, pool) = (qualified(namespace, name), &pool.name);
         let text = format!("No pod uses claim {title}. If it is not needed, this frees {units} of {pool}:");
@@ -187,7 +187,7 @@ fn wasted(state: &State, about: &Explanation, pool: &PoolReport) -> Vec<Advice> 
 
 fn returning(pool: &PoolReport, now: Timestamp) -> Option<Advice> {
     let leaving = |holder: &&Holder| {
-        holder.kind == HolderKind::Pod && matches!(holder.state, Standing::Terminating | Standing::Releasing)
+        holder.kind == HolderKind::Pod && matches!(holder.state, HolderState::Terminating | HolderState::Releasing)
     };
     let name = &pool.name;
     Some(say(match pool.holders.iter().filter(leaving).map(|holder| pool.would_return(holder)).sum::<usize>() {

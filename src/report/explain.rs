@@ -11,13 +11,13 @@ use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::HolderKind;
 use crate::api::keys::MANAGED;
-use crate::cluster::meta::ObjectRef;
-use crate::cluster::pod::Pod;
-use crate::fit::resources::requests;
-use crate::pools::state::State;
-use crate::pools::state::line::Who;
-use crate::pools::state::pods::{Asker, LastTry};
-use crate::pools::state::shape::Shape;
+use crate::api::meta::ObjectRef;
+use crate::facts::pods::{Asker, LastTry};
+use crate::model::pod::Pod;
+use crate::model::resources::requests;
+use crate::model::shape::Shape;
+use crate::plan::State;
+use crate::plan::line::Who;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,7 +72,7 @@ impl Explanation {
             _ if pod.is_finished() => Stage::Finished,
             _ if asker.terminating => Stage::Terminating,
             _ if asker.is_bound() => Stage::Bound,
-            Some(waiter) if waiter.turn.is_some() => Stage::ItsTurn,
+            Some(waiter) if waiter.turn().is_some() => Stage::ItsTurn,
             Some(_) => Stage::InLine,
             None => Stage::OutOfLine,
         };
@@ -116,7 +116,7 @@ impl Explanation {
         let object = claim.metadata.to_ref();
         let waiter = state.line.get(&object.uid)?;
         let (shape, created) = (waiter.shape.clone(), claim.metadata.creation_timestamp.unwrap_or_default());
-        let (stage, found) = match waiter.turn {
+        let (stage, found) = match waiter.turn() {
             Some(_) => (Stage::ItsTurn, Vec::new()),
             None => (Stage::InLine, obstacles(state, &shape, Who::Claim, &object.uid)),
         };

@@ -17,9 +17,9 @@ use super::workload::{GroupKind, OwnedPod, Workload};
 use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::HolderKind;
-use crate::pools::state::State;
-use crate::pools::state::line::Who;
-use crate::pools::state::shape::Shape;
+use crate::model::shape::Shape;
+use crate::plan::State;
+use crate::plan::line::Who;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -105,7 +105,7 @@ impl Group {
         mut pods: Vec<&OwnedPod>,
         mut pools: BTreeSet<Name>,
     ) -> Self {
-        let standing = |pod: &OwnedPod| match pod.metadata.deletion_timestamp {
+        let holder_state = |pod: &OwnedPod| match pod.metadata.deletion_timestamp {
             Some(_) => MemberState::Terminating,
             None if pod.is_bound() => MemberState::Bound,
             None => MemberState::Waiting,
@@ -115,7 +115,7 @@ impl Group {
         pods.sort_by_cached_key(|pod| {
             let (uid, is_new) = (&pod.metadata.uid, Some(pod.revision()) == newest.as_deref());
             (
-                standing(pod),
+                holder_state(pod),
                 Reverse(is_new),
                 state.line.get(uid).is_none(),
                 state.pods.get(uid).map(|asker| asker.rank()),
@@ -140,7 +140,7 @@ impl Group {
         let member = |pod: &&OwnedPod| Member {
             name: pod.metadata.name.clone(),
             node: pod.spec.node_name.clone(),
-            state: standing(pod),
+            state: holder_state(pod),
         };
         Self {
             kind,

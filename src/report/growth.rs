@@ -14,9 +14,9 @@ use super::words::counted;
 use crate::Name;
 use crate::api::Pool;
 use crate::api::pool::{CountPer, Device, Scope};
-use crate::pools::state::State;
-use crate::pools::state::line::Who;
-use crate::pools::state::shape::Shape;
+use crate::model::shape::Shape;
+use crate::plan::State;
+use crate::plan::line::Who;
 
 /// Each round plans the whole line. A guess doubles, so these reach any size that a Pool may have.
 const ROUNDS: usize = 32;
@@ -46,7 +46,7 @@ pub fn growth(state: &mut State, about: &Explanation, shape: &Shape) -> Result<V
     }
     let (mut raises, now) = (Vec::new(), Instant::now());
     let left = try_out(state, about, shape, &mut raises, now);
-    raises.iter().for_each(|raise| state.apply_pool(raise.before.clone()));
+    raises.iter().for_each(|raise| state.edit().apply_pool(raise.before.clone()));
     state.plan(now);
     if left.is_empty() { Ok(raises) } else { Err(left) }
 }
@@ -58,7 +58,7 @@ pub fn doubt(state: &State, about: &Explanation, raises: &[Raise]) -> Option<&'s
     }
     // A waiter collects in each pool that it has ever found full, which only the running Berth remembers.
     let is_tangled = |pool: &PoolReport| {
-        let mut ahead = about.ahead(pool).into_iter().zip(state.waiting_for(&pool.name));
+        let mut ahead = about.ahead(pool).into_iter().zip(state.line.waiting_for(&pool.name));
         ahead.any(|(other, (_, waiter))| state.pools_of(&waiter.shape).len() > 1 && other.obstacles != about.obstacles)
     };
     if about.pools.len() > 1 && about.pools.iter().any(is_tangled) {
@@ -112,7 +112,7 @@ fn try_out(
             let Some(raise) = raise_of(state, raises, pool) else { continue };
             raise.units = raise.units.saturating_add(step.units).min(MOST_UNITS);
             raise.allowance = raise.allowance.saturating_add(step.allowance).min(MOST_UNITS);
-            state.apply_pool(raise.after());
+            state.edit().apply_pool(raise.after());
         }
         state.plan(now);
         left = hindrances(state, about, shape);
@@ -132,7 +132,7 @@ fn raise_of<'a>(state: &State, raises: &'a mut Vec<Raise>, pool: &Name) -> Optio
 /// Nothing, if the waiter has its turn, or only follows a Claim whose units are set aside.
 fn hindrances(state: &State, about: &Explanation, shape: &Shape) -> Vec<Obstacle> {
     let uid = &about.subject.uid;
-    if state.line.get(uid).is_some_and(|waiter| waiter.turn.is_some()) {
+    if state.line.get(uid).is_some_and(|waiter| waiter.turn().is_some()) {
         return Vec::new();
     }
     let mut found = obstacles(state, shape, about.who(), uid);
@@ -163,7 +163,7 @@ fn shortfall(state: &State, about: &Explanation, own: &Shape, name: &Name) -> St
         return Step::default();
     };
     let limit = pool.spec.max_per_namespace.map_or(i64::MAX, i64::from);
-    let waiters: Vec<_> = state.waiting_for(name).zip(line(state, name)).collect();
+    let waiters: Vec<_> = state.line.waiting_for(name).zip(line(state, name)).collect();
     let is_own = |uid: &Name, who, shape: &Shape| {
         let its_claim = who == Who::Claim && shape.namespace == own.namespace;
         *uid == about.subject.uid || (its_claim && shape.claims.iter().all(|claim| own.claims.contains(claim)))
@@ -181,7 +181,7 @@ fn shortfall(state: &State, about: &Explanation, own: &Shape, name: &Name) -> St
             Reason::PoolTooSmall => about.obstacles.iter().any(|own| own.pool == each.pool),
             reason => reason == Reason::PoolFull || reason == Reason::ClaimPending,
         };
-        let contends = if at <= last { waiting.obstacles.iter().all(passes) } else { waiter.turn.is_some() };
+        let contends = if at <= last { waiting.obstacles.iter().all(passes) } else { waiter.turn().is_some() };
         if !contends && !is_own(&rank.object.uid, waiter.who, shape) {
             continue;
         }
@@ -189,7 +189,7 @@ fn shortfall(state: &State, about: &Explanation, own: &Shape, name: &Name) -> St
         let unmet =
             named.filter(|claim| claim.spec.pool == *name && !claim.is_allocated() && claims.insert(claim.key()));
         let wants = i64::from(shape.units_of(name)) + unmet.map(|claim| i64::from(claim.spec.count)).sum::<i64>();
-        let used = used.entry(&shape.namespace).or_insert_with(|| pool.ledger.used_by(&shape.namespace).into());
+        let used = used.entry(&shape.namespace).or_insert_with(|| pool.usage.used_by(&shape.namespace).into());
         if unlimited || *used + wants <= limit {
             (*used, total) = (*used + wants, total + wants);
         }

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use crate::Name;
 use crate::api::hold::HolderKind;
-use crate::cluster::meta::ObjectRef;
-use crate::pools::state::State;
-use crate::pools::state::holds::HoldEntry;
+use crate::api::meta::ObjectRef;
+use crate::facts::holds::HoldEntry;
+use crate::plan::State;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,7 +20,7 @@ pub struct Holder {
     pub node: Name,
     pub devices: Vec<Name>,
     /// That of the pod which most needs attention.
-    pub state: Standing,
+    pub state: HolderState,
     /// Of the pod or Claim; for a node, of its oldest pod.
     pub created: Option<Timestamp>,
     /// When it took the first of its units.
@@ -35,12 +35,12 @@ pub struct User {
     pub name: Name,
     pub node: Name,
     pub priority: i32,
-    pub state: Standing,
+    pub state: HolderState,
 }
 
 /// Those that most need attention come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Standing {
+pub enum HolderState {
     NodeUnreachable,
     NodeGone,
     /// A Claim that no pod uses.
@@ -52,7 +52,7 @@ pub enum Standing {
     Active,
 }
 
-impl Standing {
+impl HolderState {
     pub fn is_stuck(self) -> bool {
         matches!(self, Self::NodeUnreachable | Self::NodeGone)
     }
@@ -93,11 +93,11 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
     let oldest_pod = || users.iter().filter_map(|pod| Some(state.pods.get(&pod.uid)?.created)).min();
     let unused = match claim {
         _ if spec.claim().is_some_and(|claim| state.undecodable.claim(&claim.namespace, &claim.name).is_some()) => {
-            Standing::Active
+            HolderState::Active
         }
-        Some(claim) if claim.is_immediate() && !claim.is_deleted() => Standing::Idle,
-        Some(claim) if !claim.is_allocated() => Standing::Binding,
-        _ => Standing::Releasing,
+        Some(claim) if claim.is_immediate() && !claim.is_deleted() => HolderState::Idle,
+        Some(claim) if !claim.is_allocated() => HolderState::Binding,
+        _ => HolderState::Releasing,
     };
     Holder {
         kind: spec.holder_kind,
@@ -114,13 +114,13 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
 
 fn user(state: &State, pod: &ObjectRef) -> User {
     let asker = state.pods.get(&pod.uid);
-    let standing = match asker {
-        None => Standing::Releasing,
-        Some(pod) if !pod.is_bound() => Standing::Binding,
-        Some(pod) if state.node(&pod.node).is_none() => Standing::NodeGone,
-        Some(pod) if state.is_lost(&pod.node) => Standing::NodeUnreachable,
-        Some(pod) if pod.terminating => Standing::Terminating,
-        Some(_) => Standing::Active,
+    let holder_state = match asker {
+        None => HolderState::Releasing,
+        Some(pod) if !pod.is_bound() => HolderState::Binding,
+        Some(pod) if state.node(&pod.node).is_none() => HolderState::NodeGone,
+        Some(pod) if state.is_lost(&pod.node) => HolderState::NodeUnreachable,
+        Some(pod) if pod.terminating => HolderState::Terminating,
+        Some(_) => HolderState::Active,
     };
     let pod = asker.map_or(pod, |asker| &asker.object);
     User {
@@ -128,6 +128,6 @@ fn user(state: &State, pod: &ObjectRef) -> User {
         name: pod.name.clone(),
         node: asker.map(|pod| pod.node.clone()).unwrap_or_default(),
         priority: asker.map_or(0, |pod| pod.priority),
-        state: standing,
+        state: holder_state,
     }
 }

@@ -4,16 +4,16 @@ use serde::Serialize;
 
 use super::words::counted;
 use crate::Name;
-use crate::cluster::undecodable::Undecodable;
-use crate::fit::node::Node;
-use crate::fit::verdict;
-use crate::pools::decide::assess::{Ask, Assessment, Take};
-use crate::pools::decide::promises::Promise;
-use crate::pools::decide::reason::Why;
-use crate::pools::state::State;
-use crate::pools::state::line::Who;
-use crate::pools::state::pods::{Asker, LastTry};
-use crate::pools::state::shape::Shape;
+use crate::api::undecodable::Undecodable;
+use crate::facts::pods::{Asker, Gated, LastTry};
+use crate::model::node::Node;
+use crate::model::shape::Shape;
+use crate::model::verdict;
+use crate::plan::State;
+use crate::plan::assess::{Ask, Assessment, Take};
+use crate::plan::line::Who;
+use crate::plan::promises::Promise;
+use crate::plan::reason::Why;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Obstacle {
@@ -102,7 +102,7 @@ impl Obstacle {
 /// Why an unbound pod has no place in the line.
 pub fn out_of_line(pod: &Asker) -> Obstacle {
     match pod.last_try {
-        _ if pod.gated => Obstacle::general(Reason::Gated, "a scheduling gate holds it back"),
+        _ if pod.gated != Gated::No => Obstacle::general(Reason::Gated, "a scheduling gate holds it back"),
         LastTry::None => Obstacle::general(Reason::NotTried, "no scheduler has tried it yet"),
         _ => Obstacle::general(Reason::NoNode, "no node suits it"),
     }
@@ -121,7 +121,7 @@ pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obsta
         let (rank, waiter) = state.line.wanting(&claim.key()).find(|(_, waiter)| waiter.promises.contains(&promise))?;
         Some((&rank.object.uid, waiter))
     });
-    let waiting = takers.filter(|(_, taker)| taker.turn.is_none());
+    let waiting = takers.filter(|(_, taker)| taker.turn().is_none());
     let causes: Vec<Obstacle> =
         waiting.flat_map(|(uid, taker)| own_obstacles(state, &taker.shape, taker.who, uid)).collect();
     for cause in causes {
@@ -133,7 +133,7 @@ pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obsta
 }
 
 fn own_obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
-    let assessment = state.assess(shape, who, uid, state.line.promised.seen_by(state.line.promises_to(uid)));
+    let assessment = Assessment::new(state, shape, who, uid, state.line.promised_to_others(uid));
     let mut found = Vec::new();
     let nodes = match who {
         Who::Claim if !assessment.ties_to_a_node() => Ok(Vec::new()),

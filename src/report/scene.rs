@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::api::hold::HoldSpec;
-use crate::cluster::pod::Pod;
-use crate::pools::state::{Namespace, State};
+use crate::facts::Namespace;
+use crate::model::pod::Pod;
+use crate::plan::State;
 
 const CREATED: &str = "2030-01-01T00:00:00Z";
 const HELD_SINCE: &str = "2030-01-01T00:02:00Z";
@@ -29,7 +30,7 @@ impl Default for Scene {
                 node["status"]["conditions"][0]["status"] = json!("Unknown");
                 node["spec"] = json!({"unschedulable": true});
             }
-            state.apply_node(parsed(node));
+            state.edit().apply_node(parsed(node));
         }
         Self { state, pods: Vec::new(), version: 0 }
     }
@@ -58,7 +59,7 @@ impl Scene {
     fn object(&mut self, id: &str, spec: Value) -> Value {
         self.version += 1;
         if let Some((namespace, _)) = id.split_once('/') {
-            self.state.apply_namespace(namespace.into(), Namespace::default());
+            self.state.edit().apply_namespace(namespace.into(), Namespace::default());
         }
         let stamps = json!({"metadata": {"resourceVersion": self.version.to_string(), "creationTimestamp": CREATED}});
         with(json!({"metadata": reference(id), "spec": spec}), stamps)
@@ -71,13 +72,13 @@ impl Scene {
             taint
         });
         pool["status"] = json!({"taints": taints.collect::<Vec<_>>()});
-        self.state.apply_pool(parsed(pool));
+        self.state.edit().apply_pool(parsed(pool));
         self
     }
 
     pub fn claim(&mut self, id: &str, pool: &str, spec: Value) -> &mut Self {
         let claim = with(self.object(id, spec), json!({"spec": {"pool": pool}}));
-        self.state.apply_claim(parsed(claim), Instant::now());
+        self.state.edit().apply_claim(parsed(claim), Instant::now());
         self
     }
 
@@ -86,7 +87,7 @@ impl Scene {
         let mut claim = self.object(id, json!({"pool": pool, "allocationMode": "Immediate"}));
         claim["status"] =
             json!({"devices": [device], "pods": pods.iter().map(|pod| reference(pod)).collect::<Vec<_>>()});
-        self.state.apply_claim(parsed(claim), Instant::now());
+        self.state.edit().apply_claim(parsed(claim), Instant::now());
         self.hold(pool, device, json!({"holderKind": "Claim", "holder": reference(id)}))
     }
 
@@ -96,7 +97,7 @@ impl Scene {
         let spec = with(base, json!({"spec": spec}))["spec"].take();
         let hold = self.object(&parsed::<HoldSpec>(spec.clone()).name(), spec);
         let hold = with(hold, json!({"metadata": {"creationTimestamp": HELD_SINCE}}));
-        self.state.apply_hold(parsed(hold), Instant::now());
+        self.state.edit().apply_hold(parsed(hold), Instant::now());
         self
     }
 
@@ -105,7 +106,7 @@ impl Scene {
         let limits = json!({format!("berth.dev/{pool}"): count, "berth.dev/managed": 0});
         let spec = json!({"schedulerName": "berth", "containers": [{"resources": {"requests": limits}}]});
         let pod = with(self.object(id, spec), more);
-        self.state.apply_pod(&parsed(pod.clone()));
+        self.state.edit().apply_pod(&parsed(pod.clone()));
         self.pods.push(pod);
         self
     }

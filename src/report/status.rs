@@ -12,17 +12,17 @@ use super::obstacles::{Obstacle, obstacles, out_of_line};
 use super::uncounted::Uncounted;
 use crate::Name;
 use crate::api::hold::HolderKind;
+use crate::api::meta::ObjectRef;
 use crate::api::pool::{CountPer, Preemption, Scope};
 use crate::api::taint::{NO_EXECUTE, NO_SCHEDULE, Taint};
-use crate::cluster::meta::ObjectRef;
-use crate::cluster::undecodable::Undecodable;
+use crate::api::undecodable::Undecodable;
 use crate::eviction::pending_evictions;
-use crate::pools::decide::promises::Promise;
-use crate::pools::state::State;
-use crate::pools::state::line::Who;
-use crate::pools::state::pods::Asker;
-use crate::pools::state::pool::PoolEntry;
-use crate::pools::stock::Stock;
+use crate::facts::pods::Asker;
+use crate::facts::pool::PoolEntry;
+use crate::facts::stock::Stock;
+use crate::plan::State;
+use crate::plan::line::Who;
+use crate::plan::promises::Promise;
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Status {
@@ -215,7 +215,7 @@ fn unbound(state: &State) -> impl Iterator<Item = &Asker> {
 pub(super) fn line(state: &State, pool: &str) -> Vec<Waiting> {
     // A long line is mostly copies of a few pods, and each answer weighs every node.
     let mut answers = HashMap::default();
-    let waiters = state.waiting_for(pool).zip(1..).map(|((rank, waiter), place)| {
+    let waiters = state.line.waiting_for(pool).zip(1..).map(|((rank, waiter), place)| {
         let ObjectRef { namespace, name, uid } = rank.object.clone();
         let pod = state.pods.get(&uid);
         let special = !waiter.promises.is_empty()
@@ -223,7 +223,7 @@ pub(super) fn line(state: &State, pool: &str) -> Vec<Waiting> {
             || state.claims.joined_at(&uid).is_some();
         let alike = (Arc::as_ptr(&waiter.shape), waiter.who == Who::Pod, special.then(|| uid.clone()));
         let weigh =
-            || if waiter.turn.is_some() { Vec::new() } else { obstacles(state, &waiter.shape, waiter.who, &uid) };
+            || if waiter.turn().is_some() { Vec::new() } else { obstacles(state, &waiter.shape, waiter.who, &uid) };
         let set_aside = waiter.promises.iter().map(|promise| match promise {
             Promise::Units { pool: of, count, .. } if of == pool => *count,
             _ => 0,

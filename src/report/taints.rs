@@ -7,10 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use super::holders::sort_devices;
 use super::words::{counted, named_devices};
 use crate::Name;
+use crate::api::meta::ObjectRef;
 use crate::api::taint::{NO_EXECUTE, Taint};
-use crate::cluster::meta::ObjectRef;
 use crate::eviction::{deadlines, pending_evictions};
-use crate::pools::state::State;
+use crate::plan::State;
 use crate::terminal::harmless;
 
 pub fn effects(state: &State, pool: &Name, taints: &[Taint], now: Timestamp, dry_run: bool) -> String {

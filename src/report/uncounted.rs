@@ -6,8 +6,8 @@ use super::advice::Advice;
 use super::explain::Explanation;
 use super::words::counted;
 use crate::Name;
-use crate::cluster::meta::ObjectRef;
-use crate::pools::state::State;
+use crate::api::meta::ObjectRef;
+use crate::plan::State;
 
 /// Of the uncounted pods in a waiter's way, this many are named.
 const NAMED: usize = 2;

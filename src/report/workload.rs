@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Name;
 use crate::api::selector::Labels;
-use crate::cluster::pod::PodCondition;
+use crate::model::pod::PodCondition;
 
 /// Something that has pods.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

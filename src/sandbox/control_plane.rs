@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::process::{Process, ScratchDir, free_port};
 use super::{Binaries, Objects, permissions, wait_for};
-use crate::certs;
 use crate::cluster::connect::ClusterArgs;
+use crate::install::certs;
 
 pub struct ControlPlane {
     pub api_server: Process,

@@ -10,11 +10,12 @@ use tokio::time::Instant;
 
 use super::pod_status::{Exit, Pod};
 use crate::Name;
-use crate::cluster::meta::{Meta, ObjectRef};
+use crate::api::meta::{Meta, ObjectRef};
+use crate::api::path::PODS;
+use crate::cluster::client::ApiClient;
+use crate::cluster::health::Check;
 use crate::cluster::queue::{Next, Queue};
-use crate::cluster::rest::{PODS, Rest};
 use crate::cluster::watch::{Listed, Sink, watch};
-use crate::server::health::Check;
 
 /// On a pod: it succeeds after running for this many seconds.
 pub const RUN_SECONDS: &str = "sandbox.berth.dev/run-seconds";
@@ -55,12 +56,12 @@ struct Kubelets {
     queue: Queue<ObjectRef>,
 }
 
-pub async fn run(rest: Rest) {
+pub async fn run(client: ApiClient) {
     let kubelets = Kubelets { residents: Arc::default(), queue: Queue::new("kubelets") };
     let bound = PODS.all("").query("fieldSelector", "spec.nodeName!=");
     tokio::join!(
-        watch(rest.clone(), bound, kubelets.clone(), Check::new("kubelets")),
-        kubelets.queue.run(16, |pod| kubelets.carry_out(&rest, pod)),
+        watch(client.clone(), bound, kubelets.clone(), Check::new("kubelets")),
+        kubelets.queue.run(16, |pod| kubelets.carry_out(&client, pod)),
     );
 }
 
@@ -85,7 +86,7 @@ fn next_step(pod: &Pod) -> Option<(Step, Duration)> {
 }
 
 impl Kubelets {
-    async fn carry_out(&self, rest: &Rest, object: ObjectRef) -> anyhow::Result<Next> {
+    async fn carry_out(&self, client: &ApiClient, object: ObjectRef) -> anyhow::Result<Next> {
         let Some(resident) = self.residents.get(&object.uid).map(|entry| entry.clone()) else { return Ok(Next::Done) };
         let Some((step, delay)) = next_step(&resident.pod) else { return Ok(Next::Done) };
         if let Some(left) = delay.checked_sub(resident.since.elapsed()) {
@@ -96,14 +97,14 @@ impl Kubelets {
             // The version keeps a pod that someone has just ended from being started again.
             let metadata = json!({"resourceVersion": pod.metadata.resource_version});
             let patch = json!({"metadata": metadata, "status": pod.status_after(exit, Timestamp::now())});
-            rest.merge_lists(path.clone().join("status"), &patch).await
+            client.merge_lists(path.clone().join("status"), &patch).await
         };
         let outcome = match step {
             Step::Run => report(None).await,
             Step::End(exit) => report(Some(exit)).await,
             Step::Remove => {
                 let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": object.uid}});
-                rest.delete_with(path.clone(), &options).await
+                client.delete_with(path.clone(), &options).await
             }
         };
         match outcome {

@@ -4,6 +4,7 @@
 mod binaries;
 pub mod checker;
 mod control_plane;
+pub(crate) mod demo;
 mod download;
 mod kubelet;
 mod objects;
@@ -28,10 +29,11 @@ pub use self::kubelet::{MANUAL, RUN_SECONDS, STOP_SECONDS, pretend_node};
 pub use self::objects::Objects;
 pub use self::process::{Process, free_port};
 pub use self::replica::Replica;
-use crate::fit::verdict::Ignored;
-pub use crate::manifests::chart::files as chart_files;
-use crate::manifests::scheduler::{DEFAULT_SCHEDULER, SchedulerConfig};
-use crate::manifests::{self, WebhookTarget};
+use crate::api::keys::DEFAULT_SCHEDULER;
+pub use crate::install::manifests::chart::files as chart_files;
+use crate::install::manifests::scheduler::SchedulerConfig;
+use crate::install::manifests::{self, WebhookTarget};
+use crate::model::verdict::Ignored;
 
 pub const NAMESPACE: &str = "berth-system";
 
@@ -107,7 +109,7 @@ impl Sandbox {
         let mut flags = options.serve_flags.clone();
         flags.extend(rancher.iter().map(|rancher| format!("--rancher-config={}", rancher.config.display())));
         let berth = Replica::start(&plane, &options.berth, &plane.kubeconfig(), &flags)?;
-        let kubelets = options.kubelets.then(|| AbortOnDropHandle::new(tokio::spawn(kubelet::run(objects.rest()))));
+        let kubelets = options.kubelets.then(|| AbortOnDropHandle::new(tokio::spawn(kubelet::run(objects.client()))));
         let mut sandbox =
             Self { options, berth, components: Vec::new(), _kubelets: kubelets, _rancher: rancher, plane };
         if sandbox.options.scheduler {
@@ -230,7 +232,7 @@ pub fn client_tls(cert_dir: &Path, with_certificate: bool) -> Result<Arc<rustls:
     use rustls::pki_types::pem::PemObject;
     use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-    use crate::certs::{CA_CERT, CLIENT_CERT, CLIENT_KEY};
+    use crate::install::certs::{CA_CERT, CLIENT_CERT, CLIENT_KEY};
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_file_iter(cert_dir.join(CA_CERT))?.flatten());
     let config = rustls::ClientConfig::builder_with_provider(crate::server::tls::crypto())

@@ -4,17 +4,18 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::wait_for;
-use crate::cluster::rest::{ApiError, Path, Rest};
+use crate::api::path::Path;
+use crate::cluster::client::{ApiClient, ApiError};
 
 #[derive(Clone)]
-pub struct Objects(Rest);
+pub struct Objects(ApiClient);
 
 impl Objects {
-    pub(super) fn new(rest: Rest) -> Self {
-        Self(rest)
+    pub(super) fn new(client: ApiClient) -> Self {
+        Self(client)
     }
 
-    pub(crate) fn rest(&self) -> Rest {
+    pub(crate) fn client(&self) -> ApiClient {
         self.0.clone()
     }
 

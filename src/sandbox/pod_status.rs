@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Name;
-use crate::cluster::meta::{ObjectRef, Version};
+use crate::api::meta::{ObjectRef, Version};
 
 /// The fields of a pod that its kubelet reads.
 #[derive(Deserialize)]

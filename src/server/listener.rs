@@ -21,9 +21,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
-use super::context::Tasks;
 use super::memory::Budget;
 use super::tls::Tls;
+use crate::runtime::context::Tasks;
 
 const MAX_CONNECTIONS: usize = 1_024;
 const MAX_STREAMS: u32 = 250;
@@ -236,7 +236,7 @@ mod tests {
         let listener = Listener::bind("test", ([127, 0, 0, 1], 0).into()).await.unwrap();
         let port = listener.port().unwrap();
         let unused = kube::Client::new(Router::new(), "default");
-        let (context, _) = crate::server::Context::new(crate::cluster::rest::Rest::new(unused));
+        let (context, _) = crate::runtime::Context::new(crate::cluster::client::ApiClient::new(unused));
         tokio::spawn(listener.accept(context.tasks, None, Router::new(), 2));
         let served = async || {
             let mut stream = TcpStream::connect(("127.0.0.1", port)).await.ok()?;

@@ -1,13 +1,10 @@
-//! The process around the parts: listeners, TLS, probes, metrics and background tasks.
+//! The listeners: TLS, probes, the memory of requests, and the protocol that all webhooks speak.
 
 pub mod body;
-pub mod context;
-pub mod health;
 pub mod listener;
 pub mod memory;
 mod metered;
-pub mod metrics;
+pub mod probes;
+pub mod review;
 pub mod shutdown;
 pub mod tls;
-
-pub use context::Context;

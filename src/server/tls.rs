@@ -15,10 +15,12 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
-use super::Context;
-use crate::certs;
 use crate::files::read_text;
+use crate::runtime::Context;
 
+pub const CA_CERT: &str = "ca.crt";
+pub const SERVER_CERT: &str = "tls.crt";
+pub const SERVER_KEY: &str = "tls.key";
 const POLL: Duration = Duration::from_millis(500);
 
 /// The current TLS settings of a listener.
@@ -102,22 +104,22 @@ struct Loaded {
 impl Pem {
     fn read(dir: &Path) -> Result<Self> {
         Ok(Self {
-            chain: read_text(&dir.join(certs::SERVER_CERT))?,
-            key: read_text(&dir.join(certs::SERVER_KEY))?,
-            authorities: read_text(&dir.join(certs::CA_CERT))?,
+            chain: read_text(&dir.join(SERVER_CERT))?,
+            key: read_text(&dir.join(SERVER_KEY))?,
+            authorities: read_text(&dir.join(CA_CERT))?,
         })
     }
 
     fn load(&self) -> Result<Loaded> {
-        let chain = parse_certificates(&self.chain).context(certs::SERVER_CERT)?;
+        let chain = parse_certificates(&self.chain).context(SERVER_CERT)?;
         let key =
             PrivateKeyDer::from_pem_slice(self.key.as_bytes()).ok().context("tls.key holds no PEM private key")?;
-        let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).context(certs::SERVER_CERT)?;
+        let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).context(SERVER_CERT)?;
         let expires = Timestamp::from_second(leaf.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX);
         ensure!(expires > Timestamp::now(), "tls.crt expired at {expires}; renew it");
         let mut roots = RootCertStore::empty();
-        for authority in parse_certificates(&self.authorities).context(certs::CA_CERT)? {
-            roots.add(authority).context(certs::CA_CERT)?;
+        for authority in parse_certificates(&self.authorities).context(CA_CERT)? {
+            roots.add(authority).context(CA_CERT)?;
         }
         let config = |verifier| -> Result<ServerConfig> {
             let mut config = ServerConfig::builder_with_provider(crypto())

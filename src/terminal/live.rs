@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Screen, Text};
-use crate::cli::print;
+use super::{Screen, Text, print};
 
 /// Switches to the alternate screen, hides the cursor and stops long lines from folding.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";

@@ -4,7 +4,7 @@ mod live;
 mod table;
 mod text;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 
 pub use self::live::LiveScreen;
 pub use self::table::{Column, Table};
@@ -55,5 +55,14 @@ impl Screen {
 
     pub fn paint(self, lines: &[Text]) -> String {
         lines.iter().map(|line| line.paint(self.colour) + "\n").collect()
+    }
+}
+
+/// Writes to standard output. A reader that stops early, as `head` does, is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
     }
 }

@@ -134,16 +134,16 @@ impl Text {
 
     /// Breaks at spaces, and inside a word only if it is longer than a line. Gives at least one line.
     pub fn wrapped(&self, width: usize) -> Vec<Self> {
-        let (mut lines, mut rest) = (Vec::new(), self.0.as_slice());
+        let (mut lines, mut remainder) = (Vec::new(), self.0.as_slice());
         loop {
-            let fits = fitting(rest.iter(), width).max(1);
-            if fits >= rest.len() {
-                lines.push(Self(rest.to_vec()));
+            let fits = fitting(remainder.iter(), width).max(1);
+            if fits >= remainder.len() {
+                lines.push(Self(remainder.to_vec()));
                 return lines;
             }
-            let space = rest[..=fits].iter().rposition(|(_, c)| *c == ' ');
-            lines.push(Self(rest[..space.unwrap_or(fits)].to_vec()));
-            rest = &rest[space.map_or(fits, |at| at + 1)..];
+            let space = remainder[..=fits].iter().rposition(|(_, c)| *c == ' ');
+            lines.push(Self(remainder[..space.unwrap_or(fits)].to_vec()));
+            remainder = &remainder[space.map_or(fits, |at| at + 1)..];
         }
     }
 

@@ -12,8 +12,8 @@ use super::locator::{Failure, Locator};
 use super::nodes::Nodes;
 use super::plan::{Means, Plan};
 use super::volume::{Object, VOLUMES, Volume};
-use crate::admission::review::{Admitted, Creation, Denial, Operation, Patch, Webhooks};
-use crate::server::Context;
+use crate::runtime::Context;
+use crate::server::review::{Admitted, Creation, Denial, Operation, Patch, Webhooks};
 
 pub const ROUTE: &str = "/mutate/persistentvolumes";
 /// For all requests about volumes that are in progress.

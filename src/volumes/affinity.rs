@@ -7,7 +7,7 @@ use super::nodes::Node;
 use super::volume::Volume;
 use crate::Name;
 use crate::api::selector::Requirement;
-use crate::cluster::pod::NodeTerm;
+use crate::model::pod::NodeTerm;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 

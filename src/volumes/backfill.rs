@@ -20,11 +20,11 @@ use super::nodes::Nodes;
 use super::plan::{Means, Plan};
 use super::volume::{Object, VOLUMES, Volume};
 use crate::Name;
-use crate::cluster::meta::{Meta, ObjectRef, Version};
+use crate::api::meta::{Meta, ObjectRef, Version};
+use crate::cluster::health::Check;
 use crate::cluster::queue::{Next, Queue};
 use crate::cluster::watch::{Listed, Sink, watch};
-use crate::server::Context;
-use crate::server::health::Check;
+use crate::runtime::Context;
 
 const WORKERS: usize = 4;
 /// Ten volumes a second leave most of a cloud account's request quota to its other users.
@@ -97,7 +97,7 @@ pub fn start(context: &Context, locator: Arc<Locator>, nodes: Arc<Nodes>, mode: 
     });
     // No part of readiness: nothing else uses this watch, and a replica without it must go on admitting pods.
     let (sink, check) = (Watcher(backfill.clone()), Check::new("volumes"));
-    context.tasks.spawn(check.name(), watch(context.rest.clone(), VOLUMES.all(""), sink, check.clone()));
+    context.tasks.spawn(check.name(), watch(context.client.clone(), VOLUMES.all(""), sink, check.clone()));
     context.tasks.spawn("volume backfill", async move {
         let follow_inventory = async {
             while inventory.changed().await.is_ok() {
@@ -232,7 +232,7 @@ impl Backfill {
         } else {
             (path, "added", "ZoneLabelled", "labelled")
         };
-        match self.context.rest.merge::<IgnoredAny>(path, &patch).await {
+        match self.context.client.merge::<IgnoredAny>(path, &patch).await {
             Ok(_) => {}
             Err(error) if error.is_not_found() => return Ok(Next::Done),
             Err(error) if error.is_conflict() => return Err(error.into()),

@@ -15,7 +15,7 @@ use super::volume::{IN_TREE, Source};
 use crate::Name;
 use crate::api::keys::is_object_name;
 use crate::files::read_text;
-use crate::server::Context;
+use crate::runtime::Context;
 
 const POLL: Duration = Duration::from_millis(500);
 const MAX_RULES: usize = 10_000;

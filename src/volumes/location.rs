@@ -130,8 +130,8 @@ impl Location {
 
     /// By the three clouds' way of naming zones.
     pub fn is_zone_of_region(&self, zone: &str) -> bool {
-        let rest = self.region().and_then(|region| zone.strip_prefix(region));
-        rest.is_some_and(|rest| rest.starts_with(|c: char| !c.is_ascii_digit()))
+        let remainder = self.region().and_then(|region| zone.strip_prefix(region));
+        remainder.is_some_and(|remainder| remainder.starts_with(|c: char| !c.is_ascii_digit()))
     }
 
     pub fn is_neighbour(&self, node: &Node) -> bool {

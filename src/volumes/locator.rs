@@ -10,7 +10,7 @@ use super::location::Location;
 use super::nodes::Node;
 use super::volume::{PLACEHOLDER, Volume};
 use crate::api::selector::Labels;
-use crate::server::metrics::Metrics;
+use crate::runtime::metrics::Metrics;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Failure {

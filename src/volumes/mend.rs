@@ -7,7 +7,7 @@ use super::location::{BETA, GA, Location, REGION_KEYS, Side, WELL_KNOWN, ZONE_KE
 use super::nodes::Node;
 use super::plan::{Means, Plan};
 use super::volume::Volume;
-use crate::cluster::pod::NodeTerm;
+use crate::model::pod::NodeTerm;
 
 pub struct Mend<'a> {
     pub shut_out: Vec<&'a Node>,

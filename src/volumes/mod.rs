@@ -32,7 +32,7 @@ pub use self::cloud::{MULTI_ZONE, Providers, WEBHOOK_TIMEOUT};
 pub use self::inventory::Inventory;
 pub use self::locator::Locator;
 use self::nodes::Nodes;
-use crate::server::Context;
+use crate::runtime::Context;
 
 #[derive(clap::Args)]
 #[group(id = "volumes")]

@@ -9,12 +9,12 @@ use tokio::sync::watch;
 
 use super::locator::Failure;
 use crate::Name;
+use crate::api::meta::{Meta, null_as_default};
+use crate::api::path::NODES;
 use crate::api::selector::Labels;
-use crate::cluster::meta::{Meta, null_as_default};
-use crate::cluster::rest::NODES;
+use crate::cluster::health::Check;
 use crate::cluster::watch::{Listed, Sink};
-use crate::server::Context;
-use crate::server::health::Check;
+use crate::runtime::Context;
 
 /// With a lookup after it, this stays inside the webhook's time.
 const FIRST_LIST: Duration = Duration::from_secs(4);
@@ -67,8 +67,8 @@ impl Nodes {
 
     pub fn watch(&self) {
         self.start.call_once(|| {
-            let (rest, sink) = (self.context.rest.clone(), Watcher(self.current.clone()));
-            let watch = crate::cluster::watch::watch(rest, NODES.all(""), sink, self.check.clone());
+            let (client, sink) = (self.context.client.clone(), Watcher(self.current.clone()));
+            let watch = crate::cluster::watch::watch(client, NODES.all(""), sink, self.check.clone());
             self.context.tasks.spawn(self.check.name(), watch);
         });
     }

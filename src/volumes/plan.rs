@@ -10,7 +10,7 @@ use super::nodes::Node;
 use super::volume::Volume;
 use crate::Name;
 use crate::api::selector::{Labels, Requirement};
-use crate::cluster::pod::NodeTerm;
+use crate::model::pod::NodeTerm;
 
 /// What may be written.
 #[derive(Clone, Copy, PartialEq)]

@@ -8,7 +8,7 @@ use super::plan::{Means, Plan};
 use super::volume::{Driver, IN_TREE, Source, Volume};
 use crate::Name;
 use crate::api::selector::{Labels, Requirement};
-use crate::cluster::pod::NodeTerm;
+use crate::model::pod::NodeTerm;
 
 const GKE: &str = "topology.gke.io/zone";
 

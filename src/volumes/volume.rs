@@ -5,10 +5,10 @@ use serde_json::{Map, Value};
 
 use super::location::{BETA, CINDER_ZONE, EBS_ZONE, GA, GCE_ZONE, Location, REGION_KEYS, ZONE_KEYS, split_zones};
 use crate::Name;
+use crate::api::meta::{Meta, null_as_default};
+use crate::api::path::Kind;
 use crate::api::selector::Labels;
-use crate::cluster::meta::{Meta, null_as_default};
-use crate::cluster::pod::{NodeTerm, NodeTerms};
-use crate::cluster::rest::Kind;
+use crate::model::pod::{NodeTerm, NodeTerms};
 
 pub const VOLUMES: Kind = Kind::new("v1", "PersistentVolume", "persistentvolumes");
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
@@ -179,7 +179,7 @@ struct WireMeta {
     #[serde(deserialize_with = "null_as_default")]
     annotations: Map<String, Value>,
     #[serde(flatten)]
-    rest: Meta,
+    remainder: Meta,
 }
 
 #[derive(Default, Deserialize)]
@@ -187,7 +187,7 @@ struct WireMeta {
 struct WireSpec {
     node_affinity: Option<WireAffinity>,
     #[serde(flatten)]
-    rest: Map<String, Value>,
+    remainder: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -201,10 +201,10 @@ impl From<Wire> for Object {
         let volume = Volume {
             labels: metadata.labels,
             provisioned: metadata.annotations.contains_key(PROVISIONED_BY),
-            source: Source::of(&spec.rest),
+            source: Source::of(&spec.remainder),
             terms: required.unwrap_or_default().node_selector_terms,
         };
-        Self { meta: metadata.rest, volume }
+        Self { meta: metadata.remainder, volume }
     }
 }
 

@@ -269,3 +269,45 @@ spec:
   policyName: berth-pod-annotations
   validationActions:
   - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-gate
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name ==
+      'berth.dev/line') && !object.spec.?schedulingGates.orValue([]).exists(g, g.name ==
+      'berth.dev/line') && (oldObject.spec.containers.exists(c, has(c.resources) &&
+      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) ||
+      (has(oldObject.spec.initContainers) && oldObject.spec.initContainers.exists(c,
+      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k ==
+      'berth.dev/managed'))))
+    name: lifts-the-gate
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods
+  validations:
+  - expression: authorizer.group('berth.dev').resource('holds').check('create').allowed()
+    message: >-
+      Berth lifts the gate berth.dev/line as the pod nears the front of the line; see
+      `berth explain`
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-gate
+spec:
+  policyName: berth-gate
+  validationActions:
+  - Deny

@@ -38,3 +38,39 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: berth-ledger
   validationActions: [Deny]
+---
+# RBAC cannot narrow `patch` on pods to one field.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "berth.clusterMetadata" "berth-account" }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+    - name: berth
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:berth'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+  validations:
+    - expression: >-
+        variables.old.spec.all(k, k == 'schedulingGates' || k in variables.new.spec)
+        && variables.new.spec.all(k, k == 'schedulingGates' || k in variables.old.spec && variables.new.spec[k] == variables.old.spec[k])
+        && object.spec.?schedulingGates.orValue([]).map(g, g.name)
+        == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'berth.dev/line')
+        && ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(k,
+        k in variables.old.metadata ? k in variables.new.metadata && variables.new.metadata[k] == variables.old.metadata[k]
+        : !(k in variables.new.metadata))
+      reason: Forbidden
+      message: >-
+        Berth's account may only lift the gate berth.dev/line; if a mutating webhook changes pods on every update,
+        have it skip this account
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "berth.clusterMetadata" "berth-account" }}
+spec:
+  policyName: berth-account
+  validationActions: [Deny]

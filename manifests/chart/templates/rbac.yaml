@@ -12,8 +12,8 @@ kind: ClusterRole
 rules:
   - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
-  # Waking a pod. This cannot touch its spec.
-  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # Waking a pod, and lifting its gate. The policy berth-account allows no other change to its spec.
+  - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
   # The parameters that Pools and Claims refer to.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   # A Pool's NoExecute taints and its preemption.

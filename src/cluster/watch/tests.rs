@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cluster::rest::PODS;
+use crate::api::path::PODS;
 
 struct Nothing;
 
@@ -67,8 +67,8 @@ async fn play_for(check: Check, script: Vec<Step>) -> (bool, Vec<(&'static str, 
             None => std::future::pending().await,
         }
     });
-    let rest = Rest::new(kube::Client::new(server, "default"));
-    let ended = timeout(Duration::from_secs(9), watch(rest, PODS.all(""), Nothing, check.clone())).await.is_ok();
+    let client = ApiClient::new(kube::Client::new(server, "default"));
+    let ended = timeout(Duration::from_secs(9), watch(client, PODS.all(""), Nothing, check.clone())).await.is_ok();
     assert_eq!(check.is_synced(), !ended);
     (ended, calls.lock().clone())
 }
@@ -123,7 +123,7 @@ async fn one_long_list_is_no_failure_but_a_second_is() {
     for (lists, failing) in [(1, false), (2, true)] {
         let mut script = vec![listing(10, &[]), events(&[("BOOKMARK", "", 20)]), refusal("watch", 503, "")];
         script.extend((0..lists).flat_map(|_| broken_off()));
-        let health = crate::server::health::Health::default();
+        let health = crate::cluster::health::Health::default();
         play_for(health.require("pods"), script).await;
         assert_eq!((health.first_failure().is_some(), health.are_current(&["pods"])), (failing, false));
     }

@@ -6,9 +6,10 @@ use serde::Deserialize;
 use tracing::{info, warn};
 
 use crate::Name;
-use crate::cluster::rest::{ApiError, Kind, Path, Rest};
+use crate::api::path::{Kind, Path};
+use crate::cluster::client::{ApiClient, ApiError};
+use crate::cluster::health::Check;
 use crate::cluster::watch::{Listed, Sink, watch};
-use crate::server::health::Check;
 
 /// Well below the time after which a broken watch makes the replica unready.
 const RECHECK: Duration = Duration::from_secs(10);
@@ -46,7 +47,7 @@ struct Resource {
 
 /// Feeds `sink` for ever. A kind that is not served counts as empty. `found` hears of each version.
 pub async fn follow(
-    rest: Rest,
+    client: ApiClient,
     versions: Versions,
     mut sink: impl Sink + Clone,
     check: Check,
@@ -54,7 +55,7 @@ pub async fn follow(
 ) {
     let plural = versions[0].plural;
     let mut served = loop {
-        match discover(&rest, versions).await {
+        match discover(&client, versions).await {
             Ok(served) => break served,
             Err(error) => {
                 warn!("cannot find out which version of {plural} is served; will retry: {error}");
@@ -65,12 +66,12 @@ pub async fn follow(
     };
     loop {
         found(served);
-        let changed = next_change(&rest, versions, served);
+        let changed = next_change(&client, versions, served);
         served = if let Some(Served { kind, .. }) = served {
             info!("watching {plural} in {}", kind.api_version);
             tokio::select! {
                 next = changed => next,
-                () = watch(rest.clone(), kind.all(""), sink.clone(), check.clone()) => return,
+                () = watch(client.clone(), kind.all(""), sink.clone(), check.clone()) => return,
             }
         } else {
             info!("this cluster serves no {plural}; they will be watched if it starts to");
@@ -82,19 +83,19 @@ pub async fn follow(
     }
 }
 
-async fn next_change(rest: &Rest, versions: Versions, current: Option<Served>) -> Option<Served> {
+async fn next_change(client: &ApiClient, versions: Versions, current: Option<Served>) -> Option<Served> {
     loop {
         tokio::time::sleep(RECHECK).await;
-        match discover(rest, versions).await {
+        match discover(client, versions).await {
             Ok(served) if served != current => return served,
             _ => {}
         }
     }
 }
 
-async fn discover(rest: &Rest, versions: Versions) -> Result<Option<Served>, ApiError> {
+async fn discover(client: &ApiClient, versions: Versions) -> Result<Option<Served>, ApiError> {
     for kind in versions {
-        let Some(list) = rest.get::<ResourceList>(Path::raw(format!("/apis/{}", kind.api_version))).await? else {
+        let Some(list) = client.get::<ResourceList>(Path::raw(format!("/apis/{}", kind.api_version))).await? else {
             continue;
         };
         let offers = |name: &str| list.resources.iter().any(|resource| resource.name == name);

@@ -7,10 +7,10 @@ use super::filters::Class;
 use super::multimap::MultiMap;
 use super::objects::{self, Allocated, Consumer, Owner, User};
 use super::taints::{Rule, Selector, Taints};
-use super::{GROUNDS, GROUNDS_BY_CLASS};
+use super::{EVICTION_KIND, EVICTION_KIND_BY_CLASS};
 use crate::Name;
+use crate::api::meta::ObjectRef;
 use crate::api::taint::NO_EXECUTE;
-use crate::cluster::meta::ObjectRef;
 use crate::eviction::Order;
 use crate::eviction::deadline::deadline;
 use crate::eviction::notation::spell;
@@ -83,11 +83,11 @@ impl Index {
             criteria.is_some_and(|criteria| criteria.class.is_some())
         };
         let (due, held, seen, rule) = deadlines.min_by_key(|(due, .., rule)| (now.max(*due), by_class(*rule), *due))?;
-        let grounds = if by_class(rule) { &GROUNDS_BY_CLASS } else { &GROUNDS };
+        let kind = if by_class(rule) { &EVICTION_KIND_BY_CLASS } else { &EVICTION_KIND };
         let Allocated { driver, pool, device, .. } = held;
         let origin = rule.map_or_else(String::new, |rule| format!(" from DeviceTaintRule {rule}"));
         let message = format!("device {driver}/{pool}/{device} has the taint {}{origin}", spell(&seen.taint));
-        Some((Order { grounds, due, message, version: Some(user.version) }, rule))
+        Some((Order { kind, due, message, version: Some(user.version) }, rule))
     }
 
     /// The pods that a rule evicts, or would if its effect were `NoExecute`.

@@ -25,18 +25,19 @@ use self::discovery::Served;
 use self::filters::Trouble;
 use self::index::{Index, Key, Touched};
 use self::reports::Report;
-use super::{Evictor, Grounds, device_taint};
+use super::{EvictionKind, Evictor, device_taint};
 use crate::Name;
-use crate::cluster::meta::Meta;
+use crate::api::meta::Meta;
+use crate::api::path::PODS;
+use crate::cluster::health::Check;
 use crate::cluster::queue::Queue;
-use crate::cluster::rest::PODS;
 use crate::cluster::watch::{Listed, Sink};
-use crate::server::Context;
-use crate::server::health::Check;
+use crate::runtime::Context;
 
-const GROUNDS: Grounds = device_taint("dra", &["DRA pods", "resourceclaims", "resourceslices", "devicetaintrules"]);
+const EVICTION_KIND: EvictionKind =
+    device_taint("dra", &["DRA pods", "resourceclaims", "resourceslices", "devicetaintrules"]);
 /// The same source, for an order from a rule that names a class. Only that waits for the watch of classes.
-const GROUNDS_BY_CLASS: Grounds =
+const EVICTION_KIND_BY_CLASS: EvictionKind =
     device_taint("dra", &["DRA pods", "resourceclaims", "resourceslices", "devicetaintrules", "deviceclasses"]);
 /// How long DeviceClasses may take to list before the rules that need them are warned.
 const CLASS_PATIENCE: Duration = Duration::from_secs(5);
@@ -77,7 +78,7 @@ impl State {
 }
 
 pub fn start(context: &Context, evictor: Evictor, dry_run: bool) {
-    evictor.introduce(&GROUNDS);
+    evictor.introduce(&EVICTION_KIND);
     let statuses = (!dry_run).then(|| Queue::new("taint rules"));
     let source = Arc::new(Source {
         context: context.clone(),
@@ -113,10 +114,10 @@ impl Source {
         versions: discovery::Versions,
         found: impl Fn(Option<Served>) + Send + 'static,
     ) -> Check {
-        let Context { rest, health, tasks, .. } = &self.context;
+        let Context { client, health, tasks, .. } = &self.context;
         let check = health.require(versions[0].plural);
         let feed = Feed::<T>(self.clone(), PhantomData);
-        tasks.spawn(check.name(), discovery::follow(rest.clone(), versions, feed, check.clone(), found));
+        tasks.spawn(check.name(), discovery::follow(client.clone(), versions, feed, check.clone(), found));
         check
     }
 
@@ -134,7 +135,7 @@ impl Source {
             std::future::pending().await
         };
         tokio::select! {
-            () = discovery::follow(self.context.rest.clone(), discovery::CLASSES, feed, check.clone(), drop) => {}
+            () = discovery::follow(self.context.client.clone(), discovery::CLASSES, feed, check.clone(), drop) => {}
             () = progress => {}
         }
     }
@@ -162,7 +163,7 @@ impl Source {
         }
         for pod in touched.iter().filter(|_| state.synced) {
             let Some((order, rule)) = state.index.order(pod, Timestamp::now()) else {
-                self.evictor.cancel(pod, &GROUNDS);
+                self.evictor.cancel(pod, &EVICTION_KIND);
                 continue;
             };
             self.evictor.schedule(pod, order);

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::Name;
+use crate::api::meta::{Meta, Version, null_as_default};
 use crate::api::taint::{Taint, Toleration};
-use crate::cluster::meta::{Meta, Version, null_as_default};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

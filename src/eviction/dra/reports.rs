@@ -17,10 +17,10 @@ use super::taints::{Rule, Selector};
 use super::{Classes, Source};
 use crate::Name;
 use crate::api::condition::condition;
+use crate::api::path::Kind;
 use crate::api::taint::NO_EXECUTE;
 use crate::cluster::queue::Next;
-use crate::cluster::rest::Kind;
-use crate::server::Context;
+use crate::runtime::Context;
 use crate::terminal::harmless;
 
 const CONDITION: &str = "EvictionInProgress";
@@ -120,14 +120,14 @@ impl Report {
     async fn write_status(&self, context: &Context) -> Result<()> {
         let (Kind { api_version, kind, .. }, object) = (self.served.kind, &self.rule.object);
         let path = self.served.kind.one("", &object.name);
-        let Some(Reported { status }) = context.rest.get(path.clone()).await? else { return Ok(()) };
+        let Some(Reported { status }) = context.client.get(path.clone()).await? else { return Ok(()) };
         let (holds, reason, message) = self.summary();
         let current = condition(&status.conditions, CONDITION, holds, reason, message, self.rule.generation);
         if !status.conditions.contains(&current) {
             let metadata = json!({"name": object.name, "uid": object.uid});
             let status = json!({"conditions": [current]});
             let body = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "status": status});
-            context.rest.apply::<IgnoredAny>(path.join("status"), "berth", &body).await?;
+            context.client.apply::<IgnoredAny>(path.join("status"), "berth", &body).await?;
         }
         Ok(())
     }

@@ -10,8 +10,8 @@ use super::filters::{Criteria, Filters, Published};
 use super::multimap::MultiMap;
 use super::objects::{self, Allocated, DeviceTaint};
 use crate::Name;
+use crate::api::meta::ObjectRef;
 use crate::api::taint::{NO_EXECUTE, SeenTaint};
-use crate::cluster::meta::ObjectRef;
 
 /// A set of devices. A part that is absent matches anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

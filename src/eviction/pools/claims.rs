@@ -7,14 +7,15 @@ use parking_lot::Mutex;
 
 use crate::Name;
 use crate::api::CLAIMS;
+use crate::api::meta::ObjectRef;
 use crate::api::taint::Taint;
-use crate::cluster::meta::ObjectRef;
 use crate::cluster::queue::{Next, Queue};
 use crate::eviction::deadline::deadline;
 use crate::eviction::notation::spell;
-use crate::pools::state::{Change, State};
-use crate::pools::store::Store;
-use crate::server::Context;
+use crate::facts::Change;
+use crate::facts::Facts;
+use crate::runtime::Context;
+use crate::runtime::Store;
 
 pub fn start(context: &Context, store: &Store) {
     let queue = Queue::new("tainted claims");
@@ -28,9 +29,9 @@ pub fn start(context: &Context, store: &Store) {
     context.tasks.spawn("tainted claims", async move {
         store.synced().await;
         let told = Mutex::new(HashMap::<Name, HashSet<ObjectRef>>::default());
-        let all_pools = || store.read(|state| state.pools.keys().for_each(|pool| queue.add(pool.clone())));
+        let all_pools = || store.read(|facts| facts.pools.keys().for_each(|pool| queue.add(pool.clone())));
         let tell = |pool: Name| {
-            let tainted = store.read(|state| tainted_claims(state, &pool));
+            let tainted = store.read(|facts| tainted_claims(facts, &pool));
             let mut told = told.lock();
             let before = told.remove(&pool).unwrap_or_default();
             for (claim, message) in tainted.iter().filter(|(claim, _)| !before.contains(claim)) {
@@ -44,10 +45,10 @@ pub fn start(context: &Context, store: &Store) {
 }
 
 /// The Claims that hold a unit under a taint that they do not tolerate for ever, each with its message.
-fn tainted_claims(state: &State, name: &str) -> BTreeMap<ObjectRef, String> {
-    let Some(pool) = state.pools.get(name).filter(|pool| !pool.taints.is_empty()) else { return BTreeMap::new() };
+fn tainted_claims(facts: &Facts, name: &str) -> BTreeMap<ObjectRef, String> {
+    let Some(pool) = facts.pools.get(name).filter(|pool| !pool.taints.is_empty()) else { return BTreeMap::new() };
     let describe = |hold: &crate::api::hold::HoldSpec| {
-        let claim = state.claims.find(hold.claim()?).filter(|claim| claim.has_committed(hold))?;
+        let claim = facts.claims.find(hold.claim()?).filter(|claim| claim.has_committed(hold))?;
         let evicts = |taint: &&Taint| {
             taint.covers(&hold.node_name, &hold.device)
                 && deadline(taint, Default::default(), claim.spec.tolerations.iter()).is_some()
@@ -60,5 +61,5 @@ fn tainted_claims(state: &State, name: &str) -> BTreeMap<ObjectRef, String> {
         );
         Some((claim.metadata.to_ref(), message))
     };
-    state.holds.of_pool(name).filter_map(|(_, hold)| describe(&hold.spec)).collect()
+    facts.holds.of_pool(name).filter_map(|(_, hold)| describe(&hold.spec)).collect()
 }

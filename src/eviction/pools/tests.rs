@@ -1,4 +1,4 @@
-//! Feeds the state as the watches do, and keeps only the deadlines of the pods that the tracker names.
+//! Feeds the facts as the watches do, and keeps only the deadlines of the pods that the tracker names.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,11 @@ use tokio::time::Instant;
 use super::verdict::pending_evictions;
 use super::*;
 use crate::Name;
-use crate::cluster::meta::{ObjectRef, Version};
+use crate::api::meta::{ObjectRef, Version};
 
 #[derive(Default)]
 struct World {
-    state: State,
+    facts: Facts,
     tracker: Tracker,
     version: u64,
     /// By pod, in seconds since the epoch.
@@ -44,14 +44,14 @@ impl World {
     fn pool(&mut self, taints: Value, seen: Value) {
         let pool =
             self.object("rigs", json!({"spec": {"capacity": 9_999, "taints": taints}, "status": {"taints": seen}}));
-        self.state.apply_pool(pool);
+        self.facts.apply_pool(pool);
     }
 
     fn taint(&mut self, name: &str, node: &str, device: &str, second: i64) {
         let taint = json!({"key": "broken", "effect": "NoExecute", "nodeName": node, "device": device});
         let metadata = json!({"creationTimestamp": Timestamp::from_second(second).unwrap()});
         let taint = self.object(name, json!({"metadata": metadata, "spec": {"pool": "rigs", "taint": taint}}));
-        self.state.apply_pool_taint(taint);
+        self.facts.apply_pool_taint(taint);
     }
 
     fn pod(&mut self, name: &str, node: &str, tolerations: Value) {
@@ -59,7 +59,7 @@ impl World {
             json!([{"resources": {"limits": {"berth.dev/rigs": "1"}, "requests": {"berth.dev/rigs": "1"}}}]);
         let pod = self
             .object(name, json!({"spec": {"nodeName": node, "containers": containers, "tolerations": tolerations}}));
-        self.state.apply_pod(&pod);
+        self.facts.apply_pod(&pod);
     }
 
     fn hold(&mut self, device: &str, node: &str, kind: &str, holder: &str, pods: &[&str]) {
@@ -69,26 +69,26 @@ impl World {
             "holderKind": kind, "holder": reference(holder), "pods": pods,
         });
         // A Hold never moves: one for another node is made anew.
-        if self.state.holds.get(device).is_some_and(|old| old.spec.node_name != node) {
-            self.state.remove_hold(&device.into(), Version(self.version), Instant::now());
+        if self.facts.holds.get(device).is_some_and(|old| old.spec.node_name != node) {
+            self.facts.remove_hold(&device.into(), Version(self.version), Instant::now());
         }
         let hold = self.object(device, json!({"spec": spec}));
-        self.state.apply_hold(hold, Instant::now());
+        self.facts.apply_hold(hold, Instant::now());
     }
 
     fn claim(&mut self, device: &str, pod: &str, tolerations: Value) {
         let status = json!({"devices": [device], "pods": [reference(pod)]});
         let claim =
             self.object("bench", json!({"spec": {"pool": "rigs", "tolerations": tolerations}, "status": status}));
-        self.state.apply_claim(claim, Instant::now());
+        self.facts.apply_claim(claim, Instant::now());
     }
 
     /// Returns the number of pods looked at.
     fn settle(&mut self) -> usize {
-        let changes = self.state.take_changes();
-        let touched: Vec<_> = changes.iter().flat_map(|change| self.tracker.touched_by(change, &self.state)).collect();
+        let changes = self.facts.take_changes();
+        let touched: Vec<_> = changes.iter().flat_map(|change| self.tracker.touched_by(change, &self.facts)).collect();
         for pod in &touched {
-            match self.state.pods.get(&pod.uid).and_then(|pod| eviction_of(&self.state, pod)) {
+            match self.facts.pods.get(&pod.uid).and_then(|pod| eviction_of(&self.facts, pod)) {
                 Some(eviction) => self.deadlines.insert(pod.name.clone(), eviction.due.as_second()),
                 None => self.deadlines.remove(&pod.name),
             };
@@ -172,24 +172,24 @@ fn any_run_of_changes_gives_the_deadlines_of_a_full_recount() {
             let (node, device, narrow) = (pick(&["", "m", "n", "n"]), pick(&["0", "1", "2"]), pick(&["", "0", "1"]));
             match random.u8(..12) {
                 0 | 1 => world.pod(pod, node, json!([])),
-                2 => world.state.remove_pod(&pod.into(), Version(world.version)),
+                2 => world.facts.remove_pod(&pod.into(), Version(world.version)),
                 3 => world.hold(device, node, "Pod", pod, &[]),
                 4 => world.hold(device, node, "Node", node, &[pod, other][..1 + usize::from(pod != other)]),
                 5 => world.hold(device, "", "Claim", "bench", &[]),
                 6 => world.claim(device, pod, json!([])),
                 7 | 8 => world.taint(taint, node, narrow, random.i64(0..100)),
-                9 => world.state.remove_pool_taint(taint),
-                10 if random.u8(..4) == 0 => world.state.remove_pool(&"rigs".into()),
+                9 => world.facts.remove_pool_taint(taint),
+                10 if random.u8(..4) == 0 => world.facts.remove_pool(&"rigs".into()),
                 _ => world.pool(json!([]), json!([])),
             }
             world.settle();
-            let recount = pending_evictions(&world.state).into_iter();
+            let recount = pending_evictions(&world.facts).into_iter();
             let recount: BTreeMap<_, _> = recount.map(|each| (each.pod.name.clone(), each.due.as_second())).collect();
             assert_eq!(world.deadlines, recount, "seed {seed}, step {step}");
             steps_with_deadlines += usize::from(!recount.is_empty());
         }
-        ["a", "b", "c"].into_iter().for_each(|pod| world.state.remove_pod(&pod.into(), Version(world.version)));
-        world.state.remove_pool(&"rigs".into());
+        ["a", "b", "c"].into_iter().for_each(|pod| world.facts.remove_pod(&pod.into(), Version(world.version)));
+        world.facts.remove_pool(&"rigs".into());
         world.settle();
         assert!(world.tracker.is_empty(), "seed {seed} leaks");
     }

@@ -1,4 +1,4 @@
-//! Turns a change in the pools' state into the few pods whose deadline it may have moved.
+//! Turns a change in the pools' facts into the few pods whose deadline it may have moved.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -9,9 +9,10 @@ use jiff::Timestamp;
 
 use super::verdict::units_of;
 use crate::Name;
+use crate::api::meta::ObjectRef;
 use crate::api::taint::{NO_EXECUTE, Taint};
-use crate::cluster::meta::ObjectRef;
-use crate::pools::state::{Change, State};
+use crate::facts::Change;
+use crate::facts::Facts;
 
 /// What a taint can cover: a pool, perhaps narrowed to a node or a device. It is kept as a hash
 /// to save memory; a collision only has a pod looked at once too often.
@@ -31,23 +32,23 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn touched_by(&mut self, change: &Change, state: &State) -> Vec<ObjectRef> {
+    pub fn touched_by(&mut self, change: &Change, facts: &Facts) -> Vec<ObjectRef> {
         let pods = match change {
             Change::Pod(pod) => vec![pod.clone()],
-            Change::Claim(claim) => state.claims.find(claim).map(|claim| claim.status.pods.clone()).unwrap_or_default(),
-            Change::Taints(pool) => return self.under_changed_taints(pool, state),
+            Change::Claim(claim) => facts.claims.find(claim).map(|claim| claim.status.pods.clone()).unwrap_or_default(),
+            Change::Taints(pool) => return self.under_changed_taints(pool, facts),
             _ => Vec::new(),
         };
-        pods.iter().for_each(|pod| self.locate(&pod.uid, state));
+        pods.iter().for_each(|pod| self.locate(&pod.uid, facts));
         pods
     }
 
-    fn locate(&mut self, uid: &Name, state: &State) {
+    fn locate(&mut self, uid: &Name, facts: &Facts) {
         for old in self.places.remove(uid).into_iter().flatten() {
             self.occupants.remove(&(old, uid.clone()));
         }
-        let Some(pod) = state.pods.get(uid) else { return };
-        let places = units_of(state, pod).flat_map(|(hold, _)| {
+        let Some(pod) = facts.pods.get(uid) else { return };
+        let places = units_of(facts, pod).flat_map(|(hold, _)| {
             let (node, device) = (pod.node.as_str(), hold.device.as_str());
             [("", ""), (node, ""), ("", device), (node, device)].map(|(node, device)| place(&hold.pool, node, device))
         });
@@ -57,8 +58,8 @@ impl Tracker {
         }
     }
 
-    fn under_changed_taints(&mut self, pool: &Name, state: &State) -> Vec<ObjectRef> {
-        let active = state.pools.get(pool).into_iter().flat_map(|pool| &pool.taints);
+    fn under_changed_taints(&mut self, pool: &Name, facts: &Facts) -> Vec<ObjectRef> {
+        let active = facts.pools.get(pool).into_iter().flat_map(|pool| &pool.taints);
         let evicting = active.filter(|active| active.taint.effect == NO_EXECUTE);
         let new: HashSet<_> = evicting.map(|active| (active.taint.clone(), active.since)).collect();
         let old = self.taints.remove(pool).unwrap_or_default();
@@ -71,7 +72,7 @@ impl Tracker {
         if !new.is_empty() {
             self.taints.insert(pool.clone(), new);
         }
-        uids.into_iter().filter_map(|uid| Some(state.pods.get(uid)?.object.clone())).collect()
+        uids.into_iter().filter_map(|uid| Some(facts.pods.get(uid)?.object.clone())).collect()
     }
 
     #[cfg(test)]

@@ -5,12 +5,12 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::api::hold::HoldSpec;
+use crate::api::meta::ObjectRef;
 use crate::api::taint::{Taint, Toleration};
-use crate::cluster::meta::ObjectRef;
 use crate::eviction::deadline::deadline;
 use crate::eviction::notation::spell;
-use crate::pools::state::State;
-use crate::pools::state::pods::Asker;
+use crate::facts::Facts;
+use crate::facts::pods::Asker;
 
 /// A pod's deadline, and the taint that sets it. It displays as the reason.
 #[derive(Clone, Copy, Debug)]
@@ -28,22 +28,22 @@ impl fmt::Display for Eviction<'_> {
 }
 
 /// Every pod that a taint evicts, now or later, soonest first.
-pub fn pending_evictions(state: &State) -> Vec<Eviction<'_>> {
-    let mut pending: Vec<Eviction> = state.pods.askers().filter_map(|pod| eviction_of(state, pod)).collect();
+pub fn pending_evictions(facts: &Facts) -> Vec<Eviction<'_>> {
+    let mut pending: Vec<Eviction> = facts.pods.askers().filter_map(|pod| eviction_of(facts, pod)).collect();
     pending.sort_by_key(|eviction| (eviction.due, eviction.pod));
     pending
 }
 
 /// The pod's earliest deadline.
-pub fn eviction_of<'a>(state: &'a State, pod: &'a Asker) -> Option<Eviction<'a>> {
-    deadlines(state, pod).min_by_key(|eviction| eviction.due)
+pub fn eviction_of<'a>(facts: &'a Facts, pod: &'a Asker) -> Option<Eviction<'a>> {
+    deadlines(facts, pod).min_by_key(|eviction| eviction.due)
 }
 
 /// One for each taint on each of the pod's units that it does not tolerate for ever.
-pub fn deadlines<'a>(state: &'a State, pod: &'a Asker) -> impl Iterator<Item = Eviction<'a>> {
-    units_of(state, pod).flat_map(move |(hold, tolerations)| {
+pub fn deadlines<'a>(facts: &'a Facts, pod: &'a Asker) -> impl Iterator<Item = Eviction<'a>> {
+    units_of(facts, pod).flat_map(move |(hold, tolerations)| {
         let counts = move |toleration: &&Toleration| hold.claim().is_some() || toleration.is_for_devices_too();
-        let taints = state.pools.get(&hold.pool).into_iter().flat_map(|pool| &pool.taints);
+        let taints = facts.pools.get(&hold.pool).into_iter().flat_map(|pool| &pool.taints);
         taints.filter(move |active| active.taint.covers(&pod.node, &hold.device)).filter_map(move |active| {
             let due = deadline(&active.taint, active.since?, tolerations.iter().filter(counts))?;
             Some(Eviction { pod: &pod.object, due, hold, taint: &active.taint })
@@ -52,11 +52,11 @@ pub fn deadlines<'a>(state: &'a State, pod: &'a Asker) -> impl Iterator<Item = E
 }
 
 /// The units that a running pod has, each with the tolerations that go with it.
-pub(super) fn units_of<'a>(state: &'a State, pod: &'a Asker) -> impl Iterator<Item = (&'a HoldSpec, &'a [Toleration])> {
-    let holds_of = |uid| state.holds.of_user(uid).map(|(_, hold)| &hold.spec);
+pub(super) fn units_of<'a>(facts: &'a Facts, pod: &'a Asker) -> impl Iterator<Item = (&'a HoldSpec, &'a [Toleration])> {
+    let holds_of = |uid| facts.holds.of_user(uid).map(|(_, hold)| &hold.spec);
     // A Hold for another node is left over from a bind that failed.
     let own = holds_of(&pod.object.uid).filter(|hold| hold.node_name == pod.node);
-    let through_claims = state.claims.of_pod(&pod.object.uid).flat_map(move |claim| {
+    let through_claims = facts.claims.of_pod(&pod.object.uid).flat_map(move |claim| {
         let committed = holds_of(&claim.metadata.uid).filter(|hold| claim.has_committed(hold));
         committed.map(|hold| (hold, claim.spec.tolerations.as_slice()))
     });

@@ -28,7 +28,7 @@ use super::inventory::NodeId;
 use super::machine::NODE_ANNOTATION;
 use super::provider::Provider;
 use super::resize::Request;
-use crate::server::Context;
+use crate::runtime::Context;
 use crate::server::body::{BodyLimits, Received};
 
 const SERVICE: &str = "/clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider/";

@@ -54,7 +54,7 @@ impl View {
 
 impl PoolView {
     fn new(seen: &Inventory, group: &Group, now: Timestamp) -> Self {
-        let (leeway, setbacks) = (Leeway::of(seen, group, now), seen.setbacks(group));
+        let (leeway, failures) = (Leeway::of(seen, group, now), seen.failures(group));
         let shrinking = seen.is_shrinking(group);
         let (mut instances, mut removable) = (Vec::new(), 0..leeway.machines);
         for machine in seen.machines_of(group) {
@@ -68,7 +68,7 @@ impl PoolView {
             instances.push(instance(machine.instance_id(), state, failure));
         }
         for number in 0..seen.vacancies(group).min(MAX_VACANCIES) {
-            let failure = setbacks.lost_vacancies.get(number as usize);
+            let failure = failures.lost_vacancies.get(number as usize);
             if failure.is_none() || number < leeway.vacancies {
                 let id = VacancyId { pool: &group.name, quantity: group.quantity, number };
                 instances.push(instance(id.text(&seen.version), InstanceState::Creating, failure));
@@ -78,7 +78,7 @@ impl PoolView {
         let staying = instances.iter().flat_map(|each| &each.status).filter(|s| s.state() != InstanceState::Deleting);
         let target = group.quantity.min(count(staying));
         // A failure that it cannot be shown would never make it back off.
-        let closed = shrinking || (leeway.obstacle.is_some() && setbacks.cause.is_some());
+        let closed = shrinking || (leeway.obstacle.is_some() && failures.cause.is_some());
         let max = if closed { target } else { group.max.saturating_sub(group.quantity - target) };
         let min = target.saturating_sub(leeway.machines).max(group.min.min(max));
         let (id, max) = (group.name.to_string(), max.max(min));
@@ -110,14 +110,14 @@ mod tests {
         let mut seen = inventory(&[machine_pool("p", quantity, min, 5)], vec![running("p", "sound"), machine]);
         History::new(SignedDuration::from_mins(15)).judge(&mut seen, Timestamp::MAX);
         let PoolView { group, target, instances, .. } = View::new(Arc::new(seen), Timestamp::MAX).pools.remove(0);
-        let rest = instances.into_iter().skip(1).flat_map(|each| each.status).map(|status| {
+        let remainder = instances.into_iter().skip(1).flat_map(|each| each.status).map(|status| {
             format!(
                 " {:?}{}",
                 status.state(),
                 status.error.map(|error| format!("/{}", error.class)).unwrap_or_default()
             )
         });
-        format!("{}<{target}<{}{}", group.min_size, group.max_size, rest.collect::<String>())
+        format!("{}<{target}<{}{}", group.min_size, group.max_size, remainder.collect::<String>())
     }
 
     #[test]

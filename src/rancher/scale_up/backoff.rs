@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::Name;
 
-const FIRST_REST: SignedDuration = SignedDuration::from_mins(5);
-const LONGEST_REST: SignedDuration = SignedDuration::from_mins(30);
+const FIRST_PAUSE: SignedDuration = SignedDuration::from_mins(5);
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(30);
 /// After this long without a look, nothing is known of how long machines have been awaited.
 const LONGEST_GAP: SignedDuration = SignedDuration::from_mins(1);
 
@@ -38,8 +38,8 @@ struct Record {
     last_success: Option<Timestamp>,
     awaited_since: Option<Timestamp>,
     failing: bool,
-    /// How long the pool rests once its failure is gone. It doubles until a machine succeeds.
-    rest: SignedDuration,
+    /// How long the pool pauses once its failure is gone. It doubles until a machine succeeds.
+    length: SignedDuration,
     paused: Option<(Timestamp, String)>,
 }
 
@@ -59,11 +59,11 @@ impl Backoff {
         let failure = progress.failure.or_else(|| stalled.then(|| format!("no machine arrived within {timeout:#}")));
 
         if failure.is_some() && !record.failing {
-            record.rest = (record.rest * 2).clamp(FIRST_REST, LONGEST_REST);
+            record.length = (record.length * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         }
         record.failing = failure.is_some();
         record.paused = failure.map(|cause| (now, cause)).or(record.paused.take());
-        record.paused.take_if(|(last_seen, _)| now.duration_since(*last_seen) >= record.rest);
+        record.paused.take_if(|(last_seen, _)| now.duration_since(*last_seen) >= record.length);
         Verdict {
             coming: if stalled { 0 } else { progress.coming },
             pause: record.paused.as_ref().map(|(_, cause)| cause.clone()),

@@ -23,12 +23,12 @@ use super::error::Error;
 use super::inventory::Inventory;
 use super::provider::{Provider, Scaler, Session};
 use crate::Name;
-use crate::cluster::meta::ObjectRef;
-use crate::cluster::pod::Pod;
-use crate::cluster::rest::PODS;
-use crate::pools::state::shape::Shape;
-use crate::pools::store::Store;
-use crate::server::Context;
+use crate::api::meta::ObjectRef;
+use crate::api::path::PODS;
+use crate::model::pod::Pod;
+use crate::model::shape::Shape;
+use crate::runtime::Context;
+use crate::runtime::Store;
 
 const PERIOD: Duration = Duration::from_secs(2);
 /// How old a reading may be while Berth only looks. It reads afresh before it adds a machine.
@@ -159,7 +159,7 @@ impl ScaleUp {
         }
         // Version 0 is served from the API server's index by node, not by a scan of etcd.
         let path = PODS.all("").query("fieldSelector", &format!("spec.nodeName={node}")).query("resourceVersion", "0");
-        let pods: Vec<Pod> = self.context.rest.list(path).await.map_err(|error| {
+        let pods: Vec<Pod> = self.context.client.list(path).await.map_err(|error| {
             warn!(node, "no machines are added, because the node's pods cannot be listed: {error}");
             Error::Unavailable(error.to_string())
         })?;

@@ -9,15 +9,15 @@ use jiff::Timestamp;
 use super::prospect::Prospect;
 use super::site::{Obstacle, Site};
 use crate::Name;
-use crate::cluster::meta::ObjectRef;
-use crate::fit::verdict::{self, Ignored};
-use crate::pools::decide::assess::{Assessment, Take};
-use crate::pools::decide::plan::promises_for;
-use crate::pools::decide::promises::{Promise, Promises};
-use crate::pools::state::State;
-use crate::pools::state::line::Who;
-use crate::pools::state::pods::{Asker, LastTry};
-use crate::pools::state::shape::Shape;
+use crate::api::meta::ObjectRef;
+use crate::facts::pods::{Asker, Gated, LastTry};
+use crate::model::shape::Shape;
+use crate::model::verdict::{self, Ignored};
+use crate::plan::State;
+use crate::plan::assess::{Assessment, Take};
+use crate::plan::line::Who;
+use crate::plan::planner::promises_for;
+use crate::plan::promises::{Promise, Promises};
 
 /// A plan holds the lock that the scheduler's calls need, so it stops after judging a pod against
 /// a node this many times. The pods that it did not reach get their turn as the line shortens.
@@ -43,11 +43,12 @@ fn stranded(state: &State) -> impl Iterator<Item = &Asker> {
     state.pods.askers().filter(|pod| {
         let uid = &pod.object.uid;
         pod.can_be_scheduled()
-            && pod.last_try != LastTry::None
+            && (pod.last_try != LastTry::None || pod.gated == Gated::InLine)
             && pod.preempting_on.is_none()
-            && !pod.nominated
+            && pod.nominated.is_none()
             && state.holds.gained_at(uid).is_none()
-            && state.line.get(uid).is_none_or(|waiter| waiter.turn.is_none() && !waiter.binding)
+            && !state.line.has_turn(uid)
+            && !state.line.is_underway(uid)
     })
 }
 
@@ -57,7 +58,8 @@ pub fn a_machine_might_help(state: &State) -> bool {
     stranded(state).any(|pod| {
         let own = state.line.promises_to(&pod.object.uid);
         (!own.is_empty() || seen.insert(Arc::as_ptr(&pod.shape)))
-            && !state.assess(&pod.shape, Who::Pod, &pod.object.uid, state.line.promised.seen_by(own)).fails_everywhere()
+            && !Assessment::new(state, &pod.shape, Who::Pod, &pod.object.uid, state.line.promised.seen_by(own))
+                .fails_everywhere()
     })
 }
 
@@ -125,7 +127,7 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn serve(&mut self, pod: &Asker, resume_at: Option<usize>, promised: &mut Promises) -> Outcome {
         let own = self.state.line.promises_to(&pod.object.uid);
-        let assessment = self.state.assess(&pod.shape, Who::Pod, &pod.object.uid, promised.seen_by(own));
+        let assessment = Assessment::new(self.state, &pod.shape, Who::Pod, &pod.object.uid, promised.seen_by(own));
         if assessment.fails_everywhere() {
             return Outcome::PassedOver;
         }

@@ -5,10 +5,10 @@ use jiff::{SignedDuration, Timestamp};
 use super::backoff::Progress;
 use crate::Name;
 use crate::api::taint::Taint;
-use crate::fit::node::Node;
-use crate::fit::resources::Resources;
-use crate::pools::state::State;
-use crate::pools::state::shape::Shape;
+use crate::model::node::Node;
+use crate::model::resources::Resources;
+use crate::model::shape::Shape;
+use crate::plan::State;
 use crate::rancher::group::{Group, HOSTNAME};
 use crate::rancher::inventory::{Inventory, count};
 use crate::rancher::machine::Machine;
@@ -51,7 +51,7 @@ pub struct Survey {
 }
 
 pub fn survey(seen: &Inventory, group: &Group, state: &State, timeout: SignedDuration, now: Timestamp) -> Survey {
-    let (shrinking, setbacks) = (seen.is_shrinking(group), seen.setbacks(group));
+    let (shrinking, failures) = (seen.is_shrinking(group), seen.failures(group));
     let young = |machine: &Machine| !machine.is_older_than(timeout, now);
     let node_of = |machine: &Machine| state.node(machine.node.as_ref()?);
     let usable = |machine: &Machine| node_of(machine).filter(|node| !(young(machine) && is_starting(node, group)));
@@ -69,8 +69,8 @@ pub fn survey(seen: &Inventory, group: &Group, state: &State, timeout: SignedDur
         .map(|(machine, _)| format!("machine {} was not ready within {timeout:#}", machine.name));
     Survey {
         progress: Progress {
-            coming: seen.vacancies(group) - count(&setbacks.lost_vacancies) + count(starting),
-            failure: setbacks.cause.clone().or(never_joined).or(never_ready),
+            coming: seen.vacancies(group) - count(&failures.lost_vacancies) + count(starting),
+            failure: failures.cause.clone().or(never_joined).or(never_ready),
             last_success: usable().filter(|(_, node)| is_ready(node, group)).map(|(machine, _)| machine.created).max(),
         },
         sample: newest.map(|(_, node)| node.clone()),
@@ -135,10 +135,10 @@ mod tests {
     fn a_machine_is_on_its_way_until_its_node_is_usable_or_time_is_up() {
         let mut pool = machine_pool("p", 6, 0, 9);
         pool["machineDeploymentAnnotations"]["berth.dev/node-resources"] = "a.io/gpu=1".into();
-        let mut state = State::default();
-        state.apply_node(node("usable", 1, "ours"));
-        state.apply_node(node("not-ready", 1, STARTING_TAINTS[0]));
-        state.apply_node(node("no-driver", 0, "ours"));
+        let mut state = State::new(None);
+        state.edit().apply_node(node("usable", 1, "ours"));
+        state.edit().apply_node(node("not-ready", 1, STARTING_TAINTS[0]));
+        state.edit().apply_node(node("no-driver", 0, "ours"));
         let mut machines = Vec::from(["usable", "not-ready", "no-driver", "unseen"].map(|name| running("p", name)));
         machines[2].created = minute(1);
         machines.push(Machine { name: "booting".into(), pool: "p".into(), ..Machine::default() });
@@ -157,8 +157,8 @@ mod tests {
         let mut pool = machine_pool("p", 1, 0, 9);
         pool["machineDeploymentAnnotations"]["berth.dev/startup-taints"] = "a.io/x, a.io/agent".into();
         pool["taints"] = json!([{"key": "a.io/agent", "effect": "NoSchedule"}]);
-        let mut state = State::default();
-        state.apply_node(node("m", 0, "a.io/agent"));
+        let mut state = State::new(None);
+        state.edit().apply_node(node("m", 0, "a.io/agent"));
         let seen = inventory(&[pool], vec![running("p", "m")]);
         let at = |now| survey(&seen, &seen.groups[0], &state, SignedDuration::from_mins(15), minute(now));
         assert_eq!((at(5).progress.coming, at(5).progress.failure), (1, None));
@@ -177,7 +177,7 @@ mod tests {
             let stuck = Machine { pool: "p".into(), ..Machine::from(stuck.clone()) };
             let mut seen = inventory(&[machine_pool("p", 0, 0, 9)], vec![stuck]);
             history.judge(&mut seen, minute(now));
-            let found = survey(&seen, &seen.groups[0], &State::default(), SignedDuration::from_mins(15), minute(now));
+            let found = survey(&seen, &seen.groups[0], &State::new(None), SignedDuration::from_mins(15), minute(now));
             found.progress.failure.is_some()
         };
         assert_eq!([fails_at(1), fails_at(3), fails_at(60)], [true, false, false]);
@@ -187,7 +187,7 @@ mod tests {
     fn a_marked_machine_that_rancher_will_remove_is_not_on_its_way() {
         let seen =
             inventory(&[machine_pool("p", 0, 0, 9)], vec![Machine { mark: Some(Mark::Foreign), ..running("p", "m") }]);
-        let found = survey(&seen, &seen.groups[0], &State::default(), SignedDuration::from_mins(15), minute(1));
+        let found = survey(&seen, &seen.groups[0], &State::new(None), SignedDuration::from_mins(15), minute(1));
         assert_eq!((found.shrinking, found.progress.coming), (true, 0));
     }
 

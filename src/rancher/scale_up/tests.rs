@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 use super::plan::{Plan, a_machine_might_help, plan};
 use super::prospect::Prospect;
-use crate::fit::node::Node;
-use crate::pools::state::State;
-use crate::pools::state::shape::Shape;
+use crate::model::node::Node;
+use crate::model::shape::Shape;
+use crate::plan::State;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
@@ -44,13 +44,14 @@ fn pod(name: &str, limits: &Value) -> Value {
 /// No nodes, and one Pool named `p`.
 fn state_with(spec: Value) -> State {
     let mut state = State::new(Some(Default::default()));
-    state.apply_pool(read(json!({"metadata": {"name": "p"}, "spec": spec})));
+    state.edit().apply_pool(read(json!({"metadata": {"name": "p"}, "spec": spec})));
     state
 }
 
 fn wait(state: &mut State, count: usize, limits: Value) {
     for _ in 0..count {
-        state.apply_pod(&read(pod(&format!("w{:05}", state.pods.askers().count()), &limits)));
+        let name = format!("w{:05}", state.pods.askers().count());
+        state.edit().apply_pod(&read(pod(&name, &limits)));
     }
     state.plan(Instant::now());
 }
@@ -99,7 +100,7 @@ fn machines_are_added_only_for_as_many_pods_as_have_a_seat() {
 #[test]
 fn a_seat_that_another_pod_is_about_to_take_adds_nothing() {
     let mut state = state_with(json!({"capacity": 1}));
-    state.apply_node(Node { allocatable: Default::default(), ..node("tiny") });
+    state.edit().apply_node(Node { allocatable: Default::default(), ..node("tiny") });
     wait(&mut state, 1, json!({"berth.dev/p": 1, "cpu": 3}));
     assert_eq!((a_machine_might_help(&state), machines(&state)), (true, 1));
     wait(&mut state, 1, json!({"berth.dev/p": 1}));
@@ -117,11 +118,11 @@ fn pods_share_a_new_nodes_per_host_unit() {
 fn pods_that_share_a_claim_get_one_machine() {
     let mut state = state_with(json!({"scope": "Node", "capacity": 1, "shareable": true}));
     let claim = json!({"metadata": {"namespace": "n", "name": "c", "uid": "c"}, "spec": {"pool": "p", "count": 1}});
-    state.apply_claim(read(claim), Instant::now());
+    state.edit().apply_claim(read(claim), Instant::now());
     for name in ["a", "b", "c"] {
         let mut pod = pod(name, &json!({"cpu": 3}));
         pod["metadata"]["annotations"] = json!({"berth.dev/claims": "c"});
-        state.apply_pod(&read(pod));
+        state.edit().apply_pod(&read(pod));
     }
     assert_eq!(machines(&state), 1);
 }
@@ -132,9 +133,9 @@ fn pods_that_the_scheduler_refuses_for_its_own_reasons_get_nothing() {
     for name in ["a", "b", "c"] {
         let mut pod = pod(name, &json!({"berth.dev/p": 1}));
         pod["status"]["conditions"][0]["message"] = "pod has unbound immediate PersistentVolumeClaims".into();
-        state.apply_pod(&read(pod));
+        state.edit().apply_pod(&read(pod));
     }
-    state.apply_node(node("idle"));
+    state.edit().apply_node(node("idle"));
     assert_eq!(machines(&state), 0);
 }
 
@@ -147,7 +148,7 @@ fn a_slot_that_is_about_to_come_back_is_waited_for_by_one_pod() {
         (true, Some("1970-01-02T00:00:00Z"), 2),
     ] {
         let mut state = state_with(json!({"scope": "Node", "capacity": 1}));
-        state.apply_node(node("busy"));
+        state.edit().apply_node(node("busy"));
         let mut holder = pod("holder", &json!({"berth.dev/p": 1, "cpu": 3}));
         holder["spec"]["nodeName"] = "busy".into();
         holder["metadata"]["deletionTimestamp"] = json!(terminating.then_some(NOW));
@@ -155,8 +156,8 @@ fn a_slot_that_is_about_to_come_back_is_waited_for_by_one_pod() {
             "pool": "p", "scope": "Node", "device": "0", "nodeName": "busy",
             "holderKind": "Pod", "holder": holder["metadata"], "freeAt": free_at,
         });
-        state.apply_pod(&read(holder));
-        state.apply_hold(read(json!({"metadata": {"name": "h", "uid": "h"}, "spec": spec})), Instant::now());
+        state.edit().apply_pod(&read(holder));
+        state.edit().apply_hold(read(json!({"metadata": {"name": "h", "uid": "h"}, "spec": spec})), Instant::now());
         wait(&mut state, 2, json!({"berth.dev/p": 1, "cpu": 3}));
         assert_eq!(machines(&state), expected, "{terminating} {free_at:?}");
     }
@@ -166,19 +167,19 @@ fn a_slot_that_is_about_to_come_back_is_waited_for_by_one_pod() {
 fn a_claims_slot_comes_back_with_its_last_pod_unless_it_is_immediate() {
     for (mode, expected) in [("WaitForFirstConsumer", 0), ("Immediate", 1)] {
         let mut state = state_with(json!({"scope": "Node", "capacity": 1}));
-        state.apply_node(node("busy"));
+        state.edit().apply_node(node("busy"));
         let mut user = pod("user", &json!({"cpu": 3}));
         (user["spec"]["nodeName"], user["metadata"]["deletionTimestamp"]) = ("busy".into(), json!(NOW));
         user["metadata"]["annotations"] = json!({"berth.dev/claims": "c"});
         let (metadata, status) =
             (json!({"namespace": "n", "name": "c", "uid": "c"}), json!({"devices": ["0"], "pods": [user["metadata"]]}));
         let spec = json!({"pool": "p", "scope": "Node", "device": "0", "nodeName": "busy", "holderKind": "Claim", "holder": metadata});
-        state.apply_pod(&read(user));
-        state.apply_claim(
+        state.edit().apply_pod(&read(user));
+        state.edit().apply_claim(
             read(json!({"metadata": metadata, "spec": {"pool": "p", "allocationMode": mode}, "status": status})),
             Instant::now(),
         );
-        state.apply_hold(read(json!({"metadata": {"name": "h", "uid": "h"}, "spec": spec})), Instant::now());
+        state.edit().apply_hold(read(json!({"metadata": {"name": "h", "uid": "h"}, "spec": spec})), Instant::now());
         wait(&mut state, 1, json!({"berth.dev/p": 1, "cpu": 3}));
         assert_eq!(machines(&state), expected, "{mode}");
     }
@@ -190,7 +191,7 @@ fn a_pod_for_which_the_scheduler_is_making_room_gets_nothing() {
         let mut state = state_with(json!({"scope": "Node", "capacity": 1}));
         let mut waiter = pod("w", &json!({"berth.dev/p": 1}));
         waiter["status"]["nominatedNodeName"] = nominated;
-        state.apply_pod(&read(waiter));
+        state.edit().apply_pod(&read(waiter));
         assert_eq!(machines(&state), expected);
     }
 }
@@ -223,12 +224,12 @@ fn each_machine_pool_is_tried_in_turn_and_says_why_not() {
 fn a_long_line_in_a_large_cluster_is_planned_in_one_go_past_hopeless_pods() {
     let mut state = state_with(json!({"scope": "Node", "capacity": 4}));
     for number in 0..5_000 {
-        state.apply_node(Node { max_pods: 0, ..node(&number.to_string()) });
+        state.edit().apply_node(Node { max_pods: 0, ..node(&number.to_string()) });
     }
     for cpu in 5..105 {
         let mut hopeless = pod(&format!("ahead-{cpu}"), &json!({"berth.dev/p": 1, "cpu": cpu}));
         hopeless["status"]["conditions"][0]["message"] = "Insufficient cpu".into();
-        state.apply_pod(&read(hopeless));
+        state.edit().apply_pod(&read(hopeless));
     }
     wait(&mut state, 10_000, json!({"berth.dev/p": 1}));
     assert_eq!(added(&plan(&state, &[prospect("m", 0, 5_000)], NOW)), [("m", 2_500)]);
@@ -239,6 +240,6 @@ fn a_resource_that_the_scheduler_passes_and_no_node_advertises_does_not_rule_a_m
     let mut state = state_with(json!({"scope": "Node", "capacity": 1}));
     wait(&mut state, 2, json!({"berth.dev/p": 1, "a.io/gpu": 1}));
     assert_eq!(machines(&state), 2);
-    state.apply_node(read(json!({"metadata": {"name": "plugin"}, "status": {"allocatable": {"a.io/gpu": 1}}})));
+    state.edit().apply_node(read(json!({"metadata": {"name": "plugin"}, "status": {"allocatable": {"a.io/gpu": 1}}})));
     assert_eq!(machines(&state), 0, "a device plugin serves it, and this pool's machines have none");
 }

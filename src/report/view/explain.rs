@@ -81,7 +81,7 @@ impl View {
             _ => format!("{} of {pool}", counted(*count, "unit")),
         };
         let (asks, waited) = (some_of(about.asks.iter().map(ask)), span(about.created, self.now));
-        let rest = match about.state {
+        let remainder = match about.state {
             Stage::AsksNothing => Text::from("asks for nothing of Berth's."),
             Stage::OutOfLine => Text::from(format!("wants {asks}, but is ")) + Style::Warning.of("not in line") + ".",
             Stage::InLine => Style::Warning.of(format!("has waited {waited}")) + format!(" for {asks}."),
@@ -92,7 +92,7 @@ impl View {
             Stage::Terminating => Text::from("is terminating. It keeps what it holds until it is gone."),
             Stage::Finished => Text::from("has finished."),
         };
-        Style::Strong.of(title(about.kind, &about.subject.namespace, &about.subject.name)) + " " + rest
+        Style::Strong.of(title(about.kind, &about.subject.namespace, &about.subject.name)) + " " + remainder
     }
 
     fn why(self, about: &Explanation) -> Vec<Text> {

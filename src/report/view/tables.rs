@@ -2,7 +2,7 @@
 
 use super::View;
 use crate::api::hold::HolderKind;
-use crate::report::holders::{Holder, Standing};
+use crate::report::holders::{Holder, HolderState};
 use crate::report::obstacles::{Obstacle, Reason};
 use crate::report::status::{Eviction, PoolReport, Resting, TaintReport, Waiting};
 use crate::report::words::{counted, devices, due, qualified, some_of, span};
@@ -99,15 +99,15 @@ impl View {
 pub(super) fn holder_note(holder: &Holder) -> Text {
     let worst = holder.pods.iter().find(|pod| pod.state == holder.state);
     let node = worst.map_or("", |pod| &pod.node);
-    let standing = match holder.state {
-        Standing::NodeUnreachable => Style::Alarm.of(format!("STUCK: {node} is unreachable")),
-        Standing::NodeGone => Style::Alarm.of(format!("STUCK: {node} was deleted")),
-        Standing::Idle => Style::Warning.of("no pod uses it"),
+    let holder_state = match holder.state {
+        HolderState::NodeUnreachable => Style::Alarm.of(format!("STUCK: {node} is unreachable")),
+        HolderState::NodeGone => Style::Alarm.of(format!("STUCK: {node} was deleted")),
+        HolderState::Idle => Style::Warning.of("no pod uses it"),
         _ if holder.kind != HolderKind::Pod && !holder.pods.is_empty() => Text::default(),
-        Standing::Terminating => Style::Accent.of("terminating"),
-        Standing::Releasing => Style::Accent.of("being released"),
-        Standing::Binding => Style::Accent.of("being bound"),
-        Standing::Active => Text::default(),
+        HolderState::Terminating => Style::Accent.of("terminating"),
+        HolderState::Releasing => Style::Accent.of("being released"),
+        HolderState::Binding => Style::Accent.of("being bound"),
+        HolderState::Active => Text::default(),
     };
     let users = holder
         .pods
@@ -116,7 +116,7 @@ pub(super) fn holder_note(holder: &Holder) -> Text {
         .map(|pod| qualified(if pod.namespace == holder.namespace { "" } else { &pod.namespace }, &pod.name));
     let users = Some(some_of(users)).filter(|users| !users.is_empty());
     let users = users.map(|users| Style::Faint.of(format!("used by {users}")));
-    Text::join(Some(standing).filter(|text| !text.is_empty()).into_iter().chain(users), "; ")
+    Text::join(Some(holder_state).filter(|text| !text.is_empty()).into_iter().chain(users), "; ")
 }
 
 /// A plain wait for this very pool goes without saying.

@@ -66,7 +66,7 @@ pub fn config(plane: &ControlPlane, cluster: &str) -> Value {
     json!({
         "url": format!("https://127.0.0.1:{}", plane.api_port),
         "token": plane.admin_token(),
-        "caFile": plane.api_cert_dir().join(crate::certs::CA_CERT),
+        "caFile": plane.api_cert_dir().join(crate::install::certs::CA_CERT),
         "clusterName": cluster,
         "clusterNamespace": NAMESPACE,
     })

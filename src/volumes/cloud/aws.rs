@@ -30,7 +30,7 @@ pub struct VolumeId(String);
 pub fn parse(handle: &str) -> Result<VolumeId, &'static str> {
     const ADVICE: &str = "is not an EBS volume; write vol-ID or aws://ZONE/vol-ID";
     let id = match handle.strip_prefix("aws://") {
-        Some(rest) => rest.split_once('/').ok_or(ADVICE)?.1,
+        Some(remainder) => remainder.split_once('/').ok_or(ADVICE)?.1,
         None => handle,
     };
     let digits = id.strip_prefix("vol-").ok_or(ADVICE)?;
@@ -42,8 +42,8 @@ pub fn parse(handle: &str) -> Result<VolumeId, &'static str> {
 
 /// The region ends with the zone's first number, also in a Local Zone such as us-west-2-lax-1a.
 fn location_of(zone: &str) -> Option<Location> {
-    let (words, rest) = zone.split_at(zone.find(|c: char| c.is_ascii_digit())?);
-    let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+    let (words, remainder) = zone.split_at(zone.find(|c: char| c.is_ascii_digit())?);
+    let digits = remainder.bytes().take_while(u8::is_ascii_digit).count();
     let well_formed = words.ends_with('-') && words.bytes().all(|byte| byte == b'-' || byte.is_ascii_lowercase());
     Location::new([zone], Some(&zone[..words.len() + digits])).ok().filter(|_| well_formed)
 }

@@ -22,7 +22,7 @@ use super::location::Location;
 use super::locator::Failure;
 use super::nodes::Node;
 use super::volume::{Driver, Source, Volume};
-use crate::server::metrics::Metrics;
+use crate::runtime::metrics::Metrics;
 
 /// How long the API server waits for the webhook.
 pub const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,9 +1,9 @@
 //! The way to the API server: proxies, throttling, dead connections, and an etcd that goes back in time.
 
+mod interruptions;
 mod proxies;
 mod relay;
 mod restore;
-mod setbacks;
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! Evictions whose grounds change while they are under way, and watches that they do not use.
+//! Evictions whose causes change while they are under way, and watches that they do not use.
 
 use super::*;
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::library::{Amount, Semver};
 use crate::Name;
-use crate::fit::quantity::Quantity;
+use crate::model::quantity::Quantity;
 
 /// What a ResourceSlice says of a device. It stays JSON, which is small, because few clusters ever ask.
 #[derive(PartialEq)]

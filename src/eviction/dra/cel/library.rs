@@ -11,7 +11,7 @@ use cel::common::value::{CowVal, FromVal, StaticVal, Val};
 use cel::parser::Macro;
 use cel::{DeclarationError, Env, ExecutionError};
 
-use crate::fit::quantity::Quantity;
+use crate::model::quantity::Quantity;
 
 /// Stands in for `==`.
 pub const EQUALS: &str = "@equals";

@@ -59,9 +59,9 @@ fn size(pattern: &str) -> Steps {
 }
 
 /// The larger number in `N}`, `N,}` or `N,M}`. Under `(?x)` spaces and comments may stand anywhere in it.
-fn repetitions(rest: &str) -> Steps {
+fn repetitions(remainder: &str) -> Steps {
     let (mut most, mut number): (Steps, Steps) = (0, 0);
-    for c in rest.chars().filter(|c| !c.is_whitespace()) {
+    for c in remainder.chars().filter(|c| !c.is_whitespace()) {
         match (c, c.to_digit(10)) {
             (_, Some(digit)) => number = number.saturating_mul(10).saturating_add(digit.into()),
             (',', _) => number = 0,
@@ -76,7 +76,8 @@ fn repetitions(rest: &str) -> Steps {
 fn folding(pattern: &str) -> Steps {
     let has = |parts: &[&str]| parts.iter().any(|part| pattern.contains(part));
     // Under `x`, spaces can hide a later `i`.
-    let sets_the_flag = |rest: &str| rest.chars().take_while(|c| !":)<".contains(*c)).any(|c| "ix".contains(c));
+    let sets_the_flag =
+        |remainder: &str| remainder.chars().take_while(|c| !":)<".contains(*c)).any(|c| "ix".contains(c));
     let ignores_case = pattern.split("(?").skip(1).any(sets_the_flag);
     let is_wide = !pattern.is_ascii() || has(&["[^", ":^", r"\x", r"\u", r"\U", r"\w", r"\W", r"\D", r"\S"]);
     let folds = ignores_case && (has(&[r"\p", r"\P"]) || (has(&["["]) && is_wide));

@@ -1,0 +1,118 @@
+//! The gate behind which the tail of a long line waits: who gets it, why they wait, and its lifting.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::{Allocator, WORKERS};
+use crate::api::keys::LINE_GATE;
+use crate::api::meta::ObjectRef;
+use crate::api::path::{Kind, PODS};
+use crate::cluster::client::{ApiClient, ApiError};
+use crate::cluster::queue::{Next, Queue};
+use crate::facts::pods::{Gated, LastTry, REASON_PREFIX};
+use crate::model::shape::Shape;
+use crate::plan::State;
+use crate::plan::assess::Assessment;
+use crate::plan::line::{Gate, Signal, Who};
+
+const ACCESS_REVIEWS: Kind =
+    Kind::new("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+const REVIEW_INTERVAL: Duration = Duration::from_secs(60);
+const AFTER_A_FAILED_REVIEW: Duration = Duration::from_secs(5);
+/// The leader may be gone, or of a release that knows no gate. Its patch has this long to show.
+const FOR_THE_LEADER: Duration = Duration::from_millis(250);
+/// Few, so that a flood of new pods leaves the API server time for binds.
+const EXPLAINERS: usize = 2;
+
+impl Allocator {
+    /// Whether the webhook should give this new pod the gate.
+    pub fn should_gate(&self, shape: &Shape, priority: i32) -> bool {
+        self.may_lift_gates.load(Ordering::Relaxed) && self.store.read(|state| state.belongs_in_tail(shape, priority))
+    }
+}
+
+pub fn start(allocator: &Arc<Allocator>) {
+    let (lifts, reasons) = (Queue::new("lift"), Queue::new("gate-reason"));
+    let (queues, leadership) = ((lifts.clone(), reasons.clone()), allocator.context.leadership.clone());
+    allocator.store.subscribe_to_line(move |signal, _| match signal {
+        Signal::Lift(pod) if leadership.is_leader() => queues.0.add(pod.clone()),
+        Signal::Lift(pod) => queues.0.add_after(pod.clone(), FOR_THE_LEADER),
+        Signal::Gated(pod) => queues.1.add(pod.clone()),
+        _ => {}
+    });
+    let this = allocator.clone();
+    allocator.context.tasks.spawn("gate", async move {
+        let work = async {
+            this.store.synced().await;
+            let requeue_all = || this.store.read(|state| unexplained(state).for_each(|pod| reasons.add(pod.clone())));
+            let explaining =
+                reasons.run_as_leader(&this.context.leadership, requeue_all, EXPLAINERS, |pod| explain(&this, pod));
+            tokio::join!(lifts.run(WORKERS, |pod| lift(&this, pod)), explaining)
+        };
+        tokio::join!(review_rights(&this), work);
+    });
+}
+
+async fn review_rights(this: &Allocator) {
+    let mut warned = this.store.read(|state| state.line.front_length == 0);
+    loop {
+        let allowed = may_patch_pods(&this.context.client).await;
+        allowed.iter().for_each(|allowed| this.may_lift_gates.store(*allowed, Ordering::Relaxed));
+        if matches!(allowed, Ok(false)) && !std::mem::replace(&mut warned, true) {
+            warn!(
+                "no pod gets the gate {LINE_GATE}, so long lines are slow; apply this release's roles, which allow `patch` on pods"
+            );
+        }
+        tokio::time::sleep(if allowed.is_ok() { REVIEW_INTERVAL } else { AFTER_A_FAILED_REVIEW }).await;
+    }
+}
+
+async fn may_patch_pods(client: &ApiClient) -> Result<bool, ApiError> {
+    let spec = json!({"resourceAttributes": {"verb": "patch", "resource": PODS.plural}});
+    let review = json!({"apiVersion": ACCESS_REVIEWS.api_version, "kind": ACCESS_REVIEWS.kind, "spec": spec});
+    Ok(client.create::<Value>(ACCESS_REVIEWS.all(""), &review).await?["status"]["allowed"] == true)
+}
+
+async fn lift(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
+    if !this.store.read(|state| state.line.get(&pod.uid).is_some_and(|waiter| waiter.gate == Gate::Opening)) {
+        return Ok(Next::Done);
+    }
+    let lifted = this.context.client.lift_gate(&pod, LINE_GATE).await;
+    if let Err(error) = &lifted
+        && !error.is_not_found()
+        && !error.is_transient()
+    {
+        this.context.events.warning(PODS, &pod, "GateNotLifted", format!("Cannot lift the gate {LINE_GATE}: {error}"));
+    }
+    this.note_wake(&pod, lifted)
+}
+
+fn unexplained(state: &State) -> impl Iterator<Item = &ObjectRef> {
+    let gated = state.pods.askers().filter(|pod| pod.gated == Gated::InLine && pod.last_try != LastTry::Berth);
+    gated.map(|pod| &pod.object)
+}
+
+/// Puts Berth's reason where the scheduler would have. It is written once, since a long line has many.
+async fn explain(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
+    let due = this.store.read(|state| {
+        let waiter = state.line.get(&pod.uid).filter(|waiter| waiter.gate == Gate::Closed)?;
+        let asker = state.pods.get(&pod.uid).filter(|asker| asker.last_try != LastTry::Berth)?;
+        let assessment =
+            Assessment::new(state, &waiter.shape, Who::Pod, &pod.uid, state.line.promised_to_others(&pod.uid));
+        let behind = || format!("others wait ahead of it for pool {}", waiter.pools.join(" and "));
+        Some((asker.version, assessment.holdup(&waiter.shape).unwrap_or_else(behind)))
+    });
+    let Some((version, reason)) = due else { return Ok(Next::Done) };
+    let message =
+        format!("{REASON_PREFIX}{reason}. It waits in line, and is let through the gate as it nears the front");
+    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "SchedulingGated", "message": message});
+    let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": [condition]}});
+    match this.context.client.merge_lists(PODS.one(&pod.namespace, &pod.name).join("status"), &patch).await {
+        Err(error) if !error.is_not_found() => Err(error.into()),
+        _ => Ok(Next::Done),
+    }
+}

@@ -1,0 +1,103 @@
+//! Carries the line's plans out, through the ledger and the evictor: the binds, and the background
+//! work, in which each controller turns changes into keys and reconciles them.
+
+mod binds;
+mod budgets;
+mod claims;
+mod gate;
+mod metrics;
+mod new_nodes;
+mod offers;
+mod preempt;
+mod release;
+#[cfg(test)]
+pub mod simulation;
+mod status;
+mod uncounted;
+mod victims;
+mod wake;
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use self::metrics::PoolMetrics;
+use crate::cluster::lease::Elector;
+use crate::cluster::queue::{Behind, Next, Queue};
+use crate::eviction::Evictor;
+use crate::ledger::{Ledger, LedgerError};
+use crate::model::verdict::Ignored;
+use crate::plan::State;
+use crate::runtime::{Context, Store};
+
+const WORKERS: usize = 16;
+
+pub struct Allocator {
+    pub store: Store,
+    pub context: Context,
+    ledger: Ledger,
+    metrics: PoolMetrics,
+    may_lift_gates: AtomicBool,
+}
+
+impl Allocator {
+    /// Starts the watches and the controllers. `fit` is `None` to leave resource fit to kube-scheduler.
+    pub fn start(context: &Context, fit: Option<Ignored>, front_length: usize) -> Arc<Self> {
+        let mut state = State::new(fit);
+        state.line.front_length = front_length;
+        let store = Store::new(state);
+        let ledger = Ledger::new(context, &store);
+        let metrics = PoolMetrics::start(context, &store, [ledger.allocations.clone(), ledger.releases.clone()]);
+        let this = Arc::new(Self { store, context: context.clone(), ledger, metrics, may_lift_gates: false.into() });
+        release::start(&this);
+        status::start(&this, claims::start(&this));
+        wake::start(&this);
+        gate::start(&this);
+        uncounted::start(&this);
+        context.tasks.spawn("new-nodes", new_nodes::wake_pods(this.clone()));
+        this.store.follow(context);
+        this
+    }
+
+    /// Stands for the Lease whenever this replica could do the background work, for ever.
+    pub async fn campaign(&self, elector: &Elector) {
+        self.store.synced().await;
+        elector.run(|| self.context.health.fitness(&["pods", "holds", "claims"])).await;
+    }
+
+    /// Lets waiters evict holders of lower priority, in the pools that allow it.
+    pub fn start_preemption(self: &Arc<Self>, evictor: Evictor) {
+        preempt::start(self, evictor);
+    }
+}
+
+/// Runs a queue on the leader, once the state is synced. `all_keys` fills it at each take-over.
+fn lead<K, F>(
+    allocator: &Arc<Allocator>,
+    name: &'static str,
+    queue: Queue<K>,
+    all_keys: fn(&State) -> Vec<K>,
+    reconcile: impl Fn(Arc<Allocator>, K) -> F + Send + Sync + 'static,
+) where
+    K: Clone + Eq + Hash + Debug + Send + Sync + 'static,
+    F: Future<Output = Result<Next, LedgerError>> + Send,
+{
+    let this = allocator.clone();
+    allocator.context.tasks.spawn(name, async move {
+        this.store.synced().await;
+        let requeue_all = || this.store.read(all_keys).into_iter().for_each(|key| queue.add(key));
+        let reconcile = |key| {
+            let work = reconcile(this.clone(), key);
+            async move {
+                match work.await {
+                    Ok(next) => Ok(next),
+                    Err(LedgerError::Outdated(cause)) => Err(Behind(cause).into()),
+                    Err(LedgerError::Api(error)) => Err(error.into()),
+                    Err(refused) => Err(refused.into()),
+                }
+            }
+        };
+        queue.run_as_leader(&this.context.leadership, requeue_all, WORKERS, reconcile).await;
+    });
+}

@@ -1,0 +1,52 @@
+//! Returns the units of pods that have ended, and ends the rest of freed units.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lead;
+use crate::Name;
+use crate::allocator::Allocator;
+use crate::api::meta::ObjectRef;
+use crate::cluster::queue::{Next, Queue};
+use crate::facts::Change;
+use crate::ledger::LedgerError;
+use crate::plan::State;
+
+/// A Hold that need not rest is removed by whoever let it go. This is for when that fails.
+const SECOND_LOOK: Duration = Duration::from_millis(250);
+
+pub fn start(allocator: &Arc<Allocator>) {
+    let (pods, resting) = (Queue::new("release"), Queue::new("rest"));
+    let queues = (pods.clone(), resting.clone());
+    allocator.store.subscribe(move |change, state| match change {
+        Change::Pod(pod) => {
+            if let Some(due) = state.tickets_due(&pod.uid) {
+                queues.0.add_after(pod.clone(), due);
+            }
+        }
+        Change::Resting(name) => queues.1.add_after(name.clone(), SECOND_LOOK),
+        _ => {}
+    });
+    lead(allocator, "release", pods, pods_to_look_at, |this, pod| async move { this.ledger.settle_pod(&pod).await });
+    lead(allocator, "rest", resting, resting_holds, end_rest);
+}
+
+fn pods_to_look_at(state: &State) -> Vec<ObjectRef> {
+    let on_holds = state.holds.all().flat_map(|(_, hold)| hold.spec.users());
+    let on_claims = state.claims.all().flat_map(|claim| &claim.status.pods);
+    on_holds.chain(on_claims).filter(|pod| state.tickets_due(&pod.uid).is_some()).cloned().collect()
+}
+
+fn resting_holds(state: &State) -> Vec<Name> {
+    state.holds.all().filter(|(_, hold)| hold.spec.is_resting()).map(|(name, _)| name.clone()).collect()
+}
+
+async fn end_rest(this: Arc<Allocator>, name: Name) -> Result<Next, LedgerError> {
+    let Some(hold) = this.store.read(|state| state.holds.get(&name).cloned()) else { return Ok(Next::Done) };
+    let Some(free_at) = hold.spec.free_at else { return Ok(Next::Done) };
+    match Duration::try_from(free_at.duration_since(crate::clock::now())) {
+        Ok(left) if !left.is_zero() => return Ok(Next::After(left)),
+        _ => this.ledger.end_rest(&name, &hold).await?,
+    }
+    Ok(Next::Done)
+}

@@ -1,0 +1,121 @@
+//! Keeps each Pool's status current, with at most a few writes a second however busy the pool.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{claims, lead};
+use crate::Name;
+use crate::allocator::Allocator;
+use crate::api::POOLS;
+use crate::api::condition::condition;
+use crate::api::meta::{MetaOnly, ObjectRef};
+use crate::api::pool::PoolStatus;
+use crate::api::taint::{SeenTaint, Taint};
+use crate::cluster::queue::{Next, Queue};
+use crate::facts::Change;
+use crate::facts::pool::PoolEntry;
+use crate::ledger::LedgerError;
+use crate::plan::State;
+use crate::plan::line::Signal;
+
+const COALESCE: Duration = Duration::from_millis(500);
+
+pub fn start(allocator: &Arc<Allocator>, claims: Queue<ObjectRef>) {
+    let queue = Queue::new("pool-status");
+    let changed = queue.clone();
+    allocator.store.subscribe(move |change, state| match change {
+        Change::Pool(pool) => changed.add_after(pool.clone(), COALESCE),
+        // Evictions wait until a new taint's time has been stored.
+        Change::Taints(pool) => changed.add(pool.clone()),
+        Change::Nodes => state.pools.keys().for_each(|pool| changed.add_after(pool.clone(), COALESCE * 2)),
+        _ => {}
+    });
+    let joined = queue.clone();
+    allocator.store.subscribe_to_line(move |signal, _| {
+        if let Signal::Waiters(pool) = signal {
+            joined.add_after(pool.clone(), COALESCE);
+        }
+    });
+    let all_pools = |state: &State| state.pools.keys().cloned().collect();
+    lead(allocator, "pool-status", queue, all_pools, move |this, pool| reconcile(this, pool, claims.clone()));
+}
+
+async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -> Result<Next, LedgerError> {
+    let update = this.store.read(|state| {
+        // A Claim's status says why it waits, which changes with its pool.
+        for claim in state
+            .claims
+            .all()
+            .filter(|claim| claim.spec.pool == name && claims::outdated_status(state, claim).is_some())
+        {
+            claims.add(claim.metadata.to_ref());
+        }
+        let pool = state.pools.get(&name)?;
+        let status = status(state, pool, Timestamp::now());
+        (status != pool.status).then(|| (pool.meta.clone(), status, idle_new_taints(pool)))
+    });
+    if let Some((meta, status, warnings)) = update {
+        let mut patch = json!({"metadata": {"resourceVersion": meta.resource_version}, "status": status});
+        if status.taints.is_empty() {
+            patch["status"]["taints"] = json!(null);
+        }
+        match this.context.client.merge::<MetaOnly>(POOLS.one("", &name).join("status"), &patch).await {
+            Err(error) if !error.is_not_found() => return Err(error.into()),
+            _ => {}
+        }
+        warnings
+            .into_iter()
+            .for_each(|warning| this.context.events.warning(POOLS, &meta.to_ref(), "IdleTaint", warning));
+    }
+    Ok(Next::Done)
+}
+
+/// A warning for each taint that is new in the spec and looks misspelt.
+fn idle_new_taints(pool: &PoolEntry) -> Vec<String> {
+    let is_new = |taint: &&Taint| !pool.status.taints.iter().any(|seen| seen.taint == **taint);
+    let warn = |taint @ Taint { key, effect, device, .. }: &Taint| {
+        if !taint.keeps_off() && effect != "None" {
+            Some(format!("Taint {key} does nothing: its effect is {effect:?}, not NoSchedule or NoExecute"))
+        } else if !device.is_empty() && !pool.offers_device(device, &taint.node_name) {
+            Some(format!("Taint {key} names the device {device:?}, which the pool does not offer"))
+        } else {
+            None
+        }
+    };
+    pool.spec.taints.iter().filter(is_new).filter_map(warn).collect()
+}
+
+fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
+    let capacity = state.capacity(pool);
+    let selects_a_node = state.known_nodes().any(|(node, _)| pool.spec.node_selector.matches(&node.labels));
+    let (ready, reason, message) = match capacity {
+        _ if !selects_a_node => (false, "NoNodes", "no node matches the nodeSelector"),
+        Some(0) => (false, "NoUnits", "the pool offers no unit on any selected node"),
+        _ => (true, "Serving", "the pool is handing out units"),
+    };
+    let first_seen =
+        |taint: &Taint| pool.status.taints.iter().find(|seen| seen.taint == *taint).map_or(now, |seen| seen.first_seen);
+    PoolStatus {
+        observed_generation: Some(pool.meta.generation),
+        capacity,
+        used: Some(pool.usage.used.into()),
+        waiting: Some(state.line.demand.from(&pool.meta.name, i32::MIN).waiters),
+        conditions: vec![condition(
+            &pool.status.conditions,
+            "Ready",
+            ready,
+            reason,
+            message.into(),
+            pool.meta.generation,
+        )],
+        taints: pool
+            .spec
+            .taints
+            .iter()
+            .map(|taint| SeenTaint { taint: taint.clone(), first_seen: first_seen(taint) })
+            .collect(),
+    }
+}

@@ -1,0 +1,79 @@
+//! The eviction orders that preemption has given, each for as long as its preemptor waits.
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use crate::api::meta::ObjectRef;
+use crate::eviction::{EvictionKind, Evictor, JOB_ADVICE, Order};
+use crate::facts::pods::Asker;
+use crate::hash::HashMap;
+use crate::plan::State;
+use crate::plan::preempt::Preemptor;
+
+const EVICTION_KIND: EvictionKind = EvictionKind {
+    source: "preemption",
+    condition_reason: "PreemptionByBerth",
+    condition_message: "Berth: preempting to give its units to a pod of higher priority",
+    event_reason: "Preempted",
+    respects_budgets: true,
+    watches: &["pods", "pools", "pooltaints", "holds", "claims", "nodes", "namespaces"],
+};
+
+/// Changed only under the state's lock, so that no order is given for a pod that has just gone.
+pub struct Victims {
+    evictor: Evictor,
+    /// Each victim's preemptor.
+    orders: Mutex<HashMap<ObjectRef, ObjectRef>>,
+}
+
+impl Victims {
+    pub fn new(evictor: Evictor) -> Self {
+        evictor.introduce(&EVICTION_KIND);
+        Self { evictor, orders: Mutex::default() }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.evictor.is_dry_run()
+    }
+
+    /// Makes the engine's orders those for these preemptors' victims.
+    pub fn replace(&self, preemptors: &[&Preemptor], state: &State) {
+        let wanted = preemptors
+            .iter()
+            .filter(|preemptor| waits(&preemptor.pod, state))
+            .flat_map(|preemptor| preemptor.victims.iter().map(|victim| (victim.clone(), preemptor.pod.clone())));
+        let mut orders = self.orders.lock();
+        let old = std::mem::replace(&mut *orders, wanted.collect());
+        old.keys()
+            .filter(|victim| !orders.contains_key(victim))
+            .for_each(|victim| self.evictor.cancel(victim, &EVICTION_KIND));
+        for (victim, pod) in orders.iter().filter(|(victim, _)| !old.contains_key(victim)) {
+            let message = message(victim, pod, state);
+            self.evictor
+                .schedule(victim, Order { kind: &EVICTION_KIND, due: Timestamp::now(), message, version: None });
+        }
+    }
+
+    /// Takes back the orders that were given for this pod, if it has gone or has been bound.
+    pub fn spare_if_needless(&self, pod: &ObjectRef, state: &State) {
+        if !waits(pod, state) {
+            let mut orders = self.orders.lock();
+            let spared = orders.extract_if(|_, preemptor| preemptor.uid == pod.uid);
+            spared.for_each(|(victim, _)| self.evictor.cancel(&victim, &EVICTION_KIND));
+        }
+    }
+}
+
+fn waits(pod: &ObjectRef, state: &State) -> bool {
+    state.pods.get(&pod.uid).is_some_and(Asker::can_be_scheduled)
+}
+
+fn message(victim: &ObjectRef, pod: &ObjectRef, state: &State) -> String {
+    let advice = if state.pods.get(&victim.uid).is_some_and(|victim| victim.belongs_to_job) { JOB_ADVICE } else { "" };
+    // Another team's pod names are not for this namespace's Events.
+    if victim.namespace == pod.namespace {
+        format!("its units go to pod {}, of higher priority (UID {}){advice}", pod.name, pod.uid)
+    } else {
+        format!("its units go to a pod of higher priority in another namespace (UID {}){advice}", pod.uid)
+    }
+}

@@ -1,0 +1,157 @@
+//! The cache of Claims, indexed by the pods that use them.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::pods::Asker;
+use super::{Change, Facts};
+use crate::Name;
+use crate::api::Claim;
+use crate::api::claim::AllocationMode;
+use crate::api::hold::HoldSpec;
+use crate::api::meta::{Meta, ObjectRef, Version};
+use crate::hash::{HashMap, HashSet};
+
+/// A namespace and a name.
+pub type ClaimKey = (Name, Name);
+
+#[derive(Default)]
+pub struct Claims {
+    by_key: HashMap<ClaimKey, Arc<Claim>>,
+    /// By a pod's UID: the Claims that list it, and when the last of them began to.
+    by_pod: HashMap<Name, (Vec<ClaimKey>, Instant)>,
+    /// The newest version that the watch has delivered.
+    watched: Version,
+}
+
+impl Claim {
+    pub fn key(&self) -> ClaimKey {
+        (self.metadata.namespace.clone(), self.metadata.name.clone())
+    }
+
+    pub fn is_allocated(&self) -> bool {
+        !self.status.devices.is_empty()
+    }
+
+    pub fn is_immediate(&self) -> bool {
+        self.spec.allocation_mode == AllocationMode::Immediate
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether the status names this Hold, which is what makes it the Claim's for good.
+    pub fn has_committed(&self, hold: &HoldSpec) -> bool {
+        hold.pool == self.spec.pool
+            && hold.node_name == self.status.node_name
+            && self.status.devices.contains(&hold.device)
+    }
+}
+
+impl Claims {
+    pub fn get(&self, namespace: &Name, name: &Name) -> Option<&Arc<Claim>> {
+        self.by_key.get(&(namespace.clone(), name.clone()))
+    }
+
+    /// This very Claim, not a namesake.
+    pub fn find(&self, claim: &ObjectRef) -> Option<&Arc<Claim>> {
+        self.get(&claim.namespace, &claim.name).filter(|found| found.metadata.uid == claim.uid)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Claim>> {
+        self.by_key.values()
+    }
+
+    /// The Claims whose status lists this pod.
+    pub fn of_pod(&self, uid: &str) -> impl Iterator<Item = &Arc<Claim>> {
+        self.by_pod.get(uid).into_iter().flat_map(|(keys, _)| keys).filter_map(|key| self.by_key.get(key))
+    }
+
+    /// When this replica last saw the pod join a Claim.
+    pub fn joined_at(&self, uid: &str) -> Option<Instant> {
+        self.by_pod.get(uid).map(|(_, since)| *since)
+    }
+}
+
+impl Facts {
+    /// From the watch.
+    pub fn apply_claim(&mut self, claim: Claim, now: Instant) {
+        self.claims.watched = self.claims.watched.max(claim.metadata.resource_version);
+        self.store_claim(claim, now);
+    }
+
+    /// From a reply, which may be ahead of the watch.
+    pub fn observe_claim(&mut self, claim: Claim, now: Instant) {
+        if claim.metadata.resource_version > self.claims.watched || self.claims.by_key.contains_key(&claim.key()) {
+            self.store_claim(claim, now);
+        }
+    }
+
+    fn store_claim(&mut self, claim: Claim, now: Instant) {
+        let known = self.claims.by_key.get(&claim.key());
+        if known.is_none_or(|known| known.metadata.resource_version < claim.metadata.resource_version) {
+            self.set_claim(&claim.key(), Some(Arc::new(claim)), now);
+        }
+    }
+
+    /// From the watch.
+    pub fn remove_claim(&mut self, meta: &Meta, now: Instant) {
+        self.claims.watched = self.claims.watched.max(meta.resource_version);
+        self.forget_claim(&meta.to_ref(), now);
+    }
+
+    /// This very Claim is known to be gone.
+    pub fn forget_claim(&mut self, claim: &ObjectRef, now: Instant) {
+        if let Some(key) = self.claims.find(claim).map(|claim| claim.key()) {
+            self.set_claim(&key, None, now);
+        }
+    }
+
+    /// Drops the Claims that a list at `version` did not contain.
+    pub fn retain_claims(&mut self, version: Version, listed: impl Fn(&str) -> bool, now: Instant) {
+        let missing = |claim: &&Arc<Claim>| claim.metadata.resource_version <= version && !listed(&claim.metadata.uid);
+        let gone: Vec<ClaimKey> = self.claims.all().filter(missing).map(|claim| claim.key()).collect();
+        gone.iter().for_each(|key| self.set_claim(key, None, now));
+        self.claims.watched = version;
+    }
+
+    /// Whether the pod runs on this Claim, which is gone, and not on a namesake.
+    pub fn is_orphan(&self, Asker { object, shape, node, .. }: &Asker, claim: &ObjectRef) -> bool {
+        let is_namesake = |each: &Arc<Claim>| each.metadata.name == claim.name && each.metadata.uid != claim.uid;
+        !node.is_empty()
+            && shape.namespace == claim.namespace
+            && shape.claims.contains(&claim.name)
+            && !self.claims.of_pod(&object.uid).any(is_namesake)
+    }
+
+    fn set_claim(&mut self, key: &ClaimKey, new: Option<Arc<Claim>>, now: Instant) {
+        let old = match &new {
+            Some(new) => self.claims.by_key.insert(key.clone(), new.clone()),
+            None => self.claims.by_key.remove(key),
+        };
+        let pods_of = |claim: &Option<Arc<Claim>>| claim.iter().flat_map(|claim| claim.status.pods.clone()).collect();
+        let (before, after): (HashSet<ObjectRef>, HashSet<ObjectRef>) = (pods_of(&old), pods_of(&new));
+        for pod in before.difference(&after) {
+            if let Some((keys, _)) = self.claims.by_pod.get_mut(&pod.uid) {
+                keys.retain(|each| each != key);
+                if keys.is_empty() {
+                    self.claims.by_pod.remove(&pod.uid);
+                }
+            }
+            self.note(Change::Pod(pod.clone()));
+        }
+        for pod in after.difference(&before) {
+            let (keys, since) = self.claims.by_pod.entry(pod.uid.clone()).or_insert_with(|| (Vec::new(), now));
+            keys.push(key.clone());
+            *since = now;
+            self.note(Change::Pod(pod.clone()));
+        }
+
+        for claim in old.iter().chain(&new) {
+            self.note(Change::Claim(claim.metadata.to_ref()));
+        }
+        self.note(Change::Room { freed: true });
+    }
+}

@@ -1,0 +1,168 @@
+//! What the watches have said, indexed, with the replies to this replica's own writes.
+//!
+//! Nothing here does I/O or decides anything. It may lag, so it only says what to try; the API server judges.
+
+pub mod annotations;
+pub mod claims;
+pub mod holds;
+pub mod inventory;
+pub mod pods;
+pub mod pool;
+pub mod stock;
+pub mod uncounted;
+pub mod undecodable;
+pub mod usage;
+
+use self::claims::Claims;
+use self::holds::Holds;
+use self::pods::Pods;
+use self::pool::PoolEntry;
+use self::uncounted::Uncounted;
+use self::undecodable::Undecodables;
+use crate::Name;
+use crate::api::PoolTaint;
+use crate::api::meta::ObjectRef;
+use crate::api::selector::Labels;
+use crate::hash::HashMap;
+use crate::model::node::{Load, Node};
+use crate::model::resources::{Resizes, Resources};
+use crate::model::verdict::{self, Ignored, Misfit};
+
+/// Something that a controller may need to act on.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// A pod that asks for units, or the list of what it holds.
+    Pod(ObjectRef),
+    /// A Claim, or its Holds.
+    Claim(ObjectRef),
+    /// The Hold with this name rests and must be removed when its time is up.
+    Resting(Name),
+    /// A pool's spec or use.
+    Pool(Name),
+    /// A pool's taints, or the times at which they were first seen.
+    Taints(Name),
+    /// The pods that lack Holds.
+    Uncounted,
+    /// A node came, went or changed.
+    Nodes,
+    /// Anything about the pod with this UID, which asks for units.
+    Asker(Name),
+    /// What fits where. If `freed`, some waiter may now have room.
+    Room { freed: bool },
+}
+
+#[derive(Default)]
+pub struct Facts {
+    pub nodes: HashMap<Name, NodeEntry>,
+    pub namespaces: HashMap<Name, Namespace>,
+    pub pools: HashMap<Name, PoolEntry>,
+    /// By the object's name. Each pool's entry has them merged with its own.
+    pub pool_taints: HashMap<Name, PoolTaint>,
+    pub pods: Pods,
+    pub holds: Holds,
+    pub claims: Claims,
+    pub uncounted: Uncounted,
+    pub undecodable: Undecodables,
+    /// `None` leaves resource fit to kube-scheduler.
+    pub fit: Option<Ignored>,
+    pub resizes: Resizes,
+    /// Every watch has delivered its first list.
+    pub synced: bool,
+    /// Pools have been listed, and so the first list of Holds may have begun.
+    pub pools_listed: bool,
+    changes: Vec<Change>,
+}
+
+#[derive(Debug, Default)]
+pub struct NodeEntry {
+    /// `None` while only its pods are known.
+    pub node: Option<Node>,
+    pub load: Load,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Namespace {
+    pub uid: Name,
+    pub labels: Labels,
+}
+
+impl Facts {
+    pub fn new(fit: Option<Ignored>) -> Self {
+        Self { fit, ..Self::default() }
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    fn note(&mut self, change: Change) {
+        if self.changes.last() != Some(&change) {
+            self.changes.push(change);
+        }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name)?.node.as_ref()
+    }
+
+    /// The node with its load, if it exists.
+    pub fn site(&self, name: &str) -> Option<(&Node, &Load)> {
+        let entry = self.nodes.get(name)?;
+        Some((entry.node.as_ref()?, &entry.load))
+    }
+
+    /// Every node that exists, with its load.
+    pub fn known_nodes(&self) -> impl Iterator<Item = (&Node, &Load)> {
+        self.nodes.values().filter_map(|entry| Some((entry.node.as_ref()?, &entry.load)))
+    }
+
+    pub fn check_fit(&self, requests: &Resources, node: &Node, load: &Load) -> Result<(), Misfit> {
+        self.fit.as_ref().map_or(Ok(()), |ignored| verdict::check(requests, node, load, ignored))
+    }
+
+    /// As [`Self::check_fit`], for a node that the scheduler has passed for this pod.
+    pub fn check_offered(&self, requests: &Resources, node: &Node, load: &Load) -> Result<(), Misfit> {
+        self.fit.as_ref().map_or(Ok(()), |ignored| verdict::check_offered(requests, node, load, ignored))
+    }
+
+    /// The one copy of a known node's name. Sharing it saves memory, and filter a cache miss for each look-up.
+    fn node_name(&self, name: &Name) -> Name {
+        self.nodes.get_key_value(name).map_or(name, |(known, _)| known).clone()
+    }
+
+    pub fn apply_node(&mut self, mut node: Node) {
+        node.name = self.node_name(&node.name);
+        let entry = self.nodes.entry(node.name.clone()).or_default();
+        if entry.node.as_ref() != Some(&node) {
+            entry.node = Some(node);
+            self.note(Change::Nodes);
+            self.note(Change::Room { freed: true });
+        }
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        if let Some(entry) = self.nodes.get_mut(name) {
+            entry.node = None;
+            self.drop_node_if_unused(name);
+            self.note(Change::Nodes);
+            self.note(Change::Room { freed: false });
+        }
+    }
+
+    fn drop_node_if_unused(&mut self, name: &str) {
+        if self.nodes.get(name).is_some_and(|entry| entry.node.is_none() && entry.load.pods == 0) {
+            self.nodes.remove(name);
+        }
+    }
+
+    pub fn remove_namespace(&mut self, name: &str) {
+        self.namespaces.remove(name);
+    }
+
+    pub fn apply_namespace(&mut self, name: Name, namespace: Namespace) {
+        if self.namespaces.get(&name) != Some(&namespace) {
+            self.namespaces.insert(name, namespace);
+            self.note(Change::Room { freed: false });
+        }
+    }
+}

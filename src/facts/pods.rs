@@ -1,0 +1,264 @@
+//! Pods, kept as small summaries: what each bound pod takes of its node, and who asks for units.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Change, Facts};
+use crate::Name;
+use crate::api::keys::{ADMITTED_AT, DEVICES_PREFIX, LINE_GATE, NUDGE, PREEMPTING, PREEMPTION_FAILED};
+use crate::api::meta::{ObjectRef, Version};
+use crate::hash::{HashMap, HashSet};
+use crate::model::interner::Interner;
+use crate::model::pod::Pod;
+use crate::model::rank::Rank;
+use crate::model::resources::{Resources, requests_with};
+use crate::model::shape::Shape;
+
+/// Starts every reason that Berth gives for want of units. The scheduler copies reasons into the
+/// pod's `PodScheduled` condition, which is how any replica can tell that a pod waits for Berth.
+pub const REASON_PREFIX: &str = "berth: ";
+
+/// Enough to outlast the binds that were under way when they ended.
+const NEVER_BOUND_KEPT: usize = 512;
+
+/// Unfinished pods, by UID.
+#[derive(Default)]
+pub struct Pods {
+    residents: HashMap<Name, Resident>,
+    askers: HashMap<Name, Box<Asker>>,
+    preemptors: HashSet<Name>,
+    shapes: Interner<Shape>,
+    /// The last few askers that ended unbound, the newest last.
+    never_bound: VecDeque<Name>,
+    /// The newest version that the watch has delivered.
+    watched: Version,
+}
+
+#[derive(PartialEq)]
+struct Resident {
+    node: Name,
+    requests: Resources,
+}
+
+/// A pod that asks for units.
+#[derive(Clone, Debug)]
+pub struct Asker {
+    pub object: ObjectRef,
+    pub version: Version,
+    pub shape: Arc<Shape>,
+    /// Empty until it is bound.
+    pub node: Name,
+    pub priority: i32,
+    pub created: Timestamp,
+    admitted: Timestamp,
+    pub terminating: bool,
+    pub gated: Gated,
+    pub may_preempt: bool,
+    /// The node on which holders are being evicted for it.
+    pub preempting_on: Option<Name>,
+    /// The node that the scheduler tries first: it is evicting pods there, or Berth has pointed to it.
+    pub nominated: Option<Name>,
+    pub last_try: LastTry,
+    pub belongs_to_job: bool,
+    pub nudge: Name,
+    /// By pool: the list of devices that it was told of.
+    devices: Box<[(Name, Name)]>,
+}
+
+/// A pod's scheduling gates.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gated {
+    No,
+    /// It has Berth's gate alone.
+    InLine,
+    ByOthers,
+}
+
+/// How the scheduler's last try at a pod ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum LastTry {
+    #[default]
+    None,
+    /// Some node would do, but for want of units; or the bind failed.
+    Berth,
+    /// No node would do, whatever Berth had to give.
+    Elsewhere,
+}
+
+impl Asker {
+    pub fn new(pod: &Pod, shape: Arc<Shape>) -> Self {
+        let created = pod.metadata.creation_timestamp.unwrap_or_default();
+        let last_try = match pod.condition("PodScheduled") {
+            Some(tried) if tried.message.contains(REASON_PREFIX) || tried.reason == "SchedulerError" => LastTry::Berth,
+            Some(tried) if tried.reason == "Unschedulable" => LastTry::Elsewhere,
+            _ => LastTry::None,
+        };
+        Self {
+            object: pod.to_ref(),
+            version: pod.metadata.resource_version,
+            shape,
+            node: pod.spec.node_name.clone(),
+            priority: pod.spec.priority.unwrap_or_default(),
+            created,
+            admitted: pod.annotation(ADMITTED_AT).and_then(|text| text.parse().ok()).unwrap_or(created),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+            gated: match pod.spec.scheduling_gates.as_slice() {
+                [] => Gated::No,
+                [only] if only.name == LINE_GATE => Gated::InLine,
+                _ => Gated::ByOthers,
+            },
+            may_preempt: pod.spec.preemption_policy.as_deref() != Some("Never")
+                && pod.condition(PREEMPTION_FAILED).is_none(),
+            // The message ends with the node's name.
+            preempting_on: pod
+                .condition(PREEMPTING)
+                .and_then(|condition| Some(condition.message.rsplit(' ').next()?.into())),
+            nominated: pod.status.nominated_node_name.clone().filter(|node| !node.is_empty()),
+            last_try,
+            belongs_to_job: pod.metadata.owner_references.iter().any(|owner| owner.kind == "Job"),
+            nudge: pod.annotation(NUDGE).unwrap_or_default().into(),
+            devices: (pod.metadata.annotations.iter().flatten())
+                .filter_map(|(key, list)| Some((key.strip_prefix(DEVICES_PREFIX)?.into(), list.into())))
+                .collect(),
+        }
+    }
+
+    /// Its annotation's word, which is no proof.
+    pub fn devices(&self, pool: &str) -> impl Iterator<Item = Name> {
+        let list = self.devices.iter().find(|(each, _)| each == pool).map_or("", |(_, list)| list);
+        list.split(',').filter(|device| !device.is_empty()).map(Name::from)
+    }
+
+    pub fn is_bound(&self) -> bool {
+        !self.node.is_empty()
+    }
+
+    /// Whether only Berth or a lack of nodes keeps it from being bound.
+    pub fn can_be_scheduled(&self) -> bool {
+        !self.is_bound() && !self.terminating && self.gated != Gated::ByOthers
+    }
+
+    pub fn rank(&self) -> Rank {
+        Rank::new(self.preempting_on.is_some(), self.priority, self.created, self.admitted, &self.object)
+    }
+}
+
+impl Pods {
+    pub fn get(&self, uid: &str) -> Option<&Asker> {
+        self.askers.get(uid).map(Box::as_ref)
+    }
+
+    pub fn was_never_bound(&self, uid: &str) -> bool {
+        self.never_bound.iter().any(|each| each == uid)
+    }
+
+    /// The pods for which holders are being evicted.
+    pub fn preemptors(&self) -> impl Iterator<Item = &Asker> {
+        self.preemptors.iter().filter_map(|uid| self.get(uid))
+    }
+
+    pub fn askers(&self) -> impl Iterator<Item = &Asker> {
+        self.askers.values().map(Box::as_ref)
+    }
+}
+
+impl Facts {
+    /// From the watch.
+    pub fn apply_pod(&mut self, pod: &Pod) {
+        let (uid, version) = (&pod.metadata.uid, pod.metadata.resource_version);
+        if pod.is_finished() {
+            return self.forget_pod(uid, version);
+        }
+        self.pods.watched = self.pods.watched.max(version);
+        let requests = requests_with(pod, self.resizes);
+        let node = self.node_name(&pod.spec.node_name);
+        let resident = (!node.is_empty()).then(|| Resident { node, requests: Resources::from_list(&requests) });
+        self.set_resident(uid, resident);
+        self.set_asker(pod, Shape::with_requests(pod, &requests));
+    }
+
+    /// From the scheduler or a direct read, either of which may be ahead of the watch.
+    pub fn observe_pod(&mut self, pod: &Pod, shape: &Shape) {
+        // Only the watch removes pods, so one that it may have removed already must stay out.
+        let version = pod.metadata.resource_version;
+        if version > self.pods.watched && self.pods.get(&pod.metadata.uid).is_none_or(|known| known.version < version) {
+            self.set_asker(pod, shape.clone());
+        }
+    }
+
+    /// From the watch, which has shown every earlier version of the pod.
+    pub fn remove_pod(&mut self, uid: &Name, version: Version) {
+        if self.pods.get(uid).is_some_and(|pod| !pod.is_bound()) {
+            if self.pods.never_bound.len() == NEVER_BOUND_KEPT {
+                self.pods.never_bound.pop_front();
+            }
+            self.pods.never_bound.push_back(uid.clone());
+        }
+        self.forget_pod(uid, version);
+    }
+
+    fn forget_pod(&mut self, uid: &Name, version: Version) {
+        self.pods.watched = self.pods.watched.max(version);
+        self.set_resident(uid, None);
+        self.pods.preemptors.remove(uid);
+        if let Some(asker) = self.pods.askers.remove(uid) {
+            self.note(Change::Asker(uid.clone()));
+            self.note(Change::Pod(asker.object));
+        }
+    }
+
+    /// Drops the pods that a list at `version` did not contain.
+    pub fn retain_pods(&mut self, version: Version, listed: impl Fn(&str) -> bool) {
+        let askers = self.pods.askers.iter().filter(|(_, asker)| asker.version <= version).map(|(uid, _)| uid);
+        let gone: Vec<Name> = askers.chain(self.pods.residents.keys()).filter(|uid| !listed(uid)).cloned().collect();
+        gone.iter().for_each(|uid| self.forget_pod(uid, version));
+        self.pods.watched = version;
+    }
+
+    fn set_resident(&mut self, uid: &Name, resident: Option<Resident>) {
+        if self.pods.residents.get(uid) == resident.as_ref() {
+            return;
+        }
+        if let Some(old) = self.pods.residents.remove(uid) {
+            self.nodes.entry(old.node.clone()).or_default().load.remove(&old.requests);
+            self.drop_node_if_unused(&old.node);
+        }
+        if let Some(new) = resident {
+            self.nodes.entry(new.node.clone()).or_default().load.add(&new.requests);
+            self.pods.residents.insert(uid.clone(), new);
+        }
+        self.note(Change::Room { freed: false });
+    }
+
+    fn set_asker(&mut self, pod: &Pod, shape: Shape) {
+        let uid = &pod.metadata.uid;
+        let known = self.pods.get(uid);
+        if known.map_or(shape.asks_nothing(), |known| known.version > pod.metadata.resource_version) {
+            return;
+        }
+        let asker = Asker::new(pod, self.pods.shapes.intern(shape));
+        let old = self.pods.askers.insert(uid.clone(), Box::new(asker.clone()));
+        let old = old.as_deref();
+        if asker.preempting_on.is_some() {
+            self.pods.preemptors.insert(uid.clone());
+        } else {
+            self.pods.preemptors.remove(uid);
+        }
+
+        self.note(Change::Asker(uid.clone()));
+        if asker.terminating && old.is_some_and(|old| !old.terminating) {
+            self.note(Change::Room { freed: false });
+        }
+        let same = |old: &Asker| {
+            old.node == asker.node
+                && old.preempting_on == asker.preempting_on
+                && old.terminating == asker.terminating
+                && old.shape == asker.shape
+        };
+        if !old.is_some_and(same) {
+            self.note(Change::Pod(asker.object));
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Pools, each with its usage and its taints from both sources.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::annotations::AnnotationSizes;
+use super::usage::Usage;
+use super::{Change, Facts};
+use crate::Name;
+use crate::api::meta::Meta;
+use crate::api::pool::{CountPer, PoolSpec, PoolStatus, Scope};
+use crate::api::taint::Taint;
+use crate::api::{Pool, PoolTaint};
+use crate::model::shape::Shape;
+
+#[derive(Debug)]
+pub struct PoolEntry {
+    pub meta: Meta,
+    pub spec: Arc<PoolSpec>,
+    pub status: PoolStatus,
+    pub usage: Usage,
+    /// Those of the spec, then those of PoolTaint objects.
+    pub taints: Vec<ActiveTaint>,
+    /// Every attribute that some device has.
+    pub attributes: Arc<BTreeSet<String>>,
+    pub annotation_sizes: AnnotationSizes,
+    /// The units have changed, and no consistent read has yet shown that no Hold was left behind.
+    /// This replica's cache might not show such a Hold.
+    pub unaudited: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ActiveTaint {
+    pub taint: Taint,
+    /// `None` until the time has been stored in the pool's status.
+    pub since: Option<Timestamp>,
+}
+
+impl PoolEntry {
+    pub fn is_per_host(&self) -> bool {
+        self.spec.count_per == CountPer::Node
+    }
+
+    /// Whether a Claim's units can be used from one node only.
+    pub fn ties_claims_to_a_node(&self) -> bool {
+        self.spec.scope == Scope::Node || self.is_per_host()
+    }
+
+    /// Whether the pool has a unit of this name for the node; with `""`, for any node.
+    pub fn offers_device(&self, device: &str, node: &str) -> bool {
+        let mut listed = self.spec.devices.iter().flatten();
+        self.usage.inventory.number("", device).is_some()
+            || listed.any(|each| each.name == device && (node.is_empty() || each.node_name == node))
+    }
+
+    /// Whether one node may be able to have a unit that another cannot.
+    pub fn differs_by_node(&self) -> bool {
+        self.ties_claims_to_a_node()
+            || !self.spec.node_selector.selects_everything()
+            || self.taints.iter().any(|active| !active.taint.node_name.is_empty())
+    }
+}
+
+pub fn attributes_of(spec: &PoolSpec) -> BTreeSet<String> {
+    let names: BTreeSet<&String> = spec.devices.iter().flatten().flat_map(|device| device.attributes.keys()).collect();
+    names.into_iter().cloned().collect()
+}
+
+impl Facts {
+    pub fn apply_pool(&mut self, Pool { metadata: meta, spec, status }: Pool) {
+        let name = meta.name.clone();
+        match self.pools.get_mut(&name) {
+            Some(entry) if entry.meta.uid == meta.uid && *entry.spec == spec => {
+                (entry.meta, entry.status) = (meta, status);
+            }
+            old => {
+                let holds = self.holds.of_pool(&name).map(|(name, hold)| (name, &hold.spec));
+                let usage = Usage::new(&spec, holds.chain(self.uncounted.charges(&name)));
+                let (settled, taints) = old.map_or((false, Vec::new()), |old| {
+                    let same_units = old.meta.uid == meta.uid && old.usage.inventory == usage.inventory;
+                    // A spec that was never seen here may have had other units.
+                    let missed_a_spec = meta.generation > old.meta.generation + 1;
+                    (same_units && !missed_a_spec && !old.unaudited, std::mem::take(&mut old.taints))
+                });
+                // Holds are first listed after Pools, so none that an earlier spec left can be missing.
+                let unaudited = self.pools_listed && !settled;
+                let attributes = Arc::new(attributes_of(&spec));
+                let (annotation_sizes, spec) = (AnnotationSizes::new(&name, &spec, &attributes), Arc::new(spec));
+                let entry = PoolEntry { meta, spec, status, usage, taints, attributes, annotation_sizes, unaudited };
+                self.pools.insert(name.clone(), entry);
+                self.note(Change::Room { freed: true });
+            }
+        }
+        self.merge_taints(&name);
+        self.note(Change::Pool(name));
+    }
+
+    pub fn remove_pool(&mut self, name: &Name) {
+        if self.pools.remove(name).is_some() {
+            self.note(Change::Taints(name.clone()));
+            self.note(Change::Pool(name.clone()));
+            self.note(Change::Room { freed: false });
+        }
+    }
+
+    pub fn apply_pool_taint(&mut self, taint: PoolTaint) {
+        let pool = taint.spec.pool.clone();
+        if let Some(old) = self.pool_taints.insert(taint.metadata.name.clone(), taint) {
+            self.merge_taints(&old.spec.pool);
+        }
+        self.merge_taints(&pool);
+    }
+
+    pub fn remove_pool_taint(&mut self, name: &str) {
+        if let Some(old) = self.pool_taints.remove(name) {
+            self.merge_taints(&old.spec.pool);
+        }
+    }
+
+    fn merge_taints(&mut self, name: &Name) {
+        let Some(pool) = self.pools.get_mut(name) else { return };
+        let stored =
+            |taint: &Taint| pool.status.taints.iter().find(|seen| seen.taint == *taint).map(|seen| seen.first_seen);
+        let mut taints: Vec<ActiveTaint> =
+            pool.spec.taints.iter().map(|taint| ActiveTaint { taint: taint.clone(), since: stored(taint) }).collect();
+        let mut objects: Vec<&PoolTaint> = self.pool_taints.values().filter(|each| each.spec.pool == *name).collect();
+        objects.sort_by_key(|object| &object.metadata.name);
+        taints.extend(
+            objects.into_iter().map(|object| ActiveTaint {
+                taint: object.spec.taint.clone(),
+                since: object.metadata.creation_timestamp,
+            }),
+        );
+        if taints != pool.taints {
+            pool.taints = taints;
+            self.note(Change::Taints(name.clone()));
+            self.note(Change::Room { freed: true });
+        }
+    }
+
+    /// The pools that a shape draws on, by limit or through a Claim.
+    pub fn pools_of(&self, shape: &Shape) -> Vec<Name> {
+        let claimed = shape.claims.iter().filter_map(|name| Some(&self.claims.get(&shape.namespace, name)?.spec.pool));
+        let mut pools: Vec<Name> = shape.units.iter().map(|(pool, _)| pool).chain(claimed).cloned().collect();
+        pools.sort();
+        pools.dedup();
+        pools
+    }
+
+    /// Whether its pools differ from node to node, so that it matters which nodes it can use.
+    pub fn nodes_differ_for(&self, shape: &Shape) -> bool {
+        self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).any(PoolEntry::differs_by_node)
+    }
+
+    /// The units on offer over all selected nodes; `None` if the pool is unlimited.
+    pub fn capacity(&self, pool: &PoolEntry) -> Option<i64> {
+        let on = |domain: &str| i64::from(pool.usage.inventory.capacity(domain));
+        let selected = self.known_nodes().filter(|(node, _)| pool.spec.node_selector.matches(&node.labels));
+        (!pool.spec.unlimited).then(|| match pool.spec.scope {
+            Scope::Cluster => on(""),
+            Scope::Node => selected.map(|(node, _)| on(&node.name)).sum(),
+        })
+    }
+}

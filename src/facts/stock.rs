@@ -1,0 +1,106 @@
+//! Totals of a pool for those who watch it: the metrics page and `berth status`.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::Facts;
+use super::holds::HoldEntry;
+use super::pool::PoolEntry;
+use crate::api::hold::HoldSpec;
+use crate::api::meta::ObjectRef;
+use crate::api::pool::Scope;
+use crate::model::shape::Shape;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Stock {
+    /// `None` if the pool is unlimited.
+    pub capacity: Option<i64>,
+    /// Held, resting or uncounted.
+    pub used: i64,
+    pub resting: i64,
+    /// In use by pods that have no Hold for them.
+    pub uncounted: i64,
+    /// Held for a pod on a node that has stopped reporting or is gone.
+    pub stuck: i64,
+    /// Unused, and kept from new holders by a taint.
+    pub tainted: i64,
+    /// Unused and untainted. `None` if the pool is unlimited.
+    pub free: Option<i64>,
+}
+
+impl Facts {
+    pub fn stock(&self, pool: &PoolEntry) -> Stock {
+        let capacity = self.capacity(pool);
+        let selected = self.known_nodes().filter(|(node, _)| pool.spec.node_selector.matches(&node.labels));
+        let domains: Vec<&str> = match pool.spec.scope {
+            _ if capacity.is_none() => Vec::new(),
+            Scope::Cluster => vec![""],
+            Scope::Node => selected.map(|(node, _)| node.name.as_str()).collect(),
+        };
+        let unused: i64 = domains.iter().map(|domain| pool.usage.free(domain, &[]).max(0)).sum();
+        let free: i64 = domains.iter().map(|domain| untainted(pool, domain)).sum();
+        let stuck = |hold: &HoldEntry| {
+            self.users_of(&hold.spec)
+                .iter()
+                .filter_map(|pod| self.pods.get(&pod.uid))
+                .any(|pod| self.is_lost(&pod.node))
+        };
+        let gaps = self.uncounted.confirmed().flat_map(|pod| &pod.gaps).filter(|gap| gap.hold.pool == pool.meta.name);
+        let uncounted: BTreeSet<_> = gaps.map(|gap| &gap.key).collect();
+        Stock {
+            capacity,
+            used: pool.usage.used.into(),
+            resting: pool.usage.resting.into(),
+            uncounted: uncounted.len() as i64,
+            stuck: self.holds.of_pool(&pool.meta.name).filter(|(_, hold)| stuck(hold)).count() as i64,
+            tainted: unused - free,
+            free: capacity.map(|_| free),
+        }
+    }
+
+    /// The pods that use the unit, by themselves or through a Claim.
+    pub fn users_of<'a>(&'a self, hold: &'a HoldSpec) -> &'a [ObjectRef] {
+        let claim = hold.claim().and_then(|claim| self.claims.find(claim));
+        claim.map_or(hold.users(), |claim| &claim.status.pods)
+    }
+
+    /// Whether an Immediate Claim keeps the unit even when no pod uses it.
+    pub fn outlives_its_pods(&self, hold: &HoldSpec) -> bool {
+        let claim = hold.claim().and_then(|claim| self.claims.find(claim));
+        claim.is_some_and(|claim| claim.is_immediate() && !claim.is_deleted())
+    }
+
+    /// Whether nobody is left to say that this node's pods have ended.
+    pub fn is_lost(&self, node: &str) -> bool {
+        !node.is_empty() && self.node(node).is_none_or(|node| node.unreachable)
+    }
+
+    /// The units of the pool that a waiter has yet to take. A Claim that has its units adds none.
+    pub fn wanted_by(&self, shape: &Shape, pool: &str) -> u32 {
+        let claims = shape.claims.iter().filter_map(|name| self.claims.get(&shape.namespace, name));
+        let unmet = claims.filter(|claim| claim.spec.pool == pool && !claim.is_allocated());
+        unmet.fold(shape.units_of(pool), |sum, claim| sum.saturating_add(claim.spec.count))
+    }
+
+    /// The most Holds that its bind would make.
+    pub fn holds_wanted_by(&self, shape: &Shape) -> u32 {
+        self.pools_of(shape).iter().fold(0, |sum: u32, pool| sum.saturating_add(self.wanted_by(shape, pool)))
+    }
+}
+
+/// The domain's unused units that a pod without tolerations could have.
+fn untainted(pool: &PoolEntry, domain: &str) -> i64 {
+    let mut numbers = Vec::new();
+    for taint in pool.taints.iter().map(|active| &active.taint) {
+        if taint.keeps_off() && taint.covers_node(domain) {
+            if taint.device.is_empty() {
+                return 0;
+            }
+            numbers.extend(pool.usage.inventory.number(domain, &taint.device));
+        }
+    }
+    numbers.sort_unstable();
+    numbers.dedup();
+    pool.usage.free(domain, &numbers).max(0)
+}

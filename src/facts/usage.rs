@@ -1,0 +1,224 @@
+//! Running totals of one pool's Holds, so that no answer has to visit them.
+
+use rangemap::RangeSet;
+
+use super::inventory::Inventory;
+use crate::Name;
+use crate::api::hold::{HoldSpec, HolderKind};
+use crate::api::pool::{PoolSpec, Scope};
+use crate::hash::HashMap;
+
+#[derive(Debug)]
+pub struct Usage {
+    scope: Scope,
+    pub inventory: Inventory,
+    domains: HashMap<Name, Domain>,
+    /// Units held or resting.
+    pub used: u32,
+    pub resting: u32,
+    by_node: HashMap<Name, u32>,
+    by_namespace: HashMap<Name, u32>,
+    /// The Holds that each node has for its pods to share.
+    shared_by_node: HashMap<Name, Vec<Name>>,
+    /// Devices that Claims took while the pool was cluster-wide, before it was made again with
+    /// scope Node. They could be on any domain.
+    pub unplaced: Vec<Name>,
+}
+
+#[derive(Debug, Default)]
+struct Domain {
+    taken: RangeSet<u32>,
+    taken_count: u32,
+    /// Every Hold counts against the capacity, even one on a unit that was removed.
+    holds: u32,
+    /// Further Holds on a taken unit, from a time when the pool had another scope.
+    repeats: Vec<u32>,
+}
+
+impl Usage {
+    pub fn new<'a>(spec: &PoolSpec, holds: impl IntoIterator<Item = (&'a Name, &'a HoldSpec)>) -> Self {
+        let mut usage = Self {
+            scope: spec.scope,
+            inventory: Inventory::of(spec),
+            domains: HashMap::default(),
+            used: 0,
+            resting: 0,
+            by_node: HashMap::default(),
+            by_namespace: HashMap::default(),
+            shared_by_node: HashMap::default(),
+            unplaced: Vec::new(),
+        };
+        holds.into_iter().for_each(|(name, hold)| usage.add(name, hold));
+        usage
+    }
+
+    /// The domain from which a pod on `node` is served.
+    pub fn domain<'a>(&self, node: &'a str) -> &'a str {
+        if self.scope == Scope::Node { node } else { "" }
+    }
+
+    /// Whether the pool still offers the unit that this Hold is on.
+    pub fn offers(&self, hold: &HoldSpec) -> bool {
+        hold.scope == self.scope && self.inventory.number(self.domain(&hold.node_name), &hold.device).is_some()
+    }
+
+    /// The units that may still be taken, leaving out the numbers in `avoid`. Negative if more
+    /// are held than the pool now offers.
+    pub fn free(&self, domain: &str, avoid: &[u32]) -> i64 {
+        let capacity = i64::from(self.inventory.capacity(domain));
+        let Some(domain) = self.domains.get(domain) else { return capacity - avoid.len() as i64 };
+        let avoided = avoid.iter().filter(|number| !domain.taken.contains(number)).count() as i64;
+        capacity - i64::from(domain.holds).max(i64::from(domain.taken_count) + avoided)
+    }
+
+    /// The numbers of the units that have no Hold, lowest first.
+    pub fn untaken(&self, domain: &str, limit: usize) -> Vec<u32> {
+        let all = 0..self.inventory.capacity(domain);
+        match self.domains.get(domain) {
+            Some(domain) => domain.taken.gaps(&all).flatten().take(limit).collect(),
+            None => all.take(limit).collect(),
+        }
+    }
+
+    pub fn is_taken(&self, domain: &str, number: u32) -> bool {
+        self.domains.get(domain).is_some_and(|domain| domain.taken.contains(&number))
+    }
+
+    /// Whether some Hold on the domain is on no unit that the pool offers. Unique names alone
+    /// then no longer keep the count within the capacity.
+    pub fn has_leftovers(&self, domain: &str) -> bool {
+        self.domains.get(domain).is_some_and(|domain| domain.holds > domain.taken_count)
+    }
+
+    pub fn any_leftovers(&self) -> bool {
+        self.domains.values().any(|domain| domain.holds > domain.taken_count)
+    }
+
+    pub fn used_from(&self, node: &str) -> u32 {
+        self.by_node.get(node).copied().unwrap_or(0)
+    }
+
+    pub fn used_by(&self, namespace: &str) -> u32 {
+        self.by_namespace.get(namespace).copied().unwrap_or(0)
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = (&Name, u32)> {
+        self.by_namespace.iter().map(|(namespace, units)| (namespace, *units))
+    }
+
+    /// The names of the Holds that pods on this node share.
+    pub fn shared_on(&self, node: &str) -> &[Name] {
+        self.shared_by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn add(&mut self, name: &Name, hold: &HoldSpec) {
+        self.count(hold, 1);
+        if is_shared(hold) {
+            let names = self.shared_by_node.entry(hold.node_name.clone()).or_default();
+            names.insert(names.partition_point(|each| each < name), name.clone());
+        }
+        let key = self.domain(&hold.node_name);
+        if self.scope == Scope::Node && key.is_empty() {
+            return self.unplaced.push(hold.device.clone());
+        }
+        let domain =
+            self.domains.entry(if key.is_empty() { Name::default() } else { hold.node_name.clone() }).or_default();
+        domain.holds += 1;
+        match self.inventory.number(key, &hold.device) {
+            Some(number) if domain.taken.contains(&number) => domain.repeats.push(number),
+            Some(number) => {
+                domain.taken.insert(number..number + 1);
+                domain.taken_count += 1;
+            }
+            None => {}
+        }
+    }
+
+    pub fn remove(&mut self, name: &Name, hold: &HoldSpec) {
+        self.count(hold, -1);
+        if let Some(names) = self.shared_by_node.get_mut(&hold.node_name) {
+            names.retain(|each| each != name);
+            if names.is_empty() {
+                self.shared_by_node.remove(&hold.node_name);
+            }
+        }
+        let key = self.domain(&hold.node_name);
+        let Some(domain) = self.domains.get_mut(key) else {
+            return self.unplaced.retain(|device| *device != hold.device);
+        };
+        domain.holds = domain.holds.saturating_sub(1);
+        if domain.holds == 0 {
+            self.domains.remove(key);
+        } else if let Some(number) = self.inventory.number(key, &hold.device) {
+            if let Some(repeat) = domain.repeats.iter().position(|each| *each == number) {
+                domain.repeats.swap_remove(repeat);
+            } else {
+                domain.taken.remove(number..number + 1);
+                domain.taken_count = domain.taken_count.saturating_sub(1);
+            }
+        }
+    }
+
+    fn count(&mut self, hold: &HoldSpec, step: i32) {
+        let tally = |totals: &mut HashMap<Name, u32>, key: &Name| {
+            let total = totals.entry(key.clone()).or_default();
+            *total = total.saturating_add_signed(step);
+            if *total == 0 {
+                totals.remove(key);
+            }
+        };
+        self.used = self.used.saturating_add_signed(step);
+        if hold.is_resting() {
+            self.resting = self.resting.saturating_add_signed(step);
+        }
+        tally(&mut self.by_node, &hold.node_name);
+        for namespace in namespaces_of(hold) {
+            tally(&mut self.by_namespace, namespace);
+        }
+    }
+}
+
+fn is_shared(hold: &HoldSpec) -> bool {
+    hold.holder_kind == HolderKind::Node && !hold.is_resting()
+}
+
+/// A shared unit counts once for each namespace that uses it.
+pub fn namespaces_of(hold: &HoldSpec) -> Vec<&Name> {
+    let mut namespaces: Vec<&Name> = hold.users().iter().chain(hold.claim()).map(|user| &user.namespace).collect();
+    namespaces.sort();
+    namespaces.dedup();
+    namespaces
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_counting_the_holds() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let spec = PoolSpec { capacity: Some(6), ..PoolSpec::default() };
+        let mut usage = Usage::new(&spec, []);
+        // Holds from a larger pool, and from one whose scope was Node, are among them.
+        let mut held = BTreeSet::new();
+        for _ in 0..3_000 {
+            let (number, node) = (random.u32(0..8), ["", "", "old"][random.usize(..3)]);
+            let scope = if node.is_empty() { Scope::Cluster } else { Scope::Node };
+            let hold =
+                HoldSpec { scope, device: number.to_string().into(), node_name: node.into(), ..HoldSpec::default() };
+            if held.remove(&(number, node)) {
+                usage.remove(&hold.name(), &hold);
+            } else if random.u8(..3) == 0 {
+                held.insert((number, node));
+                usage.add(&hold.name(), &hold);
+            }
+            let untaken: Vec<u32> = (0..6).filter(|number| !held.iter().any(|(each, _)| each == number)).collect();
+            let usable = untaken.iter().filter(|number| **number != 3).count() as i64;
+            assert_eq!(usage.untaken("", 99), untaken);
+            assert_eq!(usage.free("", &[3]), usable.min(6 - held.len() as i64));
+            assert_eq!(usage.used as usize, held.len());
+        }
+    }
+}

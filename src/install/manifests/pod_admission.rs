@@ -1,0 +1,182 @@
+//! The pod webhooks' registration, and the policies that guard pods while Berth is down.
+
+use serde_json::{Value, json};
+
+use super::WebhookTarget;
+use crate::admission::{ROUTE, WARN_ROUTE};
+use crate::api::keys::{
+    ATTRIBUTES_INFIX, CLAIMS, COPIED, DEVICES_PREFIX, GROUP, LINE_GATE, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX,
+};
+
+const API_VERSION: &str = "admissionregistration.k8s.io/v1";
+
+/// The API server calls configurations in the order of their names, and never goes back to a webhook that it skipped.
+pub const LATE_CONFIGURATION: &str = "zz-berth";
+
+pub fn objects(target: &WebhookTarget) -> Vec<Value> {
+    let webhook = |name: &str, route: &str, rules: Value, condition: &str, expression: String| {
+        json!({
+            "name": format!("{name}.berth.dev"),
+            "clientConfig": target.client_config(route),
+            "rules": rules,
+            "matchConditions": [{"name": condition, "expression": expression}],
+            // Nothing that the count rests on, so the request goes on without Berth.
+            "failurePolicy": "Ignore",
+            "sideEffects": "None",
+            "timeoutSeconds": 3,
+            "admissionReviewVersions": ["v1"],
+        })
+    };
+    let pods = |operation| json!([rule(operation, &["pods"])]);
+    let preparing = |name, condition, expression| {
+        let mut webhook = webhook(name, ROUTE, pods("CREATE"), condition, expression);
+        webhook["failurePolicy"] = "Fail".into();
+        webhook["timeoutSeconds"] = 10.into();
+        // Containers that other webhooks add need the variables too.
+        webhook["reinvocationPolicy"] = "IfNeeded".into();
+        webhook
+    };
+    let workloads = [("apps", vec!["deployments", "statefulsets", "daemonsets"]), ("batch", vec!["jobs", "cronjobs"])]
+        .map(|(group, resources)| {
+            json!({"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources})
+        });
+    let (asks, marked) = (asks(), marked("object"));
+    let odd_pod = format!("{} || (({marked}) && !({asks}))", has_unknown_annotation("object"));
+    let odd_workload =
+        has_unknown_annotation("(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template");
+    let late = vec![
+        preparing("late-pods", "asks-and-is-not-prepared", format!("({asks}) && !({marked})")),
+        webhook("applied-pods", ROUTE, pods("UPDATE"), "undoes-admission", undoes_admission()),
+        webhook("pod-warnings", WARN_ROUTE, pods("CREATE"), "looks-mistaken", odd_pod),
+        webhook("workload-warnings", WARN_ROUTE, json!(workloads), "looks-mistaken", odd_workload),
+    ];
+    let configurations = [("berth", vec![preparing("pods", "asks-for-something", asks)]), (LATE_CONFIGURATION, late)];
+    let configurations = configurations.map(|(name, webhooks)| {
+        json!({"apiVersion": API_VERSION, "kind": "MutatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": webhooks})
+    });
+    [configurations, counted_policy(), annotations_policy(), gate_policy()].concat()
+}
+
+/// CEL: the webhook has prepared the pod.
+fn marked(pod: &str) -> String {
+    any_container_has_limit(pod, &format!("k == '{MANAGED}'"))
+}
+
+fn has_unknown_annotation(pod: &str) -> String {
+    let known = json!(POD_ANNOTATIONS);
+    format!(
+        "{pod}.?metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{RESOURCE_PREFIX}') && !(k in {known}))"
+    )
+}
+
+/// CEL: the update changes something that the webhook set. Ordinary updates never wait for Berth.
+fn undoes_admission() -> String {
+    let differ = |part: &str| format!("object.{part} != oldObject.{part}");
+    let variables = |list| differ(&format!("spec.?{list}.orValue([]).map(c, c.?env.orValue([]))"));
+    let changes = [
+        differ("spec.schedulerName"),
+        format!("!({})", marked("object")),
+        variables("containers"),
+        variables("initContainers"),
+        format!(
+            "(oldObject.metadata.?annotations[?'{COPIED}'].hasValue() && {})",
+            differ("metadata.?annotations.orValue({})")
+        ),
+    ];
+    format!("({}) && ({})", marked("oldObject"), changes.join(" || "))
+}
+
+/// CEL: the pod names a Claim or wants at least one unit.
+fn asks() -> String {
+    let wanted = format!("k.startsWith('{RESOURCE_PREFIX}') && string(c.resources.limits[k]) != '0'");
+    format!(
+        "(has(object.metadata.annotations) && '{CLAIMS}' in object.metadata.annotations && object.metadata.annotations['{CLAIMS}'].matches('[^,\\\\s]')) || {}",
+        any_container_has_limit("object", &wanted)
+    )
+}
+
+fn any_container_has_limit(pod: &str, test: &str) -> String {
+    let container = format!("has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, {test})");
+    format!(
+        "{pod}.spec.containers.exists(c, {container}) || (has({pod}.spec.initContainers) && {pod}.spec.initContainers.exists(c, {container}))"
+    )
+}
+
+/// Runs after every mutating webhook, so it also catches what a later one undid.
+fn counted_policy() -> [Value; 2] {
+    policy(
+        "berth-counted-pods",
+        json!({
+            "matchConstraints": {"resourceRules": [rule("CREATE", &["pods"])]},
+            "matchConditions": [{"name": "asks-for-something", "expression": asks()}],
+            "validations": [
+                {
+                    "expression": "!has(object.spec.nodeName) || object.spec.nodeName == ''",
+                    "message": "spec.nodeName bypasses the scheduler, so the pod's units would not be counted; use a nodeSelector",
+                },
+                {
+                    "expression": marked("object"),
+                    "message": format!(
+                        "the pod asks for Berth's units but was not prepared by its webhook; check the MutatingWebhookConfigurations \
+                         berth and {LATE_CONFIGURATION}. They run in the order of their names: if another webhook adds the ask, give its \
+                         configuration a name that sorts before {LATE_CONFIGURATION}"
+                    ),
+                },
+            ],
+        }),
+    )
+}
+
+fn annotations_policy() -> [Value; 2] {
+    let guarded = |object: &str| {
+        format!(
+            "has({object}.metadata.annotations) ? {object}.metadata.annotations.filter(k, \
+             k == '{CLAIMS}' || k.startsWith('{DEVICES_PREFIX}') || k.contains('{ATTRIBUTES_INFIX}')) : []"
+        )
+    };
+    policy(
+        "berth-pod-annotations",
+        json!({
+            "matchConstraints": {"resourceRules": [rule("UPDATE", &["pods", "pods/status"])]},
+            "matchConditions": [{
+                "name": "changes-annotations",
+                "expression": "object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})",
+            }],
+            "variables": [{"name": "before", "expression": guarded("oldObject")}, {"name": "after", "expression": guarded("object")}],
+            "validations": [{
+                "expression": "size(variables.before) == size(variables.after) && variables.after.all(k, \
+                               k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])",
+                "message": format!("the annotations {CLAIMS} and {DEVICES_PREFIX}<pool>, and device attributes, cannot change once the pod exists; make a new pod"),
+            }],
+        }),
+    )
+}
+
+/// A pod that left the tail early would keep its place, but cost the scheduler what the gate saves.
+fn gate_policy() -> [Value; 2] {
+    let gated = |pod| format!("{pod}.spec.?schedulingGates.orValue([]).exists(g, g.name == '{LINE_GATE}')");
+    let lifts = format!("{} && !{} && ({})", gated("oldObject"), gated("object"), marked("oldObject"));
+    policy(
+        "berth-gate",
+        json!({
+            "matchConstraints": {"resourceRules": [rule("UPDATE", &["pods"])]},
+            "matchConditions": [{"name": "lifts-the-gate", "expression": lifts}],
+            "validations": [{
+                "expression": format!("authorizer.group('{GROUP}').resource('holds').check('create').allowed()"),
+                "reason": "Forbidden",
+                "message": format!("Berth lifts the gate {LINE_GATE} as the pod nears the front of the line; see `berth explain`"),
+            }],
+        }),
+    )
+}
+
+fn rule(operation: &str, resources: &[&str]) -> Value {
+    json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": resources})
+}
+
+fn policy(name: &str, mut spec: Value) -> [Value; 2] {
+    spec["failurePolicy"] = "Fail".into();
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    [("ValidatingAdmissionPolicy", spec), ("ValidatingAdmissionPolicyBinding", binding)]
+        .map(|(kind, spec)| json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}))
+}

@@ -1,0 +1,145 @@
+//! Takes a pod's units, then binds it: all of them, or none.
+
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::Ledger;
+use super::LedgerError;
+use super::clear::Patience;
+use super::locks::Lock;
+use crate::Name;
+use crate::api::hold::HolderKind;
+use crate::api::meta::ObjectRef;
+use crate::api::path::{NODES, PODS};
+use crate::facts::pods::Asker;
+use crate::model::node::Node;
+use crate::model::pod::Pod;
+use crate::model::shape::Shape;
+use crate::plan::State;
+use crate::plan::reserve::{HoldWrite, Reservation};
+
+impl Ledger {
+    /// One try. `None` if an earlier one has bound the pod there. The caller has taken the pod's lock.
+    pub async fn try_bind(
+        &self,
+        pod: &ObjectRef,
+        node: &Name,
+        first: bool,
+    ) -> Result<Option<(Asker, Reservation)>, LedgerError> {
+        let cached = self.store.read(|state| state.pods.get(&pod.uid).filter(|_| first).cloned());
+        let asker = match cached {
+            Some(asker) => asker,
+            None => self.read_asker(pod).await?,
+        };
+        if asker.object != *pod {
+            return Err(LedgerError::Refused(format!("the UID belongs to pod {}", asker.object)));
+        } else if asker.node == *node {
+            return Ok(None);
+        } else if asker.is_bound() {
+            return Err(LedgerError::Refused(format!("the pod is already bound to {}", asker.node)));
+        } else if asker.terminating {
+            return Err(LedgerError::Refused("the pod is being deleted".into()));
+        }
+        // A Hold never moves between nodes: the binder that took it may yet succeed there.
+        if self.store.read(|state| state.holds.of_user(&pod.uid).any(|(_, hold)| hold.spec.node_name != *node)) {
+            self.clear_tickets(pod, Patience::None).await?;
+            return Err(LedgerError::Outdated("an earlier try had taken units for another node".into()));
+        }
+        if self.store.read(|state| state.node(node).is_none())
+            && self.context.client.get::<Node>(NODES.one("", node)).await?.is_some()
+        {
+            return Err(LedgerError::Outdated(format!("node {node} is not in the cache yet")));
+        }
+
+        let reservation = self.take_tickets(&asker, node).await?;
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {
+                "name": pod.name,
+                "uid": pod.uid,
+                "resourceVersion": asker.version,
+                "annotations": reservation.annotations,
+            },
+            "target": {"apiVersion": "v1", "kind": "Node", "name": node},
+        });
+        self.context.client.create::<IgnoredAny>(PODS.one(&pod.namespace, &pod.name).join("binding"), &binding).await?;
+        Ok(Some((asker, reservation)))
+    }
+
+    async fn read_asker(&self, pod: &ObjectRef) -> Result<Asker, LedgerError> {
+        let found: Option<Pod> = self.context.client.get(PODS.one(&pod.namespace, &pod.name)).await?;
+        let found = found
+            .filter(|found| found.metadata.uid == pod.uid && !(found.is_finished() && found.spec.node_name.is_empty()));
+        let found =
+            found.ok_or_else(|| LedgerError::Refused(format!("pod {pod} with that UID is gone or has ended")))?;
+        Ok(Asker::new(&found, Arc::new(Shape::of(&found))))
+    }
+
+    async fn take_tickets(&self, asker: &Asker, node: &Name) -> Result<Reservation, LedgerError> {
+        let shape = &asker.shape;
+        let mut locks: Vec<Lock> =
+            shape.claims.iter().map(|name| Lock::Claim((shape.namespace.clone(), name.clone()))).collect();
+        self.store.read(|state| {
+            let per_host =
+                shape.units.iter().filter(|(pool, _)| state.pools.get(pool).is_some_and(|pool| pool.is_per_host()));
+            locks.extend(per_host.map(|(pool, _)| Lock::Host { pool: pool.clone(), node: node.clone() }));
+        });
+        let _shared = self.locks.take(locks).await;
+        self.commit(|state| state.reserve_for_pod(&asker.object, shape, node, Instant::now()), Some(&asker.object))
+            .await
+    }
+
+    /// Makes a reservation, writes its Holds, checks them, then writes the status of its Claims.
+    pub async fn commit(
+        &self,
+        reserve: impl FnOnce(&mut State) -> Result<Reservation, String>,
+        pod: Option<&ObjectRef>,
+    ) -> Result<Reservation, LedgerError> {
+        let reserved = self.store.update(|state| reserve(state).map(|made| (state.generations(&made), made)));
+        let (generations, mut reservation) = reserved.map_err(LedgerError::Refused)?;
+        for write in &mut reservation.claims {
+            match self.protect_claim(&write.seen).await {
+                Ok(protected) => write.seen = protected,
+                Err(error) => {
+                    self.withdraw(&reservation.holds);
+                    return Err(error);
+                }
+            }
+        }
+        self.write_holds(&reservation.holds).await?;
+        let own = |write: &HoldWrite| matches!(write, HoldWrite::Create(hold) if hold.holder_kind == HolderKind::Pod);
+        let unhurried = reservation.claims.is_empty() && reservation.holds.iter().all(own);
+        for generation in &generations {
+            self.confirm(generation, unhurried).await?;
+        }
+        for audit in &reservation.audits {
+            self.audit(audit, &reservation.holds).await?;
+        }
+        for write in &reservation.claims {
+            self.commit_claim(write, pod).await?;
+        }
+        Ok(reservation)
+    }
+
+    /// Returns whatever a failed bind took. If the pod turns out to be bound, its units stay.
+    pub async fn back_out(&self, pod: &ObjectRef) -> Result<(), LedgerError> {
+        self.clear_tickets(pod, Patience::None).await?;
+        let claims: Vec<ObjectRef> = self.store.read(|state| {
+            let Some(shape) = state.pods.get(&pod.uid).map(|asker| &asker.shape) else { return Vec::new() };
+            shape
+                .claims
+                .iter()
+                .filter_map(|name| Some(state.claims.get(&shape.namespace, name)?.metadata.to_ref()))
+                .collect()
+        });
+        for claim in &claims {
+            let _lock = self.lock_claim(claim).await;
+            self.clear_claim(claim, Patience::None).await?;
+        }
+        Ok(())
+    }
+}

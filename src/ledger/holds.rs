@@ -1,0 +1,221 @@
+//! Every write to a Hold. Each reply goes straight into the cache.
+
+use futures::StreamExt;
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::Ledger;
+use super::LedgerError;
+use crate::Name;
+use crate::api::hold::{HoldSpec, HolderKind};
+use crate::api::keys::{FINALIZER, POOL_LABEL, fresh_value};
+use crate::api::meta::ObjectRef;
+use crate::api::{HOLDS, Hold};
+use crate::cluster::client::ApiError;
+use crate::facts::holds::HoldEntry;
+use crate::plan::reserve::HoldWrite;
+
+/// Writes in flight for one pod.
+pub(super) const PARALLEL_WRITES: usize = 16;
+
+/// Whether a unit's last holder may have used it, so that it must rest.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Use {
+    Maybe,
+    Never,
+}
+
+impl Use {
+    /// A count of former users, after one more pod has left. It only ever has to differ, so it wraps.
+    pub(super) fn tally(self, former_users: Option<u32>) -> Option<u32> {
+        match self {
+            Self::Maybe => Some((former_users.unwrap_or(0) + 1) % i32::MAX as u32),
+            Self::Never => former_users,
+        }
+    }
+}
+
+impl Ledger {
+    /// Makes all the writes, and withdraws the reservations of those that fail or are not reached.
+    pub(super) async fn write_holds(&self, writes: &[HoldWrite]) -> Result<(), LedgerError> {
+        let mut outcome = Ok(());
+        for batch in writes.chunks(PARALLEL_WRITES) {
+            if outcome.is_ok() {
+                outcome = futures::future::join_all(batch.iter().map(|write| self.write_hold(write)))
+                    .await
+                    .into_iter()
+                    .collect();
+            }
+        }
+        self.withdraw(writes);
+        outcome
+    }
+
+    /// Withdraws the reservations that did not become Holds.
+    pub(super) fn withdraw(&self, writes: &[HoldWrite]) {
+        self.store.update(|state| {
+            for write in writes {
+                if let HoldWrite::Create(hold) = write {
+                    state.edit().forget_hold(&hold.name(), "", Instant::now());
+                }
+            }
+        });
+    }
+
+    async fn write_hold(&self, write: &HoldWrite) -> Result<(), LedgerError> {
+        match write {
+            HoldWrite::Create(hold) => Ok(self.create_hold(hold).await?),
+            HoldWrite::Renew { name, seen, pods } => {
+                let mut spec = json!({"revision": fresh_value()});
+                if let Some(pods) = pods {
+                    spec["pods"] = json!(pods);
+                }
+                let renewed = self.patch_hold(name, seen, json!({"spec": spec})).await?;
+                renewed.map(drop).ok_or_else(|| LedgerError::Outdated(format!("Hold {name} was cleared meanwhile")))
+            }
+        }
+    }
+
+    pub async fn create_hold(&self, hold: &HoldSpec) -> Result<(), ApiError> {
+        let name = hold.name();
+        // The finalizer keeps the name taken through a stray `kubectl delete`.
+        let metadata = json!({"name": name, "labels": {POOL_LABEL: hold.pool}, "finalizers": [FINALIZER]});
+        let body = json!({"apiVersion": HOLDS.api_version, "kind": HOLDS.kind, "metadata": metadata, "spec": hold});
+        match self.context.client.create(HOLDS.all(""), &body).await {
+            Ok(created) => {
+                self.allocations.with_label_values(&[&hold.pool]).inc();
+                self.observe_hold(created);
+                Ok(())
+            }
+            Err(error) => {
+                if error.is_conflict() {
+                    self.reread_hold(&name, "").await?;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Patches the Hold if it is still as seen. `None` if it is gone.
+    async fn patch_hold(&self, name: &Name, seen: &HoldEntry, mut patch: Value) -> Result<Option<Hold>, ApiError> {
+        patch["metadata"]["resourceVersion"] = json!(seen.version);
+        match self.context.client.merge::<Hold>(HOLDS.one("", name), &patch).await {
+            Ok(hold) => {
+                self.observe_hold(hold.clone());
+                Ok(Some(hold))
+            }
+            Err(error) if error.is_not_found() => {
+                self.forget_hold(name, &seen.uid);
+                Ok(None)
+            }
+            Err(error) => {
+                if error.is_conflict() {
+                    self.reread_hold(name, &seen.uid).await?;
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Takes a pod off a Hold, and returns the unit if no other pod is left on it.
+    pub(super) async fn leave_hold(
+        &self,
+        name: &Name,
+        seen: &HoldEntry,
+        pod: &ObjectRef,
+        used: Use,
+    ) -> Result<(), ApiError> {
+        let others: Vec<&ObjectRef> = seen.spec.pods.iter().filter(|each| each.uid != pod.uid).collect();
+        let former_users = used.tally(seen.spec.former_users);
+        if !others.is_empty() {
+            self.patch_hold(name, seen, json!({"spec": {"pods": others, "formerUsers": former_users}})).await.map(drop)
+        } else if seen.spec.holder_kind == HolderKind::Node && former_users != Some(0) {
+            self.release_hold(name, seen, Use::Maybe).await
+        } else {
+            self.release_hold(name, seen, used).await
+        }
+    }
+
+    /// Marks the Hold as let go, after which nobody can adopt or join it, and removes it unless it must rest.
+    pub(super) async fn release_hold(&self, name: &Name, seen: &HoldEntry, used: Use) -> Result<(), ApiError> {
+        let pool = &seen.spec.pool;
+        let delay = self.store.read(|state| state.pools.get(pool).map(|pool| pool.spec.release_delay_seconds));
+        let delay = delay.filter(|_| used == Use::Maybe).unwrap_or(0);
+        let mut patch =
+            json!({"spec": {"freeAt": crate::clock::now() + SignedDuration::from_secs(delay.into()), "pods": null}});
+        if delay == 0 {
+            patch["metadata"] = json!({"finalizers": null});
+        }
+        if self.patch_hold(name, seen, patch).await?.is_some() {
+            self.releases.with_label_values(&[pool]).inc();
+            if delay == 0 {
+                self.delete_hold(name, &seen.uid).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `former_users` is their Claim's count of those, if it is known.
+    pub(super) async fn release_claimed(
+        &self,
+        holds: &[(Name, HoldEntry)],
+        former_users: Option<u32>,
+    ) -> Result<(), ApiError> {
+        let used = |hold: &HoldSpec| match former_users.is_some() && former_users == hold.former_users_before {
+            true => Use::Never,
+            false => Use::Maybe,
+        };
+        let releases: Vec<_> =
+            holds.iter().map(|(name, seen)| self.release_hold(name, seen, used(&seen.spec))).collect();
+        futures::stream::iter(releases)
+            .buffer_unordered(PARALLEL_WRITES)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    /// Removes a Hold whose rest is over.
+    pub async fn end_rest(&self, name: &Name, seen: &HoldEntry) -> Result<(), ApiError> {
+        match self.patch_hold(name, seen, json!({"metadata": {"finalizers": null}})).await? {
+            Some(_) => self.delete_hold(name, &seen.uid).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn delete_hold(&self, name: &Name, uid: &str) -> Result<(), ApiError> {
+        match self.context.client.delete(HOLDS.one("", name), uid).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            _ => {
+                self.forget_hold(name, uid);
+                Ok(())
+            }
+        }
+    }
+
+    /// A consistent read of the pool's Holds.
+    pub async fn reread_pool(&self, pool: &str) -> Result<Vec<Hold>, ApiError> {
+        let holds: Vec<Hold> =
+            self.context.client.list(HOLDS.all("").query("labelSelector", &format!("{POOL_LABEL}={pool}"))).await?;
+        self.store
+            .update(|state| holds.iter().for_each(|hold| state.edit().observe_hold(hold.clone(), Instant::now())));
+        Ok(holds)
+    }
+
+    async fn reread_hold(&self, name: &Name, known_uid: &str) -> Result<(), ApiError> {
+        match self.context.client.get(HOLDS.one("", name)).await? {
+            Some(hold) => self.observe_hold(hold),
+            None => self.forget_hold(name, known_uid),
+        }
+        Ok(())
+    }
+
+    fn observe_hold(&self, hold: Hold) {
+        self.store.edit(|facts| facts.observe_hold(hold, Instant::now()));
+    }
+
+    fn forget_hold(&self, name: &Name, uid: &str) {
+        self.store.edit(|facts| facts.forget_hold(name, uid, Instant::now()));
+    }
+}

@@ -1,0 +1,12 @@
+//! Pods and nodes as Berth reads them, and whether one can run on the other apart from Berth's pools.
+
+pub mod constraints;
+pub mod interner;
+pub mod namespace;
+pub mod node;
+pub mod pod;
+pub mod quantity;
+pub mod rank;
+pub mod resources;
+pub mod shape;
+pub mod verdict;

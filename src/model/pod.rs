@@ -1,0 +1,269 @@
+//! The fields of a pod that scheduling needs. Everything else is skipped while decoding, so
+//! fields from newer Kubernetes releases do no harm.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::Name;
+use crate::api::meta::{ObjectRef, Version, null_as_default};
+use crate::api::selector::{Labels, Requirement};
+use crate::api::taint::Toleration;
+use crate::model::quantity::Quantity;
+
+pub type ResourceList = BTreeMap<Name, Quantity>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: PodMeta,
+    pub spec: PodSpec,
+    pub status: PodStatus,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodMeta {
+    pub name: Name,
+    pub namespace: Name,
+    pub uid: Name,
+    pub resource_version: Version,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub annotations: Option<BTreeMap<Name, String>>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub owner_references: Vec<Owner>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub kind: Name,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub node_name: Name,
+    pub scheduler_name: Name,
+    pub priority: Option<i32>,
+    pub preemption_policy: Option<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub containers: Vec<Container>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub init_containers: Vec<Container>,
+    pub overhead: Option<ResourceList>,
+    pub resources: Option<Requirements>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub node_selector: Labels,
+    #[serde(deserialize_with = "null_as_default")]
+    pub affinity: Affinity,
+    #[serde(deserialize_with = "null_as_default")]
+    pub tolerations: Vec<Toleration>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub scheduling_gates: Vec<SchedulingGate>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub topology_spread_constraints: Vec<Spread>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub volumes: Vec<Volume>,
+    pub resource_claims: Option<IgnoredAny>,
+    /// The gang that the scheduler places it with; `workloadRef` in 1.35.
+    pub scheduling_group: Option<IgnoredAny>,
+    pub workload_ref: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SchedulingGate {
+    pub name: Name,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spread {
+    pub topology_key: Name,
+    pub when_unsatisfiable: Name,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    persistent_volume_claim: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
+    gce_persistent_disk: Option<IgnoredAny>,
+    aws_elastic_block_store: Option<IgnoredAny>,
+    rbd: Option<IgnoredAny>,
+    iscsi: Option<IgnoredAny>,
+    azure_disk: Option<IgnoredAny>,
+    azure_file: Option<IgnoredAny>,
+    cinder: Option<IgnoredAny>,
+    portworx_volume: Option<IgnoredAny>,
+    vsphere_volume: Option<IgnoredAny>,
+}
+
+impl Volume {
+    /// A disk that two pods on one node may not both write.
+    pub fn is_exclusive(&self) -> bool {
+        [self.gce_persistent_disk, self.aws_elastic_block_store, self.rbd, self.iscsi].iter().any(Option::is_some)
+    }
+
+    /// It may be made only once the scheduler has chosen a node.
+    pub fn is_claimed(&self) -> bool {
+        self.persistent_volume_claim.is_some() || self.ephemeral.is_some()
+    }
+
+    /// It may be tied to some nodes, or count against a node's limit of volumes.
+    pub fn is_attached(&self) -> bool {
+        let inline = [self.azure_disk, self.azure_file, self.cinder, self.portworx_volume, self.vsphere_volume];
+        self.is_exclusive() || self.is_claimed() || inline.iter().any(Option::is_some)
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub host_port: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: Name,
+    pub restart_policy: Option<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub ports: Vec<Port>,
+    pub resources: Option<Requirements>,
+}
+
+impl Container {
+    /// Of an init container: whether it runs for as long as the pod does.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Requirements {
+    pub requests: Option<ResourceList>,
+    pub limits: Option<ResourceList>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Affinity {
+    #[serde(deserialize_with = "null_as_default")]
+    pub node_affinity: NodeAffinity,
+    pub pod_affinity: Option<PodAffinity>,
+    pub pod_anti_affinity: Option<PodAffinity>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct PodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", deserialize_with = "null_as_default")]
+    pub required: Vec<PodTerm>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodTerm {
+    pub topology_key: Name,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeTerms>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub preferred: Option<Vec<Preference>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Preference {
+    pub weight: i32,
+    pub preference: NodeTerm,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerms {
+    #[serde(deserialize_with = "null_as_default")]
+    pub node_selector_terms: Vec<NodeTerm>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerm {
+    pub match_expressions: Vec<Requirement>,
+    pub match_fields: Vec<Requirement>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: Name,
+    pub nominated_node_name: Option<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub conditions: Vec<PodCondition>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub init_container_statuses: Vec<ContainerStatus>,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: Option<ResourceList>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct PodCondition {
+    pub r#type: Name,
+    pub status: Name,
+    pub reason: Name,
+    pub message: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: Name,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: Option<ResourceList>,
+}
+
+impl Pod {
+    pub fn to_ref(&self) -> ObjectRef {
+        let PodMeta { namespace, name, uid, .. } = &self.metadata;
+        ObjectRef { namespace: namespace.clone(), name: name.clone(), uid: uid.clone() }
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&PodCondition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == kind)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Whether the scheduler may wait for a volume between choosing a node and binding.
+    pub fn has_claimed_volumes(&self) -> bool {
+        self.spec.volumes.iter().any(Volume::is_claimed)
+    }
+
+    /// Whether the pod says which nodes it likes best, beyond which it can use.
+    pub fn has_preferences(&self) -> bool {
+        let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &self.spec.affinity;
+        node_affinity.preferred.is_some()
+            || pod_affinity.is_some()
+            || pod_anti_affinity.is_some()
+            || !self.spec.topology_spread_constraints.is_empty()
+    }
+}

@@ -1,0 +1,79 @@
+//! What a pod asks for, and where it may run.
+
+use crate::Name;
+use crate::api::MAX_ASKS;
+use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX};
+use crate::model::constraints::Constraints;
+use crate::model::pod::{Pod, ResourceList};
+use crate::model::resources::{Resources, requests};
+
+/// Of the limit on annotations: left for what Berth, the network plugin and others add later.
+const HEADROOM: usize = 8 << 10;
+/// Sizes are rounded up to this, so that pods which differ in little else share a shape.
+const STEP: usize = 16 << 10;
+
+/// Pods of one shape get the same answers, so they share one copy and are weighed once.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub namespace: Name,
+    /// Units asked for by limit, by pool.
+    pub units: Vec<(Name, u32)>,
+    /// Sorted, without repeats.
+    pub claims: Vec<Name>,
+    pub requests: Resources,
+    pub constraints: Constraints,
+    /// What its own annotations may take of the limit on those.
+    pub annotation_bytes: usize,
+}
+
+impl Shape {
+    pub fn of(pod: &Pod) -> Self {
+        Self::with_requests(pod, &requests(pod))
+    }
+
+    /// For a pod that comes in a request, and so may never have been admitted.
+    pub fn checked(pod: &Pod) -> Result<Self, String> {
+        let short_enough = pod.annotation(CLAIMS).is_none_or(|names| names.len() <= MAX_ASKS * 256);
+        let shape =
+            short_enough.then(|| Self::of(pod)).filter(|shape| shape.units.len() + shape.claims.len() <= MAX_ASKS);
+        shape.ok_or_else(|| format!("a pod may use at most {MAX_ASKS} pools and claims together"))
+    }
+
+    pub fn with_requests(pod: &Pod, requests: &ResourceList) -> Self {
+        let units = requests.iter().filter(|(name, _)| *name != MANAGED).filter_map(|(name, amount)| {
+            let count = u32::try_from(amount.units().max(0)).unwrap_or(u32::MAX);
+            Some((name.strip_prefix(RESOURCE_PREFIX).filter(|_| count > 0)?.into(), count))
+        });
+        let names = pod.annotation(CLAIMS).unwrap_or_default().split(',').map(str::trim);
+        let mut claims: Vec<Name> = names.filter(|name| !name.is_empty()).map(Name::from).collect();
+        claims.sort();
+        claims.dedup();
+        Self {
+            namespace: pod.metadata.namespace.clone(),
+            units: units.collect(),
+            claims,
+            requests: Resources::from_list(requests),
+            annotation_bytes: own_annotation_bytes(pod),
+            constraints: Constraints::of(&pod.spec),
+        }
+    }
+
+    /// An Immediate Claim, which waits for its units as a pod would.
+    pub fn of_claim(namespace: &Name, name: &Name) -> Self {
+        Self { namespace: namespace.clone(), claims: vec![name.clone()], ..Self::default() }
+    }
+
+    pub fn asks_nothing(&self) -> bool {
+        self.units.is_empty() && self.claims.is_empty()
+    }
+
+    pub fn units_of(&self, pool: &str) -> u32 {
+        self.units.iter().find(|(each, _)| each == pool).map_or(0, |(_, count)| *count)
+    }
+}
+
+/// The bytes to allow for a pod's own annotations.
+fn own_annotation_bytes(pod: &Pod) -> usize {
+    let own: usize = pod.metadata.annotations.iter().flatten().map(|(key, value)| key.len() + value.len()).sum();
+    (own + HEADROOM).next_multiple_of(STEP)
+}

@@ -1,0 +1,69 @@
+//! Keeps a free unit from idling while waiters that cannot bind take their turns one by one.
+//!
+//! A pool *stalls* when a turn in it comes to nothing, until a waiter is served or nobody is left
+//! to call. Meanwhile each waiter gets one short try. Those that pass filter and then never come
+//! cost time rather than writes, so after each of them more are called to the same unit at once.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Name;
+use crate::hash::{HashMap, HashSet};
+use crate::plan::promises::Promise;
+
+/// After this long the cause is likely to be common to all, and haste would only cost writes.
+const HURRIED_FOR: Duration = Duration::from_secs(60);
+/// So each round calls four times as many as the last.
+const MORE_FOR_EACH_NO_SHOW: i64 = 3;
+
+#[derive(Default)]
+pub struct Stalls(HashMap<Name, Stall>);
+
+struct Stall {
+    since: Instant,
+    /// The UIDs of those that have had their try.
+    tried: HashSet<Name>,
+    /// Units that the planner may promise again, as negative promises.
+    overbooking: Vec<Promise>,
+}
+
+impl Stalls {
+    /// `unused` is what was set aside for a pod whose bind never came.
+    pub(super) fn note_miss(&mut self, pools: &[Name], uid: &str, unused: &[Promise], now: Instant) {
+        for pool in pools {
+            let fresh = || Stall { since: now, tried: HashSet::default(), overbooking: Vec::new() };
+            let stall = self.0.entry(pool.clone()).or_insert_with(fresh);
+            // One miss is no reason to disturb the order of those behind.
+            if !stall.tried.is_empty() && now < stall.since + HURRIED_FOR {
+                stall.overbooking.extend(unused.iter().filter_map(|each| each.times(pool, -MORE_FOR_EACH_NO_SHOW)));
+            }
+            stall.tried.insert(uid.into());
+        }
+    }
+
+    pub(super) fn is_hurried(&self, pools: &[Name], now: Instant) -> bool {
+        self.of(pools).any(|stall| now < stall.since + HURRIED_FOR)
+    }
+
+    pub fn has_tried(&self, pools: &[Name], uid: &str) -> bool {
+        self.of(pools).any(|stall| stall.tried.contains(uid))
+    }
+
+    pub fn overbooking(&self) -> impl Iterator<Item = &Promise> {
+        self.0.values().flat_map(|stall| &stall.overbooking)
+    }
+
+    pub(super) fn end(&mut self, pools: &[Name]) {
+        pools.iter().for_each(|pool| drop(self.0.remove(pool)));
+    }
+
+    /// Ends the stalls of all other pools. True if there was one.
+    pub(super) fn keep_only(&mut self, is_calling: impl Fn(&Name) -> bool) -> bool {
+        self.0.extract_if(|pool, _| !is_calling(pool)).count() > 0
+    }
+
+    fn of<'a>(&'a self, pools: &'a [Name]) -> impl Iterator<Item = &'a Stall> {
+        pools.iter().filter_map(|pool| self.0.get(pool))
+    }
+}

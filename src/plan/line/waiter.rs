@@ -1,0 +1,138 @@
+//! One pod or Claim in line, and where it stands.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::offers::Offer;
+use crate::Name;
+use crate::facts::pods::LastTry;
+use crate::model::shape::Shape;
+use crate::plan::promises::Promise;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Who {
+    #[default]
+    Pod,
+    Claim,
+}
+
+#[derive(Debug, Default)]
+pub struct Waiter {
+    pub who: Who,
+    pub shape: Arc<Shape>,
+    /// Those that it draws on, by limit or through a Claim.
+    pub pools: Vec<Name>,
+    pub stage: Stage,
+    pub gate: Gate,
+    /// What is set aside for it.
+    pub promises: Vec<Promise>,
+    /// The pools that it has found short. It keeps its share of these while it waits for the rest.
+    pub waited_for: Vec<Name>,
+    pub(super) missed_turns: u32,
+    pub failure: Option<Box<Failure>>,
+    /// It could not be bound with the units that were freed for it.
+    pub wasted_its_victims: bool,
+    /// The nodes that the scheduler last offered this replica.
+    pub offered: Option<Box<Offer>>,
+    /// Where nodes differ: the one on which holders are being evicted for it. Without an offer, no other is known to do.
+    pub cleared_node: Option<Name>,
+    /// This replica has refused it, and therefore wakes it.
+    pub refused_here: bool,
+    /// That refusal was for cpu or the like. The scheduler found room, so this cache is behind.
+    pub refused_for_fit: bool,
+    /// It is the first without a turn in one of its pools.
+    pub(super) is_next: bool,
+    /// Until then the scheduler is waiting for an answer about it, so it needs no wake.
+    pub(super) lingers_until: Option<Instant>,
+    /// As its pod last showed them.
+    pub(super) last_try: LastTry,
+    pub(super) nudge: Name,
+}
+
+#[derive(Debug, Default)]
+pub enum Stage {
+    #[default]
+    Waiting,
+    /// Everything that it needs is set aside.
+    Called(Turn),
+    /// Nothing is set aside for it, though it keeps its place.
+    Paused {
+        until: Instant,
+        /// It was waiting for the scheduler, so the pause ends as soon as that tries it.
+        until_tried: bool,
+    },
+}
+
+/// Berth's scheduling gate on the waiter's pod.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Gate {
+    #[default]
+    Open,
+    Opening,
+    Closed,
+}
+
+#[derive(Debug)]
+pub struct Turn {
+    pub(super) since: Instant,
+    pub(super) until: Instant,
+    /// Where the plan has room for it.
+    pub node: Option<Name>,
+    /// How often it has been woken in this turn.
+    pub wakes: u8,
+    /// A wake is due and has not been seen to happen.
+    pub wake_pending: bool,
+    /// The scheduler has tried it in this turn.
+    pub(super) tried: bool,
+}
+
+/// Tries at taking its units that went wrong for another cause than a shortage.
+#[derive(Debug)]
+pub struct Failure {
+    pub(super) count: u32,
+    /// Of the last.
+    pub cause: String,
+    pub(super) refused_until: Option<Instant>,
+    pub(super) forgotten_at: Instant,
+}
+
+impl Failure {
+    pub fn is_recent(&self, now: Instant) -> bool {
+        now < self.forgotten_at
+    }
+}
+
+impl Waiter {
+    /// A pod that is not in line, to ask what the planner would do for it.
+    pub fn newcomer(shape: Shape) -> Self {
+        Self { shape: Arc::new(shape), ..Self::default() }
+    }
+
+    pub fn turn(&self) -> Option<&Turn> {
+        if let Stage::Called(turn) = &self.stage { Some(turn) } else { None }
+    }
+
+    pub fn turn_mut(&mut self) -> Option<&mut Turn> {
+        if let Stage::Called(turn) = &mut self.stage { Some(turn) } else { None }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        matches!(self.stage, Stage::Paused { .. })
+    }
+
+    /// Whether its nodes are those that Berth's own view gives any waiter of its shape.
+    pub fn goes_by_shape(&self) -> bool {
+        self.offered.as_ref().map_or(self.cleared_node.is_none(), |offer| !offer.confines)
+    }
+
+    /// The offer that its units must keep to, where Berth's own view of the nodes would not do.
+    pub fn confinement(&self) -> Option<&Offer> {
+        self.offered.as_deref().filter(|offer| offer.confines)
+    }
+
+    /// The node that the scheduler must be pointed to in this turn, since its sample of the nodes missed.
+    pub fn nominee(&self) -> Option<&Name> {
+        self.turn()?.node.as_ref().filter(|_| self.offered.as_ref().is_some_and(|offer| offer.is_sample))
+    }
+}

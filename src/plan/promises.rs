@@ -1,0 +1,119 @@
+//! What is set aside for waiters, and so not on offer to anyone else.
+
+use crate::Name;
+use crate::facts::claims::ClaimKey;
+use crate::hash::{HashMap, HashSet};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Promise {
+    /// Negative counts stand for units that are expected to come back.
+    Units { pool: Name, domain: Name, count: i64 },
+    /// Part of a namespace's `maxPerNamespace`.
+    Quota { pool: Name, namespace: Name, count: i64 },
+    /// The right to allocate a Claim, or to be its only pod.
+    Claim(ClaimKey),
+}
+
+impl Promise {
+    /// A multiple of it, if it is a count in this pool.
+    pub fn times(&self, of: &str, factor: i64) -> Option<Self> {
+        let mut multiple = self.clone();
+        let (Self::Units { pool, count, .. } | Self::Quota { pool, count, .. }) = &mut multiple else { return None };
+        *count *= factor;
+        (pool == of).then_some(multiple)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Promises {
+    pools: HashMap<Name, PoolPromises>,
+    claims: HashSet<ClaimKey>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PoolPromises {
+    domains: HashMap<Name, i64>,
+    namespaces: HashMap<Name, i64>,
+}
+
+impl<'a> FromIterator<&'a Promise> for Promises {
+    fn from_iter<I: IntoIterator<Item = &'a Promise>>(promises: I) -> Self {
+        let mut sum = Self::default();
+        promises.into_iter().for_each(|promise| sum.make(promise));
+        sum
+    }
+}
+
+impl Promises {
+    /// The units, over all nodes.
+    pub fn total(&self, pool: &str) -> i64 {
+        self.pools.get(pool).map_or(0, |pool| pool.domains.values().sum())
+    }
+
+    pub fn make(&mut self, promise: &Promise) {
+        self.shift(promise, 1);
+    }
+
+    pub fn withdraw(&mut self, promise: &Promise) {
+        self.shift(promise, -1);
+    }
+
+    fn shift(&mut self, promise: &Promise, sign: i64) {
+        match promise {
+            Promise::Units { pool, domain, count } => {
+                *self.pools.entry(pool.clone()).or_default().domains.entry(domain.clone()).or_default() += sign * count;
+            }
+            Promise::Quota { pool, namespace, count } => {
+                *self.pools.entry(pool.clone()).or_default().namespaces.entry(namespace.clone()).or_default() +=
+                    sign * count;
+            }
+            Promise::Claim(key) if sign > 0 => drop(self.claims.insert(key.clone())),
+            Promise::Claim(key) => drop(self.claims.remove(key)),
+        }
+    }
+
+    /// The promises as one waiter sees them: without those made to itself.
+    pub fn seen_by<'a>(&'a self, own: &'a [Promise]) -> ToOthers<'a> {
+        ToOthers { all: self, own }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct ToOthers<'a> {
+    all: &'a Promises,
+    own: &'a [Promise],
+}
+
+impl ToOthers<'_> {
+    pub fn units(&self, pool: &str, domain: &str) -> i64 {
+        let Some(all) = self.all.pools.get(pool).and_then(|pool| pool.domains.get(domain)) else { return 0 };
+        all - self.own_units(pool, domain)
+    }
+
+    pub fn own_units(&self, pool: &str, domain: &str) -> i64 {
+        let own = self.own.iter().map(|promise| match promise {
+            Promise::Units { pool: p, domain: s, count } if p == pool && s == domain => *count,
+            _ => 0,
+        });
+        own.sum()
+    }
+
+    /// How much of what is `left` of a namespace's limit it may use.
+    pub fn quota_of(&self, left: i64, pool: &str, namespace: &str) -> i64 {
+        let Some(all) = self.all.pools.get(pool).and_then(|pool| pool.namespaces.get(namespace)) else { return left };
+        let own = self.own.iter().map(|promise| match promise {
+            Promise::Quota { pool: p, count, .. } if p == pool => *count,
+            _ => 0,
+        });
+        match own.sum::<i64>() {
+            0 => left - all,
+            // In a stalled pool, several are promised the same.
+            own => (left - all + own).max(own.min(left)),
+        }
+    }
+
+    pub fn claim(&self, key: &ClaimKey) -> bool {
+        self.all.claims.contains(key)
+            && !self.own.iter().any(|promise| matches!(promise, Promise::Claim(own) if own == key))
+    }
+}

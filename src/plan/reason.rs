@@ -1,0 +1,96 @@
+//! Why an ask cannot be met, and the words for it.
+//!
+//! The words hold no number that changes as units come and go, and nothing that differs by node:
+//! the scheduler writes to the pod whenever they change, and merges equal ones.
+
+use super::assess::{Ask, MAX_SHARERS};
+use crate::api::MAX_UNITS;
+use crate::api::pool::Scope;
+use crate::facts::annotations::ANNOTATIONS_LIMIT;
+
+/// Ordered by how near the ask came to being met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Why {
+    Undecodable,
+    NoPool,
+    NoClaim,
+    TooMany,
+    /// The annotations that name its devices might not fit.
+    TooLong,
+    NamespaceBarred,
+    NamespaceLimit,
+    ClaimDeleted,
+    ClaimPending,
+    ClaimInUse,
+    ClaimCrowded,
+    ClaimElsewhere,
+    /// Joining would keep shared units from the pod that is preempting them.
+    BeingPreempted,
+    NotOffered,
+    Tainted,
+    /// Not even an idle domain has enough.
+    TooSmall,
+    /// There will be enough once holders leave.
+    Full,
+}
+
+impl Ask<'_> {
+    pub fn explain(&self, why: Why) -> String {
+        let (pool, count) = (&self.pool_name, self.count);
+        let claim = self.claim_name.as_deref().unwrap_or_default();
+        let spec = self.pool.map(|pool| &pool.spec);
+        let here = if spec.is_some_and(|spec| spec.scope == Scope::Node) { " on the node" } else { "" };
+        match why {
+            Why::Undecodable => self.undecodable.map(ToString::to_string).unwrap_or_default(),
+            Why::NoPool => format!("pool {pool} does not exist"),
+            Why::NoClaim => format!("claim {claim} does not exist"),
+            Why::TooMany => format!("more than {MAX_UNITS} units of pool {pool} cannot go to one pod"),
+            Why::TooLong => format!(
+                "the names and attributes of {} of pool {pool} could take the pod's annotations past \
+                 Kubernetes' limit of {} KiB",
+                units(self.together),
+                ANNOTATIONS_LIMIT >> 10
+            ),
+            Why::NamespaceBarred => format!("pool {pool} is closed to this namespace by its namespaceSelector"),
+            Why::NamespaceLimit => {
+                let limit = spec.and_then(|spec| spec.max_per_namespace).unwrap_or_default();
+                format!("pool {pool} gives one namespace at most {}", units(limit))
+            }
+            Why::ClaimDeleted => format!("claim {claim} is being deleted"),
+            Why::ClaimPending => format!("claim {claim} has no units of pool {pool} yet"),
+            Why::ClaimInUse => format!("claim {claim} is in use by another pod and pool {pool} is not shareable"),
+            Why::ClaimCrowded => format!("claim {claim} has reached the limit of {MAX_SHARERS} pods"),
+            Why::ClaimElsewhere => format!("claim {claim} has its units of pool {pool} on another node"),
+            Why::BeingPreempted => format!("shared units of pool {pool} are being freed for a pod of higher priority"),
+            Why::NotOffered => format!("pool {pool} is not offered on the node"),
+            Why::Tainted => format!("pool {pool} has an untolerated taint ({})", self.taint_keys()),
+            Why::TooSmall if self.together == 1 => format!("pool {pool} has no units{here}"),
+            Why::TooSmall => format!("pool {pool} has fewer than {}{here}", units(self.together)),
+            Why::Full => {
+                let of = match self.pool.filter(|_| here.is_empty()) {
+                    Some(pool) => {
+                        let share = all_or_most(count, pool.usage.inventory.capacity(""));
+                        let tainted = if self.taint_keys().is_empty() { "" } else { " or tainted" };
+                        format!(" ({share} in use{tainted} or kept for pods ahead)")
+                    }
+                    None => String::new(),
+                };
+                match count {
+                    1 => format!("pool {pool} has no free unit{here}{of}"),
+                    _ => format!("pool {pool} does not have {count} free units{here}{of}"),
+                }
+            }
+        }
+    }
+}
+
+pub fn units(count: u32) -> String {
+    format!("{count} unit{}", if count == 1 { "" } else { "s" })
+}
+
+fn all_or_most(wanted: u32, capacity: u32) -> String {
+    match capacity.saturating_sub(wanted).saturating_add(1) {
+        least if least >= capacity => format!("{capacity} of {capacity}"),
+        least => format!("at least {least} of {capacity}"),
+    }
+}

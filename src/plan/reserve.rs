@@ -1,0 +1,261 @@
+//! Chooses the very units for a bind, and reserves them in memory until their Holds exist.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::assess::{Ask, Assessment, Source, Take};
+use super::reason::Why;
+use crate::Name;
+use crate::api::Claim;
+use crate::api::hold::{HoldSpec, HolderKind};
+use crate::api::meta::ObjectRef;
+use crate::api::pool::PoolSpec;
+use crate::api::selector::Selector;
+use crate::facts::holds::HoldEntry;
+use crate::facts::pods::Asker;
+use crate::facts::pool::PoolEntry;
+use crate::model::node::Node;
+use crate::model::shape::Shape;
+use crate::plan::State;
+use crate::plan::line::{Urgency, Who};
+
+/// Everything that one bind must write before its Binding.
+#[derive(Debug, Default)]
+pub struct Reservation {
+    pub holds: Vec<HoldWrite>,
+    pub audits: Vec<Audit>,
+    pub claims: Vec<ClaimWrite>,
+    /// By pool, in the pool's order.
+    pub devices: BTreeMap<Name, Vec<Name>>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub enum HoldWrite {
+    Create(HoldSpec),
+    /// Adopts or joins a Hold, if it is still as seen. `pods` is the new list of a shared one.
+    Renew {
+        name: Name,
+        seen: HoldEntry,
+        pods: Option<Vec<ObjectRef>>,
+    },
+}
+
+/// A Claim as seen, and what its status must become.
+#[derive(Debug)]
+pub struct ClaimWrite {
+    pub seen: Arc<Claim>,
+    pub devices: Vec<Name>,
+    pub node_name: Name,
+    pub node_selector: Selector,
+}
+
+/// A limit that unique names do not enforce, to be checked by a consistent read after the writes.
+#[derive(Debug)]
+pub struct Audit {
+    pub pool: Name,
+    pub spec: Arc<PoolSpec>,
+    pub node: Name,
+    pub namespace: Name,
+    /// Units were taken, not just joined.
+    pub took: bool,
+    /// The most shared units that the node should have.
+    pub host_units: Option<u32>,
+}
+
+impl State {
+    /// Reserves a pod's units on `node`, or says why it cannot have them.
+    pub fn reserve_for_pod(
+        &mut self,
+        pod: &ObjectRef,
+        shape: &Shape,
+        node: &str,
+        now: Instant,
+    ) -> Result<Reservation, String> {
+        self.plan_if(Urgency::BeforeNextAnswer, now);
+        let node = self.node(node).ok_or_else(|| format!("node {node} is not known"))?;
+        let reservation = self.choose(pod, shape, Who::Pod, Some(node))?;
+        Ok(self.book(&pod.uid, reservation, now))
+    }
+
+    /// Reserves an Immediate Claim's units, on the node that its pool's placement likes best.
+    pub fn reserve_for_claim(&mut self, claim: &ObjectRef, now: Instant) -> Result<Reservation, String> {
+        self.plan_if(Urgency::BeforeNextAnswer, now);
+        let shape = Shape::of_claim(&claim.namespace, &claim.name);
+        let node = self.node_for_claim(&shape, &claim.uid)?;
+        let reservation = self.choose(claim, &shape, Who::Claim, node)?;
+        Ok(self.book(&claim.uid, reservation, now))
+    }
+
+    /// Where a Claim could have its units now (`None` if they are tied to no node), or why it cannot.
+    pub fn node_for_claim(&self, shape: &Shape, uid: &str) -> Result<Option<&Node>, String> {
+        let assessment = Assessment::new(self, shape, Who::Claim, uid, self.line.promised_to_others(uid));
+        let Some(ask) = assessment.asks.first() else { return Ok(None) };
+        takes(&assessment, None)?;
+        let Some(pool) = ask.pool.filter(|pool| pool.ties_claims_to_a_node()) else { return Ok(None) };
+        let mut why = Why::NotOffered;
+        let mut suitable = |node: &&Node| match assessment.verdict(node) {
+            Ok(_) => true,
+            Err(refusal) => {
+                why = why.max(refusal.why);
+                false
+            }
+        };
+        // Any pod can follow it to an untainted node, and none to a cordoned one.
+        let best = self.known_nodes().map(|(node, _)| node).filter(&mut suitable).max_by_key(|node| {
+            (
+                !node.taints.iter().any(|taint| taint.keeps_off()),
+                pool.placement_score(&node.name),
+                std::cmp::Reverse(&node.name),
+            )
+        });
+        best.map(Some).ok_or_else(|| ask.explain(why).replace("on the node", "on any node"))
+    }
+
+    fn book(&mut self, uid: &Name, reservation: Reservation, now: Instant) -> Reservation {
+        self.line.begin_bind(uid, reservation.devices.keys().cloned().collect(), reservation.holds.len() as u32);
+        let mut facts = self.edit();
+        for write in &reservation.holds {
+            if let HoldWrite::Create(hold) = write {
+                facts.reserve_hold(hold.clone(), now);
+            }
+        }
+        reservation
+    }
+
+    fn choose(&self, asker: &ObjectRef, shape: &Shape, who: Who, node: Option<&Node>) -> Result<Reservation, String> {
+        let promised = self.line.promised_to_others(&asker.uid);
+        let assessment = Assessment::new(self, shape, who, &asker.uid, promised);
+        let node_name = node.map(|node| node.name.clone()).unwrap_or_default();
+        let mut reservation = Reservation::default();
+        for (ask, take) in assessment.asks.iter().zip(takes(&assessment, node)?) {
+            let Some(pool) = ask.pool else { continue };
+            let template = template(ask, pool, asker, &node_name);
+            let mut devices = Vec::new();
+            let mut keep = |name: &Name, hold: &HoldEntry, pods| {
+                devices.push(hold.spec.device.clone());
+                if ask.source != Source::HeldClaim {
+                    reservation.holds.push(HoldWrite::Renew { name: name.clone(), seen: hold.clone(), pods });
+                }
+            };
+            for (name, hold) in assessment.shared(ask, &node_name).filter(|_| ask.source == Source::Host) {
+                let others = hold.spec.pods.iter().filter(|pod| pod.uid != asker.uid);
+                keep(name, hold, Some(others.chain([asker]).cloned().collect()));
+            }
+            let adoptable = |hold: &HoldEntry| {
+                hold.spec.node_name == template.node_name
+                    && pool.usage.offers(&hold.spec)
+                    && !ask.shuns(&node_name, &hold.spec.device)
+            };
+            let held = ask.held.iter().filter(|(_, hold)| ask.source == Source::HeldClaim || adoptable(hold));
+            held.take(ask.count as usize).for_each(|(name, hold)| keep(name, hold, None));
+
+            let chosen = reservation.devices.entry(ask.pool_name.clone()).or_default();
+            let missing = (ask.count as usize).saturating_sub(devices.len());
+            // An earlier try's Holds counted as its own, but cannot all be used from here.
+            if missing as i64 > take.room.max(0) {
+                return Err(ask.explain(Why::Full));
+            }
+            let fresh = pick(
+                ask,
+                pool,
+                &node_name,
+                missing,
+                chosen,
+                promised.units(&ask.pool_name, pool.usage.domain(&node_name)) > 0,
+            );
+            if fresh.len() < missing {
+                return Err(ask.explain(Why::Full));
+            }
+            reservation.holds.extend(
+                fresh.iter().map(|device| HoldWrite::Create(HoldSpec { device: device.clone(), ..template.clone() })),
+            );
+            devices.extend(fresh);
+            sort_devices(pool, &node_name, &mut devices);
+            chosen.extend(devices.iter().cloned());
+            sort_devices(pool, &node_name, chosen);
+
+            // A shared unit that no pod is bound with yet may be one that its taker has to give back.
+            let is_bound = |pod: &ObjectRef| self.pods.get(&pod.uid).is_some_and(Asker::is_bound);
+            let unproven = assessment.shared(ask, &node_name).any(|(_, hold)| !hold.spec.pods.iter().any(is_bound));
+            reservation.audits.extend(audit(ask, pool, &node_name, &shape.namespace, missing > 0, unproven));
+            if let Some(seen) = ask.claim.and_then(|claim| self.claims.find(&claim.metadata.to_ref())) {
+                let node_name = if seen.is_allocated() { seen.status.node_name.clone() } else { template.node_name };
+                let node_selector = pool.spec.node_selector.clone();
+                reservation.claims.push(ClaimWrite { seen: seen.clone(), devices, node_name, node_selector });
+            }
+        }
+        for (pool, devices) in &reservation.devices {
+            reservation
+                .annotations
+                .extend(self.pools.get(pool).into_iter().flat_map(|pool| pool.annotations(&node_name, devices)));
+        }
+        Ok(reservation)
+    }
+}
+
+fn takes(assessment: &Assessment, node: Option<&Node>) -> Result<Vec<Take>, String> {
+    let checked = assessment.asks.iter().zip(assessment.outcomes(node)).map(|(ask, outcome)| {
+        outcome.and_then(|take| if take.is_short() { Err(Why::Full) } else { Ok(take) }).map_err(|why| ask.explain(why))
+    });
+    checked.collect()
+}
+
+/// A new Hold for this ask, but for its device.
+fn template(ask: &Ask, pool: &PoolEntry, asker: &ObjectRef, node: &Name) -> HoldSpec {
+    let hold = HoldSpec {
+        pool: ask.pool_name.clone(),
+        scope: pool.spec.scope,
+        node_name: node.clone(),
+        ..HoldSpec::default()
+    };
+    match ask.claim {
+        Some(claim) => {
+            let node_name = if pool.ties_claims_to_a_node() { node.clone() } else { Name::default() };
+            let (holder, former_users_before) = (claim.metadata.to_ref(), claim.status.former_users.or(Some(0)));
+            HoldSpec { holder_kind: HolderKind::Claim, holder, node_name, former_users_before, ..hold }
+        }
+        None if ask.source == Source::Host => HoldSpec::shared_by(asker, hold),
+        None => HoldSpec { holder_kind: HolderKind::Pod, holder: asker.clone(), ..hold },
+    }
+}
+
+/// The lowest free units. One with a tolerated taint comes last, unless others wait for the
+/// domain, who may not tolerate it.
+fn pick(ask: &Ask, pool: &PoolEntry, node: &str, count: usize, chosen: &[Name], contended: bool) -> Vec<Name> {
+    let (usage, avoid) = (&pool.usage, ask.avoided(node));
+    let domain = usage.domain(node);
+    let taints =
+        pool.taints.iter().map(|active| &active.taint).filter(|taint| taint.keeps_off() && taint.covers_node(node));
+    let tainted: Vec<u32> = taints.filter_map(|taint| usage.inventory.number(domain, &taint.device)).collect();
+    let mut numbers = usage.untaken(domain, count + chosen.len() + avoid.len() + tainted.len());
+    numbers.extend(tainted.iter().filter(|number| !usage.is_taken(domain, **number)));
+    numbers.sort_unstable_by_key(|number| (tainted.contains(number) != contended, *number));
+    numbers.dedup();
+    let devices = numbers
+        .into_iter()
+        .filter(|number| !avoid.contains(number))
+        .filter_map(|number| usage.inventory.device(domain, number));
+    devices.filter(|device| !chosen.contains(device)).take(count).collect()
+}
+
+fn sort_devices(pool: &PoolEntry, node: &str, devices: &mut [Name]) {
+    devices.sort_by_key(|device| pool.usage.inventory.number(pool.usage.domain(node), device).unwrap_or(u32::MAX));
+}
+
+fn audit(ask: &Ask, pool: &PoolEntry, node: &Name, namespace: &Name, creates: bool, unproven: bool) -> Option<Audit> {
+    let took = if ask.source == Source::Host { creates || unproven } else { ask.source != Source::HeldClaim };
+    let host_units = (ask.source == Source::Host && creates).then_some(ask.count);
+    let capacity_in_doubt = pool.unaudited || pool.usage.has_leftovers(pool.usage.domain(node));
+    let has_quota = pool.spec.max_per_namespace.is_some() && ask.source != Source::HeldClaim;
+    ((took && capacity_in_doubt) || has_quota || host_units.is_some()).then(|| Audit {
+        pool: ask.pool_name.clone(),
+        spec: pool.spec.clone(),
+        node: node.clone(),
+        namespace: namespace.clone(),
+        took,
+        host_units,
+    })
+}

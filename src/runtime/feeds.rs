@@ -1,0 +1,217 @@
+//! How each watch's events reach the facts.
+
+use std::marker::PhantomData;
+
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use super::Store;
+use crate::Name;
+use crate::api::meta::Meta;
+use crate::api::path::{NAMESPACES, NODES, PODS, Path};
+use crate::api::{CLAIMS, Claim, HOLDS, Hold, POOL_TAINTS, POOLS, Pool, PoolTaint, undecodable};
+use crate::cluster::watch::{Listed, Sink};
+use crate::facts::{Facts, Namespace};
+use crate::model::namespace::{NamespaceMeta, NamespaceObject};
+use crate::model::node::Node;
+use crate::model::pod::Pod;
+
+pub(super) struct Feed<T>(Store, PhantomData<fn(T)>);
+
+impl Store {
+    pub(super) fn feed<T>(&self) -> Feed<T> {
+        Feed(self.clone(), PhantomData)
+    }
+}
+
+/// A kind of object that the facts keep.
+pub(super) trait Tracked: DeserializeOwned + Send + 'static {
+    /// Set for Berth's own kinds, which are reported if they do not decode.
+    const KIND: &'static str = "";
+
+    fn path() -> Path;
+    fn apply(self, facts: &mut Facts);
+    fn delete(meta: &Meta, facts: &mut Facts);
+    fn retain(listed: &Listed, facts: &mut Facts);
+}
+
+impl<T: Tracked> Sink for Feed<T> {
+    type Object = T;
+
+    fn apply(&mut self, object: T) {
+        self.0.edit(|facts| object.apply(facts));
+    }
+
+    fn reject(&mut self, object: &RawValue) {
+        let object = serde_json::from_str(object.get()).unwrap_or_default();
+        if let Some(object) = undecodable::decode::<T>(&object).err().filter(|_| !T::KIND.is_empty()) {
+            self.0.edit(|facts| facts.apply_undecodable(*object));
+        }
+    }
+
+    fn delete(&mut self, meta: &Meta) {
+        self.0.edit(|facts| {
+            facts.remove_undecodable(T::KIND, meta);
+            T::delete(meta, facts);
+        });
+    }
+
+    fn retain(&mut self, listed: &Listed) {
+        self.0.edit(|facts| {
+            facts.retain_undecodable(T::KIND, |uid| listed.contains(uid));
+            T::retain(listed, facts);
+        });
+    }
+}
+
+/// The names of the `(name, uid)` pairs that the list did not contain.
+fn unlisted<'a>(listed: &Listed, known: impl Iterator<Item = (&'a Name, &'a Name)>) -> Vec<Name> {
+    known.filter(|(_, uid)| !listed.contains(uid)).map(|(name, _)| name.clone()).collect()
+}
+
+impl Tracked for Pod {
+    fn path() -> Path {
+        PODS.all("").query("fieldSelector", "status.phase!=Succeeded,status.phase!=Failed")
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.apply_pod(&self);
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_pod(&meta.uid, meta.resource_version);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        facts.retain_pods(listed.version, |uid| listed.contains(uid));
+    }
+}
+
+impl Tracked for Node {
+    fn path() -> Path {
+        NODES.all("")
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.apply_node(self);
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_node(&meta.name);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        for name in unlisted(listed, facts.known_nodes().map(|(node, _)| (&node.name, &node.uid))) {
+            facts.remove_node(&name);
+        }
+    }
+}
+
+impl Tracked for NamespaceObject {
+    fn path() -> Path {
+        NAMESPACES.all("")
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        let NamespaceMeta { name, uid, labels } = self.metadata;
+        facts.apply_namespace(name, Namespace { uid, labels });
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_namespace(&meta.name);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        facts.namespaces.retain(|_, namespace| listed.contains(&namespace.uid));
+    }
+}
+
+impl Tracked for Pool {
+    const KIND: &'static str = POOLS.kind;
+
+    fn path() -> Path {
+        POOLS.all("")
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.remove_undecodable(Self::KIND, &self.metadata);
+        facts.apply_pool(self);
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_pool(&meta.name);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        for name in unlisted(listed, facts.pools.iter().map(|(name, pool)| (name, &pool.meta.uid))) {
+            facts.remove_pool(&name);
+        }
+        facts.pools_listed = true;
+    }
+}
+
+impl Tracked for PoolTaint {
+    const KIND: &'static str = POOL_TAINTS.kind;
+
+    fn path() -> Path {
+        POOL_TAINTS.all("")
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.remove_undecodable(Self::KIND, &self.metadata);
+        facts.apply_pool_taint(self);
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_pool_taint(&meta.name);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        for name in unlisted(listed, facts.pool_taints.iter().map(|(name, taint)| (name, &taint.metadata.uid))) {
+            facts.remove_pool_taint(&name);
+        }
+    }
+}
+
+impl Tracked for Claim {
+    const KIND: &'static str = CLAIMS.kind;
+
+    fn path() -> Path {
+        CLAIMS.all("")
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.remove_undecodable(Self::KIND, &self.metadata);
+        facts.apply_claim(self, Instant::now());
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_claim(meta, Instant::now());
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        facts.retain_claims(listed.version, |uid| listed.contains(uid), Instant::now());
+    }
+}
+
+impl Tracked for Hold {
+    const KIND: &'static str = HOLDS.kind;
+
+    fn path() -> Path {
+        HOLDS.all("")
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.remove_undecodable(Self::KIND, &self.metadata);
+        facts.apply_hold(self, Instant::now());
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_hold(&meta.name, meta.resource_version, Instant::now());
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        facts.retain_holds(listed.version, |uid| listed.contains(uid), Instant::now());
+    }
+}

@@ -1,0 +1,178 @@
+//! The [`State`] behind its lock, and the watches that feed it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::SetOnce;
+use tokio::time::Instant;
+
+use super::Context;
+use super::feeds::Tracked;
+use crate::Name;
+use crate::api::{Claim, Hold, Pool, PoolTaint};
+use crate::cluster::client::{ApiClient, ApiError};
+use crate::cluster::release::ServerRelease;
+use crate::cluster::watch;
+use crate::facts::{Change, Facts};
+use crate::model::namespace::NamespaceObject;
+use crate::model::node::Node;
+use crate::model::pod::Pod;
+use crate::model::resources::Resizes;
+use crate::plan::State;
+use crate::plan::line::Signal;
+
+/// How often the cluster's release is read, since an upgrade changes how resizes count.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(60);
+
+type Subscribers<News> = RwLock<Vec<Box<dyn Fn(&News, &State) + Send + Sync>>>;
+
+/// One lock for all: a pod's asks are weighed together, and every use of it is brief.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    to_facts: Subscribers<Change>,
+    to_line: Subscribers<Signal>,
+    synced: SetOnce<()>,
+}
+
+impl Store {
+    pub fn new(state: State) -> Self {
+        let (to_facts, to_line, synced) = Default::default();
+        Self(Arc::new(Shared { state: Mutex::new(state), to_facts, to_line, synced }))
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+        read(&self.0.state.lock())
+    }
+
+    pub fn update<T>(&self, update: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.0.state.lock();
+        let result = update(&mut state);
+        let (changes, signals) = state.take_news();
+        if state.synced {
+            let (to_facts, to_line) = (self.0.to_facts.read(), self.0.to_line.read());
+            changes.iter().for_each(|change| to_facts.iter().for_each(|subscriber| subscriber(change, &state)));
+            signals.iter().for_each(|signal| to_line.iter().for_each(|subscriber| subscriber(signal, &state)));
+        }
+        result
+    }
+
+    pub fn edit<T>(&self, edit: impl FnOnce(&mut Facts) -> T) -> T {
+        self.update(|state| edit(&mut state.edit()))
+    }
+
+    /// Calls `subscriber` for each change after [`Self::synced`]. It runs under the lock, so it
+    /// should only queue work.
+    pub fn subscribe(&self, subscriber: impl Fn(&Change, &State) + Send + Sync + 'static) {
+        self.0.to_facts.write().push(Box::new(subscriber));
+    }
+
+    /// As [`Self::subscribe`], for what happens to the line.
+    pub fn subscribe_to_line(&self, subscriber: impl Fn(&Signal, &State) + Send + Sync + 'static) {
+        self.0.to_line.write().push(Box::new(subscriber));
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.0.synced.initialized()
+    }
+
+    /// Waits until every watch has delivered its first list.
+    pub async fn synced(&self) {
+        self.0.synced.wait().await;
+    }
+
+    /// Keeps the state current for as long as the process runs.
+    pub fn follow(&self, context: &Context) {
+        let (store, client) = (self.clone(), context.client.clone());
+        context.tasks.spawn("version", async move {
+            loop {
+                store.read_release(&client).await;
+                tokio::time::sleep(RELEASE_INTERVAL).await;
+            }
+        });
+        let pools = context.watch("pools", Pool::path(), self.feed::<Pool>());
+        let nodes = context.watch("nodes", Node::path(), self.feed::<Node>());
+        let mut checks = vec![
+            context.watch("pods", Pod::path(), self.feed::<Pod>()),
+            context.watch("namespaces", NamespaceObject::path(), self.feed::<NamespaceObject>()),
+            context.watch("claims", Claim::path(), self.feed::<Claim>()),
+            context.watch("pooltaints", PoolTaint::path(), self.feed::<PoolTaint>()),
+        ];
+        let holds = context.health.require("holds");
+        checks.push(holds.clone());
+        let follow_holds = watch::watch(context.client.clone(), Hold::path(), self.feed::<Hold>(), holds);
+        // After Pools, so that the first list has every Hold that an earlier spec left behind.
+        context.tasks.spawn("holds", async move {
+            pools.synced().await;
+            // And after nodes, whose names the Holds then share.
+            nodes.synced().await;
+            follow_holds.await;
+        });
+        let (store, ready) = (self.clone(), context.health.require("state"));
+        tokio::spawn(async move {
+            for check in checks {
+                check.synced().await;
+            }
+            store.mark_synced();
+            ready.mark_synced();
+        });
+    }
+
+    /// Reads the cluster once, for a command that only looks.
+    pub async fn load(client: &ApiClient) -> Result<Self, ApiError> {
+        let store = Self::new(State::new(Some(Default::default())));
+        tokio::try_join!(
+            store.read_release(client).map(Ok),
+            store.list::<Pool>(client),
+            store.list::<Pod>(client),
+            store.list::<Node>(client),
+            store.list::<NamespaceObject>(client),
+            store.list::<Claim>(client),
+            store.list::<PoolTaint>(client),
+            store.list::<Hold>(client),
+        )?;
+        store.mark_synced();
+        store.confirm_uncounted(client).await?;
+        Ok(store)
+    }
+
+    /// The lists were of different moments. A pod that is there both before and after a list of Holds ran during it.
+    async fn confirm_uncounted(&self, client: &ApiClient) -> Result<(), ApiError> {
+        let suspects: Vec<Name> = self.read(|state| {
+            state.uncounted.all().filter(|each| !each.gaps.is_empty()).map(|each| each.pod.uid.clone()).collect()
+        });
+        if !suspects.is_empty() {
+            tokio::try_join!(self.list::<Claim>(client), self.list::<Hold>(client))?;
+            self.list::<Pod>(client).await?;
+            self.update(|state| {
+                suspects.iter().for_each(|uid| state.edit().settle_suspicion(uid, true, Instant::now()));
+                state.plan(Instant::now());
+            });
+        }
+        Ok(())
+    }
+
+    /// Until this succeeds, resizes count at the least that any release would make them.
+    async fn read_release(&self, client: &ApiClient) {
+        if let Ok(Some(release)) = ServerRelease::read(client).await {
+            self.edit(|facts| facts.resizes = Resizes::of_release(release.binary.minor));
+        }
+    }
+
+    fn mark_synced(&self) {
+        self.update(|state| {
+            state.edit().synced = true;
+            state.edit().recount_all(Instant::now());
+            state.plan(Instant::now());
+        });
+        self.0.synced.set(()).ok();
+    }
+
+    async fn list<T: Tracked>(&self, client: &ApiClient) -> Result<(), ApiError> {
+        watch::list(client, &T::path(), &mut self.feed::<T>()).await.map(drop)
+    }
+}

@@ -1,0 +1,72 @@
+//! What the chapters share.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::api::keys::{DEVICES_PREFIX, RESOURCE_PREFIX};
+use crate::sandbox::{Objects, Sandbox, wait_for};
+
+pub struct Stage {
+    pub api: Objects,
+}
+
+pub fn say(line: &str) -> Result<()> {
+    crate::terminal::print(&format!("{line}\n"))
+}
+
+pub fn heading(title: &str) -> Result<()> {
+    say(&format!("\n{title}"))
+}
+
+/// Reports something that was just seen to happen.
+pub fn step(what: impl AsRef<str>) -> Result<()> {
+    say(&format!("  - {}", what.as_ref()))
+}
+
+/// A JSON string's text; empty for anything else.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+/// What a bound pod was given of a pool.
+pub fn devices<'a>(pod: &'a Value, pool: &str) -> &'a str {
+    text(&pod["metadata"]["annotations"][format!("{DEVICES_PREFIX}{pool}")])
+}
+
+/// A pod in the default namespace that asks for one unit of a pool.
+pub fn pod_asking(name: &str, pool: &str) -> Value {
+    let container =
+        json!({"name": "main", "image": "busybox", "resources": {"limits": {format!("{RESOURCE_PREFIX}{pool}"): 1}}});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "default", "name": name}, "spec": {"containers": [container]}})
+}
+
+impl Stage {
+    pub async fn new(sandbox: &Sandbox) -> Result<Self> {
+        Ok(Self { api: sandbox.plane().objects().await? })
+    }
+
+    /// Waits until the object passes `test`, and returns it.
+    pub async fn until(&self, object: &Value, what: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
+        wait_for(what, || async { Ok(self.api.reread(object).await?.filter(&test)) }).await
+    }
+
+    pub async fn until_bound(&self, pod: &Value) -> Result<Value> {
+        self.until(pod, &format!("{} to be bound", name(pod)), |pod| pod["spec"]["nodeName"].is_string()).await
+    }
+
+    /// Waits until Berth has refused the pod, and returns its reason as the scheduler reports it.
+    pub async fn until_refused(&self, pod: &Value) -> Result<String> {
+        let reason = |pod: &Value| {
+            let mut messages =
+                pod["status"]["conditions"].as_array()?.iter().map(|condition| text(&condition["message"]));
+            let (_, reason) = messages.find_map(|message| message.split_once(crate::facts::pods::REASON_PREFIX))?;
+            reason.split(['.', ',']).next().map(str::to_owned)
+        };
+        let refused = self.until(pod, &format!("{} to wait", name(pod)), |pod| reason(pod).is_some()).await?;
+        reason(&refused).context("the reason has gone")
+    }
+}
