@@ -3,61 +3,57 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use berth::sandbox::{Objects, Options, Replica, Sandbox, wait_for};
+use berth::sandbox::{Objects, Replica};
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{BoundPods, bare_options, create_all, metric, peak_mib, pod, pool};
+use crate::harness::{
+    BoundPods, askers, create_all, finish, metric, peak_mib, pod, pool, scheduled_sandbox, until_in_line,
+};
 use crate::results::{BERTH, Results, quantile};
 
 const FILTER_CALLS: &str = "berth_request_duration_seconds_count{route=\"/filter\"";
 const NODES: usize = 10;
-const QUIET_HANDOFFS: usize = 34;
-const CHURN_HANDOFFS: usize = 15;
+const QUIET_HANDOFFS: usize = 11;
+const CHURN_HANDOFFS: usize = 41;
 const CHURN_EVERY: Duration = Duration::from_millis(200);
 /// Longer than the scheduler's backoff of a second.
 const QUIET_FOR: Duration = Duration::from_millis(1_100);
 
 pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
-    let waiters = 1_000 / shrink;
-    let sandbox = Sandbox::start(Options { scheduler: true, ..bare_options(NODES).await? }).await?;
+    let waiters = 10_000 / shrink / shrink;
+    let sandbox = scheduled_sandbox(NODES).await?;
     let (api, berth) = (sandbox.plane().objects().await?, sandbox.berth());
     results.record("An idle cluster", "peak MiB", BERTH, peak_mib(&berth.process)?);
     api.create(&pool(json!({"capacity": 1}))).await?;
     let mut bound = BoundPods::watch(sandbox.plane()).await?;
     // Enough that the line is never shorter than stated.
     let queued = 1 + waiters + QUIET_HANDOFFS + CHURN_HANDOFFS;
-    create_all(&api, (0..queued).map(|index| pod(&format!("pod-{index}"), json!({"berth.dev/units": 1})))).await?;
+    let line = create_all(&api, askers(0..queued, 1)).await?;
     let mut holder = bound.next_bound().await?.1;
-    wait_for("the line to form", || async {
-        Ok((metric(berth, "berth_waiting_pods").await? >= (queued - 1) as f64).then_some(()))
-    })
-    .await?;
+    until_in_line(&api, &line[queued - 1]).await?;
 
     for (churn, handoffs) in [(false, QUIET_HANDOFFS), (true, CHURN_HANDOFFS)] {
         let _churn = churn.then(|| AbortOnDropHandle::new(tokio::spawn(end_other_pods(api.clone()))));
-        let (mut times, mut tries, wakes) = (Vec::new(), Vec::new(), metric(berth, "berth_wakes_total").await?);
+        let (mut times, wakes) = (Vec::new(), metric(berth, "berth_wakes_total").await?);
         for _ in 0..handoffs {
             if churn {
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(..1_000))).await;
             } else {
                 until_quiet(berth).await?;
             }
-            let calls = metric(berth, FILTER_CALLS).await?;
             let freed = Instant::now();
-            api.patch_status(&pod(&holder, json!({})), json!({"phase": "Succeeded"})).await?;
+            finish(&api, &holder).await?;
             let (at, next) = bound.next_bound().await?;
             times.push((at - freed).as_secs_f64() * 1e3);
-            tries.push(metric(berth, FILTER_CALLS).await? - calls);
             holder = next;
         }
         let work = format!("A unit is freed while {waiters} pods wait{}", if churn { ", under churn" } else { "" });
         results.record(&work, "median ms to the next bind", BERTH, quantile(&times, 0.5));
-        results.record(&work, "median pods tried meanwhile", BERTH, quantile(&tries, 0.5));
         results.record(&work, "slowest ms to the next bind", BERTH, quantile(&times, 1.0));
         results.record(
             &work,
-            "wakes for each unit",
+            "wakes and lifts for each unit",
             BERTH,
             (metric(berth, "berth_wakes_total").await? - wakes) / handoffs as f64,
         );

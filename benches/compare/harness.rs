@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use berth::sandbox::{Binaries, ControlPlane, Objects, Options, Process, Replica, pretend_node};
+use berth::sandbox::{Binaries, ControlPlane, Objects, Options, Process, Replica, Sandbox, pretend_node, wait_for};
 use bytes::Bytes;
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, stream};
 use http_body_util::{BodyExt, Full};
@@ -16,10 +16,39 @@ use tokio::sync::mpsc;
 
 pub const BERTH_PROGRAM: &str = env!("CARGO_BIN_EXE_berth");
 
-/// A sandbox with nothing running that could blur a measurement.
+/// A sandbox with the installed policies, and nothing running that could blur a measurement.
 pub async fn bare_options(nodes: usize) -> Result<Options> {
     let options = Options::new(Binaries::from_environment().await?, BERTH_PROGRAM.into());
-    Ok(Options { nodes, controller_manager_flags: None, scheduler: false, kubelets: false, ..options })
+    Ok(Options {
+        nodes,
+        controller_manager_flags: None,
+        scheduler: false,
+        kubelets: false,
+        guard_holds: true,
+        ..options
+    })
+}
+
+pub async fn scheduled_sandbox(nodes: usize) -> Result<Sandbox> {
+    Sandbox::start(Options { scheduler: true, ..bare_options(nodes).await? }).await
+}
+
+/// Pods named after the numbers, each of which asks for `count` units.
+pub fn askers(numbers: std::ops::Range<usize>, count: u32) -> impl Iterator<Item = Value> {
+    numbers.map(move |number| pod(&format!("pod-{number}"), json!({"berth.dev/units": count})))
+}
+
+pub async fn finish(api: &Objects, holder: &str) -> Result<()> {
+    api.patch_status(&pod(holder, json!({})), json!({"phase": "Succeeded"})).await.map(drop)
+}
+
+/// Waits until the pod has a reason from Berth. Gated pods get theirs in order.
+pub async fn until_in_line(api: &Objects, waiter: &Value) -> Result<()> {
+    wait_for("the line to form", || async {
+        let conditions = api.reread(waiter).await?.unwrap_or_default()["status"]["conditions"].to_string();
+        Ok(conditions.contains("berth: ").then_some(()))
+    })
+    .await
 }
 
 /// A control plane without Berth, for a peer.

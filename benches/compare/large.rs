@@ -18,9 +18,16 @@ const CALLS: usize = 2_000;
 
 pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
     let (nodes, pods, holds) = (5_000 / shrink, 150_000 / shrink, 50_000 / shrink);
-    let work = format!("{nodes} nodes, {pods} pods, {holds} Holds");
-    let cluster =
-        Arc::new(Cluster { nodes, pods, holds, expire: Default::default(), large_watches: Default::default() });
+    let waiting = 20_000 / shrink;
+    let work = format!("{nodes} nodes, {pods} pods, {waiting} waiting, {holds} Holds");
+    let cluster = Arc::new(Cluster {
+        nodes,
+        pods,
+        holds,
+        waiting,
+        expire: Default::default(),
+        large_watches: Default::default(),
+    });
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let server = format!("http://{}", listener.local_addr()?);
     let _server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, cluster.clone().routes()).into_future()));

@@ -1,14 +1,19 @@
 //! Runs Berth beside its peers on a real control plane. `docs/performance.md` has the method.
 
+mod bind_cost;
+mod busy;
 mod chart;
 mod evict;
 mod handoff;
 mod harness;
 mod large;
+mod large_asks;
+mod needle;
 mod peers;
 mod results;
 mod synthetic;
 mod throughput;
+mod unable;
 
 use std::path::PathBuf;
 
@@ -28,7 +33,7 @@ struct Args {
     /// Divide every size by each of these
     #[arg(long, default_value = "1,10", value_delimiter = ',')]
     shrink: Vec<std::num::NonZeroUsize>,
-    /// Run only these in slots and seats
+    /// Run only these in slots, seats and spread
     #[arg(long, value_delimiter = ',')]
     only: Vec<Contender>,
     /// Draw the pods/s figures into this SVG file
@@ -45,9 +50,21 @@ enum Scenario {
     Slots,
     /// One cluster-wide pool, 500 nodes, 1,000 pods
     Seats,
-    /// A unit is freed while 1,000 pods wait
+    /// As slots, for pods with a spread constraint
+    Spread,
+    /// A unit is freed while 10,000 pods wait; with --shrink 10, a hundred
     Handoff,
-    /// 5,000 nodes, 150,000 pods and 50,000 Holds in memory
+    /// 3,000 pods wait for 10 seats whose holders last 1 to 3 s
+    Busy,
+    /// 60 pods at once ask 200 each of 100,000
+    LargeAsks,
+    /// What a bind costs the API server with a namespace limit, 10,000 devices or 1,300 sharers
+    BindCost,
+    /// 40 waiters that cannot bind, ahead of one that can
+    Unable,
+    /// One free slot among 5,000 nodes
+    Needle,
+    /// 5,000 nodes, 150,000 pods, 20,000 of them waiting, and 50,000 Holds in memory
     Large,
     /// 1,000 pods on a tainted device
     Evict,
@@ -65,6 +82,12 @@ async fn main() -> Result<()> {
                 match scenario {
                     Scenario::Slots => throughput::round(Work::slots(shrink), contenders, &mut results).await?,
                     Scenario::Seats => throughput::round(Work::seats(shrink), contenders, &mut results).await?,
+                    Scenario::Spread => throughput::round(Work::spread(shrink), contenders, &mut results).await?,
+                    Scenario::Busy => busy::round(shrink, &mut results).await?,
+                    Scenario::LargeAsks => large_asks::round(shrink, &mut results).await?,
+                    Scenario::BindCost => bind_cost::round(shrink, &mut results).await?,
+                    Scenario::Unable => unable::round(shrink, &mut results).await?,
+                    Scenario::Needle => needle::round(shrink, &mut results).await?,
                     Scenario::Handoff => handoff::round(shrink, &mut results).await?,
                     Scenario::Large => large::round(shrink, &mut results).await?,
                     Scenario::Evict => evict::round(shrink, &mut results).await?,

@@ -18,6 +18,8 @@ pub struct Cluster {
     pub pods: usize,
     /// The first pods each hold one unit.
     pub holds: usize,
+    /// The last pods wait for a full pool, behind the gate.
+    pub waiting: usize,
     /// Ends every watch with "too old", so that everything is listed again.
     pub expire: Notify,
     /// Watches begun on nodes, pods and Holds. Each follows a finished list.
@@ -44,12 +46,12 @@ impl Cluster {
             "nodes" => (self.nodes, Self::node),
             "pods" => (self.pods, Self::pod),
             "holds" => (self.holds, Self::hold),
-            "pools" => (1, Self::pool),
+            "pools" => (2, Self::pool),
             "namespaces" | "claims" | "pooltaints" => (0, Self::pool),
             _ => return Err(StatusCode::NOT_FOUND),
         };
         if query.contains_key("watch") {
-            self.large_watches.fetch_add((count > 1).into(), Ordering::SeqCst);
+            self.large_watches.fetch_add((count > 2).into(), Ordering::SeqCst);
             return Ok(Body::from_stream(futures::stream::once(async move {
                 self.expire.notified().await;
                 Ok::<_, std::io::Error>(format!("{}\n", json!({"type": "ERROR", "object": {"code": 410}})))
@@ -64,7 +66,10 @@ impl Cluster {
         Ok(page.to_string().into())
     }
 
-    fn pool(&self, _: usize) -> Value {
+    fn pool(&self, index: usize) -> Value {
+        if index > 0 {
+            return json!({"metadata": {"name": "full", "uid": uid(0, 1), "resourceVersion": VERSION}, "spec": {"capacity": 0}});
+        }
         let spec = json!({"scope": "Node", "capacity": 2 * self.holds / self.nodes, "nodeSelector": {"matchLabels": {"kubernetes.io/os": "linux"}}});
         json!({"metadata": {"name": "units", "uid": uid(0, 0), "resourceVersion": VERSION}, "spec": spec})
     }
@@ -96,9 +101,18 @@ impl Cluster {
         if index < self.holds {
             resources["limits"] = json!({"berth.dev/units": "1", "berth.dev/managed": "0"});
         }
+        let waits = index >= self.pods - self.waiting;
+        if waits {
+            resources["limits"] = json!({"berth.dev/full": "1", "berth.dev/managed": "0"});
+        }
         let tolerations = ["not-ready", "unreachable"]
             .map(|key| json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}));
         let container = json!({"name": "main", "image": "app", "resources": resources});
+        if waits {
+            let spec = json!({"containers": [container], "tolerations": tolerations, "schedulingGates": [{"name": "berth.dev/line"}]});
+            let reason = json!({"type": "PodScheduled", "reason": "SchedulingGated", "message": "berth: pool full has no units"});
+            return json!({"metadata": metadata, "spec": spec, "status": {"conditions": [reason]}});
+        }
         let spec =
             json!({"nodeName": node_name(index % self.nodes), "containers": [container], "tolerations": tolerations});
         json!({"metadata": metadata, "spec": spec, "status": {"phase": "Running"}})

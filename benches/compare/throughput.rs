@@ -28,6 +28,7 @@ pub struct Work {
     pub nodes: usize,
     pub pods: usize,
     pub node_local: bool,
+    spreads: bool,
 }
 
 impl Work {
@@ -38,16 +39,40 @@ impl Work {
             nodes,
             pods,
             node_local: true,
+            spreads: false,
         }
     }
 
     pub fn seats(shrink: usize) -> Self {
         let (nodes, pods) = (500 / shrink, 1_000 / shrink);
-        Self { title: format!("{pods} pods, one cluster-wide pool, {nodes} nodes"), nodes, pods, node_local: false }
+        Self {
+            title: format!("{pods} pods, one cluster-wide pool, {nodes} nodes"),
+            nodes,
+            pods,
+            node_local: false,
+            spreads: false,
+        }
+    }
+
+    pub fn spread(shrink: usize) -> Self {
+        let slots = Self::slots(shrink);
+        Self { title: format!("{}, with a spread constraint", slots.title), spreads: true, ..slots }
     }
 
     pub fn pods(&self, limits: Value) -> impl Iterator<Item = Value> {
-        (0..self.pods).map(move |index| pod(&format!("pod-{index}"), limits.clone()))
+        let labels = json!({"app": "spread"});
+        let constraint = json!({
+            "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": {"matchLabels": labels},
+        });
+        (0..self.pods).map(move |index| {
+            let mut pod = pod(&format!("pod-{index}"), limits.clone());
+            if self.spreads {
+                (pod["metadata"]["labels"], pod["spec"]["topologySpreadConstraints"]) =
+                    (labels.clone(), json!([constraint]));
+            }
+            pod
+        })
     }
 }
 
@@ -57,7 +82,7 @@ pub async fn round(work: Work, contenders: &[Contender], results: &mut Results) 
             Contender::Berth => berth(&work, BERTH, &[], results).await?,
             Contender::WholeList => berth(&work, "Berth, whole list", &["--shortlist=0"], results).await?,
             Contender::Bare => {
-                let sandbox = berth_with_queue(&work, &[]).await?;
+                let sandbox = berth_with_queue(&work, &[], false).await?;
                 sandbox.berth().process.kill();
                 let (config, _server) = peers::bare_extender(&sandbox).await?;
                 race(&work, "Bare extender", sandbox.plane(), &config, None, results).await?;
@@ -77,9 +102,9 @@ pub async fn round(work: Work, contenders: &[Contender], results: &mut Results) 
     Ok(())
 }
 
-async fn berth_with_queue(work: &Work, flags: &[&str]) -> Result<Sandbox> {
+async fn berth_with_queue(work: &Work, flags: &[&str], guard_holds: bool) -> Result<Sandbox> {
     let serve_flags = flags.iter().map(|flag| flag.to_string()).collect();
-    let sandbox = Sandbox::start(Options { serve_flags, ..bare_options(work.nodes).await? }).await?;
+    let sandbox = Sandbox::start(Options { serve_flags, guard_holds, ..bare_options(work.nodes).await? }).await?;
     let api = sandbox.plane().objects().await?;
     let spec = if work.node_local {
         json!({"scope": "Node", "capacity": SLOTS_PER_NODE})
@@ -92,15 +117,8 @@ async fn berth_with_queue(work: &Work, flags: &[&str]) -> Result<Sandbox> {
 }
 
 async fn berth(work: &Work, who: &'static str, flags: &[&str], results: &mut Results) -> Result<()> {
-    let sandbox = berth_with_queue(work, flags).await?;
+    let sandbox = berth_with_queue(work, flags, true).await?;
     let berth = sandbox.berth();
-    // The installed policy that guards Holds runs on each of Berth's writes.
-    let shipped: Vec<Value> = serde_saphyr::from_multiple(include_str!("../../manifests/base/admission.yaml"))?;
-    create_all(
-        &sandbox.plane().objects().await?,
-        shipped.into_iter().filter(|object| object["metadata"]["name"] == "berth-ledger"),
-    )
-    .await?;
     race(work, who, sandbox.plane(), &sandbox.scheduler_config(berth), Some(&berth.process), results).await?;
     let holds = sandbox.plane().objects().await?.list("berth.dev/v1", "Hold", "", "").await?.len();
     ensure!(holds == work.pods, "{holds} Holds for {} pods", work.pods);

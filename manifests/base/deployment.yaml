@@ -20,7 +20,7 @@ spec:
       labels:
         app.kubernetes.io/name: berth
       annotations:
-        checksum/scheduler-config: dfe019a8f658d318a638f8e3eaad00e5ec79fb2ad8f3a90c29a28fc10b416a5e
+        checksum/scheduler-config: 74b428aeb9f7c901470da98150efca1aeeb0896495984192fb41493a80ae2833
         kubectl.kubernetes.io/default-container: berth
     # These pods ask for no unit, so the cluster admits and schedules them without Berth.
     spec:

@@ -37,7 +37,7 @@ data:
     podInitialBackoffSeconds: 1
     podMaxBackoffSeconds: 1
     profiles:
-    - percentageOfNodesToScore: 100
+    - percentageOfNodesToScore: 5
       pluginConfig:
       - args:
           ignoredResourceGroups:

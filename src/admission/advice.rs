@@ -133,7 +133,7 @@ pub fn shortfalls(supplies: &[Supply]) -> Vec<String> {
     }
     let warn = |(pool, (spec, count)): (&str, (&PoolSpec, u32))| {
         let listed = spec.devices.as_deref().map(most_on_one_node);
-        let most = [spec.capacity, listed, spec.max_per_namespace].into_iter().flatten().min()?;
+        let most = [spec.capacity, spec.tokens, listed, spec.max_per_namespace].into_iter().flatten().min()?;
         (count > most).then(|| format!("the pod needs {} of pool {pool}, which can give it at most {most}; it will wait until the pool allows more", units(count)))
     };
     wanted.into_iter().filter_map(warn).collect()

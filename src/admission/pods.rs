@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::Router;
 
 use super::env_from::Overrides;
-use super::lookup::Lookup;
+use super::lookup::{Lookup, Supply};
 use super::patch::{self, Editable};
 use super::{ROUTE, WARN_ROUTE, advice, reapply, variables};
 use crate::allocator::Allocator;
-use crate::api::MAX_UNITS;
 use crate::api::keys::DEFAULT_SCHEDULER;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name};
 use crate::api::path::PODS;
+use crate::api::{MAX_TOKENS, MAX_UNITS};
 use crate::model::constraints::MAX_TOLERATIONS;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
@@ -54,6 +54,7 @@ async fn admit(allocator: &Allocator, scheduler_name: &str, creation: Creation) 
 
     let mut lookup = Lookup::new(allocator, &shape.namespace, &creation.memory);
     let supplies = lookup.supplies(&shape).await?;
+    check_counts(&supplies).map_err(Denial::forbidden)?;
     let (variables, clashes) = variables::collect(&supplies, &creation.memory)?;
     let overrides = Overrides::find(&lookup, editable.env_from().collect(), &variables).await;
     let mut patch = patch::route(&pod, &editable, scheduler_name, jiff::Timestamp::now())?;
@@ -108,13 +109,25 @@ fn check_size(pod: &Pod, shape: &Shape) -> Result<(), String> {
     if pod.spec.tolerations.len() > MAX_TOLERATIONS {
         return Err(format!("a pod that asks for units may have at most {MAX_TOLERATIONS} tolerations"));
     }
-    if shape.units.iter().map(|(_, count)| u64::from(*count)).sum::<u64>() > MAX_UNITS.into() {
-        return Err(format!("a pod may ask for at most {MAX_UNITS} units; let one unit of the pool stand for more"));
-    }
     match shape.claims.iter().find(|name| !is_object_name(name)) {
         Some(name) => Err(format!(
             "{name:?} is not a Claim's name; {CLAIMS} lists Claims in the pod's own namespace, separated by commas"
         )),
+        None => Ok(()),
+    }
+}
+
+fn check_counts(supplies: &[Supply]) -> Result<(), String> {
+    let (tokens, units): (Vec<&Supply>, Vec<_>) = supplies.iter().partition(|supply| supply.spec.tokens.is_some());
+    let by_limit: u64 =
+        units.iter().filter(|supply| supply.claim.is_none()).map(|supply| u64::from(supply.count)).sum();
+    if by_limit > MAX_UNITS.into() || units.iter().any(|supply| supply.count > MAX_UNITS) {
+        return Err(format!(
+            "a pod may ask for at most {MAX_UNITS} units; for more, give the Pool tokens in place of its capacity"
+        ));
+    }
+    match tokens.iter().find(|supply| supply.count > MAX_TOKENS) {
+        Some(Supply { pool, .. }) => Err(format!("a pod may ask for at most {MAX_TOKENS} tokens of pool {pool}")),
         None => Ok(()),
     }
 }

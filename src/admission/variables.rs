@@ -120,7 +120,13 @@ pub fn collect(supplies: &[Supply], memory: &Share) -> Result<(Variables, Vec<St
     for (at, supply) in supplies.iter().enumerate() {
         let (pool, prefix) = (&supply.pool, format!("{OWN_PREFIX}{}", upper(&supply.pool)));
         if !supplies[..at].iter().any(|earlier| earlier.pool == *pool) {
-            fixed.insert(format!("{prefix}_DEVICES"), annotation(format!("{DEVICES_PREFIX}{pool}")));
+            if supply.spec.tokens.is_some() {
+                let count: u64 =
+                    supplies.iter().filter(|each| each.pool == *pool).map(|each| u64::from(each.count)).sum();
+                fixed.insert(format!("{prefix}_COUNT"), Source::Text(count.to_string()));
+            } else {
+                fixed.insert(format!("{prefix}_DEVICES"), annotation(format!("{DEVICES_PREFIX}{pool}")));
+            }
             fixed.insert(format!("{prefix}_NODE"), Source::Field("spec.nodeName".into()));
             for attribute in supply.attributes.iter() {
                 let (name, origin) = (upper(attribute), format!("attribute {attribute:?} of pool {pool}"));

@@ -99,7 +99,12 @@ impl Allocator {
         let mut given = Vec::new();
         for (pool, devices) in &reservation.devices {
             self.metrics.wait.with_label_values(&[pool, &asker.object.namespace]).observe(waited);
-            given.push(format!("{} of pool {pool}", devices.join(",")));
+            let claimed = reservation.claims.iter().map(|write| &write.seen.spec).filter(|claim| claim.pool == *pool);
+            let count = claimed.fold(asker.shape.units_of(pool), |sum, claim| sum.saturating_add(claim.count));
+            given.push(format!(
+                "{} of pool {pool}",
+                self.store.read(|state| state.describe_units(pool, devices, count))
+            ));
         }
         let given = given.join(" and ");
         info!(pod = %asker.object, %node, units = given, "bound");

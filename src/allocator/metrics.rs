@@ -104,7 +104,7 @@ impl PoolMetrics {
     fn meter(&self, state: &State, elapsed: Duration) {
         for (name, pool) in &state.pools {
             for (namespace, units) in pool.usage.namespaces() {
-                self.usage.with_label_values(&[name, namespace]).inc_by(f64::from(units) * elapsed.as_secs_f64());
+                self.usage.with_label_values(&[name, namespace]).inc_by(units as f64 * elapsed.as_secs_f64());
             }
         }
     }
@@ -179,13 +179,13 @@ impl Gauges {
             }
             uncounted.with_label_values(&[name.as_str(), "", ""]).set(0.0);
             for (namespace, units) in pool.usage.namespaces() {
-                held.with_label_values(&[name, namespace]).set(units.into());
+                held.with_label_values(&[name, namespace]).set(units as f64);
             }
         }
         for (at, each) in state.uncounted.confirmed().enumerate() {
             let name = if at < NAMED_UNCOUNTED { each.pod.name.as_str() } else { "" };
             for (pool, units) in each.units() {
-                uncounted.with_label_values(&[pool.as_str(), &each.pod.namespace, name]).add(units.into());
+                uncounted.with_label_values(&[pool.as_str(), &each.pod.namespace, name]).add(units as f64);
             }
         }
         let mut claims_counted = HashSet::default();

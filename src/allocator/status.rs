@@ -22,25 +22,35 @@ use crate::plan::State;
 use crate::plan::line::Signal;
 
 const COALESCE: Duration = Duration::from_millis(500);
+/// The API server checks and stores the whole Pool for each write.
+const LONGER_FOR_EACH_DEVICE: Duration = Duration::from_millis(2);
 
 pub fn start(allocator: &Arc<Allocator>, claims: Queue<ObjectRef>) {
     let queue = Queue::new("pool-status");
     let changed = queue.clone();
     allocator.store.subscribe(move |change, state| match change {
-        Change::Pool(pool) => changed.add_after(pool.clone(), COALESCE),
+        Change::Pool(pool) => changed.add_after(pool.clone(), delay(state, pool)),
         // Evictions wait until a new taint's time has been stored.
         Change::Taints(pool) => changed.add(pool.clone()),
-        Change::Nodes => state.pools.keys().for_each(|pool| changed.add_after(pool.clone(), COALESCE * 2)),
+        Change::Nodes => {
+            state.pools.keys().for_each(|pool| changed.add_after(pool.clone(), delay(state, pool) + COALESCE))
+        }
         _ => {}
     });
     let joined = queue.clone();
-    allocator.store.subscribe_to_line(move |signal, _| {
+    allocator.store.subscribe_to_line(move |signal, state| {
         if let Signal::Waiters(pool) = signal {
-            joined.add_after(pool.clone(), COALESCE);
+            joined.add_after(pool.clone(), delay(state, pool));
         }
     });
     let all_pools = |state: &State| state.pools.keys().cloned().collect();
     lead(allocator, "pool-status", queue, all_pools, move |this, pool| reconcile(this, pool, claims.clone()));
+}
+
+/// A new spec is acknowledged soon, however large the Pool.
+fn delay(state: &State, pool: &str) -> Duration {
+    let seen = state.pools.get(pool).filter(|pool| pool.status.observed_generation == Some(pool.meta.generation));
+    COALESCE + LONGER_FOR_EACH_DEVICE * seen.map_or(0, PoolEntry::listed_devices)
 }
 
 async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -> Result<Next, LedgerError> {
@@ -101,7 +111,7 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
     PoolStatus {
         observed_generation: Some(pool.meta.generation),
         capacity,
-        used: Some(pool.usage.used.into()),
+        used: Some(pool.usage.used),
         waiting: Some(state.line.demand.from(&pool.meta.name, i32::MIN).waiters),
         conditions: vec![condition(
             &pool.status.conditions,

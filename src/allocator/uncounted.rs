@@ -21,6 +21,7 @@ use crate::cluster::client::ApiError;
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
 use crate::facts::uncounted::{Certainty, UncountedPod};
+use crate::facts::usage::Usage;
 use crate::model::pod::Pod;
 use crate::plan::State;
 use crate::plan::reason::units;
@@ -105,7 +106,7 @@ async fn restore_hold(this: &Allocator, name: &Name, hold: &HoldSpec, pods: &[Ob
     match this.ledger.create_hold(hold).await {
         Err(error) if error.is_conflict() => return Ok(()),
         outcome => outcome?,
-    }
+    };
     for pod in pods {
         warn!(%pod, hold = %name, "made a lost Hold again");
         let message = format!("Hold {name} was removed while this pod ran, and has been made again");
@@ -119,7 +120,10 @@ fn lost_holds(state: &State) -> BTreeMap<Name, (HoldSpec, Vec<ObjectRef>)> {
     let mut lost = BTreeMap::<Name, (HoldSpec, Vec<ObjectRef>)>::new();
     for UncountedPod { pod, gaps, .. } in state.uncounted.confirmed() {
         for hold in gaps.iter().filter(|gap| gap.restorable).map(|gap| &gap.hold) {
-            let offered = state.pools.get(&hold.pool).is_some_and(|pool| pool.usage.offers(hold));
+            // Tokens have no name to be taken, so they are free if the pool has room for them.
+            let has_room = |usage: &Usage| hold.count.is_none() || usage.free(usage.domain(&hold.node_name), &[]) >= 0;
+            let offered =
+                state.pools.get(&hold.pool).is_some_and(|pool| pool.usage.offers(hold) && has_room(&pool.usage));
             if !offered || state.holds.get(&hold.name()).is_some() {
                 continue;
             }

@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::MAX_UNITS;
+use super::MAX_TOKENS;
 use super::selector::Selector;
 use super::taint::Toleration;
 use crate::Name;
@@ -33,8 +33,9 @@ use crate::api::meta::ObjectRef;
 pub struct ClaimSpec {
     #[schemars(with = "String", length(min = 1, max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub pool: Name,
+    /// At most 512, unless the pool has tokens.
     #[serde(default = "one")]
-    #[schemars(with = "i32", range(min = 1, max = MAX_UNITS))]
+    #[schemars(with = "i32", range(min = 1, max = MAX_TOKENS))]
     pub count: u32,
     /// WaitForFirstConsumer holds the units from the first pod to the last. Immediate holds them until the Claim is deleted.
     #[serde(default)]
@@ -69,7 +70,7 @@ pub struct LocalConfigMapRef {
 #[serde(rename_all = "camelCase")]
 pub struct ClaimStatus {
     pub observed_generation: Option<i64>,
-    /// The units that the Claim holds.
+    /// The units that the Claim holds. Tokens have one name for all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub devices: Vec<Name>,

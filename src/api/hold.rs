@@ -1,11 +1,12 @@
-//! The Hold: the proof that one unit is taken.
+//! The Hold: the proof that one unit, or a number of tokens, is taken.
 
 use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::keys::digest;
+use super::MAX_TOKENS;
+use super::keys::{digest, fresh_value};
 use super::pool::Scope;
 use crate::Name;
 use crate::api::meta::ObjectRef;
@@ -20,6 +21,7 @@ use crate::api::meta::ObjectRef;
     doc = "One taken unit of a pool, named after that unit. Only Berth writes Holds.",
     printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool"),
     printcolumn(name = "Device", type_ = "string", json_path = ".spec.device"),
+    printcolumn(name = "Tokens", type_ = "integer", json_path = ".spec.count", priority = 1),
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
     printcolumn(name = "Kind", type_ = "string", json_path = ".spec.holderKind"),
     printcolumn(name = "Namespace", type_ = "string", json_path = ".spec.holder.namespace"),
@@ -35,6 +37,10 @@ pub struct HoldSpec {
     pub scope: Scope,
     #[schemars(with = "String")]
     pub device: Name,
+    /// In a pool of tokens: how many are held. The device then only tells this Hold from others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = MAX_TOKENS))]
+    pub count: Option<u32>,
     /// The node from which the unit is used. Absent for a Claim that any node may use.
     #[serde(default, skip_serializing_if = "str::is_empty")]
     #[schemars(with = "String")]
@@ -90,6 +96,15 @@ impl HoldSpec {
     pub fn shared_by(pod: &ObjectRef, unit: Self) -> Self {
         let holder = ObjectRef { name: unit.node_name.clone(), ..ObjectRef::default() };
         Self { holder_kind: HolderKind::Node, holder, pods: vec![pod.clone()], former_users: Some(0), ..unit }
+    }
+
+    /// Tokens have no names to exclude each other by, so each Hold of them gets a new one.
+    pub fn fresh_token_name() -> Name {
+        format!("tokens-{}", fresh_value()).into()
+    }
+
+    pub fn units(&self) -> i64 {
+        self.count.map_or(1, i64::from)
     }
 
     pub fn is_resting(&self) -> bool {

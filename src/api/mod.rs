@@ -27,8 +27,10 @@ pub const CLAIMS: Kind = Kind::new("berth.dev/v1", "Claim", "claims");
 pub const HOLDS: Kind = Kind::new("berth.dev/v1", "Hold", "holds");
 pub const POOL_TAINTS: Kind = Kind::new("berth.dev/v1", "PoolTaint", "pooltaints");
 
-/// The most units that one pod or Claim may ask for. Each unit is a write at bind time.
+/// The most units that one pod or Claim may ask for, tokens apart. Each unit is a write at bind time.
 pub const MAX_UNITS: u32 = 512;
+/// The most in a pool of tokens, and in one ask of it. They take one write.
+pub const MAX_TOKENS: u32 = 1_000_000_000;
 /// Pools and Claims together, for one pod.
 pub const MAX_ASKS: usize = 64;
 

@@ -7,6 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::MAX_TOKENS;
 use super::schema::{saturating, variable_value};
 use super::selector::Selector;
 use super::taint::{SeenTaint, Taint};
@@ -31,13 +32,15 @@ use crate::Name;
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "[has(self.capacity), has(self.devices), has(self.unlimited) && self.unlimited].filter(x, x).size() == 1",
-        "message": "set exactly one of capacity, devices and unlimited: true",
+        "rule": "[has(self.capacity), has(self.devices), has(self.tokens), has(self.unlimited) && self.unlimited].filter(x, x).size() == 1",
+        "message": "set exactly one of capacity, devices, tokens and unlimited: true",
     },
     {
         "rule": "!has(self.devices) || self.devices.all(d, (d.nodeName != '') == (self.scope == 'Node'))",
         "message": "with scope Node every device needs a nodeName; with scope Cluster none may have one",
     },
+    {"rule": "!has(self.tokens) || self.countPer == 'Pod'", "message": "tokens are counted per pod; remove countPer, or use capacity"},
+    {"rule": "has(self.tokens) || !has(oldSelf.tokens)", "message": "a pool of tokens stays one; make a new Pool"},
     {"rule": "self.scope == oldSelf.scope", "message": "scope cannot change; make a new Pool"},
     {"rule": "self.countPer == oldSelf.countPer", "message": "countPer cannot change; make a new Pool"},
 ]))]
@@ -56,6 +59,10 @@ pub struct PoolSpec {
         extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name", "nodeName"])
     )]
     pub devices: Option<Vec<Device>>,
+    /// The number of units with no names, for licences that are counted in hundreds or thousands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = MAX_TOKENS))]
+    pub tokens: Option<u32>,
     /// Count the holders without limiting them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unlimited: bool,

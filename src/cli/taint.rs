@@ -218,6 +218,7 @@ impl Place {
         };
         let advice = match pool.spec.devices {
             Some(_) => format!("see `kubectl get pool {} -o yaml`", self.pool),
+            None if pool.has_tokens() => "tokens have no names, so taint the whole pool or a node".into(),
             None => "its units are numbered from 0".into(),
         };
         let place =

@@ -44,6 +44,9 @@ pub trait Sink: Send + 'static {
 
     /// A full list has been applied: drop whatever it did not contain.
     fn retain(&mut self, listed: &Listed);
+
+    /// Every change up to this version has been applied.
+    fn reach(&mut self, _version: Version) {}
 }
 
 /// What a full list contained.
@@ -116,6 +119,7 @@ async fn list_after<S: Sink>(
         if token.is_empty() {
             (listed.version, present.version) = (page.metadata.resource_version, page.metadata.resource_version);
             sink.retain(&listed);
+            sink.reach(listed.version);
             return Ok(present);
         }
     }
@@ -253,6 +257,7 @@ impl<S: Sink> Watcher<S> {
             _ => {}
         }
         self.history.version = meta.resource_version;
+        self.sink.reach(meta.resource_version);
         Ok(())
     }
 }

@@ -7,16 +7,20 @@ use std::collections::BTreeSet;
 
 use super::pool::PoolEntry;
 use crate::Name;
+use crate::api::MAX_ASKS;
 use crate::api::keys::{DEVICES_PREFIX, attribute_annotation, attribute_list};
 use crate::api::pool::PoolSpec;
 
 /// Kubernetes' limit on the keys and values of one object's annotations.
 pub const ANNOTATIONS_LIMIT: usize = 256 << 10;
 const NUMBER_BYTES: usize = 10;
+/// The names of Holds of tokens, one for each ask.
+const TOKEN_BYTES: usize = 24 * MAX_ASKS;
 
 /// The most that a pool's annotations can take, whichever devices a pod gets.
 #[derive(Debug)]
 pub struct AnnotationSizes {
+    has_tokens: bool,
     device_key: usize,
     longest_attribute_key: usize,
     attributes: usize,
@@ -40,6 +44,7 @@ impl AnnotationSizes {
         });
         let devices = spec.devices.iter().flatten();
         Self {
+            has_tokens: spec.tokens.is_some(),
             device_key: DEVICES_PREFIX.len() + pool.len(),
             longest_attribute_key: attributes
                 .iter()
@@ -53,6 +58,9 @@ impl AnnotationSizes {
     }
 
     pub fn at_most(&self, units: u32) -> usize {
+        if self.has_tokens {
+            return self.device_key + TOKEN_BYTES;
+        }
         let units = units as usize;
         let of_largest = |sums: &Vec<usize>| sums[..sums.len().min(units)].last().copied().unwrap_or(0);
         let lists = self.attributes.min(units * self.attributes_of_one_device);

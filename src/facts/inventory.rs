@@ -11,6 +11,8 @@ use crate::hash::HashMap;
 pub enum Inventory {
     /// This many on every domain, named by their numbers.
     Numbered(u32),
+    /// This many in every domain, with no names or numbers.
+    Tokens(u32),
     Named(HashMap<Name, NamedDomain>),
 }
 
@@ -23,6 +25,9 @@ pub struct NamedDomain {
 
 impl Inventory {
     pub fn of(spec: &PoolSpec) -> Self {
+        if let Some(tokens) = spec.tokens {
+            return Self::Tokens(tokens);
+        }
         let Some(devices) = &spec.devices else {
             return Self::Numbered(if spec.unlimited { u32::MAX } else { spec.capacity.unwrap_or(0) });
         };
@@ -39,7 +44,7 @@ impl Inventory {
 
     pub fn capacity(&self, domain: &str) -> u32 {
         match self {
-            Self::Numbered(capacity) => *capacity,
+            Self::Numbered(capacity) | Self::Tokens(capacity) => *capacity,
             Self::Named(domains) => domains.get(domain).map_or(0, |domain| domain.devices.len() as u32),
         }
     }
@@ -51,6 +56,7 @@ impl Inventory {
                 let plain = device == "0" || !device.starts_with(['0', '+']);
                 device.parse().ok().filter(|number| plain && number < capacity)
             }
+            Self::Tokens(_) => None,
             Self::Named(domains) => domains.get(domain)?.numbers.get(device).copied(),
         }
     }
@@ -58,6 +64,7 @@ impl Inventory {
     pub fn device(&self, domain: &str, number: u32) -> Option<Name> {
         match self {
             Self::Numbered(capacity) => (number < *capacity).then(|| smol_str::format_smolstr!("{number}")),
+            Self::Tokens(_) => None,
             Self::Named(domains) => Some(domains.get(domain)?.devices.get(number as usize)?.0.clone()),
         }
     }

@@ -26,7 +26,7 @@ pub struct PoolEntry {
     /// Every attribute that some device has.
     pub attributes: Arc<BTreeSet<String>>,
     pub annotation_sizes: AnnotationSizes,
-    /// The units have changed, and no consistent read has yet shown that no Hold was left behind.
+    /// The units have changed, and no audit has yet shown that no Hold was left behind.
     /// This replica's cache might not show such a Hold.
     pub unaudited: bool,
 }
@@ -39,6 +39,14 @@ pub struct ActiveTaint {
 }
 
 impl PoolEntry {
+    pub fn listed_devices(&self) -> u32 {
+        self.spec.devices.as_ref().map_or(0, |devices| devices.len() as u32)
+    }
+
+    pub fn has_tokens(&self) -> bool {
+        self.spec.tokens.is_some()
+    }
+
     pub fn is_per_host(&self) -> bool {
         self.spec.count_per == CountPer::Node
     }

@@ -1,12 +1,14 @@
 //! Totals of a pool for those who watch it: the metrics page and `berth status`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::Facts;
 use super::holds::HoldEntry;
 use super::pool::PoolEntry;
+use crate::Name;
+use crate::api::MAX_UNITS;
 use crate::api::hold::HoldSpec;
 use crate::api::meta::ObjectRef;
 use crate::api::pool::Scope;
@@ -47,13 +49,18 @@ impl Facts {
                 .any(|pod| self.is_lost(&pod.node))
         };
         let gaps = self.uncounted.confirmed().flat_map(|pod| &pod.gaps).filter(|gap| gap.hold.pool == pool.meta.name);
-        let uncounted: BTreeSet<_> = gaps.map(|gap| &gap.key).collect();
+        let uncounted: BTreeMap<_, _> = gaps.map(|gap| (&gap.key, gap.hold.units())).collect();
         Stock {
             capacity,
-            used: pool.usage.used.into(),
-            resting: pool.usage.resting.into(),
-            uncounted: uncounted.len() as i64,
-            stuck: self.holds.of_pool(&pool.meta.name).filter(|(_, hold)| stuck(hold)).count() as i64,
+            used: pool.usage.used,
+            resting: pool.usage.resting,
+            uncounted: uncounted.values().sum(),
+            stuck: self
+                .holds
+                .of_pool(&pool.meta.name)
+                .filter(|(_, hold)| stuck(hold))
+                .map(|(_, hold)| hold.spec.units())
+                .sum(),
             tainted: unused - free,
             free: capacity.map(|_| free),
         }
@@ -85,7 +92,19 @@ impl Facts {
 
     /// The most Holds that its bind would make.
     pub fn holds_wanted_by(&self, shape: &Shape) -> u32 {
-        self.pools_of(shape).iter().fold(0, |sum: u32, pool| sum.saturating_add(self.wanted_by(shape, pool)))
+        let holds = |pool: &Name| match self.pools.get(pool).is_some_and(PoolEntry::has_tokens) {
+            true => 1,
+            false => self.wanted_by(shape, pool).min(MAX_UNITS),
+        };
+        self.pools_of(shape).iter().map(holds).sum()
+    }
+
+    /// What a holder was given, for people: its devices, or how many tokens.
+    pub fn describe_units(&self, pool: &str, devices: &[Name], count: u32) -> String {
+        match self.pools.get(pool).is_some_and(PoolEntry::has_tokens) {
+            true => format!("{count} token{}", if count == 1 { "" } else { "s" }),
+            false => devices.join(","),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::{Change, Facts};
 use crate::Name;
 use crate::api::hold::{HoldSpec, HolderKind};
 use crate::api::meta::ObjectRef;
-use crate::api::{Claim, MAX_UNITS};
+use crate::api::{Claim, MAX_TOKENS, MAX_UNITS};
 
 #[derive(Default)]
 pub struct Uncounted {
@@ -41,7 +41,7 @@ pub enum Certainty {
     Refuted,
 }
 
-/// One unit that a pod has no Hold for.
+/// One unit, or a number of tokens, that a pod has no Hold for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gap {
     /// The same for pods that share the unit.
@@ -73,9 +73,9 @@ impl Uncounted {
 
 impl UncountedPod {
     /// How many units it lacks of each pool.
-    pub fn units(&self) -> BTreeMap<&Name, u32> {
+    pub fn units(&self) -> BTreeMap<&Name, i64> {
         let mut units = BTreeMap::new();
-        self.gaps.iter().for_each(|gap| *units.entry(&gap.hold.pool).or_default() += 1);
+        self.gaps.iter().for_each(|gap| *units.entry(&gap.hold.pool).or_default() += gap.hold.units());
         units
     }
 }
@@ -192,19 +192,21 @@ impl Facts {
         let joined = |claim: &Claim| self.claims.of_pod(&pod.object.uid).any(|each| each.key() == claim.key());
         let (joined, unjoined): (Vec<&Claim>, Vec<&Claim>) =
             claims.iter().filter(|claim| claim.spec.pool == *name).partition(|claim| joined(claim));
-        let own: Vec<&Name> =
-            holds_of(&pod.object.uid).filter(|hold| hold.node_name == *node).map(|hold| &hold.device).collect();
-        let lacking = (pod.shape.units_of(name).min(MAX_UNITS) as usize).saturating_sub(own.len());
+        let own: Vec<&HoldSpec> = holds_of(&pod.object.uid).filter(|hold| hold.node_name == *node).collect();
+        let most = if pool.has_tokens() { MAX_TOKENS } else { MAX_UNITS };
+        let held: i64 = own.iter().map(|hold| hold.units()).sum();
+        let lacking = u32::try_from(i64::from(pod.shape.units_of(name).min(most)) - held).unwrap_or(0);
 
         let mut gaps = Vec::new();
-        let mut add = |hold: &HoldSpec, devices: &mut dyn Iterator<Item = Name>, count: usize, restorable: bool| {
-            for at in 0..count {
+        let mut add = |hold: &HoldSpec, devices: &mut dyn Iterator<Item = Name>, units: u32, restorable: bool| {
+            let count = pool.has_tokens().then_some(units);
+            for at in 0..if pool.has_tokens() { units.min(1) } else { units } {
                 let device = devices.next().unwrap_or_default();
                 let owner = if hold.holder.uid.is_empty() { &hold.holder.name } else { &hold.holder.uid };
                 let unit = if device.is_empty() { format_smolstr!(",{at}") } else { device.clone() };
                 let restorable = restorable && !device.is_empty();
-                let key = format_smolstr!("{name}/{owner}/{}/{unit}", pool.usage.domain(node));
-                gaps.push(Gap { key, hold: HoldSpec { device, ..hold.clone() }, restorable });
+                let key = format_smolstr!("{name}/{owner}/{}/{unit}/{}", pool.usage.domain(node), count.unwrap_or(1));
+                gaps.push(Gap { key, hold: HoldSpec { device, count, ..hold.clone() }, restorable });
             }
         };
         let of_claim = |claim: &Claim| HoldSpec {
@@ -218,15 +220,19 @@ impl Facts {
             if held.len() < claim.status.devices.len() {
                 let lost: Vec<Name> =
                     claim.status.devices.iter().filter(|each| !held.contains(each)).cloned().collect();
-                add(&of_claim(claim), &mut lost.iter().cloned(), lost.len(), true);
+                let per_hold = claim.spec.count / claim.status.devices.len() as u32;
+                let units = if pool.has_tokens() { per_hold.min(most) } else { 1 }.saturating_mul(lost.len() as u32);
+                add(&of_claim(claim), &mut lost.into_iter(), units, true);
             }
         }
         if lacking == 0 && unjoined.is_empty() {
             return gaps;
         }
 
-        let is_explained =
-            |device: &Name| own.contains(&device) || joined.iter().any(|claim| claim.status.devices.contains(device));
+        let is_explained = |device: &Name| {
+            own.iter().any(|hold| hold.device == *device)
+                || joined.iter().any(|claim| claim.status.devices.contains(device))
+        };
         // The Holds of a Claim that was forced away stay for its pods, even if a namesake is made.
         let is_orphaned = |device: &Name| {
             let hold = self.holds.get(&HoldSpec { device: device.clone(), ..template.clone() }.name());
@@ -242,7 +248,7 @@ impl Facts {
         };
         add(&own, &mut told, lacking, true);
         for claim in unjoined.iter().filter(|_| orphaned.is_empty()) {
-            add(&of_claim(claim), &mut told, claim.spec.count.min(MAX_UNITS) as usize, false);
+            add(&of_claim(claim), &mut told, claim.spec.count.min(most), false);
         }
         gaps
     }

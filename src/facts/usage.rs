@@ -14,10 +14,10 @@ pub struct Usage {
     pub inventory: Inventory,
     domains: HashMap<Name, Domain>,
     /// Units held or resting.
-    pub used: u32,
-    pub resting: u32,
-    by_node: HashMap<Name, u32>,
-    by_namespace: HashMap<Name, u32>,
+    pub used: i64,
+    pub resting: i64,
+    by_node: HashMap<Name, i64>,
+    by_namespace: HashMap<Name, i64>,
     /// The Holds that each node has for its pods to share.
     shared_by_node: HashMap<Name, Vec<Name>>,
     /// Devices that Claims took while the pool was cluster-wide, before it was made again with
@@ -28,9 +28,9 @@ pub struct Usage {
 #[derive(Debug, Default)]
 struct Domain {
     taken: RangeSet<u32>,
-    taken_count: u32,
-    /// Every Hold counts against the capacity, even one on a unit that was removed.
-    holds: u32,
+    taken_count: i64,
+    /// In units. Every Hold counts against the capacity, even one on a unit that was removed.
+    holds: i64,
     /// Further Holds on a taken unit, from a time when the pool had another scope.
     repeats: Vec<u32>,
 }
@@ -59,7 +59,11 @@ impl Usage {
 
     /// Whether the pool still offers the unit that this Hold is on.
     pub fn offers(&self, hold: &HoldSpec) -> bool {
-        hold.scope == self.scope && self.inventory.number(self.domain(&hold.node_name), &hold.device).is_some()
+        let is_offered = match self.inventory {
+            Inventory::Tokens(_) => hold.count.is_some(),
+            _ => self.inventory.number(self.domain(&hold.node_name), &hold.device).is_some(),
+        };
+        hold.scope == self.scope && is_offered
     }
 
     /// The units that may still be taken, leaving out the numbers in `avoid`. Negative if more
@@ -68,12 +72,12 @@ impl Usage {
         let capacity = i64::from(self.inventory.capacity(domain));
         let Some(domain) = self.domains.get(domain) else { return capacity - avoid.len() as i64 };
         let avoided = avoid.iter().filter(|number| !domain.taken.contains(number)).count() as i64;
-        capacity - i64::from(domain.holds).max(i64::from(domain.taken_count) + avoided)
+        capacity - domain.holds.max(domain.taken_count + avoided)
     }
 
     /// The numbers of the units that have no Hold, lowest first.
     pub fn untaken(&self, domain: &str, limit: usize) -> Vec<u32> {
-        let all = 0..self.inventory.capacity(domain);
+        let all = 0..if let Inventory::Tokens(_) = self.inventory { 0 } else { self.inventory.capacity(domain) };
         match self.domains.get(domain) {
             Some(domain) => domain.taken.gaps(&all).flatten().take(limit).collect(),
             None => all.take(limit).collect(),
@@ -87,22 +91,18 @@ impl Usage {
     /// Whether some Hold on the domain is on no unit that the pool offers. Unique names alone
     /// then no longer keep the count within the capacity.
     pub fn has_leftovers(&self, domain: &str) -> bool {
-        self.domains.get(domain).is_some_and(|domain| domain.holds > domain.taken_count)
+        !self.unplaced.is_empty() || self.domains.get(domain).is_some_and(|domain| domain.holds > domain.taken_count)
     }
 
-    pub fn any_leftovers(&self) -> bool {
-        self.domains.values().any(|domain| domain.holds > domain.taken_count)
-    }
-
-    pub fn used_from(&self, node: &str) -> u32 {
+    pub fn used_from(&self, node: &str) -> i64 {
         self.by_node.get(node).copied().unwrap_or(0)
     }
 
-    pub fn used_by(&self, namespace: &str) -> u32 {
+    pub fn used_by(&self, namespace: &str) -> i64 {
         self.by_namespace.get(namespace).copied().unwrap_or(0)
     }
 
-    pub fn namespaces(&self) -> impl Iterator<Item = (&Name, u32)> {
+    pub fn namespaces(&self) -> impl Iterator<Item = (&Name, i64)> {
         self.by_namespace.iter().map(|(namespace, units)| (namespace, *units))
     }
 
@@ -112,7 +112,7 @@ impl Usage {
     }
 
     pub fn add(&mut self, name: &Name, hold: &HoldSpec) {
-        self.count(hold, 1);
+        self.count(hold, hold.units());
         if is_shared(hold) {
             let names = self.shared_by_node.entry(hold.node_name.clone()).or_default();
             names.insert(names.partition_point(|each| each < name), name.clone());
@@ -123,7 +123,7 @@ impl Usage {
         }
         let domain =
             self.domains.entry(if key.is_empty() { Name::default() } else { hold.node_name.clone() }).or_default();
-        domain.holds += 1;
+        domain.holds += hold.units();
         match self.inventory.number(key, &hold.device) {
             Some(number) if domain.taken.contains(&number) => domain.repeats.push(number),
             Some(number) => {
@@ -135,7 +135,7 @@ impl Usage {
     }
 
     pub fn remove(&mut self, name: &Name, hold: &HoldSpec) {
-        self.count(hold, -1);
+        self.count(hold, -hold.units());
         if let Some(names) = self.shared_by_node.get_mut(&hold.node_name) {
             names.retain(|each| each != name);
             if names.is_empty() {
@@ -146,30 +146,30 @@ impl Usage {
         let Some(domain) = self.domains.get_mut(key) else {
             return self.unplaced.retain(|device| *device != hold.device);
         };
-        domain.holds = domain.holds.saturating_sub(1);
-        if domain.holds == 0 {
+        domain.holds -= hold.units();
+        if domain.holds <= 0 {
             self.domains.remove(key);
         } else if let Some(number) = self.inventory.number(key, &hold.device) {
             if let Some(repeat) = domain.repeats.iter().position(|each| *each == number) {
                 domain.repeats.swap_remove(repeat);
             } else {
                 domain.taken.remove(number..number + 1);
-                domain.taken_count = domain.taken_count.saturating_sub(1);
+                domain.taken_count -= 1;
             }
         }
     }
 
-    fn count(&mut self, hold: &HoldSpec, step: i32) {
-        let tally = |totals: &mut HashMap<Name, u32>, key: &Name| {
+    fn count(&mut self, hold: &HoldSpec, step: i64) {
+        let tally = |totals: &mut HashMap<Name, i64>, key: &Name| {
             let total = totals.entry(key.clone()).or_default();
-            *total = total.saturating_add_signed(step);
+            *total += step;
             if *total == 0 {
                 totals.remove(key);
             }
         };
-        self.used = self.used.saturating_add_signed(step);
+        self.used += step;
         if hold.is_resting() {
-            self.resting = self.resting.saturating_add_signed(step);
+            self.resting += step;
         }
         tally(&mut self.by_node, &hold.node_name);
         for namespace in namespaces_of(hold) {

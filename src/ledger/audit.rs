@@ -1,123 +1,74 @@
-//! Checks what unique Hold names do not enforce, by consistent reads after the Holds exist.
+//! Judges the limits that unique names cannot enforce, with no read.
 //!
-//! Of any two binders that together overstep a limit, the later reader sees the other's Holds and
-//! backs out. The same goes for a binder and a change to its pool: either the binder sees the
-//! change, or its Holds are there for the first audit under the new spec to find.
+//! One watch delivers all Holds in the API server's order. So a binder waits until its own last
+//! write has come back, and keeps its Holds only if they fit beside every Hold known by then. Of
+//! two binders that together overstep a limit, the later always sees the earlier.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use dashmap::DashMap;
-use tokio::time::Instant;
-
-use super::Ledger;
-use super::LedgerError;
-use super::locks::Lock;
-use crate::Name;
-use crate::api::POOLS;
+use super::{Ledger, LedgerError};
 use crate::api::hold::HoldSpec;
+use crate::api::meta::Version;
 use crate::api::pool::Scope;
-use crate::facts::usage::Usage;
-use crate::plan::State;
+use crate::facts::Facts;
+use crate::facts::pool::PoolEntry;
 use crate::plan::reserve::{Audit, HoldWrite, Reservation};
 
-/// In a burst of binds a Pool is read this often, and each read serves all the binds since the last.
-const READ_SPACING: Duration = Duration::from_millis(40);
-
-/// One spec of one Pool. Unlike its version, this stays the same when its status is written.
-#[derive(Clone, PartialEq)]
-pub(super) struct PoolGeneration {
-    pool: Name,
-    uid: Name,
-    generation: i64,
-}
-
-/// The last read of each Pool, so that binds in progress together can share one.
-#[derive(Default)]
-pub struct PoolReads {
-    clock: AtomicU64,
-    last: DashMap<Name, PoolRead>,
-}
-
-#[derive(Clone)]
-struct PoolRead {
-    began: u64,
-    at: Instant,
-    found: Result<Option<PoolGeneration>, String>,
-}
-
-impl State {
-    /// The specs by which the reservation was just made.
-    pub(super) fn generations(&self, reservation: &Reservation) -> Vec<PoolGeneration> {
-        let metas = reservation.devices.keys().filter_map(|pool| Some(&self.pools.get(pool)?.meta));
-        metas
-            .map(|meta| PoolGeneration { pool: meta.name.clone(), uid: meta.uid.clone(), generation: meta.generation })
-            .collect()
-    }
-}
+/// Less than the grace after which another replica would call the bind abandoned.
+const WATCH_DEADLINE: Duration = Duration::from_secs(4);
 
 impl Ledger {
-    /// Fails if the Pool is no longer as this replica knew it. `unhurried` if no other bind waits for this one.
-    pub(super) async fn confirm(&self, known: &PoolGeneration, unhurried: bool) -> Result<(), LedgerError> {
-        let (PoolReads { clock, last }, pool) = (&self.pool_reads, &known.pool);
-        let asked = clock.fetch_add(1, Ordering::SeqCst);
-        let _reader = self.locks.take(vec![Lock::PoolRead(pool.clone())]).await;
-        let shared = last.get(pool).map(|read| read.clone()).filter(|read| read.began > asked);
-        let read = match shared {
-            Some(read) => read,
-            None => {
-                if let Some(previous) = last.get(pool).map(|read| read.at).filter(|_| unhurried) {
-                    tokio::time::sleep_until(previous + READ_SPACING).await;
-                }
-                let (at, began) = (Instant::now(), clock.fetch_add(1, Ordering::SeqCst));
-                let found = self.context.client.get_meta(POOLS.one("", pool)).await.map_err(|error| error.to_string());
-                let found = found.map(|found| {
-                    found.map(|meta| PoolGeneration { pool: meta.name, uid: meta.uid, generation: meta.generation })
-                });
-                last.entry(pool.clone()).insert(PoolRead { began, at, found }).clone()
-            }
-        };
-        match read.found {
-            Ok(found) if found.as_ref() == Some(known) => Ok(()),
-            Ok(_) => {
-                Err(LedgerError::Outdated(format!("pool {pool} has changed, and this replica has yet to see how")))
-            }
-            Err(error) => Err(LedgerError::Outdated(format!("cannot read pool {pool}: {error}"))),
+    /// `written` is the version of the reservation's last write to a Hold.
+    pub(super) async fn audit(&self, reservation: &Reservation, written: Version) -> Result<(), LedgerError> {
+        if reservation.audits.is_empty() {
+            return Ok(());
         }
+        let behind = |_| LedgerError::Outdated("this replica's watch of Holds is behind, so it cannot count".into());
+        tokio::time::timeout(WATCH_DEADLINE, self.store.holds_reach(written)).await.map_err(behind)?;
+        self.store.edit(|facts| reservation.audits.iter().try_for_each(|audit| judge(facts, audit, &reservation.holds)))
     }
+}
 
-    /// Counts the pool's Holds afresh. `written` are the binder's own.
-    pub(super) async fn audit(&self, audit: &Audit, written: &[HoldWrite]) -> Result<(), LedgerError> {
-        let holds = self.reread_pool(&audit.pool).await?;
-        let mut usage = Usage::new(&audit.spec, holds.iter().map(|hold| (&hold.metadata.name, &hold.spec)));
-        self.store.update(|state| {
-            let mut state = state.edit();
-            let same = state.pools.get_mut(&audit.pool).filter(|pool| Arc::ptr_eq(&pool.spec, &audit.spec));
-            if let Some(pool) = same.filter(|_| !usage.any_leftovers()) {
-                pool.unaudited = false;
-            }
-            state.uncounted.charges(&audit.pool).for_each(|(key, charge)| usage.add(key, charge));
-        });
-        let shared = usage.shared_on(&audit.node);
-        let on_host =
-            holds.iter().filter(|hold| shared.contains(&hold.metadata.name) && usage.offers(&hold.spec)).count();
-        let mut own = written.iter().map(|write| match write {
+fn judge(facts: &mut Facts, audit: &Audit, written: &[HoldWrite]) -> Result<(), LedgerError> {
+    let name = &audit.pool;
+    let Some(pool) = facts.pools.get(name).filter(|pool| Arc::ptr_eq(&pool.spec, &audit.spec)) else {
+        return Err(LedgerError::Outdated(format!("pool {name} has changed meanwhile")));
+    };
+    if let Some(object) = facts.undecodable.blocking(name) {
+        return Err(LedgerError::Refused(object.to_string()));
+    }
+    let overstepped = is_overstepped(facts, pool, audit, written);
+    if let Some(pool) = facts.pools.get_mut(name) {
+        // From here on the cache knows of any Hold that an earlier spec left behind.
+        pool.unaudited = false;
+    }
+    match overstepped {
+        true => Err(LedgerError::Refused(format!("another replica gave out units of pool {name} at the same moment"))),
+        false => Ok(()),
+    }
+}
+
+fn is_overstepped(
+    facts: &Facts,
+    PoolEntry { usage, spec, .. }: &PoolEntry,
+    audit: &Audit,
+    written: &[HoldWrite],
+) -> bool {
+    let domain = usage.domain(&audit.node);
+    let shared = usage.shared_on(&audit.node).iter().filter_map(|name| facts.holds.get(name));
+    let on_host = shared.filter(|hold| usage.offers(&hold.spec)).count();
+    let has_alias = |write: &HoldWrite| {
+        let own = match write {
             HoldWrite::Create(hold) => hold,
             HoldWrite::Renew { seen, .. } => &seen.spec,
-        });
-        let overstepped = (audit.took && usage.free(usage.domain(&audit.node), &[]) < 0)
-            || own.any(|own| holds.iter().any(|other| is_alias(own, &other.spec)))
-            || audit.spec.max_per_namespace.is_some_and(|most| usage.used_by(&audit.namespace) > most)
-            || audit.host_units.is_some_and(|most| on_host > most as usize);
-        if overstepped {
-            return Err(LedgerError::Refused(format!(
-                "another replica gave out units of pool {} at the same moment",
-                audit.pool
-            )));
-        }
-        Ok(())
-    }
+        };
+        own.count.is_none() && facts.holds.of_pool(&audit.pool).any(|(_, other)| is_alias(own, &other.spec))
+    };
+    (audit.took && usage.free(domain, &[]) < 0)
+        || spec.max_per_namespace.is_some_and(|most| usage.used_by(&audit.namespace) > most.into())
+        || audit.host_units.is_some_and(|most| on_host > most as usize)
+        || (usage.has_leftovers(domain) && written.iter().any(has_alias))
 }
 
 /// Whether `other` is on the same unit by another name, from a time when the pool had another scope.

@@ -88,6 +88,7 @@ impl Ledger {
                 shape.units.iter().filter(|(pool, _)| state.pools.get(pool).is_some_and(|pool| pool.is_per_host()));
             locks.extend(per_host.map(|(pool, _)| Lock::Host { pool: pool.clone(), node: node.clone() }));
         });
+        let _queued = self.joiners.queue(&asker.object, shape);
         let _shared = self.locks.take(locks).await;
         self.commit(|state| state.reserve_for_pod(&asker.object, shape, node, Instant::now()), Some(&asker.object))
             .await
@@ -110,15 +111,13 @@ impl Ledger {
                 }
             }
         }
-        self.write_holds(&reservation.holds).await?;
+        let written = self.write_holds(&reservation.holds).await?;
         let own = |write: &HoldWrite| matches!(write, HoldWrite::Create(hold) if hold.holder_kind == HolderKind::Pod);
         let unhurried = reservation.claims.is_empty() && reservation.holds.iter().all(own);
         for generation in &generations {
             self.confirm(generation, unhurried).await?;
         }
-        for audit in &reservation.audits {
-            self.audit(audit, &reservation.holds).await?;
-        }
+        self.audit(&reservation, written).await?;
         for write in &reservation.claims {
             self.commit_claim(write, pod).await?;
         }

@@ -22,6 +22,7 @@ use crate::cluster::queue::Next;
 use crate::facts::pods::Asker;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
+use crate::plan::assess::MAX_SHARERS;
 use crate::plan::reason::units;
 use crate::plan::reserve::ClaimWrite;
 
@@ -32,9 +33,7 @@ impl Claim {
     pub fn described(&self, mut status: ClaimStatus, waits: Option<(&str, String)>) -> ClaimStatus {
         let allocated = !status.devices.is_empty();
         let (reason, message) = match waits {
-            _ if allocated => {
-                (ALLOCATED, format!("holds {} of pool {}", units(status.devices.len() as u32), self.spec.pool))
-            }
+            _ if allocated => (ALLOCATED, format!("holds {} of pool {}", units(self.spec.count), self.spec.pool)),
             Some(waits) => waits,
             None if self.is_immediate() => ("Waiting", "its units are being taken".into()),
             None => ("WaitingForFirstConsumer", "takes its units when its first pod is bound".into()),
@@ -62,9 +61,16 @@ impl Ledger {
     }
 
     pub(super) async fn commit_claim(&self, write: &ClaimWrite, pod: Option<&ObjectRef>) -> Result<(), LedgerError> {
-        let ClaimWrite { seen, devices, node_name, node_selector } = write;
-        let mut pods = seen.status.pods.clone();
+        let ClaimWrite { seen, devices, node_name, node_selector, is_shareable } = write;
+        let (key, mut pods) = (seen.key(), seen.status.pods.clone());
+        if pod.is_some_and(|pod| self.joiners.is_listed(&key, pod) && pods.contains(pod)) {
+            return Ok(());
+        }
         pods.extend(pod.filter(|pod| !seen.status.pods.contains(pod)).cloned());
+        let mut joiners = if *is_shareable && seen.is_allocated() { self.joiners.unlisted(&key) } else { Vec::new() };
+        joiners.retain(|(joiner, _)| !pods.contains(joiner));
+        joiners.truncate(MAX_SHARERS.saturating_sub(pods.len()));
+        pods.extend(joiners.iter().map(|(joiner, _)| joiner.clone()));
         let status = ClaimStatus {
             devices: devices.clone(),
             node_name: node_name.clone(),
@@ -74,8 +80,10 @@ impl Ledger {
             ..ClaimStatus::default()
         };
         self.write_claim_status(seen, seen.described(status, None)).await?;
+        self.joiners.mark_listed(&key, &joiners);
         if !seen.is_allocated() {
-            let message = format!("Given {} of pool {}", devices.join(","), seen.spec.pool);
+            let given = self.store.read(|state| state.describe_units(&seen.spec.pool, devices, seen.spec.count));
+            let message = format!("Given {given} of pool {}", seen.spec.pool);
             self.context.events.routine(CLAIMS, &seen.metadata.to_ref(), ALLOCATED, message);
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Takes back a pod's tickets once it has ended, or when a bind was abandoned halfway.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use super::holds::{PARALLEL_WRITES, Use};
 use super::locks::Lock;
 use crate::Name;
 use crate::api::Claim;
-use crate::api::hold::HolderKind;
+use crate::api::hold::{HoldSpec, HolderKind};
 use crate::api::keys::{DEVICES_PREFIX, NUDGE, fresh_value};
 use crate::api::meta::{ObjectRef, Version};
 use crate::api::path::PODS;
@@ -89,10 +90,11 @@ impl State {
         if !asker.is_bound() {
             return Some(Patience::Grace.left(Some(since)).unwrap_or_default());
         }
-        let own = self.holds.of_user(uid).filter(|(_, hold)| hold.spec.holder_kind == HolderKind::Pod).count() as u64;
+        let holds = self.holds.of_user(uid).map(|(_, hold)| &hold.spec);
+        let own: i64 = holds.filter(|hold| hold.holder_kind == HolderKind::Pod).map(HoldSpec::units).sum();
         let per_pod = |pool: &Name| self.pools.get(pool).is_none_or(|pool| !pool.is_per_host());
-        let asked: u64 =
-            asker.shape.units.iter().filter(|(pool, _)| per_pod(pool)).map(|(_, count)| u64::from(*count)).sum();
+        let asked: i64 =
+            asker.shape.units.iter().filter(|(pool, _)| per_pod(pool)).map(|(_, count)| i64::from(*count)).sum();
         (own > asked || self.holds.of_user(uid).any(|(_, hold)| hold.spec.node_name != asker.node))
             .then_some(Duration::ZERO)
     }
@@ -189,9 +191,11 @@ impl Tickets {
             let devices = pod.annotation(&format!("{DEVICES_PREFIX}{}", hold.spec.pool)).unwrap_or_default();
             hold.spec.node_name == *node && devices.split(',').any(|device| device == hold.spec.device)
         };
-        let kept: Vec<Name> =
-            self.holds.iter().filter(|(_, hold)| named(hold)).map(|(_, hold)| hold.spec.pool.clone()).collect();
-        let complete = |pool: &Name| kept.iter().filter(|each| *each == pool).count() >= shape.units_of(pool) as usize;
+        let mut kept: BTreeMap<Name, i64> = BTreeMap::new();
+        for (_, hold) in self.holds.iter().filter(|(_, hold)| named(hold)) {
+            *kept.entry(hold.spec.pool.clone()).or_default() += hold.spec.units();
+        }
+        let complete = |pool: &Name| kept.get(pool).copied().unwrap_or(0) >= shape.units_of(pool).into();
         self.holds.retain(|(_, hold)| hold.spec.node_name != *node || (!named(hold) && complete(&hold.spec.pool)));
         self.claims.clear();
     }

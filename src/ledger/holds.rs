@@ -10,7 +10,7 @@ use super::LedgerError;
 use crate::Name;
 use crate::api::hold::{HoldSpec, HolderKind};
 use crate::api::keys::{FINALIZER, POOL_LABEL, fresh_value};
-use crate::api::meta::ObjectRef;
+use crate::api::meta::{ObjectRef, Version};
 use crate::api::{HOLDS, Hold};
 use crate::cluster::client::ApiError;
 use crate::facts::holds::HoldEntry;
@@ -38,16 +38,18 @@ impl Use {
 
 impl Ledger {
     /// Makes all the writes, and withdraws the reservations of those that fail or are not reached.
-    pub(super) async fn write_holds(&self, writes: &[HoldWrite]) -> Result<(), LedgerError> {
-        let mut outcome = Ok(());
-        for batch in writes.chunks(PARALLEL_WRITES) {
-            if outcome.is_ok() {
-                outcome = futures::future::join_all(batch.iter().map(|write| self.write_hold(write)))
-                    .await
-                    .into_iter()
-                    .collect();
+    /// Returns the version of the last.
+    pub(super) async fn write_holds(&self, writes: &[HoldWrite]) -> Result<Version, LedgerError> {
+        let write_all = async {
+            let mut last = Version::default();
+            for batch in writes.chunks(PARALLEL_WRITES) {
+                for written in futures::future::join_all(batch.iter().map(|write| self.write_hold(write))).await {
+                    last = last.max(written?);
+                }
             }
-        }
+            Ok(last)
+        };
+        let outcome = write_all.await;
         self.withdraw(writes);
         outcome
     }
@@ -63,7 +65,7 @@ impl Ledger {
         });
     }
 
-    async fn write_hold(&self, write: &HoldWrite) -> Result<(), LedgerError> {
+    async fn write_hold(&self, write: &HoldWrite) -> Result<Version, LedgerError> {
         match write {
             HoldWrite::Create(hold) => Ok(self.create_hold(hold).await?),
             HoldWrite::Renew { name, seen, pods } => {
@@ -72,21 +74,24 @@ impl Ledger {
                     spec["pods"] = json!(pods);
                 }
                 let renewed = self.patch_hold(name, seen, json!({"spec": spec})).await?;
-                renewed.map(drop).ok_or_else(|| LedgerError::Outdated(format!("Hold {name} was cleared meanwhile")))
+                renewed
+                    .map(|hold| hold.metadata.resource_version)
+                    .ok_or_else(|| LedgerError::Outdated(format!("Hold {name} was cleared meanwhile")))
             }
         }
     }
 
-    pub async fn create_hold(&self, hold: &HoldSpec) -> Result<(), ApiError> {
+    pub async fn create_hold(&self, hold: &HoldSpec) -> Result<Version, ApiError> {
         let name = hold.name();
         // The finalizer keeps the name taken through a stray `kubectl delete`.
         let metadata = json!({"name": name, "labels": {POOL_LABEL: hold.pool}, "finalizers": [FINALIZER]});
         let body = json!({"apiVersion": HOLDS.api_version, "kind": HOLDS.kind, "metadata": metadata, "spec": hold});
-        match self.context.client.create(HOLDS.all(""), &body).await {
+        match self.context.client.create::<Hold>(HOLDS.all(""), &body).await {
             Ok(created) => {
-                self.allocations.with_label_values(&[&hold.pool]).inc();
+                self.allocations.with_label_values(&[&hold.pool]).inc_by(hold.units() as f64);
+                let version = created.metadata.resource_version;
                 self.observe_hold(created);
-                Ok(())
+                Ok(version)
             }
             Err(error) => {
                 if error.is_conflict() {
@@ -148,7 +153,7 @@ impl Ledger {
             patch["metadata"] = json!({"finalizers": null});
         }
         if self.patch_hold(name, seen, patch).await?.is_some() {
-            self.releases.with_label_values(&[pool]).inc();
+            self.releases.with_label_values(&[pool]).inc_by(seen.spec.units() as f64);
             if delay == 0 {
                 self.delete_hold(name, &seen.uid).await?;
             }

@@ -10,18 +10,21 @@
 //!
 //! Whichever order they run in, either the Binding or the removal fails. A Claim's Holds follow
 //! the same two rules, with the Claim for the pod and its status write for the Binding. Between its tickets
-//! and its Binding, a binder checks the limits that span several Holds: see `audit`.
+//! and its Binding, a binder checks the limits that span several Holds, and its Pool: see `audit` and `generation`.
 
 mod audit;
 mod bind;
 mod claims;
 pub mod clear;
+mod generation;
 mod holds;
+mod joiners;
 pub mod locks;
 
 use prometheus::CounterVec;
 
-use self::audit::PoolReads;
+use self::generation::PoolReads;
+use self::joiners::Joiners;
 use self::locks::Locks;
 use crate::cluster::client::ApiError;
 use crate::runtime::{Context, Store};
@@ -31,6 +34,7 @@ pub struct Ledger {
     context: Context,
     pub locks: Locks,
     pool_reads: PoolReads,
+    joiners: Joiners,
     pub allocations: CounterVec,
     pub releases: CounterVec,
 }
@@ -43,6 +47,7 @@ impl Ledger {
             context: context.clone(),
             locks: Locks::default(),
             pool_reads: PoolReads::default(),
+            joiners: Joiners::default(),
             allocations: counter("berth_allocations_total", "Units that this replica has taken."),
             releases: counter("berth_releases_total", "Units that this replica has returned."),
         }

@@ -152,11 +152,11 @@ impl<'a> Assessment<'a> {
         let barred = match pool {
             _ if undecodable.is_some() => Some(Why::Undecodable),
             None => Some(Why::NoPool),
-            Some(_) if count > MAX_UNITS => Some(Why::TooMany),
+            Some(pool) if count > MAX_UNITS && !pool.has_tokens() => Some(Why::TooMany),
             Some(pool) => (!welcome(pool)).then_some(Why::NamespaceBarred),
         };
         let quota = pool.and_then(|pool| {
-            let left = i64::from(pool.spec.max_per_namespace?) - i64::from(pool.usage.used_by(self.namespace));
+            let left = i64::from(pool.spec.max_per_namespace?) - pool.usage.used_by(self.namespace);
             Some(self.promised.quota_of(left, pool_name, self.namespace))
         });
         Ask {
@@ -295,7 +295,8 @@ impl<'a> Assessment<'a> {
             }
             Source::Own | Source::NewClaim => {
                 let on_domain = ask.held.iter().filter(|(_, hold)| pool.usage.domain(&hold.spec.node_name) == domain);
-                ((on_domain.count() as i64).min(count), (ask.held.len() as i64).min(count))
+                let units = |(_, hold): &(&Name, &HoldEntry)| hold.spec.units();
+                (on_domain.map(units).sum::<i64>().min(count), ask.held.iter().map(units).sum::<i64>().min(count))
             }
         };
         if node.is_none() && pool.ties_claims_to_a_node() {

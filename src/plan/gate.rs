@@ -20,7 +20,7 @@ impl State {
                 return false;
             };
             // In a burst, pods are made faster than the scheduler has them refused.
-            let taken = i64::from(pool.usage.used) + self.line.promised.total(name);
+            let taken = pool.usage.used + self.line.promised.total(name);
             let room = self.capacity(pool).map_or(i64::MAX, |capacity| (capacity - taken).max(0));
             let lacking = (ahead.untried_units - room).max(0) as f64 / ahead.untried_units.max(1) as f64;
             let will_wait = (ahead.untried_pods as f64 * lacking).round() as i64;

@@ -44,7 +44,9 @@ impl Ask<'_> {
             Why::Undecodable => self.undecodable.map(ToString::to_string).unwrap_or_default(),
             Why::NoPool => format!("pool {pool} does not exist"),
             Why::NoClaim => format!("claim {claim} does not exist"),
-            Why::TooMany => format!("more than {MAX_UNITS} units of pool {pool} cannot go to one pod"),
+            Why::TooMany => {
+                format!("more than {MAX_UNITS} units of pool {pool} cannot go to one holder; give the Pool tokens")
+            }
             Why::TooLong => format!(
                 "the names and attributes of {} of pool {pool} could take the pod's annotations past \
                  Kubernetes' limit of {} KiB",
@@ -84,7 +86,8 @@ impl Ask<'_> {
     }
 }
 
-pub fn units(count: u32) -> String {
+pub fn units(count: impl Into<i64>) -> String {
+    let count = count.into();
     format!("{count} unit{}", if count == 1 { "" } else { "s" })
 }
 

@@ -50,9 +50,10 @@ pub struct ClaimWrite {
     pub devices: Vec<Name>,
     pub node_name: Name,
     pub node_selector: Selector,
+    pub is_shareable: bool,
 }
 
-/// A limit that unique names do not enforce, to be checked by a consistent read after the writes.
+/// A limit that unique names do not enforce, to be checked once the watch has delivered the writes.
 #[derive(Debug)]
 pub struct Audit {
     pub pool: Name,
@@ -133,9 +134,10 @@ impl State {
         for (ask, take) in assessment.asks.iter().zip(takes(&assessment, node)?) {
             let Some(pool) = ask.pool else { continue };
             let template = template(ask, pool, asker, &node_name);
-            let mut devices = Vec::new();
+            let (mut devices, mut missing) = (Vec::new(), i64::from(ask.count));
             let mut keep = |name: &Name, hold: &HoldEntry, pods| {
                 devices.push(hold.spec.device.clone());
+                missing -= hold.spec.units();
                 if ask.source != Source::HeldClaim {
                     reservation.holds.push(HoldWrite::Renew { name: name.clone(), seen: hold.clone(), pods });
                 }
@@ -147,28 +149,21 @@ impl State {
             let adoptable = |hold: &HoldEntry| {
                 hold.spec.node_name == template.node_name
                     && pool.usage.offers(&hold.spec)
+                    && hold.spec.count == template.count
                     && !ask.shuns(&node_name, &hold.spec.device)
             };
             let held = ask.held.iter().filter(|(_, hold)| ask.source == Source::HeldClaim || adoptable(hold));
-            held.take(ask.count as usize).for_each(|(name, hold)| keep(name, hold, None));
+            let is_one = template.count.is_some() && ask.source != Source::HeldClaim;
+            held.take(if is_one { 1 } else { ask.count as usize }).for_each(|(name, hold)| keep(name, hold, None));
 
             let chosen = reservation.devices.entry(ask.pool_name.clone()).or_default();
-            let missing = (ask.count as usize).saturating_sub(devices.len());
             // An earlier try's Holds counted as its own, but cannot all be used from here.
-            if missing as i64 > take.room.max(0) {
+            if missing > take.room.max(0) {
                 return Err(ask.explain(Why::Full));
             }
-            let fresh = pick(
-                ask,
-                pool,
-                &node_name,
-                missing,
-                chosen,
-                promised.units(&ask.pool_name, pool.usage.domain(&node_name)) > 0,
-            );
-            if fresh.len() < missing {
-                return Err(ask.explain(Why::Full));
-            }
+            let contended = promised.units(&ask.pool_name, pool.usage.domain(&node_name)) > 0;
+            let fresh = pick(ask, pool, &node_name, missing.max(0) as usize, chosen, contended);
+            let fresh = fresh.ok_or_else(|| ask.explain(Why::Full))?;
             reservation.holds.extend(
                 fresh.iter().map(|device| HoldWrite::Create(HoldSpec { device: device.clone(), ..template.clone() })),
             );
@@ -183,8 +178,14 @@ impl State {
             reservation.audits.extend(audit(ask, pool, &node_name, &shape.namespace, missing > 0, unproven));
             if let Some(seen) = ask.claim.and_then(|claim| self.claims.find(&claim.metadata.to_ref())) {
                 let node_name = if seen.is_allocated() { seen.status.node_name.clone() } else { template.node_name };
-                let node_selector = pool.spec.node_selector.clone();
-                reservation.claims.push(ClaimWrite { seen: seen.clone(), devices, node_name, node_selector });
+                let (node_selector, is_shareable) = (pool.spec.node_selector.clone(), pool.spec.shareable);
+                reservation.claims.push(ClaimWrite {
+                    seen: seen.clone(),
+                    devices,
+                    node_name,
+                    node_selector,
+                    is_shareable,
+                });
             }
         }
         for (pool, devices) in &reservation.devices {
@@ -209,6 +210,7 @@ fn template(ask: &Ask, pool: &PoolEntry, asker: &ObjectRef, node: &Name) -> Hold
         pool: ask.pool_name.clone(),
         scope: pool.spec.scope,
         node_name: node.clone(),
+        count: pool.has_tokens().then_some(ask.count),
         ..HoldSpec::default()
     };
     match ask.claim {
@@ -224,7 +226,10 @@ fn template(ask: &Ask, pool: &PoolEntry, asker: &ObjectRef, node: &Name) -> Hold
 
 /// The lowest free units. One with a tolerated taint comes last, unless others wait for the
 /// domain, who may not tolerate it.
-fn pick(ask: &Ask, pool: &PoolEntry, node: &str, count: usize, chosen: &[Name], contended: bool) -> Vec<Name> {
+fn pick(ask: &Ask, pool: &PoolEntry, node: &str, count: usize, chosen: &[Name], contended: bool) -> Option<Vec<Name>> {
+    if pool.has_tokens() {
+        return Some(Vec::from_iter((count > 0).then(HoldSpec::fresh_token_name)));
+    }
     let (usage, avoid) = (&pool.usage, ask.avoided(node));
     let domain = usage.domain(node);
     let taints =
@@ -238,7 +243,7 @@ fn pick(ask: &Ask, pool: &PoolEntry, node: &str, count: usize, chosen: &[Name], 
         .into_iter()
         .filter(|number| !avoid.contains(number))
         .filter_map(|number| usage.inventory.device(domain, number));
-    devices.filter(|device| !chosen.contains(device)).take(count).collect()
+    Some(Vec::from_iter(devices.filter(|device| !chosen.contains(device)).take(count))).filter(|all| all.len() == count)
 }
 
 fn sort_devices(pool: &PoolEntry, node: &str, devices: &mut [Name]) {
@@ -248,7 +253,7 @@ fn sort_devices(pool: &PoolEntry, node: &str, devices: &mut [Name]) {
 fn audit(ask: &Ask, pool: &PoolEntry, node: &Name, namespace: &Name, creates: bool, unproven: bool) -> Option<Audit> {
     let took = if ask.source == Source::Host { creates || unproven } else { ask.source != Source::HeldClaim };
     let host_units = (ask.source == Source::Host && creates).then_some(ask.count);
-    let capacity_in_doubt = pool.unaudited || pool.usage.has_leftovers(pool.usage.domain(node));
+    let capacity_in_doubt = pool.has_tokens() || pool.unaudited || pool.usage.has_leftovers(pool.usage.domain(node));
     let has_quota = pool.spec.max_per_namespace.is_some() && ask.source != Source::HeldClaim;
     ((took && capacity_in_doubt) || has_quota || host_units.is_some()).then(|| Audit {
         pool: ask.pool_name.clone(),

@@ -14,7 +14,7 @@ impl PoolEntry {
     pub fn placement_score(&self, node: &str) -> i64 {
         let crowding = match self.spec.scope {
             Scope::Node => -self.usage.free(node, &[]),
-            Scope::Cluster => self.usage.used_from(node).into(),
+            Scope::Cluster => self.usage.used_from(node),
         };
         if self.spec.placement == Placement::Pack { crowding } else { -crowding }
     }

@@ -111,7 +111,9 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
             format!("Let it run on a node that pool {pool} selects, or widen the pool's nodeSelector.")
         }
         Reason::Undecodable => "Correct that field.".into(),
-        Reason::TooManyUnits => format!("Ask for at most {MAX_UNITS} units."),
+        Reason::TooManyUnits => {
+            format!("Ask for at most {MAX_UNITS} units, or give pool {pool} tokens in place of its capacity.")
+        }
         Reason::AnnotationsTooLong => {
             format!("Ask for fewer units, or shorten the pod's annotations or the attributes in pool {pool}.")
         }

@@ -12,7 +12,7 @@ use super::explain::Explanation;
 use super::holders::Holder;
 use super::obstacles::{Reason, obstacles};
 use super::status::PoolReport;
-use super::words::named_devices;
+use super::words::{counted, named_devices};
 use super::workload::{GroupKind, OwnedPod, Workload};
 use crate::Name;
 use crate::api::Claim;
@@ -85,6 +85,9 @@ impl Group {
         let found = obstacles(state, &Shape::of_claim(namespace, name), Who::Claim, &claim.metadata.uid);
         let found = found.first().filter(|_| unexplained);
         let holds = match claim.is_allocated() {
+            true if state.pools.get(&claim.spec.pool).is_some_and(|pool| pool.has_tokens()) => {
+                format!("It holds {} of {pool}.", counted(claim.spec.count, "token"))
+            }
             true => format!("It holds {} of {pool}.", named_devices(&claim.status.devices)),
             false if claim.is_immediate() || !unexplained => String::new(),
             false => format!("It takes its units of {pool} when its first pod is bound."),

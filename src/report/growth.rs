@@ -12,8 +12,8 @@ use super::obstacles::{Obstacle, Reason, obstacles};
 use super::status::{PoolReport, Waiting, line};
 use super::words::counted;
 use crate::Name;
-use crate::api::Pool;
 use crate::api::pool::{CountPer, Device, Scope};
+use crate::api::{MAX_TOKENS, Pool};
 use crate::model::shape::Shape;
 use crate::plan::State;
 use crate::plan::line::Who;
@@ -110,8 +110,9 @@ fn try_out(
         }
         for (pool, step) in steps {
             let Some(raise) = raise_of(state, raises, pool) else { continue };
-            raise.units = raise.units.saturating_add(step.units).min(MOST_UNITS);
-            raise.allowance = raise.allowance.saturating_add(step.allowance).min(MOST_UNITS);
+            let most = if raise.before.spec.tokens.is_some() { MAX_TOKENS } else { MOST_UNITS };
+            raise.units = raise.units.saturating_add(step.units).min(most);
+            raise.allowance = raise.allowance.saturating_add(step.allowance).min(most);
             state.edit().apply_pool(raise.after());
         }
         state.plan(now);
@@ -189,7 +190,7 @@ fn shortfall(state: &State, about: &Explanation, own: &Shape, name: &Name) -> St
         let unmet =
             named.filter(|claim| claim.spec.pool == *name && !claim.is_allocated() && claims.insert(claim.key()));
         let wants = i64::from(shape.units_of(name)) + unmet.map(|claim| i64::from(claim.spec.count)).sum::<i64>();
-        let used = used.entry(&shape.namespace).or_insert_with(|| pool.usage.used_by(&shape.namespace).into());
+        let used = used.entry(&shape.namespace).or_insert_with(|| pool.usage.used_by(&shape.namespace));
         if unlimited || *used + wants <= limit {
             (*used, total) = (*used + wants, total + wants);
         }
@@ -208,6 +209,7 @@ impl Raise {
         let mut pool = self.before.clone();
         let spec = &mut pool.spec;
         spec.capacity = spec.capacity.map(|capacity| capacity.saturating_add(self.units));
+        spec.tokens = spec.tokens.map(|tokens| tokens.saturating_add(self.units));
         spec.max_per_namespace = spec.max_per_namespace.map(|limit| limit.saturating_add(self.allowance));
         if let Some(devices) = &mut spec.devices {
             // No real device has a space in its name.
@@ -229,7 +231,8 @@ impl Raise {
     pub fn command(&self) -> Option<String> {
         let (after, mut patch) = (self.after(), json!({}));
         if self.units > 0 {
-            patch["spec"]["capacity"] = after.spec.capacity?.into();
+            let field = if after.spec.tokens.is_some() { "tokens" } else { "capacity" };
+            patch["spec"][field] = after.spec.tokens.or(after.spec.capacity)?.into();
         }
         if self.allowance > 0 {
             patch["spec"]["maxPerNamespace"] = after.spec.max_per_namespace.into();

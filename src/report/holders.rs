@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::words::{counted, named_devices};
 use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::meta::ObjectRef;
@@ -18,6 +19,8 @@ pub struct Holder {
     pub namespace: Name,
     pub name: Name,
     pub node: Name,
+    pub units: i64,
+    /// Empty for tokens.
     pub devices: Vec<Name>,
     /// That of the pod which most needs attention.
     pub state: HolderState,
@@ -59,6 +62,16 @@ impl HolderState {
 }
 
 impl Holder {
+    /// Such as "200 tokens", if that is what it holds.
+    pub fn tokens(&self) -> Option<String> {
+        self.devices.is_empty().then(|| counted(self.units, "token"))
+    }
+
+    /// Such as "devices 0-3" or "200 tokens".
+    pub fn holding(&self) -> String {
+        self.tokens().unwrap_or_else(|| named_devices(&self.devices))
+    }
+
     pub fn serves(&self, namespace: &str) -> bool {
         self.namespace == namespace || self.pods.iter().any(|pod| pod.namespace == namespace)
     }
@@ -81,7 +94,8 @@ pub fn sort_devices(devices: &mut [Name]) {
 
 fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
     let spec = &holds[0].spec;
-    let mut devices: Vec<Name> = holds.iter().map(|hold| hold.spec.device.clone()).collect();
+    let mut devices: Vec<Name> =
+        holds.iter().filter(|hold| hold.spec.count.is_none()).map(|hold| hold.spec.device.clone()).collect();
     sort_devices(&mut devices);
     // A Claim's Holds all have the same pods; a node's need not.
     let listing = if spec.claim().is_some() { &holds[..1] } else { holds };
@@ -104,6 +118,7 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
         namespace: spec.holder.namespace.clone(),
         name: spec.holder.name.clone(),
         node: spec.node_name.clone(),
+        units: holds.iter().map(|hold| hold.spec.units()).sum(),
         devices,
         state: pods.iter().map(|pod| pod.state).min().unwrap_or(unused),
         created: claim.map_or_else(oldest_pod, |claim| claim.metadata.creation_timestamp),

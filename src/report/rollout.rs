@@ -102,7 +102,7 @@ fn returned_by(pool: &PoolReport, namespace: &Name, pod: &Name, obstacle: &Obsta
 
 /// How far the pool or the namespace is over a limit that was lowered.
 fn overdraft(pool: &PoolReport, namespace: &str) -> i64 {
-    let held = pool.holders.iter().filter(|holder| holder.serves(namespace)).map(|holder| holder.devices.len() as i64);
+    let held = pool.holders.iter().filter(|holder| holder.serves(namespace)).map(|holder| holder.units);
     let of_namespace = pool.max_per_namespace.map(|limit| held.sum::<i64>() - i64::from(limit));
     let of_pool = pool.units.capacity.map(|capacity| pool.units.used - capacity);
     of_namespace.max(of_pool).unwrap_or(0).max(0)

@@ -68,6 +68,8 @@ pub struct Resting {
     pub free_at: Timestamp,
     pub node: Name,
     pub device: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -144,14 +146,15 @@ impl PoolReport {
         let holds = || state.holds.of_pool(name).map(|(_, hold)| &hold.spec);
         let mut resting: Vec<Resting> = holds()
             .filter_map(|hold| {
-                Some(Resting { free_at: hold.free_at?, node: hold.node_name.clone(), device: hold.device.clone() })
+                let (node, device) = (hold.node_name.clone(), hold.device.clone());
+                Some(Resting { free_at: hold.free_at?, node, device, tokens: hold.count })
             })
             .collect();
         resting.sort();
         let leftovers = || Stock {
             capacity: Some(0),
             used: holds().count() as i64,
-            resting: resting.len() as i64,
+            resting: resting.iter().map(|each| each.tokens.map_or(1, i64::from)).sum(),
             free: Some(0),
             ..Stock::default()
         };
@@ -198,6 +201,10 @@ impl PoolReport {
             let on_node = taint.node.is_empty() || taint.node == holder.node;
             taint.keeps_off() && on_node && (taint.device.is_empty() || taint.device == *device)
         };
+        if holder.devices.is_empty() {
+            let is_closed = self.taints.iter().any(|taint| covers(taint, &Name::default()));
+            return if is_closed { 0 } else { holder.units as usize };
+        }
         holder.devices.iter().filter(|device| !self.taints.iter().any(|taint| covers(taint, device))).count()
     }
 }

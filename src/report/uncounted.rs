@@ -28,8 +28,18 @@ impl Uncounted {
         let pods = state.uncounted.confirmed().map(|each| {
             let holds = || each.gaps.iter().map(|gap| &gap.hold).filter(|hold| hold.pool == pool);
             let ObjectRef { namespace, name, .. } = each.pod.clone();
-            let devices = holds().map(|hold| hold.device.clone()).filter(|device| !device.is_empty()).collect();
-            Self { namespace, name, node: each.node.clone(), units: holds().count(), devices }
+            let devices = holds()
+                .filter(|hold| hold.count.is_none())
+                .map(|hold| hold.device.clone())
+                .filter(|device| !device.is_empty())
+                .collect();
+            Self {
+                namespace,
+                name,
+                node: each.node.clone(),
+                units: holds().map(|hold| hold.units() as usize).sum(),
+                devices,
+            }
         });
         let mut pods: Vec<Self> = pods.filter(|pod| pod.units > 0).collect();
         pods.sort();

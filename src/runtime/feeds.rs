@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Store;
 use crate::Name;
-use crate::api::meta::Meta;
+use crate::api::meta::{Meta, Version};
 use crate::api::path::{NAMESPACES, NODES, PODS, Path};
 use crate::api::{CLAIMS, Claim, HOLDS, Hold, POOL_TAINTS, POOLS, Pool, PoolTaint, undecodable};
 use crate::cluster::watch::{Listed, Sink};
@@ -62,6 +62,12 @@ impl<T: Tracked> Sink for Feed<T> {
             facts.retain_undecodable(T::KIND, |uid| listed.contains(uid));
             T::retain(listed, facts);
         });
+    }
+
+    fn reach(&mut self, version: Version) {
+        if T::KIND == HOLDS.kind {
+            self.0.note_holds_reached(version);
+        }
     }
 }
 

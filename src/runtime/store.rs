@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::SetOnce;
+use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
 
 use super::Context;
 use super::feeds::Tracked;
 use crate::Name;
+use crate::api::meta::Version;
 use crate::api::{Claim, Hold, Pool, PoolTaint};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::release::ServerRelease;
@@ -37,12 +38,15 @@ struct Shared {
     to_facts: Subscribers<Change>,
     to_line: Subscribers<Signal>,
     synced: SetOnce<()>,
+    /// The version up to which the watch has delivered every change to Holds.
+    holds_reached: Mutex<Version>,
+    holds_moved: Notify,
 }
 
 impl Store {
     pub fn new(state: State) -> Self {
-        let (to_facts, to_line, synced) = Default::default();
-        Self(Arc::new(Shared { state: Mutex::new(state), to_facts, to_line, synced }))
+        let (to_facts, to_line, synced, holds_reached, holds_moved) = Default::default();
+        Self(Arc::new(Shared { state: Mutex::new(state), to_facts, to_line, synced, holds_reached, holds_moved }))
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
@@ -83,6 +87,22 @@ impl Store {
     /// Waits until every watch has delivered its first list.
     pub async fn synced(&self) {
         self.0.synced.wait().await;
+    }
+
+    /// Waits until the facts have every Hold that was written up to this version, and still exists.
+    pub async fn holds_reach(&self, version: Version) {
+        loop {
+            let moved = self.0.holds_moved.notified();
+            if *self.0.holds_reached.lock() >= version {
+                return;
+            }
+            moved.await;
+        }
+    }
+
+    pub(super) fn note_holds_reached(&self, version: Version) {
+        *self.0.holds_reached.lock() = version;
+        self.0.holds_moved.notify_waiters();
     }
 
     /// Keeps the state current for as long as the process runs.

@@ -20,7 +20,7 @@ pub struct History {
 pub struct Tally {
     /// Pods that were bound with units.
     pub pods: usize,
-    /// The times that a unit went from no pod to some pod. Sharers who join it do not count.
+    /// The times that a unit went from no pod to some pod. Sharers who join it do not count, and a pod's tokens count as one.
     pub allocations: usize,
     /// The most units that were in use at once.
     pub peak: usize,
@@ -32,6 +32,7 @@ pub struct Tally {
 struct Rules {
     per_node: bool,
     per_host: bool,
+    tokens: bool,
     shareable: bool,
     rests: bool,
 }
@@ -45,8 +46,8 @@ struct Limits {
 enum Change {
     /// By UID: what the pod uses from now on.
     Pod(String, Vec<Use>),
-    /// By name: the unit that the Hold keeps from now on, and the pods or Claim for whom.
-    Hold(String, Unit, Vec<String>),
+    /// By name: the unit that the Hold keeps from now on, for how many it stands, and the pods or Claim for whom.
+    Hold(String, Unit, usize, Vec<String>),
     /// By name: the Hold has been let go, and whether its unit now rests.
     Release(String, bool),
     Violation(String),
@@ -68,6 +69,8 @@ struct Use {
     holder: String,
     /// Whom the unit's Hold must name.
     ticket: String,
+    /// For how many the unit must stand: a pod's tokens. For a Claim's, only its Hold says.
+    count: Option<usize>,
 }
 
 impl History {
@@ -77,6 +80,7 @@ impl History {
         let rules = Rules {
             per_node: spec["scope"] == "Node",
             per_host: spec["countPer"] == "Node",
+            tokens: spec["tokens"].is_u64(),
             shareable: spec["shareable"] == true,
             rests: spec["releaseDelaySeconds"].as_u64() > Some(0),
         };
@@ -87,7 +91,10 @@ impl History {
     pub fn add_pool(&mut self, revision: u64, pool: &Value) {
         let (spec, number) = (&pool["spec"], |value: &Value| value.as_u64().map(|number| number as usize));
         let limits = Limits {
-            capacity: number(&spec["capacity"]).or(spec["devices"].as_array().map(Vec::len)).unwrap_or(usize::MAX),
+            capacity: number(&spec["capacity"])
+                .or(number(&spec["tokens"]))
+                .or(spec["devices"].as_array().map(Vec::len))
+                .unwrap_or(usize::MAX),
             per_namespace: number(&spec["maxPerNamespace"]).unwrap_or(usize::MAX),
         };
         self.limits.entry(text(&pool["metadata"]["name"]).into()).or_default().insert(revision, limits);
@@ -125,7 +132,8 @@ impl History {
             "Node" => items(&spec["pods"]).map(|pod| text(&pod["uid"]).into()).collect(),
             _ => vec![text(&spec["holder"]["uid"]).into()],
         };
-        self.changes.push((revision, Change::Hold(name, unit, tickets)));
+        let count = spec["count"].as_u64().unwrap_or(1) as usize;
+        self.changes.push((revision, Change::Hold(name, unit, count, tickets)));
     }
 
     fn uses(&self, pod: &Value) -> Result<Vec<Use>, String> {
@@ -135,10 +143,12 @@ impl History {
         for (pool, rules) in &self.pools {
             let limit = format!("berth.dev/{pool}");
             let amounts = items(&pod["spec"]["containers"]).map(|container| &container["resources"]["limits"][&limit]);
-            let asked: usize = amounts.filter_map(|amount| text(amount).parse::<usize>().ok()).sum();
+            let asked: usize = amounts
+                .filter_map(|amount| text(amount).replace('k', "000").replace('M', "000000").parse::<usize>().ok())
+                .sum();
             let given = text(&meta["annotations"][format!("devices.berth.dev/{pool}")]);
             let devices: BTreeSet<&str> = given.split_terminator(',').collect();
-            if asked > 0 && asked != devices.len() {
+            if asked > 0 && devices.len() != if rules.tokens { 1 } else { asked } {
                 return Err(format!("pod {name} asked for {asked} of {pool} and was bound with {given:?}"));
             }
             let (own, uid) = (format!("pod {namespace}/{name}"), text(&meta["uid"]).to_owned());
@@ -155,6 +165,7 @@ impl History {
                 namespace: namespace.into(),
                 holder: holder.clone(),
                 ticket: ticket.clone(),
+                count: if rules.tokens { (asked > 0).then_some(asked) } else { Some(1) },
             }));
         }
         Ok(uses)
@@ -183,6 +194,7 @@ struct Replay<'a> {
 
 struct Held<'a> {
     unit: &'a Unit,
+    count: usize,
     tickets: &'a [String],
     created: u64,
     used: bool,
@@ -192,8 +204,14 @@ impl<'a> Replay<'a> {
     fn step(&mut self, revision: u64, change: &'a Change, history: &History) -> Vec<String> {
         match change {
             Change::Violation(violation) => vec![violation.clone()],
-            Change::Hold(name, unit, tickets) => {
-                let held = self.holds.entry(name).or_insert(Held { unit, tickets, created: revision, used: false });
+            Change::Hold(name, unit, count, tickets) => {
+                let held = self.holds.entry(name).or_insert(Held {
+                    unit,
+                    count: *count,
+                    tickets,
+                    created: revision,
+                    used: false,
+                });
                 held.tickets = tickets;
                 self.unbacked_users(unit)
             }
@@ -238,8 +256,13 @@ impl<'a> Replay<'a> {
             return Some(format!("{unit:?} has two holders: {} and {holder}", other.holder));
         }
         let of_pool = || self.in_use.iter().filter(|(each, _)| each.pool == unit.pool);
-        let used = of_pool().filter(|(each, _)| each.node == unit.node).count();
-        let by_namespace = of_pool().filter(|(_, users)| users.iter().any(|user| user.namespace == *namespace)).count();
+        let count = |(unit, users): (&&Unit, &Vec<&Use>)| {
+            let of_hold = || self.holds.values().find(|held| held.unit == *unit).map(|held| held.count);
+            users[0].count.or_else(of_hold).unwrap_or(0)
+        };
+        let used: usize = of_pool().filter(|(each, _)| each.node == unit.node).map(count).sum();
+        let of_namespace = of_pool().filter(|(_, users)| users.iter().any(|user| user.namespace == *namespace));
+        let by_namespace: usize = of_namespace.map(count).sum();
         if used > limits.capacity {
             Some(format!("pool {} has {used} units in use, above its capacity", unit.pool))
         } else if by_namespace > limits.per_namespace {
@@ -262,7 +285,9 @@ impl<'a> Replay<'a> {
 
 impl Held<'_> {
     fn backs(&self, each: &Use) -> bool {
-        *self.unit == each.unit && self.tickets.contains(&each.ticket)
+        *self.unit == each.unit
+            && self.tickets.contains(&each.ticket)
+            && each.count.is_none_or(|count| count == self.count)
     }
 }
 

@@ -266,17 +266,30 @@ spec:
                   type: object
                 maxItems: 1024
                 type: array
+              tokens:
+                description: >-
+                  The number of units with no names, for licences that are counted in hundreds or
+                  thousands.
+                format: int32
+                maximum: 1000000000.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               unlimited:
                 description: Count the holders without limiting them.
                 type: boolean
             type: object
             x-kubernetes-validations:
-            - message: "set exactly one of capacity, devices and unlimited: true"
-              rule: "[has(self.capacity), has(self.devices), has(self.unlimited) && self.unlimited].filter(x, x).size() == 1"
+            - message: "set exactly one of capacity, devices, tokens and unlimited: true"
+              rule: "[has(self.capacity), has(self.devices), has(self.tokens), has(self.unlimited) && self.unlimited].filter(x, x).size() == 1"
             - message: >-
                 with scope Node every device needs a nodeName; with scope Cluster none may have
                 one
               rule: "!has(self.devices) || self.devices.all(d, (d.nodeName != '') == (self.scope == 'Node'))"
+            - message: tokens are counted per pod; remove countPer, or use capacity
+              rule: "!has(self.tokens) || self.countPer == 'Pod'"
+            - message: a pool of tokens stays one; make a new Pool
+              rule: has(self.tokens) || !has(oldSelf.tokens)
             - message: scope cannot change; make a new Pool
               rule: self.scope == oldSelf.scope
             - message: countPer cannot change; make a new Pool
@@ -463,8 +476,9 @@ spec:
                 type: string
               count:
                 default: 1
+                description: At most 512, unless the pool has tokens.
                 format: int32
-                maximum: 512.0
+                maximum: 1000000000.0
                 minimum: 1.0
                 type: integer
               parametersRef:
@@ -580,7 +594,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               devices:
-                description: The units that the Claim holds.
+                description: The units that the Claim holds. Tokens have one name for all.
                 items:
                   type: string
                 type: array
@@ -695,6 +709,10 @@ spec:
     - jsonPath: .spec.device
       name: Device
       type: string
+    - jsonPath: .spec.count
+      name: Tokens
+      priority: 1
+      type: integer
     - jsonPath: .spec.nodeName
       name: Node
       type: string
@@ -720,6 +738,13 @@ spec:
         properties:
           spec:
             properties:
+              count:
+                description: "In a pool of tokens: how many are held. The device then only tells this Hold from others."
+                format: int32
+                maximum: 1000000000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               device:
                 type: string
               formerUsers:

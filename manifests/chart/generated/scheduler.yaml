@@ -28,7 +28,7 @@ leaderElection:
 podInitialBackoffSeconds: 1
 podMaxBackoffSeconds: 1
 profiles:
-- percentageOfNodesToScore: 100
+- percentageOfNodesToScore: 5
   pluginConfig:
   - args:
       ignoredResourceGroups:

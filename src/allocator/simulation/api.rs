@@ -73,9 +73,15 @@ impl Api {
             }
             Method::GET => self.get(&key).cloned().ok_or(404),
             Method::POST if key.plural == "events" => Ok(json!({})),
+            Method::POST if key.plural == "selfsubjectaccessreviews" => Ok(json!({"status": {"allowed": true}})),
+            Method::PATCH if body["spec"]["schedulingGates"][0]["$patch"] == "delete" => {
+                self.patch(&key, json!({"metadata": body["metadata"], "spec": {"schedulingGates": null}}))
+            }
             Method::POST if subresource == "binding" => {
                 let pod = self.get(&key).ok_or(404_u16)?;
-                if !pod["spec"]["nodeName"].is_null() || !pod["metadata"]["deletionTimestamp"].is_null() {
+                let obstacles =
+                    [&pod["spec"]["nodeName"], &pod["spec"]["schedulingGates"], &pod["metadata"]["deletionTimestamp"]];
+                if obstacles.iter().any(|field| !field.is_null()) {
                     return Err(409);
                 }
                 self.patch(&key, json!({"metadata": body["metadata"], "spec": {"nodeName": body["target"]["name"]}}))

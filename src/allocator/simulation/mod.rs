@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use self::api::Key;
 use self::replica::{Network, Replica, Sabotage};
+use crate::api::keys::LINE_GATE;
 use crate::api::meta::ObjectRef;
 use crate::sandbox::checker::Tally;
 
@@ -56,6 +57,8 @@ fn pool_spec(pool: &str, release_delay: u8) -> Value {
         "slots" => json!({"capacity": 2, "scope": "Node"}),
         "hosts" => json!({"capacity": fastrand::u8(2..=3), "countPer": "Node"}),
         "quota" => json!({"capacity": 3, "scope": "Node", "maxPerNamespace": 2}),
+        "tokens" => json!({"tokens": fastrand::u16(200..=400), "maxPerNamespace": 300}),
+        "claim-tokens" => json!({"tokens": 3, "shareable": true}),
         "claim-shared" => json!({"capacity": 2, "shareable": true}),
         "claim-local" => json!({"capacity": 2, "shareable": true, "scope": "Node"}),
         _ => json!({"capacity": 2}),
@@ -69,6 +72,7 @@ impl World {
         let network = Arc::new(Network { sabotage, stormy: true.into(), ..Network::default() });
         // Few pools at a time, so that the pods really compete.
         let mut pools = vec!["seats", "named", "slots", "hosts", "quota", "claim-shared", "claim-local", "claim-own"];
+        pools.extend(["tokens", "claim-tokens"]);
         fastrand::shuffle(&mut pools);
         pools.truncate(fastrand::usize(1..=2));
         if let Some(pool) = sabotage.map(Sabotage::shows_in) {
@@ -109,11 +113,16 @@ impl World {
             if pool.starts_with("claim") {
                 claim = Some(pool);
             } else {
-                limits[format!("berth.dev/{pool}")] = pick(&["1", "1", "2"]).into();
+                limits[format!("berth.dev/{pool}")] =
+                    pick(if pool == "tokens" { &["70", "130", "200"] } else { &["1", "1", "2"] }).into();
             }
         }
         let annotations = claim.map_or(json!({}), |claim| json!({"berth.dev/claims": claim}));
-        let spec = json!({"containers": [{"resources": {"limits": limits}}]});
+        let mut spec = json!({"containers": [{"resources": {"limits": limits}}]});
+        // The count must not rest on the webhook's choice, nor a pod's turn on its being right.
+        if fastrand::u8(..3) == 0 {
+            spec["schedulingGates"] = json!([{"name": LINE_GATE}]);
+        }
         let pod = json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec});
         let created = self.network.api.lock().create("pods", namespace, pod).unwrap();
         let pod: ObjectRef = serde_json::from_value(created["metadata"].clone()).unwrap();
@@ -124,7 +133,9 @@ impl World {
             while waits() {
                 claim.inspect(|claim| self.ensure_claim(namespace, claim));
                 let (allocator, pod) = (pick(&self.replicas.borrow()).allocator, pod.clone());
-                if allocator.store.is_synced() {
+                let is_gated =
+                    self.network.api.lock().get(&key).is_some_and(|pod| pod["spec"]["schedulingGates"].is_array());
+                if allocator.store.is_synced() && !is_gated {
                     let bind = tokio::spawn(async move { allocator.bind(&pod, &pick(&NODES).into()).await.is_ok() });
                     if let Ok(bound) = timeout(Duration::from_millis(fastrand::u64(..4_000)), bind).await {
                         assert!(!(bound.unwrap() && waits()), "a bind succeeded, but {name} is not bound");
@@ -264,7 +275,7 @@ fn the_count_is_exact_in_every_interleaving_tried() {
         match simulate(seed, None) {
             Ok(tally) => allocations += tally.allocations as u64,
             Err((Failure::Violation(what), writes)) => panic!("{writes}seed {seed} broke the count:\n{what}"),
-            Err((Failure::Stuck(left), writes)) => panic!("{writes}seed {seed} never came to rest:\n{left}"),
+            Err((Failure::Stuck(left), writes)) => panic!("{writes}seed {seed} never settled:\n{left}"),
         }
     }
     println!("{count} seeds, {allocations} allocations");
@@ -274,7 +285,9 @@ fn the_count_is_exact_in_every_interleaving_tried() {
 #[test]
 fn a_protocol_with_any_safeguard_missing_is_caught() {
     use Sabotage::*;
-    for sabotage in [UnconditionalBinding, UnconditionalHoldWrite, UnconditionalClaimWrite, IdleFence, BlindAudit] {
+    for sabotage in
+        [UnconditionalBinding, UnconditionalHoldWrite, UnconditionalClaimWrite, IdleFence, HastyAudit, HastyTokens]
+    {
         let caught = (0..1_000).find(|seed| matches!(simulate(*seed, Some(sabotage)), Err((Failure::Violation(_), _))));
         println!("{sabotage:?}: caught by seed {}", caught.unwrap_or_else(|| panic!("{sabotage:?} went unnoticed")));
     }

@@ -32,8 +32,10 @@ pub enum Sabotage {
     UnconditionalClaimWrite,
     /// The write that should move a pod's version changes nothing.
     IdleFence,
-    /// A recount of a pool's Holds finds none.
-    BlindAudit,
+    /// The reply to a new Hold has an old version, so that its writer does not wait for the watch.
+    HastyAudit,
+    /// The same, in a pool of tokens.
+    HastyTokens,
 }
 
 pub type Refusal = fn(&Call) -> Option<StatusCode>;
@@ -116,6 +118,8 @@ impl Link {
             return status.into_response();
         }
         self.network.sabotage.inspect(|sabotage| sabotage.spoil(&mut call));
+        let is_hasty = matches!(self.network.sabotage, Some(Sabotage::HastyAudit | Sabotage::HastyTokens))
+            && (&call.method, call.key.plural.as_str()) == (&Method::POST, "holds");
         let link = self.clone();
         let landing = tokio::spawn(async move {
             link.lag().await;
@@ -128,6 +132,10 @@ impl Link {
         self.lag().await;
         self.connected().await;
         match outcome {
+            Ok(mut object) if is_hasty => {
+                object["metadata"]["resourceVersion"] = "1".into();
+                json_reply(StatusCode::OK, &object)
+            }
             Ok(object) => json_reply(StatusCode::OK, &object),
             Err(code) => StatusCode::from_u16(code).unwrap().into_response(),
         }
@@ -171,7 +179,8 @@ impl Sabotage {
             Self::UnconditionalBinding | Self::IdleFence => "seats",
             Self::UnconditionalHoldWrite => "hosts",
             Self::UnconditionalClaimWrite => "claim-own",
-            Self::BlindAudit => "quota",
+            Self::HastyAudit => "quota",
+            Self::HastyTokens => "tokens",
         }
     }
 
@@ -182,8 +191,7 @@ impl Sabotage {
             Self::UnconditionalHoldWrite => is(Method::PATCH, "holds"),
             Self::UnconditionalClaimWrite => is(Method::PATCH, "claims"),
             Self::IdleFence if is(Method::PATCH, "pods") => return call.body["metadata"]["annotations"] = json!({}),
-            Self::BlindAudit => return call.query.get_mut("labelSelector").into_iter().for_each(|pool| pool.push('?')),
-            Self::IdleFence => false,
+            Self::IdleFence | Self::HastyAudit | Self::HastyTokens => false,
         };
         match &mut call.body {
             Value::Array(steps) if unconditional => steps.retain(|step| step["path"] != "/metadata/resourceVersion"),

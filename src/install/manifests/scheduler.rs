@@ -39,8 +39,8 @@ impl SchedulerConfig<'_> {
             "podMaxBackoffSeconds": 1,
             "profiles": [{
                 "schedulerName": self.scheduler_name,
-                // A sample of the nodes could miss the only one with a free unit.
-                "percentageOfNodesToScore": 100,
+                // It is 100 nodes at the least. If they miss, Berth points the pod to a node.
+                "percentageOfNodesToScore": 5,
                 "pluginConfig": [{"name": "NodeResourcesFit", "args": fit}],
             }],
             "extenders": [{

@@ -50,12 +50,12 @@ impl Line {
 
     /// Adds the pod, or brings its entry up to date.
     pub(in crate::plan) fn join_pod(&mut self, pod: &Asker, facts: &Facts) {
-        let (uid, gated) = (&pod.object.uid, pod.gated == Gated::InLine);
-        if gated && pod.last_try != LastTry::Berth && self.get(uid).is_none() {
+        let uid = &pod.object.uid;
+        if pod.gated == Gated::InLine && pod.last_try != LastTry::Berth && self.get(uid).is_none() {
             self.signal(Signal::Gated(pod.object.clone()));
         }
         self.demand.remove_untried(uid);
-        self.join(pod.rank(), &pod.shape, Who::Pod, gated, facts);
+        self.join(pod.rank(), &pod.shape, Some(pod), facts);
         let cleared_node = pod.preempting_on.clone().filter(|_| facts.nodes_differ_for(&pod.shape));
         let Some(waiter) = self.get_mut(uid) else { return };
         waiter.last_try = pod.last_try;
@@ -80,7 +80,7 @@ impl Line {
                 let created = claim.metadata.creation_timestamp.unwrap_or_default();
                 let rank = Rank::new(false, 0, created, jiff::Timestamp::MAX, object);
                 let shape = Arc::new(Shape::of_claim(&object.namespace, &object.name));
-                self.join(rank, &shape, Who::Claim, false, facts);
+                self.join(rank, &shape, None, facts);
             }
             None => self.dismiss(&object.uid, claim.is_some_and(|claim| claim.is_allocated())),
         }
@@ -96,7 +96,8 @@ impl Line {
         }
     }
 
-    fn join(&mut self, rank: Rank, shape: &Arc<Shape>, who: Who, gated: bool, facts: &Facts) {
+    fn join(&mut self, rank: Rank, shape: &Arc<Shape>, pod: Option<&Asker>, facts: &Facts) {
+        let (who, gated) = pod.map_or((Who::Claim, false), |pod| (Who::Pod, pod.gated == Gated::InLine));
         if let Some(waiter) = self.waiters.get(&rank).filter(|waiter| waiter.shape == *shape) {
             if !gated && waiter.gate != Gate::Open {
                 self.move_to_front(&rank, Gate::Open);
@@ -119,6 +120,7 @@ impl Line {
         if !waiter.is_paused() {
             waiter.stage = Stage::Waiting;
         }
+        waiter.lane = (Arc::as_ptr(&waiter.shape).addr(), pod.is_some_and(|pod| pod.may_preempt));
         waiter.wasted_its_victims = false;
         if !rank.is_preempting() {
             waiter.offered.iter_mut().for_each(|offer| offer.omits_mark = None);
@@ -154,14 +156,14 @@ impl Line {
     pub(super) fn move_to_front(&mut self, rank: &Rank, gate: Gate) {
         let Some(waiter) = self.waiters.get_mut(rank) else { return };
         if std::mem::replace(&mut waiter.gate, gate) == Gate::Closed {
-            remove_from(&mut self.tail, &lane_of(waiter), rank);
+            remove_from(&mut self.tail, &waiter.lane, rank);
             self.front.insert(rank.clone());
         }
     }
 
     fn put(&mut self, rank: Rank, waiter: Waiter) {
         let lane =
-            if waiter.gate == Gate::Closed { self.tail.entry(lane_of(&waiter)).or_default() } else { &mut self.front };
+            if waiter.gate == Gate::Closed { self.tail.entry(waiter.lane).or_default() } else { &mut self.front };
         lane.insert(rank.clone());
         for name in &waiter.shape.claims {
             self.claims_wanted.entry((waiter.shape.namespace.clone(), name.clone())).or_default().insert(rank.clone());
@@ -175,7 +177,7 @@ impl Line {
         let waiter = self.waiters.remove(rank)?;
         self.ranks.remove(&rank.object.uid);
         if !self.front.remove(rank) {
-            remove_from(&mut self.tail, &lane_of(&waiter), rank);
+            remove_from(&mut self.tail, &waiter.lane, rank);
         }
         for name in &waiter.shape.claims {
             remove_from(&mut self.claims_wanted, &(waiter.shape.namespace.clone(), name.clone()), rank);
@@ -190,10 +192,6 @@ impl Line {
             self.signal(Signal::Waiters(pool.clone()));
         }
     }
-}
-
-fn lane_of(waiter: &Waiter) -> usize {
-    Arc::as_ptr(&waiter.shape).addr()
 }
 
 fn remove_from<K: Eq + Hash>(index: &mut HashMap<K, BTreeSet<Rank>>, key: &K, rank: &Rank) {

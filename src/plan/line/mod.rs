@@ -23,6 +23,7 @@ use self::demand::Demand;
 use self::offers::Offers;
 use self::stalls::Stalls;
 pub use self::turns::{Assignment, Plan, TURN};
+use self::waiter::Lane;
 pub use self::waiter::{Gate, Waiter, Who};
 use super::promises::{Promise, Promises, ToOthers};
 use crate::Name;
@@ -67,8 +68,7 @@ pub struct Line {
     waiters: BTreeMap<Rank, Waiter>,
     ranks: HashMap<Name, Rank>,
     front: BTreeSet<Rank>,
-    /// By the address of the shape.
-    tail: HashMap<usize, BTreeSet<Rank>>,
+    tail: HashMap<Lane, BTreeSet<Rank>>,
     /// The waiters that name each Claim.
     claims_wanted: HashMap<ClaimKey, BTreeSet<Rank>>,
     pub demand: Demand,

@@ -17,6 +17,9 @@ pub enum Who {
     Claim,
 }
 
+/// What pods of the tail have in common that fare alike: the address of their shape, and whether they may preempt.
+pub(super) type Lane = (usize, bool);
+
 #[derive(Debug, Default)]
 pub struct Waiter {
     pub who: Who,
@@ -25,6 +28,7 @@ pub struct Waiter {
     pub pools: Vec<Name>,
     pub stage: Stage,
     pub gate: Gate,
+    pub(super) lane: Lane,
     /// What is set aside for it.
     pub promises: Vec<Promise>,
     /// The pools that it has found short. It keeps its share of these while it waits for the rest.

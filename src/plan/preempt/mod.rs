@@ -50,7 +50,7 @@ pub struct VictimHints {
     pub dry_run: bool,
 }
 
-/// A taken unit, and the pods that must go to free it: none if it is coming back anyway.
+/// A taken unit or a Hold of tokens, and the pods that must go to free it: none if it is coming back anyway.
 struct Unit<'a> {
     hold: &'a HoldSpec,
     pods: Vec<&'a Asker>,
@@ -109,8 +109,7 @@ impl State {
             }
             let placed = planner.place(waiter, uid).is_some();
             let Some(pod) = contender(uid, waiter) else {
-                // One of its like may preempt where this one may not.
-                if !placed && !self.preempts_for(&waiter.shape) {
+                if !placed {
                     walk.skip_its_like();
                 }
                 continue;
@@ -241,8 +240,9 @@ impl<'a> Freeable<'a> {
 
     /// The units for which `freed` holds, as promises of their return.
     fn returns(&self, freed: impl Fn(&Unit) -> bool) -> Vec<Promise> {
-        let counts =
-            self.units.iter().map(|(key, units)| (key, units.iter().filter(|unit| freed(unit)).count() as i64));
+        let counts = self.units.iter().map(|(key, units)| {
+            (key, units.iter().filter(|unit| freed(unit)).map(|unit| unit.hold.units()).sum::<i64>())
+        });
         let counts = counts.filter(|(_, count)| *count > 0);
         counts
             .map(|((pool, domain), count)| Promise::Units {
@@ -312,7 +312,8 @@ impl<'a> Freeable<'a> {
                 .filter(|unit| {
                     ask.shuns(&node.name, &unit.hold.device) && unit.pods.iter().all(|pod| self.is_gone(pod))
                 })
-                .count() as i64;
+                .map(|unit| unit.hold.units())
+                .sum::<i64>();
             if take.is_short() {
                 let (already, groups) = self.groups(ask, node, pod, &victims)?;
                 victims.extend(self.fewest(groups, take.new - take.room - already)?);
@@ -348,7 +349,11 @@ impl<'a> Freeable<'a> {
             .filter(|number| !avoid.contains(number))
             .count();
         let useful = |hold: &HoldSpec| {
-            if pool.usage.offers(hold) { !ask.shuns(&node.name, &hold.device) } else { offered >= ask.count as usize }
+            if pool.usage.offers(hold) {
+                !ask.shuns(&node.name, &hold.device)
+            } else {
+                pool.has_tokens() || offered >= ask.count as usize
+            }
         };
         let evictable = |holder: &&Asker| {
             pool.spec.preemption == Preemption::LowerPriority
@@ -363,12 +368,12 @@ impl<'a> Freeable<'a> {
                 |pod: &&Asker| !self.is_gone(pod) && !victims.iter().any(|victim| victim.object.uid == pod.object.uid);
             let pods: Vec<&Asker> = unit.pods.iter().copied().filter(stays).collect();
             if pods.is_empty() {
-                already += 1;
+                already += unit.hold.units();
             } else if pods.iter().all(evictable) {
                 groups
                     .entry(pods.iter().map(|pod| &pod.object.uid).collect())
                     .or_insert(Group { pods, units: 0 })
-                    .units += 1;
+                    .units += unit.hold.units();
             }
         }
         Some((already, groups.into_values().collect()))
@@ -393,9 +398,9 @@ impl<'a> Freeable<'a> {
         while freed < missing {
             let best = (0..groups.len()).min_by_key(|at| {
                 let Group { pods, units } = &groups[*at];
-                let pods_per_million_units = pods.len() as i64 * 1_000_000 / (missing - freed).min(*units);
+                let pods_per_unit = ((pods.len() as i128) << 64) / i128::from((missing - freed).min(*units));
                 let youngest = pods.iter().map(|pod| pod.rank().age_order()).max();
-                (self.newly_chosen(pods) > 0, pods_per_million_units, groups[*at].priority(), *units, Reverse(youngest))
+                (self.newly_chosen(pods) > 0, pods_per_unit, groups[*at].priority(), *units, Reverse(youngest))
             })?;
             freed += groups[best].units;
             taken.push(groups.swap_remove(best));

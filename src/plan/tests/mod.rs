@@ -1,7 +1,11 @@
 //! The decisions, on states built by hand.
 
+mod gate;
 mod line;
 mod offers;
 mod preemption;
+mod samples;
+mod set_aside;
+mod tokens;
 mod uncounted;
 mod units;

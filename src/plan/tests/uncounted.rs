@@ -7,11 +7,12 @@ use crate::plan::testing::{World, pod, with};
 
 impl World {
     fn bound_by_hand(&mut self, pod: Value, node: &str) {
+        self.state.edit().synced = true;
         self.apply(with(pod, "spec", "nodeName", node.into()));
     }
 
     fn used(&mut self) -> u32 {
-        self.state.pools["p"].usage.used
+        self.state.pools["p"].usage.used as u32
     }
 }
 
@@ -25,7 +26,7 @@ fn a_device_stays_taken_for_the_pod_that_was_told_of_it() {
     assert_eq!(world.bind(&next, "n").unwrap(), ["1"]);
     world.wait(pod("waiter", &[("p", 1)]));
 
-    // A new spec makes a new ledger.
+    // A new spec makes new totals.
     world.pool("p", json!({"capacity": 2, "placement": "Pack"}));
     assert_eq!((world.used(), world.woken().len()), (2, 0));
     world.state.edit().settle_suspicion(&"told".into(), false, world.now);
@@ -37,6 +38,7 @@ fn the_use_is_always_the_holds_and_what_the_other_pods_ask_for() {
     for (seed, per_host) in [(1, false), (2, true)] {
         let (mut random, mut world) = (fastrand::Rng::with_seed(seed), World::new(&["a", "b"]));
         world.pool("p", json!({"capacity": 999, "countPer": if per_host { "Node" } else { "Pod" }}));
+        world.state.edit().synced = true;
         let mut running: Vec<(String, &str, u32)> = Vec::new();
         for step in 0..400 {
             let (name, node, count) = (format!("p{step}"), ["a", "b"][random.usize(..2)], random.u32(1..4));

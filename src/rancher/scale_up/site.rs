@@ -71,7 +71,7 @@ impl Site {
                     extra: HashMap::default(),
                     shared: HashMap::default(),
                 });
-                *site.extra.entry(name.clone()).or_default() += 1;
+                *site.extra.entry(name.clone()).or_default() += hold.units();
                 for pod in users().filter(|pod| pod.node == node.name && departed.insert(&pod.object.uid)) {
                     site.load.remove(&pod.shape.requests);
                 }

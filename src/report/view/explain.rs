@@ -9,7 +9,7 @@ use crate::report::group::{Group, MemberState};
 use crate::report::holders::Holder;
 use crate::report::obstacles::Reason;
 use crate::report::status::PoolReport;
-use crate::report::words::{all_of, capitalised, counted, due, named_devices, ordinal, some_of, span};
+use crate::report::words::{all_of, capitalised, counted, due, ordinal, some_of, span};
 use crate::terminal::{Style, Text};
 
 const LABEL_WIDTH: usize = 9;
@@ -172,7 +172,7 @@ impl View {
                     HolderKind::Pod => String::new(),
                     kind => format!(", through {}", title(kind, "", &holder.name)),
                 };
-                let devices = capitalised(&named_devices(&holder.devices));
+                let devices = capitalised(&holder.holding());
                 let line = Text::from(format!("{devices} of {}{through}.", pool.name));
                 let stuck =
                     user.state.is_stuck().then(|| Style::Alarm.of(format!(" STUCK: {} does not answer.", user.node)));

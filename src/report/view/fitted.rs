@@ -3,7 +3,7 @@
 use super::tables::{holder_note, title, waiting_note};
 use super::{View, spaced};
 use crate::report::status::{PoolReport, Status};
-use crate::report::words::{counted, due, named_devices, ordinal, qualified};
+use crate::report::words::{counted, due, ordinal, qualified};
 use crate::terminal::Column::{Always, IfRoom};
 use crate::terminal::{Style, Table, Text};
 
@@ -66,7 +66,7 @@ impl View {
     /// The first of the pool's holders, waiters, evictions and uncounted pods.
     fn entries(self, pool: &PoolReport, most: usize) -> [Vec<Row>; 4] {
         let holders = pool.holders.iter().take(most).map(|holder| {
-            let state = Text::from(format!("holds {}", named_devices(&holder.devices)));
+            let state = Text::from(format!("holds {}", holder.holding()));
             let state = state.shortened(WIDEST_STATE, self.screen.glyph("…", ".."));
             let who = title(holder.kind, &holder.namespace, &holder.name);
             ([who.into(), state, self.age(holder.held_since)], holder_note(holder))

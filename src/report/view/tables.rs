@@ -46,7 +46,8 @@ impl View {
         self.table(pool, [Always("HOLDER"), Always("DEVICES"), IfRoom("NODE"), IfRoom("HELD")], holders, |holder| {
             let style = if holder.state.is_stuck() { Style::Alarm } else { Style::Plain };
             let name = style.of(title(holder.kind, &holder.namespace, &holder.name));
-            let held = Text::from(devices(&holder.devices)).shortened(WIDEST_DEVICES, self.screen.glyph("…", ".."));
+            let held = Text::from(holder.tokens().unwrap_or_else(|| devices(&holder.devices)))
+                .shortened(WIDEST_DEVICES, self.screen.glyph("…", ".."));
             ([name, held, or_faint(&holder.node, "any"), self.age(holder.held_since)], holder_note(holder))
         })
     }
@@ -60,8 +61,15 @@ impl View {
 
     pub(super) fn resting(self, pool: &PoolReport) -> Vec<Text> {
         self.table(pool, [Always("RESTING"), IfRoom("NODE"), Always("FREE")], &pool.resting, |resting| {
-            let Resting { free_at, node, device } = resting;
-            ([device.into(), or_faint(node, "any"), Style::Accent.of(due(*free_at, self.now))], Text::default())
+            let Resting { free_at, node, device, tokens } = resting;
+            (
+                [
+                    tokens.map_or_else(|| device.into(), |tokens| counted(tokens, "token").into()),
+                    or_faint(node, "any"),
+                    Style::Accent.of(due(*free_at, self.now)),
+                ],
+                Text::default(),
+            )
         })
     }
 

@@ -40,7 +40,11 @@ pub struct Proxied {
 impl Proxied {
     /// Its Lease is in the lab's namespace. `prepare` sets the faults that it meets from the start.
     pub async fn start(lab: &Lab, prepare: impl FnOnce(&Proxy)) -> Self {
-        let proxied = Self::launch(lab, &[], prepare).await;
+        Self::start_with(lab, &[], prepare).await
+    }
+
+    pub async fn start_with(lab: &Lab, flags: &[String], prepare: impl FnOnce(&Proxy)) -> Self {
+        let proxied = Self::launch(lab, flags, prepare).await;
         proxied.replica.ready().await.unwrap();
         proxied
     }

@@ -19,7 +19,7 @@ const LANES: u64 = 12;
 /// The lanes whose pods ask for many of a node's slots.
 const LARGE_LANES: u64 = 8;
 const BURST: u32 = 5;
-const KINDS: u32 = 5;
+const KINDS: u32 = 6;
 const NODES: usize = 4;
 /// The Lease lasts 10 s.
 const LONG_PAUSE: Duration = Duration::from_secs(13);
@@ -126,6 +126,7 @@ impl Storm {
             ("hosts", json!({"capacity": 1, "countPer": "Node", "releaseDelaySeconds": 1})),
             ("quota", json!({"capacity": 3, "maxPerNamespace": 2})),
             ("shared", json!({"capacity": 3, "shareable": true, "releaseDelaySeconds": 1})),
+            ("tokens", json!({"tokens": 1_000, "maxPerNamespace": 800})),
             ("rigs", json!({"devices": [{"name": "a"}, {"name": "B"}]})),
         ] {
             pools.insert(name, lab.pool(name, spec).await);
@@ -138,7 +139,8 @@ impl Storm {
         }
         lab.claim("rig-1", &pools["rigs"], json!({"allocationMode": "Immediate"})).await;
         labs[1].claim("rig-1", &pools["rigs"], json!({})).await;
-        let replicas = join_all((0..3).map(|_| Proxied::start(lab, |_| {}))).await;
+        let flags = strings(&["--line-front=1"]);
+        let replicas = join_all((0..3).map(|_| Proxied::start_with(lab, &flags, |_| {}))).await;
         let (served_units, small_pods, over, longest_wait, counts) = Default::default();
         Self { labs, pools, replicas, witness, served_units, small_pods, over, longest_wait, counts }
     }
@@ -166,13 +168,17 @@ impl Storm {
             0 => (vec![("seats", random.u32(1..=3)), ("slots", 1)], None),
             1 => (vec![("hosts", 1)], None),
             2 => (vec![("quota", random.u32(1..=2))], None),
-            3 => (vec![], Some(format!("shared-{}", random.u8(..2)))),
+            3 => (vec![("tokens", random.u32(300..=700))], None),
+            4 => (vec![], Some(format!("shared-{}", random.u8(..2)))),
             _ => (vec![], Some(format!("rig-{}", random.u8(..2)))),
         };
-        let units = asks.iter().filter(|(pool, _)| *pool != "hosts").map(|(_, count)| count).sum();
+        let units = asks.iter().filter(|(pool, _)| !["hosts", "tokens"].contains(pool)).map(|(_, count)| count).sum();
         let asks: Vec<_> = asks.iter().map(|(pool, count)| (&self.pools[pool], *count)).collect();
         let mut more =
             json!({"metadata": {"annotations": {"berth.dev/claims": claim}}, "spec": {"nodeSelector": null}});
+        if random.u8(..3) == 0 {
+            more["spec"]["schedulingGates"] = json!([{"name": "berth.dev/line"}]);
+        }
         let mut scheduler = ["both", "only-0", "only-1", "only-0", "only-1"][random.usize(..5)];
         // The large asks mostly keep to one node and one scheduler, and so keep the Holds churning.
         if large && random.u8(..20) > 0 {
@@ -215,9 +221,12 @@ impl Storm {
     /// Never below the largest ask.
     async fn resize_pools(&self, mut random: Rng) {
         while !self.over.get() {
-            let (pool, capacity) =
-                if random.bool() { ("seats", random.u32(3..=5)) } else { ("slots", random.u32(16..=30)) };
-            persist(|| self.labs[0].api.patch(&self.pools[pool], json!({"spec": {"capacity": capacity}}))).await;
+            let (pool, spec) = match random.u8(..5) {
+                0 => ("tokens", json!({"tokens": random.u32(700..=1_200)})),
+                1 | 2 => ("seats", json!({"capacity": random.u32(3..=5)})),
+                _ => ("slots", json!({"capacity": random.u32(16..=30)})),
+            };
+            persist(|| self.labs[0].api.patch(&self.pools[pool], json!({"spec": spec}))).await;
             self.count("pools resized");
             sleep(Duration::from_millis(random.u64(..4_000))).await;
         }

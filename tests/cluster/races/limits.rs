@@ -9,17 +9,15 @@ impl Scene {
     async fn race_for_the_last_place(&self, pods: [(&Value, &str); 2]) {
         let replicas = <[Proxied; 2]>::from(self.followers().await);
         let before = self.lab.holds(&self.pool).await.len();
-        let recounts = replicas.each_ref().map(|each| {
-            each.proxy.freeze(&["holds"]);
-            each.proxy.stall("GET /holds?labelSelector")
-        });
+        replicas.iter().for_each(|each| each.proxy.freeze(&["holds"]));
+        let lists = replicas.each_ref().map(|each| each.proxy.count("GET /holds?labelSelector"));
         let bind_both = || join_all(replicas.iter().zip(pods).map(|(each, (pod, node))| self.bind(each, pod, node)));
         let meanwhile = async {
             self.lab.until_holds(&self.pool, before + 2).await;
-            join_all(recounts.iter().map(|recount| recount.release())).await;
+            replicas.iter().for_each(|each| each.proxy.freeze(&[]));
         };
         assert!(tokio::join!(bind_both(), meanwhile).0.iter().any(Result::is_err));
-        replicas.iter().for_each(|each| each.proxy.freeze(&[]));
+        assert_eq!(lists.map(|count| count.get()), [0, 0]);
         let outcomes =
             until("one to win", || async { Some(bind_both().await).filter(|all| all.contains(&Ok(()))) }).await;
         assert_eq!(outcomes.iter().flatten().count(), 1);
@@ -32,6 +30,31 @@ async fn two_replicas_cannot_together_pass_a_namespaces_limit() {
     let scene = Scene::new(json!({"capacity": 4, "scope": "Node", "maxPerNamespace": 1})).await;
     let (x, y) = tokio::join!(scene.pod("x"), scene.pod("y"));
     scene.race_for_the_last_place([(&x, "n1"), (&y, "n2")]).await;
+}
+
+#[tokio::test]
+async fn two_replicas_cannot_together_give_more_tokens_than_there_are() {
+    let scene = Scene::new(json!({"tokens": 1_000})).await;
+    let ask = |pod| scene.create(scene.lab.pod_asking(pod, &[(&scene.pool, 600)], json!({})));
+    let (x, y) = tokio::join!(ask("x"), ask("y"));
+    scene.race_for_the_last_place([(&x, "n1"), (&y, "n2")]).await;
+}
+
+#[tokio::test]
+async fn a_binder_whose_watch_does_not_deliver_its_hold_backs_out() {
+    let scene = Scene::new(json!({"tokens": 1_000})).await;
+    let (a, pod) = tokio::join!(scene.follower(), scene.pod("x"));
+    a.proxy.freeze(&["holds"]);
+    assert_contains(scene.bind(&a, &pod, "n1").await.unwrap_err(), "watch of Holds is behind");
+    scene.assert_sound(0).await;
+
+    // A new list serves as well.
+    let relist = async {
+        scene.lab.until_holds(&scene.pool, 1).await;
+        a.proxy.expire_watches();
+    };
+    tokio::join!(scene.insist(&a, &pod, "n1"), relist);
+    scene.assert_sound(1).await;
 }
 
 #[tokio::test]
@@ -74,7 +97,11 @@ async fn a_pool_made_again_with_another_scope_gives_no_unit_twice() {
         let nodes = scene.lab.api.list("v1", "Node", "", "").await.unwrap().len() as u32;
         scene.until_metric(&b, "capacity", if new == "Node" { 3 * nodes } else { 3 }).await;
         // Unit 0 has another Hold name now, so creating that Hold succeeds.
-        assert_eq!(scene.insist(&b, &scene.pod("y").await, "n1").await, "1", "from {old} to {new}");
+        let (y, catch_up) = (scene.pod("y").await, async {
+            scene.lab.until_holds(&scene.pool, 2).await;
+            b.proxy.freeze(&[]);
+        });
+        assert_eq!(tokio::join!(scene.insist(&b, &y, "n1"), catch_up).0, "1", "from {old} to {new}");
         scene.lab.until_holds(&scene.pool, 2).await;
     }
 }

@@ -1,5 +1,7 @@
 //! Pods that share a Claim or a per-host unit, through two replicas.
 
+use futures::future::join_all;
+
 use super::*;
 
 const CLAIM_STATUS: &str = "PATCH /claims/c/status";
@@ -59,6 +61,10 @@ impl Scene {
     async fn overtake(&self, write: &str, y_node: &str) -> [String; 2] {
         let ((a, b), (x, y)) = tokio::join!(self.followers(), self.sharers());
         [&a, &b].iter().for_each(|each| each.proxy.freeze(&["holds", "claims"]));
+        // A host's first unit is kept only once the watch has shown it.
+        if self.pool["spec"]["countPer"] == "Node" {
+            b.proxy.freeze(&[]);
+        }
         let write = a.proxy.stall(write);
         let meanwhile = async {
             write.arrived().await;
@@ -138,6 +144,34 @@ async fn a_host_does_not_get_a_second_unit_from_a_replica_that_missed_its_first(
     scene.lab.until_holds(&scene.pool, 0).await;
     assert_eq!(scene.insist(&leader, &x, "n1").await, "0");
     // It believes that unit 0 is still the other node's, so it takes unit 1 before it finds out.
-    assert_eq!(scene.insist(&b, &y, "n1").await, "0");
+    let catch_up = async {
+        scene.lab.until_holds(&scene.pool, 2).await;
+        b.proxy.freeze(&[]);
+    };
+    assert_eq!(tokio::join!(scene.insist(&b, &y, "n1"), catch_up).0, "0");
+    scene.assert_sound(1).await;
+}
+
+#[tokio::test]
+async fn pods_that_wait_to_join_a_claim_are_listed_in_one_write() {
+    let scene = Scene::new(json!({"capacity": 1, "shareable": true})).await;
+    let claim = scene.lab.claim("team", &scene.pool, json!({})).await;
+    let names: Vec<String> = (0..12).map(|at| format!("p{at}")).collect();
+    let pods = join_all(names.iter().map(|pod| scene.create(scene.lab.pod_claiming(pod, "team", json!({}))))).await;
+    let a = scene.follower().await;
+    scene.insist(&a, &pods[0], "n1").await;
+    let (writes, first) = (a.proxy.count("PATCH /claims/team/status"), a.proxy.stall("PATCH /claims/team/status"));
+    let binds = join_all(pods[1..].iter().map(|pod| scene.insist(&a, pod, "n1")));
+    let meanwhile = async {
+        first.arrived().await;
+        // Each of these is a round trip that was sent after the binds.
+        for pod in &pods {
+            scene.passes(&a, pod, "n1").await;
+        }
+        first.release().await
+    };
+    tokio::join!(binds, meanwhile);
+    assert!(writes.get() < 6, "{} writes", writes.get());
+    assert_eq!(scene.lab.reread(&claim).await["status"]["pods"].as_array().unwrap().len(), 12);
     scene.assert_sound(1).await;
 }

@@ -61,7 +61,7 @@ async fn bad_claims_are_rejected() {
         (json!({}), "spec.pool: Required"),
         (json!({"pool": "berth.dev/p"}), "should match"),
         (json!({"pool": "p", "count": 0}), "greater than or equal to 1"),
-        (json!({"pool": "p", "count": 513}), "less than or equal to 512"),
+        (json!({"pool": "p", "count": 1_000_000_001}), "less than or equal to 1000000000"),
         (json!({"pool": "p", "allocationMode": "Now"}), "supported values"),
     ] {
         let claim = json!({"apiVersion": "berth.dev/v1", "kind": "Claim", "metadata": {"namespace": lab.id, "name": "c"}, "spec": spec});

@@ -146,6 +146,23 @@ impl Lab {
         Caller::new(replica.webhook_url(), &self.sandbox.plane().cert_dir(), false)
     }
 
+    /// A policy that refuses one kind of write, such as `CREATE` on `pods/binding`, for this test's pods whose names start so.
+    pub async fn forbid(&self, operation: &str, resource: &str, prefix: &str) -> Value {
+        let (version, metadata) = ("admissionregistration.k8s.io/v1", json!({"name": self.unique(prefix)}));
+        let rule =
+            json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]});
+        let allowed = format!("request.namespace != '{}' || !request.name.startsWith('{prefix}')", self.id);
+        let validation = json!({"expression": allowed, "reason": "Forbidden", "message": "forbidden by the test"});
+        let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
+        self.create(
+            json!({"apiVersion": version, "kind": "ValidatingAdmissionPolicy", "metadata": metadata, "spec": spec}),
+        )
+        .await;
+        let spec = json!({"policyName": metadata["name"], "validationActions": ["Deny"]});
+        let kind = "ValidatingAdmissionPolicyBinding";
+        self.create(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})).await
+    }
+
     /// Runs `kubectl` as the administrator.
     pub async fn kubectl(&self, arguments: &[&str]) -> Result<String, String> {
         self.run(&self.sandbox.options().binaries.path("kubectl"), arguments).await

@@ -109,3 +109,7 @@ pub fn node_of(pod: &Value) -> &str {
 pub fn binding(pod: &Value, node: &str) -> Value {
     json!({"PodName": name(pod), "PodNamespace": pod["metadata"]["namespace"], "PodUID": pod["metadata"]["uid"], "Node": node})
 }
+
+pub fn is_gated(pod: &Value) -> bool {
+    pod["spec"]["schedulingGates"].as_array().into_iter().flatten().any(|gate| gate["name"] == "berth.dev/line")
+}

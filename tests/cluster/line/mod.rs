@@ -1,5 +1,9 @@
 //! The waiting line, quotas and preemption, through the real scheduler.
 
+mod gate;
+mod samples;
+mod set_aside;
+
 use berth::sandbox::{MANUAL, RUN_SECONDS};
 use futures::future::join_all;
 

@@ -1,0 +1,52 @@
+//! The API server's CPU time for each bind of a burst, where a bind might have more to read or write.
+
+use anyhow::Result;
+use berth::sandbox::Sandbox;
+use serde_json::{Value, json};
+
+use crate::harness::{BoundPods, askers, bare_options, cpu_ms, create_all, pod, pool};
+use crate::results::Results;
+
+const BURST: usize = 400;
+
+pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
+    let devices: Vec<Value> = (0..10_000 / shrink).map(|number| json!({"name": format!("device-{number}")})).collect();
+    let (holds, sharers) = (3_000 / shrink, 1_300 / shrink);
+    for (who, spec, earlier) in [
+        (crate::results::BERTH, json!({"capacity": 9_999}), 0),
+        ("With a namespace limit", json!({"capacity": 9_999, "maxPerNamespace": 9_999}), holds),
+        ("With listed devices", json!({"devices": devices}), 0),
+        ("Joining a Claim", json!({"capacity": 1, "shareable": true}), sharers),
+    ] {
+        let sandbox = Sandbox::start(bare_options(50).await?).await?;
+        let (plane, api) = (sandbox.plane(), sandbox.plane().objects().await?);
+        let (config, shares) = (sandbox.scheduler_config(sandbox.berth()), spec["shareable"] == true);
+        let pool = api.create(&pool(spec)).await?;
+        let claim = json!({"metadata": {"namespace": "default", "name": "team"}, "spec": {"pool": "units"}, "kind": "Claim", "apiVersion": pool["apiVersion"]});
+        api.create(&claim).await?;
+        let sharer = |number| {
+            let mut sharer = pod(&format!("pod-{number}"), json!({}));
+            sharer["metadata"]["annotations"] = json!({"berth.dev/claims": "team"});
+            sharer
+        };
+        let mut bound = BoundPods::watch(plane).await?;
+        let first: Vec<Value> =
+            if shares { (0..earlier).map(sharer).collect() } else { askers(0..earlier / 100, 100).collect() };
+        let numbers = earlier..earlier + BURST;
+        let burst: Vec<Value> = if shares { numbers.map(sharer).collect() } else { askers(numbers, 1).collect() };
+        let mut cost = 0.0;
+        for pods in [first, burst].into_iter().filter(|pods| !pods.is_empty()) {
+            let count = create_all(&api, pods.into_iter()).await?.len();
+            let _scheduler = plane.start_scheduler(&config)?;
+            bound.next_bound().await?;
+            let before = cpu_ms(&plane.api_server)?;
+            for _ in 1..count {
+                bound.next_bound().await?;
+            }
+            cost = (cpu_ms(&plane.api_server)? - before) / (count - 1) as f64;
+        }
+        let work = format!("A burst of {BURST}; {holds} Holds, {} devices or {sharers} sharers", devices.len());
+        results.record(&work, "cpu ms/pod in kube-apiserver", who, cost);
+    }
+    Ok(())
+}

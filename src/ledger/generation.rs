@@ -1,0 +1,87 @@
+//! Makes sure that units were chosen by the Pool's present spec, with a read after their Holds exist.
+//!
+//! Either the binder sees a change to its pool, or its Holds are there for the first audit under
+//! the new spec to find.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use tokio::time::Instant;
+
+use super::locks::Lock;
+use super::{Ledger, LedgerError};
+use crate::Name;
+use crate::api::POOLS;
+use crate::facts::Facts;
+use crate::plan::reserve::Reservation;
+
+/// In a burst of binds a Pool is read this often, and each read serves all the binds since the last.
+const READ_SPACING: Duration = Duration::from_millis(25);
+/// The API server decodes the whole Pool even to send its metadata.
+const LONGER_FOR_EACH_DEVICE: Duration = Duration::from_micros(50);
+
+/// One spec of one Pool. Unlike its version, this stays the same when its status is written.
+#[derive(Clone, PartialEq)]
+pub(super) struct PoolGeneration {
+    pool: Name,
+    uid: Name,
+    generation: i64,
+}
+
+/// The last read of each Pool, so that binds in progress together can share one.
+#[derive(Default)]
+pub struct PoolReads {
+    clock: AtomicU64,
+    last: DashMap<Name, PoolRead>,
+}
+
+#[derive(Clone)]
+struct PoolRead {
+    began: u64,
+    at: Instant,
+    found: Result<Option<PoolGeneration>, String>,
+}
+
+impl Facts {
+    /// The specs by which the reservation was just made.
+    pub(super) fn generations(&self, reservation: &Reservation) -> Vec<PoolGeneration> {
+        let metas = reservation.devices.keys().filter_map(|pool| Some(&self.pools.get(pool)?.meta));
+        metas
+            .map(|meta| PoolGeneration { pool: meta.name.clone(), uid: meta.uid.clone(), generation: meta.generation })
+            .collect()
+    }
+}
+
+impl Ledger {
+    /// Fails if the Pool is no longer as this replica knew it. `unhurried` if no other bind waits for this one.
+    pub(super) async fn confirm(&self, known: &PoolGeneration, unhurried: bool) -> Result<(), LedgerError> {
+        let (PoolReads { clock, last }, pool) = (&self.pool_reads, &known.pool);
+        let asked = clock.fetch_add(1, Ordering::SeqCst);
+        let _reader = self.locks.take(vec![Lock::PoolRead(pool.clone())]).await;
+        let shared = last.get(pool).map(|read| read.clone()).filter(|read| read.began > asked);
+        let read = match shared {
+            Some(read) => read,
+            None => {
+                if let Some(previous) = last.get(pool).map(|read| read.at).filter(|_| unhurried) {
+                    let devices =
+                        self.store.read(|state| state.pools.get(pool).map_or(0, |pool| pool.listed_devices()));
+                    tokio::time::sleep_until(previous + READ_SPACING + LONGER_FOR_EACH_DEVICE * devices).await;
+                }
+                let (at, began) = (Instant::now(), clock.fetch_add(1, Ordering::SeqCst));
+                let found = self.context.client.get_meta(POOLS.one("", pool)).await.map_err(|error| error.to_string());
+                let found = found.map(|found| {
+                    found.map(|meta| PoolGeneration { pool: meta.name, uid: meta.uid, generation: meta.generation })
+                });
+                last.entry(pool.clone()).insert(PoolRead { began, at, found }).clone()
+            }
+        };
+        match read.found {
+            Ok(found) if found.as_ref() == Some(known) => Ok(()),
+            Ok(_) => {
+                Err(LedgerError::Outdated(format!("pool {pool} has changed, and this replica has yet to see how")))
+            }
+            Err(error) => Err(LedgerError::Outdated(format!("cannot read pool {pool}: {error}"))),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Between filter and bind, and what happens when the bind does not come or fails.
+
+use serde_json::{Value, json};
+
+use crate::plan::line::Outcome;
+use crate::plan::testing::{World, gated, pod, with};
+
+fn seat(name: &str) -> Value {
+    pod(name, &[("seats", 1)])
+}
+
+fn with_volume(pod: Value) -> Value {
+    with(pod, "spec", "volumes", json!([{"persistentVolumeClaim": {}}]))
+}
+
+#[test]
+fn what_passes_is_kept_until_its_time_runs_out() {
+    let mut world = World::new(&["a"]);
+    world.pool("seats", json!({"capacity": 1}));
+    let first = world.apply(seat("first"));
+    world.filter(&first).unwrap();
+    world.wait(seat("second"));
+    assert!(world.woken_after(9).is_empty());
+    world.filter(&first).unwrap();
+    assert_eq!(world.woken_after(1), ["second"], "passing again gives it no more time");
+}
+
+#[test]
+fn a_pod_that_waits_for_its_volume_keeps_one_node_until_someone_needs_it() {
+    let mut world = World::new(&["a", "b"]);
+    world.shortlist = 1;
+    world.pool("seats", json!({"capacity": 1, "scope": "Node"}));
+    let term =
+        json!({"weight": 1, "preference": {"matchExpressions": [{"key": "host", "operator": "In", "values": ["b"]}]}});
+    let likes_b = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let [first, second] =
+        ["first", "second"].map(|name| with(with_volume(seat(name)), "spec", "affinity", likes_b.clone()));
+    let first = world.apply(first);
+    assert_eq!(world.filter(&first).unwrap(), ["b"]);
+    world.woken_after(300);
+    let second = world.apply(second);
+    assert_eq!(world.filter(&second).unwrap(), ["a"]);
+    world.wait(seat("third"));
+    assert_eq!([world.woken(), world.woken()].concat(), ["third"]);
+    assert!(world.bind(&first, "b").is_err() && world.bind(&second, "a").is_ok());
+}
+
+#[test]
+fn a_preemptor_keeps_its_unit_for_two_minutes_and_then_evicts_nobody() {
+    let mut world = World::new(&["a"]);
+    world.pool("seats", json!({"capacity": 1, "preemption": "LowerPriority"}));
+    let marked =
+        json!([{"type": "PodScheduled", "message": "berth: full"}, {"type": "berth.dev/Preempting", "message": "a"}]);
+    let urgent = world.apply(with(with_volume(seat("urgent")), "status", "conditions", marked));
+    world.filter(&urgent).unwrap();
+    world.wait(seat("replacement"));
+    world.woken();
+    assert!(world.woken_after(119).is_empty() && world.state.refused_preemptors().is_empty());
+    assert_eq!(world.woken_after(1), ["replacement"]);
+    assert_eq!(world.state.refused_preemptors().len(), 1);
+}
+
+/// The scheduler tries each pod that is woken. Returns the seconds until `able` is called.
+fn idle_seconds(world: &mut World, pods: &[Value], bind_fails: bool) -> u64 {
+    for second in 0..300 {
+        let mut woken = world.woken_after(1);
+        while let Some(name) = woken.pop() {
+            let pod = pods.iter().find(|pod| pod["metadata"]["name"] == name.as_str()).unwrap();
+            let pod = world.apply(with(pod.clone(), "spec", "schedulingGates", Value::Null));
+            if world.filter(&pod).is_ok() {
+                if name == "able" {
+                    world.bind(&pod, "a").unwrap();
+                    return second;
+                } else if bind_fails {
+                    world.state.end_bind(&name, Outcome::Failed("refused".into()), world.now);
+                }
+            }
+            woken.extend(world.woken());
+        }
+    }
+    u64::MAX
+}
+
+#[test]
+fn however_many_ahead_cannot_bind_a_unit_idles_for_under_thirty_seconds() {
+    for (unable, bind_fails) in [(1, false), (40, false), (400, false), (40, true), (400, true)] {
+        for spec in [json!({"capacity": 1}), json!({"capacity": 1, "scope": "Node", "maxPerNamespace": 1})] {
+            let mut world = World::new(&["a"]);
+            world.pool("seats", spec);
+            let names = (0..unable).map(|at| format!("unable{at}")).chain(["able".into()]);
+            let pods: Vec<Value> = names.map(|name| world.apply(gated(with_volume(seat(&name))))).collect();
+            let seconds = idle_seconds(&mut world, &pods, bind_fails);
+            assert!(seconds < 30, "{seconds} s behind {unable}");
+            assert_eq!(world.state.line.iter().next().unwrap().0.object.name, "unable0", "it keeps its place");
+            assert_eq!(world.state.line.iter().count(), unable);
+        }
+    }
+}
+
+#[test]
+fn a_scheduler_that_is_away_does_not_empty_the_tail() {
+    let mut world = World::new(&["a"]);
+    world.pool("seats", json!({"capacity": 1}));
+    (0..1_000).for_each(|at| drop(world.apply(gated(seat(&format!("p{at}"))))));
+    let woken: std::collections::BTreeSet<_> = (0..3_600).flat_map(|_| world.woken_after(1)).collect();
+    assert!(woken.len() < 80, "{} were let through", woken.len());
+}
+
+#[test]
+fn large_asks_take_their_units_a_few_at_a_time() {
+    let mut world = World::new(&["a"]);
+    world.pool("seats", json!({"capacity": 9_999}));
+    let [a, b, c] = ["a", "b", "c"].map(|name| world.apply(pod(name, &[("seats", 200)])));
+    assert!(world.filter(&a).is_ok() && world.filter(&b).is_ok());
+    assert!(world.filter(&c).unwrap_err().contains("other large asks"));
+    let small = world.apply(seat("small"));
+    assert!(world.filter(&small).is_ok() && world.woken().is_empty());
+    world.bind(&a, "a").unwrap();
+    assert_eq!(world.woken(), ["c"]);
+    world.filter(&c).unwrap();
+}
