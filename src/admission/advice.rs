@@ -81,7 +81,7 @@ fn unknown_annotation(store: &Store, key: &str) -> String {
 fn stray_copy(creation: &Creation) -> Option<String> {
     let pod: Pod = creation.object().ok().filter(patch::is_marked)?;
     let editable: Editable = creation.object().ok()?;
-    (editable.sets(variables::names_devices) && Shape::checked(&pod).ok()?.asks_nothing()).then(|| {
+    (editable.sets(variables::tells_units) && Shape::checked(&pod).ok()?.asks_nothing()).then(|| {
         format!("this pod is a copy of one that used Berth, but it gets no units; to share the original's, copy its annotation {CLAIMS} too")
     })
 }
@@ -91,7 +91,7 @@ pub fn copy(pod: &Pod, editable: &Editable, shape: &Shape) -> Option<String> {
     let was_bound = pod.metadata.annotations.iter().flatten().any(|(key, _)| is_output(key));
     // On a second pass over one pod, the annotation is there.
     let was_admitted =
-        patch::is_marked(pod) && pod.annotation(ADMITTED_AT).is_none() && editable.sets(variables::names_devices);
+        patch::is_marked(pod) && pod.annotation(ADMITTED_AT).is_none() && editable.sets(variables::tells_units);
     let pools: Vec<&str> = shape.units.iter().map(|(pool, _)| pool.as_str()).collect();
     ((was_bound || was_admitted) && !pools.is_empty()).then(|| {
         format!(

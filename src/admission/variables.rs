@@ -57,8 +57,8 @@ fn upper(text: &str) -> String {
     text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect()
 }
 
-pub fn names_devices(variable: &str) -> bool {
-    variable.starts_with(OWN_PREFIX) && variable.ends_with("_DEVICES")
+pub fn tells_units(variable: &str) -> bool {
+    variable.starts_with(OWN_PREFIX) && (variable.ends_with("_DEVICES") || variable.ends_with("_COUNT"))
 }
 
 /// The first value offered for a name, and where it and the first other value come from.

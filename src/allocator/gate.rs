@@ -1,19 +1,22 @@
 //! The gate behind which the tail of a long line waits: who gets it, why they wait, and its lifting.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::{Allocator, WORKERS};
+use crate::Name;
 use crate::api::keys::LINE_GATE;
 use crate::api::meta::ObjectRef;
 use crate::api::path::{Kind, PODS};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::queue::{Next, Queue};
-use crate::facts::pods::{Gated, LastTry, REASON_PREFIX};
+use crate::facts::pods::{Gated, REASON_PREFIX};
+use crate::hash::HashMap;
 use crate::model::shape::Shape;
 use crate::plan::State;
 use crate::plan::assess::Assessment;
@@ -28,10 +31,28 @@ const FOR_THE_LEADER: Duration = Duration::from_millis(250);
 /// Few, so that a flood of new pods leaves the API server time for binds.
 const EXPLAINERS: usize = 2;
 
+/// A namespace in which a lift was refused gets no gates for this long.
+const AFTER_A_REFUSAL: Duration = Duration::from_secs(600);
+
+/// Where a gate could be lifted again.
+#[derive(Default)]
+pub struct Rights(Mutex<KnownRights>);
+
+#[derive(Default)]
+struct KnownRights {
+    may_patch_pods: bool,
+    /// When a lift was last refused, by namespace.
+    refusals: HashMap<Name, Instant>,
+}
+
 impl Allocator {
     /// Whether the webhook should give this new pod the gate.
     pub fn should_gate(&self, shape: &Shape, priority: i32) -> bool {
-        self.may_lift_gates.load(Ordering::Relaxed) && self.store.read(|state| state.belongs_in_tail(shape, priority))
+        let may_lift = {
+            let rights = self.gate_rights.0.lock();
+            rights.may_patch_pods && !rights.refusals.contains_key(&shape.namespace)
+        };
+        may_lift && self.store.read(|state| state.belongs_in_tail(shape, priority))
     }
 }
 
@@ -61,7 +82,8 @@ async fn review_rights(this: &Allocator) {
     let mut warned = this.store.read(|state| state.line.front_length == 0);
     loop {
         let allowed = may_patch_pods(&this.context.client).await;
-        allowed.iter().for_each(|allowed| this.may_lift_gates.store(*allowed, Ordering::Relaxed));
+        allowed.iter().for_each(|allowed| this.gate_rights.0.lock().may_patch_pods = *allowed);
+        this.gate_rights.0.lock().refusals.retain(|_, refused| refused.elapsed() < AFTER_A_REFUSAL);
         if matches!(allowed, Ok(false)) && !std::mem::replace(&mut warned, true) {
             warn!(
                 "no pod gets the gate {LINE_GATE}, so long lines are slow; apply this release's roles, which allow `patch` on pods"
@@ -82,17 +104,30 @@ async fn lift(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
         return Ok(Next::Done);
     }
     let lifted = this.context.client.lift_gate(&pod, LINE_GATE).await;
-    if let Err(error) = &lifted
-        && !error.is_not_found()
-        && !error.is_transient()
-    {
-        this.context.events.warning(PODS, &pod, "GateNotLifted", format!("Cannot lift the gate {LINE_GATE}: {error}"));
+    let Err(error) = &lifted else { return this.note_wake(&pod, lifted) };
+    if error.is_refusal() {
+        this.gate_rights.0.lock().refusals.insert(pod.namespace.clone(), Instant::now());
+        let (has_turn, is_news) = this.store.read(|state| {
+            (state.line.has_turn(&pod.uid), state.line.get(&pod.uid).is_some_and(|waiter| waiter.failure.is_none()))
+        });
+        if is_news {
+            this.context.events.warning(
+                PODS,
+                &pod,
+                "GateNotLifted",
+                format!("Cannot lift the gate {LINE_GATE}: {error}"),
+            );
+        }
+        // Each of its turns brings it back here.
+        if !has_turn {
+            return Ok(Next::Done);
+        }
     }
     this.note_wake(&pod, lifted)
 }
 
 fn unexplained(state: &State) -> impl Iterator<Item = &ObjectRef> {
-    let gated = state.pods.askers().filter(|pod| pod.gated == Gated::InLine && pod.last_try != LastTry::Berth);
+    let gated = state.pods.askers().filter(|pod| pod.gated == Gated::InLine && !pod.has_reason);
     gated.map(|pod| &pod.object)
 }
 
@@ -100,7 +135,7 @@ fn unexplained(state: &State) -> impl Iterator<Item = &ObjectRef> {
 async fn explain(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
     let due = this.store.read(|state| {
         let waiter = state.line.get(&pod.uid).filter(|waiter| waiter.gate == Gate::Closed)?;
-        let asker = state.pods.get(&pod.uid).filter(|asker| asker.last_try != LastTry::Berth)?;
+        let asker = state.pods.get(&pod.uid).filter(|asker| !asker.has_reason)?;
         let assessment =
             Assessment::new(state, &waiter.shape, Who::Pod, &pod.uid, state.line.promised_to_others(&pod.uid));
         let behind = || format!("others wait ahead of it for pool {}", waiter.pools.join(" and "));
@@ -112,7 +147,7 @@ async fn explain(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
     let condition = json!({"type": "PodScheduled", "status": "False", "reason": "SchedulingGated", "message": message});
     let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": [condition]}});
     match this.context.client.merge_lists(PODS.one(&pod.namespace, &pod.name).join("status"), &patch).await {
-        Err(error) if !error.is_not_found() => Err(error.into()),
+        Err(error) if error.is_conflict() || error.is_transient() => Err(error.into()),
         _ => Ok(Next::Done),
     }
 }

@@ -20,7 +20,6 @@ mod wake;
 use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use self::metrics::PoolMetrics;
 use crate::cluster::lease::Elector;
@@ -38,7 +37,7 @@ pub struct Allocator {
     pub context: Context,
     ledger: Ledger,
     metrics: PoolMetrics,
-    may_lift_gates: AtomicBool,
+    gate_rights: gate::Rights,
 }
 
 impl Allocator {
@@ -49,7 +48,7 @@ impl Allocator {
         let store = Store::new(state);
         let ledger = Ledger::new(context, &store);
         let metrics = PoolMetrics::start(context, &store, [ledger.allocations.clone(), ledger.releases.clone()]);
-        let this = Arc::new(Self { store, context: context.clone(), ledger, metrics, may_lift_gates: false.into() });
+        let this = Arc::new(Self { store, context: context.clone(), ledger, metrics, gate_rights: Default::default() });
         release::start(&this);
         status::start(&this, claims::start(&this));
         wake::start(&this);

@@ -110,8 +110,12 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     memory.hints.chosen = ready.iter().flat_map(|preemptor| &preemptor.victims).map(|pod| pod.uid.clone()).collect();
     let keeps_mark =
         |pod: &ObjectRef| !victims.is_dry_run() && preemptors.iter().any(|preemptor| preemptor.pod == *pod);
-    // While it is being bound, a patch would only fail its Binding.
-    let is_idle = |pod: &ObjectRef| this.store.read(|state| !state.line.is_underway(&pod.uid));
+    // While it is being bound, here or through another replica, it must keep what was freed for it.
+    let is_idle = |pod: &ObjectRef| {
+        this.store.read(|state| {
+            !state.line.is_underway(&pod.uid) && !state.line.get(&pod.uid).is_some_and(Waiter::is_with_the_scheduler)
+        })
+    };
     let refused = this.store.read(State::refused_preemptors);
     let is_refused = |pod: &ObjectRef| refused.iter().any(|each| each.pod == *pod);
     let stale: Vec<&ObjectRef> = marked.keys().filter(|pod| leads && !keeps_mark(pod) && !is_refused(pod)).collect();

@@ -82,7 +82,7 @@ impl Allocator {
             Err(error) => {
                 self.store.update(|state| {
                     let is_called = state.line.has_turn(&pod.uid) && !state.line.is_underway(&pod.uid);
-                    if is_called && !error.is_conflict() && !error.is_transient() {
+                    if is_called && error.is_refusal() {
                         state.end_bind(&pod.uid, Outcome::Failed(error.to_string()), Instant::now());
                     }
                 });

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_TOKENS;
-use super::keys::{digest, fresh_value};
+use super::keys::digest;
 use super::pool::Scope;
 use crate::Name;
 use crate::api::meta::ObjectRef;
@@ -98,9 +98,11 @@ impl HoldSpec {
         Self { holder_kind: HolderKind::Node, holder, pods: vec![pod.clone()], former_users: Some(0), ..unit }
     }
 
-    /// Tokens have no names to exclude each other by, so each Hold of them gets a new one.
-    pub fn fresh_token_name() -> Name {
-        format!("tokens-{}", fresh_value()).into()
+    /// A device name for this Hold of tokens. It is the same for each try, so that one whose reply was lost is adopted.
+    pub fn token_name(&self) -> Name {
+        let Self { holder, node_name, count, former_users_before, revision, .. } = self;
+        let content = format!("{}/{node_name}/{count:?}/{former_users_before:?}/{revision}", holder.uid);
+        format!("tokens-{}", digest(content, 16)).into()
     }
 
     pub fn units(&self) -> i64 {

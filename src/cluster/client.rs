@@ -47,6 +47,11 @@ impl ApiError {
         self.code() == Some(409)
     }
 
+    /// The object is there and as expected, but rights, a policy or a webhook forbid the request.
+    pub fn is_refusal(&self) -> bool {
+        !self.is_not_found() && !self.is_conflict() && !self.is_transient()
+    }
+
     /// The same request may succeed in a moment.
     pub fn is_transient(&self) -> bool {
         self.code().is_none_or(|code| code >= 500 || code == 429 || code == 408)

@@ -61,6 +61,8 @@ pub struct Asker {
     /// The node that the scheduler tries first: it is evicting pods there, or Berth has pointed to it.
     pub nominated: Option<Name>,
     pub last_try: LastTry,
+    /// Its `PodScheduled` condition has a reason of Berth's.
+    pub has_reason: bool,
     pub belongs_to_job: bool,
     pub nudge: Name,
     /// By pool: the list of devices that it was told of.
@@ -90,7 +92,9 @@ pub enum LastTry {
 impl Asker {
     pub fn new(pod: &Pod, shape: Arc<Shape>) -> Self {
         let created = pod.metadata.creation_timestamp.unwrap_or_default();
-        let last_try = match pod.condition("PodScheduled") {
+        let scheduled = pod.condition("PodScheduled");
+        let last_try = match scheduled {
+            Some(gated) if gated.reason == "SchedulingGated" => LastTry::None,
             Some(tried) if tried.message.contains(REASON_PREFIX) || tried.reason == "SchedulerError" => LastTry::Berth,
             Some(tried) if tried.reason == "Unschedulable" => LastTry::Elsewhere,
             _ => LastTry::None,
@@ -117,6 +121,7 @@ impl Asker {
                 .and_then(|condition| Some(condition.message.rsplit(' ').next()?.into())),
             nominated: pod.status.nominated_node_name.clone().filter(|node| !node.is_empty()),
             last_try,
+            has_reason: scheduled.is_some_and(|condition| condition.message.contains(REASON_PREFIX)),
             belongs_to_job: pod.metadata.owner_references.iter().any(|owner| owner.kind == "Job"),
             nudge: pod.annotation(NUDGE).unwrap_or_default().into(),
             devices: (pod.metadata.annotations.iter().flatten())

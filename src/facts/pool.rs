@@ -79,8 +79,11 @@ pub fn attributes_of(spec: &PoolSpec) -> BTreeSet<String> {
 impl Facts {
     pub fn apply_pool(&mut self, Pool { metadata: meta, spec, status }: Pool) {
         let name = meta.name.clone();
+        // A spec that was never seen here may have had other units.
+        let missed_a_spec = self.pools.get(&name).is_some_and(|old| meta.generation > old.meta.generation + 1);
         match self.pools.get_mut(&name) {
             Some(entry) if entry.meta.uid == meta.uid && *entry.spec == spec => {
+                entry.unaudited |= missed_a_spec;
                 (entry.meta, entry.status) = (meta, status);
             }
             old => {
@@ -88,8 +91,6 @@ impl Facts {
                 let usage = Usage::new(&spec, holds.chain(self.uncounted.charges(&name)));
                 let (settled, taints) = old.map_or((false, Vec::new()), |old| {
                     let same_units = old.meta.uid == meta.uid && old.usage.inventory == usage.inventory;
-                    // A spec that was never seen here may have had other units.
-                    let missed_a_spec = meta.generation > old.meta.generation + 1;
                     (same_units && !missed_a_spec && !old.unaudited, std::mem::take(&mut old.taints))
                 });
                 // Holds are first listed after Pools, so none that an earlier spec left can be missing.

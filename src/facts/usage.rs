@@ -23,6 +23,8 @@ pub struct Usage {
     /// Devices that Claims took while the pool was cluster-wide, before it was made again with
     /// scope Node. They could be on any domain.
     pub unplaced: Vec<Name>,
+    /// Those of their units that have no name to avoid them by.
+    unplaced_tokens: i64,
 }
 
 #[derive(Debug, Default)]
@@ -47,6 +49,7 @@ impl Usage {
             by_namespace: HashMap::default(),
             shared_by_node: HashMap::default(),
             unplaced: Vec::new(),
+            unplaced_tokens: 0,
         };
         holds.into_iter().for_each(|(name, hold)| usage.add(name, hold));
         usage
@@ -69,7 +72,7 @@ impl Usage {
     /// The units that may still be taken, leaving out the numbers in `avoid`. Negative if more
     /// are held than the pool now offers.
     pub fn free(&self, domain: &str, avoid: &[u32]) -> i64 {
-        let capacity = i64::from(self.inventory.capacity(domain));
+        let capacity = i64::from(self.inventory.capacity(domain)) - self.unplaced_tokens;
         let Some(domain) = self.domains.get(domain) else { return capacity - avoid.len() as i64 };
         let avoided = avoid.iter().filter(|number| !domain.taken.contains(number)).count() as i64;
         capacity - domain.holds.max(domain.taken_count + avoided)
@@ -167,6 +170,10 @@ impl Usage {
                 totals.remove(key);
             }
         };
+        let is_nameless = hold.count.is_some() || matches!(self.inventory, Inventory::Tokens(_));
+        if is_nameless && self.scope == Scope::Node && hold.node_name.is_empty() {
+            self.unplaced_tokens += step;
+        }
         self.used += step;
         if hold.is_resting() {
             self.resting += step;
@@ -195,6 +202,16 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    #[test]
+    fn tokens_that_a_claim_took_from_any_node_count_on_every_node() {
+        let hold = HoldSpec { device: "tokens-a".into(), count: Some(70), ..HoldSpec::default() };
+        let spec = PoolSpec { scope: Scope::Node, tokens: Some(100), ..PoolSpec::default() };
+        let mut usage = Usage::new(&spec, [(&hold.name(), &hold)]);
+        assert_eq!(usage.free("n", &[]), 30);
+        usage.remove(&hold.name(), &hold);
+        assert_eq!(usage.free("n", &[]), 100);
+    }
 
     #[test]
     fn agrees_with_counting_the_holds() {

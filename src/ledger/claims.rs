@@ -26,6 +26,8 @@ use crate::plan::assess::MAX_SHARERS;
 use crate::plan::reason::units;
 use crate::plan::reserve::ClaimWrite;
 
+/// Those listed together must all be bound before another replica calls their binds abandoned.
+const LARGEST_BATCH: usize = 64;
 pub const ALLOCATED: &str = "Allocated";
 
 impl Claim {
@@ -69,7 +71,7 @@ impl Ledger {
         pods.extend(pod.filter(|pod| !seen.status.pods.contains(pod)).cloned());
         let mut joiners = if *is_shareable && seen.is_allocated() { self.joiners.unlisted(&key) } else { Vec::new() };
         joiners.retain(|(joiner, _)| !pods.contains(joiner));
-        joiners.truncate(MAX_SHARERS.saturating_sub(pods.len()));
+        joiners.truncate(MAX_SHARERS.saturating_sub(pods.len()).min(LARGEST_BATCH));
         pods.extend(joiners.iter().map(|(joiner, _)| joiner.clone()));
         let status = ClaimStatus {
             devices: devices.clone(),

@@ -253,11 +253,6 @@ impl Pod {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
-    /// Whether the scheduler may wait for a volume between choosing a node and binding.
-    pub fn has_claimed_volumes(&self) -> bool {
-        self.spec.volumes.iter().any(Volume::is_claimed)
-    }
-
     /// Whether the pod says which nodes it likes best, beyond which it can use.
     pub fn has_preferences(&self) -> bool {
         let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &self.spec.affinity;

@@ -4,7 +4,7 @@ use crate::Name;
 use crate::api::MAX_ASKS;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX};
 use crate::model::constraints::Constraints;
-use crate::model::pod::{Pod, ResourceList};
+use crate::model::pod::{Pod, ResourceList, Volume};
 use crate::model::resources::{Resources, requests};
 
 /// Of the limit on annotations: left for what Berth, the network plugin and others add later.
@@ -22,6 +22,8 @@ pub struct Shape {
     pub claims: Vec<Name>,
     pub requests: Resources,
     pub constraints: Constraints,
+    /// The scheduler may wait for a volume between choosing a node and binding.
+    pub has_claimed_volumes: bool,
     /// What its own annotations may take of the limit on those.
     pub annotation_bytes: usize,
 }
@@ -53,6 +55,7 @@ impl Shape {
             units: units.collect(),
             claims,
             requests: Resources::from_list(requests),
+            has_claimed_volumes: pod.spec.volumes.iter().any(Volume::is_claimed),
             annotation_bytes: own_annotation_bytes(pod),
             constraints: Constraints::of(&pod.spec),
         }

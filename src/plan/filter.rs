@@ -128,7 +128,7 @@ impl State {
         let node = chosen.and_then(|offer| offer.node.or_else(|| self.node(offer.name)));
         let assessment = Assessment::new(self, shape, Who::Pod, uid, self.line.promised_to_others(uid));
         let promises = promises_for(&assessment, shape, node, assessment.outcomes(node).map(Result::unwrap_or_default));
-        let patience = if pod.has_claimed_volumes() { Patience::Volumes } else { Patience::Nothing };
+        let patience = if shape.has_claimed_volumes { Patience::Volumes } else { Patience::Nothing };
         self.line.pass(uid, (self.facts.pools_of(shape), promises, self.facts.holds_wanted_by(shape)), patience, now);
     }
 

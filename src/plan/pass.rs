@@ -9,42 +9,87 @@ use super::line::{Assignment, Gate, Line, Plan, Waiter};
 use super::planner::{Planner, Share};
 use super::promises::Promises;
 use crate::Name;
-use crate::hash::HashMap;
+use crate::hash::{HashMap, HashSet};
 
 pub fn plan(state: &State) -> Plan {
     let line = &state.line;
     let mut planner = Planner::new(state, line.set_aside().chain(line.stalls.overbooking()).collect());
     let is_overbooked = line.stalls.overbooking().next().is_some();
-    let (mut plan, writes_underway) = (Plan::default(), line.writes_underway());
-    let mut at_front: HashMap<&Name, usize> = HashMap::default();
+    let (mut plan, mut front) = (Plan::default(), Front::new(state));
+    let (writes_underway, mut is_held_up) = (line.writes_underway(), false);
     let mut walk = line.walk();
     while let Some((rank, waiter)) = walk.next() {
-        let uid = &rank.object.uid;
+        let (uid, pools) = (&rank.object.uid, &waiter.pools);
         if line.is_underway(uid) {
             continue;
         }
-        let contends = !waiter.is_paused() && !line.stalls.has_tried(&waiter.pools, uid);
-        let has_hope = contends && !(is_overbooked && lacks_real_units(state, waiter, uid));
-        let share = if has_hope { planner.serve(waiter, uid) } else { Share::default() };
+        let sits_out = waiter.is_paused() || line.stalls.has_tried(pools, uid);
+        let is_passed_over = (waiter.shape.has_claimed_volumes && line.stalls.has_given_up_on_volumes(pools))
+            || (is_overbooked && lacks_real_units(state, waiter, uid));
+        let share = if sits_out || is_passed_over { Share::default() } else { planner.serve(waiter, uid) };
+
         let writes = if share.is_complete { Line::large(state.holds_wanted_by(&waiter.shape)) } else { 0 };
-        let is_called = share.is_complete && !Line::is_too_much(writes_underway + plan.called_writes, writes);
-        let is_near_front = line.front_length == 0
-            || waiter.pools.iter().all(|pool| at_front.get(pool).is_none_or(|ahead| *ahead < line.front_length));
-        let mut is_next = false;
-        if is_called {
-            plan.called_writes += writes;
-        } else if contends {
-            waiter.pools.iter().for_each(|pool| is_next |= plan.contested.insert(pool.clone()));
-            waiter.pools.iter().for_each(|pool| *at_front.entry(pool).or_default() += 1);
-        }
+        // Once a large ask must wait to write, no later one goes before it.
+        is_held_up |= Line::is_too_much(writes_underway + plan.called_writes, writes);
+        plan.called_writes += writes;
+        let is_called = share.is_complete && !(is_held_up && writes > 0);
+
         // Units are kept only for a pod that the scheduler can be asked about.
-        if waiter.gate != Gate::Closed || is_called || is_near_front || !share.promises.is_empty() {
-            plan.assignments.push(Assignment { rank: rank.clone(), share, is_called, is_next });
-        } else {
-            walk.skip_its_like();
+        let is_at_front = waiter.gate != Gate::Closed
+            || share.is_complete
+            || !share.promises.is_empty()
+            || front.has_room_for(waiter, &planner.promised);
+        let mut is_next = false;
+        if !is_called && !waiter.is_paused() {
+            pools.iter().for_each(|pool| is_next |= plan.contested.insert(pool.clone()));
         }
+        if !is_at_front {
+            walk.skip_its_like();
+            continue;
+        }
+        if !is_called && !sits_out {
+            front.add(waiter);
+        }
+        plan.assignments.push(Assignment { rank: rank.clone(), share, is_called, is_next });
     }
     plan
+}
+
+/// Those so far whom the scheduler sees, and who still wait.
+struct Front<'a> {
+    state: &'a State,
+    lengths: HashMap<&'a Name, usize>,
+    /// Each pool with the namespaces that are among them.
+    namespaces: HashSet<(&'a Name, &'a Name)>,
+    /// By pool, once it has been needed.
+    unused: HashMap<&'a Name, i64>,
+}
+
+impl<'a> Front<'a> {
+    fn new(state: &'a State) -> Self {
+        Self { state, lengths: HashMap::default(), namespaces: HashSet::default(), unused: HashMap::default() }
+    }
+
+    fn add(&mut self, waiter: &'a Waiter) {
+        for pool in &waiter.pools {
+            *self.lengths.entry(pool).or_default() += 1;
+            self.namespaces.insert((pool, &waiter.shape.namespace));
+        }
+    }
+
+    /// Where units idle, those at the front cannot use them. Each namespace then has one place of its
+    /// own, since its pod may only need the scheduler or an autoscaler to make room on a node.
+    fn has_room_for(&mut self, waiter: &'a Waiter, promised: &Promises) -> bool {
+        let Self { state, lengths, namespaces, unused } = self;
+        let unused_of =
+            |name| state.pools.get(name).map_or(0, |pool| state.capacity(pool).unwrap_or(i64::MAX) - pool.usage.used);
+        let mut has_room = |pool: &'a Name| {
+            lengths.get(pool).is_none_or(|length| *length < state.line.front_length)
+                || (!namespaces.contains(&(pool, &waiter.shape.namespace))
+                    && *unused.entry(pool).or_insert_with(|| unused_of(pool)) > promised.total(pool).max(0))
+        };
+        state.line.front_length == 0 || waiter.pools.iter().all(&mut has_room)
+    }
 }
 
 /// Whether it would be refused even if nothing were set aside for anyone.

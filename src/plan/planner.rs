@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::State;
 use super::assess::{Ask, Assessment, Source, Take};
-use super::line::{Waiter, Who};
+use super::line::{Gate, Waiter, Who};
 use super::promises::{Promise, Promises};
 use super::reason::Why;
 use crate::Name;
@@ -51,8 +51,12 @@ impl State {
     /// What fit skips for waiters. The scheduler has passed each on some node, so what they request
     /// and no node advertises is served in another way.
     pub fn ignored_for_waiters(&self) -> Ignored {
-        let mut served: HashSet<&Name> =
-            self.line.distinct().flat_map(|(_, waiter)| waiter.shape.requests.servable()).collect();
+        let mut served: HashSet<&Name> = self
+            .line
+            .distinct()
+            .filter(|(_, waiter)| waiter.gate == Gate::Open)
+            .flat_map(|(_, waiter)| waiter.shape.requests.servable())
+            .collect();
         served.retain(|name| !self.known_nodes().any(|(node, _)| node.allocatable.lists(name)));
         Ignored { served: served.into_iter().cloned().collect(), ..self.fit.clone().unwrap_or_default() }
     }

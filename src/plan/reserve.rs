@@ -6,10 +6,12 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::assess::{Ask, Assessment, Source, Take};
+use super::promises::Promises;
 use super::reason::Why;
 use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::{HoldSpec, HolderKind};
+use crate::api::keys::fresh_value;
 use crate::api::meta::ObjectRef;
 use crate::api::pool::PoolSpec;
 use crate::api::selector::Selector;
@@ -115,6 +117,15 @@ impl State {
         best.map(Some).ok_or_else(|| ask.explain(why).replace("on the node", "on any node"))
     }
 
+    /// The usual name may be that of an earlier Hold, which rests or is being removed.
+    fn unused_token_name(&self, template: &HoldSpec) -> Name {
+        let usual = HoldSpec { device: template.token_name(), ..template.clone() };
+        match self.holds.get(&usual.name()) {
+            None => usual.device,
+            Some(_) => HoldSpec { revision: fresh_value().into(), ..usual }.token_name(),
+        }
+    }
+
     fn book(&mut self, uid: &Name, reservation: Reservation, now: Instant) -> Reservation {
         self.line.begin_bind(uid, reservation.devices.keys().cloned().collect(), reservation.holds.len() as u32);
         let mut facts = self.edit();
@@ -127,7 +138,9 @@ impl State {
     }
 
     fn choose(&self, asker: &ObjectRef, shape: &Shape, who: Who, node: Option<&Node>) -> Result<Reservation, String> {
-        let promised = self.line.promised_to_others(&asker.uid);
+        let nothing = Promises::default();
+        let is_late = self.line.is_late_and_first(&asker.uid);
+        let promised = if is_late { nothing.seen_by(&[]) } else { self.line.promised_to_others(&asker.uid) };
         let assessment = Assessment::new(self, shape, who, &asker.uid, promised);
         let node_name = node.map(|node| node.name.clone()).unwrap_or_default();
         let mut reservation = Reservation::default();
@@ -162,7 +175,10 @@ impl State {
                 return Err(ask.explain(Why::Full));
             }
             let contended = promised.units(&ask.pool_name, pool.usage.domain(&node_name)) > 0;
-            let fresh = pick(ask, pool, &node_name, missing.max(0) as usize, chosen, contended);
+            let fresh = match template.count {
+                Some(_) => Some(Vec::from_iter((missing > 0).then(|| self.unused_token_name(&template)))),
+                None => pick(ask, pool, &node_name, missing.max(0) as usize, chosen, contended),
+            };
             let fresh = fresh.ok_or_else(|| ask.explain(Why::Full))?;
             reservation.holds.extend(
                 fresh.iter().map(|device| HoldWrite::Create(HoldSpec { device: device.clone(), ..template.clone() })),
@@ -227,9 +243,6 @@ fn template(ask: &Ask, pool: &PoolEntry, asker: &ObjectRef, node: &Name) -> Hold
 /// The lowest free units. One with a tolerated taint comes last, unless others wait for the
 /// domain, who may not tolerate it.
 fn pick(ask: &Ask, pool: &PoolEntry, node: &str, count: usize, chosen: &[Name], contended: bool) -> Option<Vec<Name>> {
-    if pool.has_tokens() {
-        return Some(Vec::from_iter((count > 0).then(HoldSpec::fresh_token_name)));
-    }
     let (usage, avoid) = (&pool.usage, ask.avoided(node));
     let domain = usage.domain(node);
     let taints =

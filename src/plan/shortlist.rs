@@ -51,7 +51,7 @@ impl<'a> Shortlist<'a> {
     /// A `length` of 0 keeps every node.
     pub fn new(state: &'a State, pod: &'a Pod, shape: &'a Shape, offered: usize, length: usize) -> Self {
         let pools: Vec<&PoolEntry> = state.pools_of(shape).iter().filter_map(|name| state.pools.get(name)).collect();
-        let pins = length > 0 && pod.has_claimed_volumes() && pools.iter().any(|pool| pool.ties_claims_to_a_node());
+        let pins = length > 0 && shape.has_claimed_volumes && pools.iter().any(|pool| pool.ties_claims_to_a_node());
         let short_enough = if pins || state.line.underway_count() >= BURST { 0 } else { WORTH_CUTTING };
         let (length, sample) = if pins {
             (Some(1), None)

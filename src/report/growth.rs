@@ -111,7 +111,8 @@ fn try_out(
         for (pool, step) in steps {
             let Some(raise) = raise_of(state, raises, pool) else { continue };
             let most = if raise.before.spec.tokens.is_some() { MAX_TOKENS } else { MOST_UNITS };
-            raise.units = raise.units.saturating_add(step.units).min(most);
+            let size = raise.before.spec.tokens.or(raise.before.spec.capacity).unwrap_or(0);
+            raise.units = raise.units.saturating_add(step.units).min(most.saturating_sub(size));
             raise.allowance = raise.allowance.saturating_add(step.allowance).min(most);
             state.edit().apply_pool(raise.after());
         }

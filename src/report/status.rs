@@ -153,7 +153,7 @@ impl PoolReport {
         resting.sort();
         let leftovers = || Stock {
             capacity: Some(0),
-            used: holds().count() as i64,
+            used: holds().map(|hold| hold.units()).sum(),
             resting: resting.iter().map(|each| each.tokens.map_or(1, i64::from)).sum(),
             free: Some(0),
             ..Stock::default()
@@ -277,7 +277,7 @@ fn evictions(state: &State, pool: &PoolEntry) -> Vec<Eviction> {
         at: pending.due,
         namespace: pending.pod.namespace.clone(),
         name: pending.pod.name.clone(),
-        device: pending.hold.device.clone(),
+        device: if pending.hold.count.is_some() { Name::default() } else { pending.hold.device.clone() },
         taint: pending.taint.key.clone(),
     });
     own.collect()

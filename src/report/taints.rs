@@ -32,7 +32,7 @@ fn list_claims(state: &State, pool: &Name, taints: &[Taint], verb: &str) -> Stri
                 taint.effect == NO_EXECUTE && matching.iter().all(|each| each.toleration_seconds.is_some());
             if matching.is_empty() || for_a_time {
                 let (devices, closed) = claims.entry(&hold.holder).or_default();
-                devices.push(hold.device.clone());
+                devices.extend(hold.count.is_none().then(|| hold.device.clone()));
                 *closed |= matching.is_empty();
             }
         }
@@ -45,7 +45,8 @@ fn list_claims(state: &State, pool: &Name, taints: &[Taint], verb: &str) -> Stri
         sort_devices(&mut devices);
         devices.dedup();
         let effect = if closed { "admits no new pod" } else { "its pods are evicted once its toleration runs out" };
-        text += &format!("  {claim}  {}; {effect}\n", harmless(&named_devices(&devices)));
+        let held = if devices.is_empty() { "tokens".into() } else { harmless(&named_devices(&devices)) };
+        text += &format!("  {claim}  {held}; {effect}\n");
     }
     text
 }

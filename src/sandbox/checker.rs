@@ -144,7 +144,14 @@ impl History {
             let limit = format!("berth.dev/{pool}");
             let amounts = items(&pod["spec"]["containers"]).map(|container| &container["resources"]["limits"][&limit]);
             let asked: usize = amounts
-                .filter_map(|amount| text(amount).replace('k', "000").replace('M', "000000").parse::<usize>().ok())
+                .filter_map(|amount| {
+                    text(amount)
+                        .replace('k', "000")
+                        .replace('M', "000000")
+                        .replace('G', "000000000")
+                        .parse::<usize>()
+                        .ok()
+                })
                 .sum();
             let given = text(&meta["annotations"][format!("devices.berth.dev/{pool}")]);
             let devices: BTreeSet<&str> = given.split_terminator(',').collect();

@@ -54,11 +54,15 @@ fn tainted_claims(facts: &Facts, name: &str) -> BTreeMap<ObjectRef, String> {
                 && deadline(taint, Default::default(), claim.spec.tolerations.iter()).is_some()
         };
         let taint = spell(pool.taints.iter().map(|active| &active.taint).find(evicts)?);
-        let message = format!(
-            "Its device {} of pool {name} has the taint {taint}. Pods on this Claim are evicted, and no new one can \
-             use it until the taint is lifted. To get another device, delete the Claim and make it again",
-            hold.device
-        );
+        let effect = "Pods on this Claim are evicted, and no new one can use it until the taint is lifted";
+        let message = match hold.count {
+            Some(_) => format!("Its tokens of pool {name} have the taint {taint}. {effect}"),
+            None => format!(
+                "Its device {} of pool {name} has the taint {taint}. {effect}. \
+                 To get another device, delete the Claim and make it again",
+                hold.device
+            ),
+        };
         Some((claim.metadata.to_ref(), message))
     };
     facts.holds.of_pool(name).filter_map(|(_, hold)| describe(&hold.spec)).collect()

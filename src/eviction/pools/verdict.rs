@@ -23,7 +23,8 @@ pub struct Eviction<'a> {
 
 impl fmt::Display for Eviction<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "device {} of pool {} has the taint {}", self.hold.device, self.hold.pool, spell(self.taint))
+        let device = if self.hold.count.is_some() { String::new() } else { format!("device {} of ", self.hold.device) };
+        write!(f, "{device}pool {} has the taint {}", self.hold.pool, spell(self.taint))
     }
 }
 

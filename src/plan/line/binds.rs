@@ -18,9 +18,10 @@ const FOR_A_PREEMPTOR: Duration = Duration::from_secs(120);
 /// kube-scheduler's own limit on the wait for volumes.
 const LONGEST_PREBIND: Duration = Duration::from_secs(600);
 
-/// After the second failure in a row. Each try writes every ticket, so a large ask may pause for longer.
+/// After the second failure in a row. It may grow longer for each Hold that a try writes, and
+/// for each other waiter that fails, so that the writes of all together stay few.
 const FAILURE_PAUSE: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(30) };
-const LONGER_FOR_EACH_HOLD: Duration = Duration::from_millis(500);
+const LONGER_FOR_EACH: Duration = Duration::from_millis(500);
 /// A failure this long after the pause for the last one is not in a row with it.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 
@@ -134,6 +135,14 @@ impl Line {
         self.next_deadline = Some(self.next_deadline.map_or(due, |next| next.min(due)));
     }
 
+    /// Whether its bind has come after its time, and all that is set aside is for those behind it.
+    /// It may then have their units, or slow volumes would let nobody bind.
+    pub(in crate::plan) fn is_late_and_first(&self, uid: &str) -> bool {
+        let is_late = self.get(uid).is_some_and(|own| own.is_with_the_scheduler() && own.missed_turns > 0);
+        let Some(rank) = self.ranks.get(uid).filter(|_| is_late) else { return false };
+        self.front.range(..rank).all(|ahead| self.promises_to(&ahead.object.uid).is_empty())
+    }
+
     /// Its units are being taken, so they no longer need to be set aside.
     pub(in crate::plan) fn begin_bind(&mut self, uid: &Name, pools: Vec<Name>, writes: u32) {
         self.start(uid, Underway { pools, writes: Self::large(writes), step: Step::Binding });
@@ -142,11 +151,12 @@ impl Line {
     fn start(&mut self, uid: &Name, underway: Underway) {
         self.demand.remove_untried(uid);
         let own = self.get_mut(uid).map(|waiter| std::mem::take(&mut waiter.promises)).unwrap_or_default();
-        underway.promises().iter().for_each(|promise| self.promised.make(promise));
-        let earlier = self.underway.insert(uid.clone(), underway);
+        let earlier = self.underway.remove(uid);
         for promise in own.iter().chain(earlier.iter().flat_map(Underway::promises)) {
             self.promised.withdraw(promise);
         }
+        underway.promises().iter().for_each(|promise| self.promised.make(promise));
+        self.underway.insert(uid.clone(), underway);
     }
 
     pub(super) fn end_underway(&mut self, uid: &str) -> Option<Underway> {
@@ -208,10 +218,11 @@ impl Line {
         if let Some(pod) = facts.pods.get(uid).filter(|pod| pod.can_be_scheduled()) {
             self.join_pod(pod, facts);
         }
+        let failing = self.distinct().filter(|(rank, other)| other.failure.is_some() && rank.object.uid != uid).count();
         let Some(waiter) = self.ranks.get(uid).and_then(|rank| self.waiters.get_mut(rank)) else { return };
         let recent = waiter.failure.as_ref().filter(|failure| failure.is_recent(now));
         let count = recent.map_or(0, |failure| failure.count).saturating_add(1);
-        let longest = FAILURE_PAUSE.longest + LONGER_FOR_EACH_HOLD * facts.holds_wanted_by(&waiter.shape);
+        let longest = FAILURE_PAUSE.longest + LONGER_FOR_EACH * (facts.holds_wanted_by(&waiter.shape) + failing as u32);
         // One failure may be bad luck, and must not cost it the units that it has collected.
         let pause = count.checked_sub(2).map(|earlier| Backoff { longest, ..FAILURE_PAUSE }.after(earlier));
         let refused_until = pause.map(|pause| now + pause);

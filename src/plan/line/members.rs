@@ -37,9 +37,13 @@ impl Line {
             LastTry::None => !waiter.refused_here,
             LastTry::Elsewhere => false,
         };
-        if pod.last_try == LastTry::Elsewhere && self.get(uid).is_some_and(was_placeable) {
+        if pod.last_try == LastTry::Elsewhere && self.get(uid).is_some_and(was_placeable) && !self.is_underway(uid) {
             self.leave(uid);
-        } else if pod.last_try == LastTry::Berth || pod.gated == Gated::InLine || self.get(uid).is_some() {
+        } else if pod.last_try == LastTry::Berth
+            || pod.has_reason
+            || pod.gated == Gated::InLine
+            || self.get(uid).is_some()
+        {
             self.join_pod(pod, facts);
         } else if pod.last_try == LastTry::None && !self.is_underway(uid) {
             self.demand.add_untried(pod, facts);
@@ -51,7 +55,7 @@ impl Line {
     /// Adds the pod, or brings its entry up to date.
     pub(in crate::plan) fn join_pod(&mut self, pod: &Asker, facts: &Facts) {
         let uid = &pod.object.uid;
-        if pod.gated == Gated::InLine && pod.last_try != LastTry::Berth && self.get(uid).is_none() {
+        if pod.gated == Gated::InLine && !pod.has_reason && self.get(uid).is_none() {
             self.signal(Signal::Gated(pod.object.clone()));
         }
         self.demand.remove_untried(uid);
@@ -64,7 +68,7 @@ impl Line {
         }
         if waiter.cleared_node != cleared_node {
             // Turns that it missed here were on nodes that the scheduler may never have offered.
-            if cleared_node.is_some() && waiter.offered.is_none() {
+            if cleared_node.is_some() && waiter.offered.is_none() && !waiter.wasted_its_victims {
                 (waiter.missed_turns, waiter.stage) = (0, Stage::Waiting);
             }
             waiter.cleared_node = cleared_node;
@@ -118,10 +122,9 @@ impl Line {
         let (shape, pools) = (shape.clone(), facts.pools_of(shape));
         let mut waiter = Waiter { who, shape, pools, gate, promises: Vec::new(), ..old.unwrap_or_default() };
         if !waiter.is_paused() {
-            waiter.stage = Stage::Waiting;
+            (waiter.stage, waiter.wasted_its_victims) = (Stage::Waiting, false);
         }
         waiter.lane = (Arc::as_ptr(&waiter.shape).addr(), pod.is_some_and(|pod| pod.may_preempt));
-        waiter.wasted_its_victims = false;
         if !rank.is_preempting() {
             waiter.offered.iter_mut().for_each(|offer| offer.omits_mark = None);
         }

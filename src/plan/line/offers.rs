@@ -34,6 +34,8 @@ pub struct Offer {
     pub is_sample: bool,
     /// Nodes outside the sample that the scheduler was pointed to, and refused.
     ruled_out: Vec<Name>,
+    /// The last such node that it passed, and when. Later samples do not take that back.
+    asked_about: Option<(Name, Instant)>,
     /// Berth's own view of the nodes would not do for this waiter, so units are kept for it only on these.
     pub confines: bool,
     /// The node on which holders are being evicted for the waiter, if the offer leaves it out.
@@ -69,11 +71,14 @@ impl Offers {
     ) -> Offer {
         let mut ruled_out = last.map(|last| last.ruled_out.clone()).unwrap_or_default();
         let is_sample = (SMALLEST_SAMPLE..known).contains(&names.len()) && ruled_out.len() < MOST_RULED_OUT;
-        let mut outside = nominated.filter(|node| is_sample && !names.contains(&node.as_str()));
-        let was_asked_about = |node: &Name| last.is_some_and(|last| self.is_fresh(last, now) && self.lists(last, node));
-        ruled_out
-            .extend(outside.take_if(|node| !was_asked_about(node)).filter(|node| !ruled_out.contains(node)).cloned());
-        let nodes = names.iter().copied().chain(outside.map(Name::as_str));
+        let asked_now = nominated.filter(|node| names == [node.as_str()]).map(|node| (node.clone(), now));
+        let asked_before = last.filter(|last| last.round == self.round).and_then(|last| last.asked_about.clone());
+        let asked_about = asked_now.or(asked_before).filter(|(_, then)| now < *then + FRESH_FOR);
+        let passed = asked_about.as_ref().map(|(node, _)| node);
+        let is_outside = |node: &&Name| is_sample && !names.contains(&node.as_str());
+        let refused = nominated.filter(is_outside).filter(|node| passed != Some(node) && !ruled_out.contains(node));
+        ruled_out.extend(refused.cloned());
+        let nodes = names.iter().copied().chain(passed.filter(is_outside).map(Name::as_str));
         let mut number = |name: &str| {
             self.numbers.get(name).copied().unwrap_or_else(|| {
                 let next = self.numbers.len() as u32;
@@ -89,6 +94,7 @@ impl Offers {
             round: self.round,
             is_sample,
             ruled_out,
+            asked_about,
             confines: false,
             omits_mark: None,
         }

@@ -3,6 +3,7 @@
 //! A pool *stalls* when a turn in it comes to nothing, until a waiter is served or nobody is left
 //! to call. Meanwhile each waiter gets one short try. Those that pass filter and then never come
 //! cost time rather than writes, so after each of them more are called to the same unit at once.
+//! Each of those has a volume made, so past a number of them, only pods without volumes are called.
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::plan::promises::Promise;
 const HURRIED_FOR: Duration = Duration::from_secs(60);
 /// So each round calls four times as many as the last.
 const MORE_FOR_EACH_NO_SHOW: i64 = 3;
+const MOST_NO_SHOWS: usize = 64;
 
 #[derive(Default)]
 pub struct Stalls(HashMap<Name, Stall>);
@@ -26,17 +28,22 @@ struct Stall {
     tried: HashSet<Name>,
     /// Units that the planner may promise again, as negative promises.
     overbooking: Vec<Promise>,
+    no_shows: usize,
 }
 
 impl Stalls {
     /// `unused` is what was set aside for a pod whose bind never came.
     pub(super) fn note_miss(&mut self, pools: &[Name], uid: &str, unused: &[Promise], now: Instant) {
         for pool in pools {
-            let fresh = || Stall { since: now, tried: HashSet::default(), overbooking: Vec::new() };
+            let fresh = || Stall { since: now, tried: HashSet::default(), overbooking: Vec::new(), no_shows: 0 };
             let stall = self.0.entry(pool.clone()).or_insert_with(fresh);
+            stall.no_shows += usize::from(!unused.is_empty());
             // One miss is no reason to disturb the order of those behind.
             if !stall.tried.is_empty() && now < stall.since + HURRIED_FOR {
                 stall.overbooking.extend(unused.iter().filter_map(|each| each.times(pool, -MORE_FOR_EACH_NO_SHOW)));
+            }
+            if stall.no_shows >= MOST_NO_SHOWS {
+                stall.overbooking.clear();
             }
             stall.tried.insert(uid.into());
         }
@@ -48,6 +55,10 @@ impl Stalls {
 
     pub fn has_tried(&self, pools: &[Name], uid: &str) -> bool {
         self.of(pools).any(|stall| stall.tried.contains(uid))
+    }
+
+    pub fn has_given_up_on_volumes(&self, pools: &[Name]) -> bool {
+        self.of(pools).any(|stall| stall.no_shows >= MOST_NO_SHOWS)
     }
 
     pub fn overbooking(&self) -> impl Iterator<Item = &Promise> {

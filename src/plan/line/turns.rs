@@ -68,6 +68,7 @@ impl Line {
             }
             match (waiter.gate, waiter.who) {
                 (Gate::Closed, _) => self.open_gate(&rank.object.uid),
+                (Gate::Opening, _) if wake => self.signal(Signal::Lift(rank.object)),
                 (_, Who::Pod) if wake => self.signal(Signal::Wake(rank.object)),
                 (_, Who::Claim) if wake => self.signal(Signal::Allocate(rank.object)),
                 _ => {}
@@ -97,7 +98,7 @@ impl Line {
             waiter.offered.take_if(|offer| offer.expiry() <= now);
             match waiter.stage {
                 Stage::Paused { until, .. } if until <= now => waiter.stage = Stage::Waiting,
-                Stage::Called(Turn { until, tried, .. }) if until <= now && waiter.who == Who::Pod => {
+                Stage::Called(Turn { until, tried, .. }) if until <= now && waiter.can_miss_its_turn() => {
                     waiter.stage = Stage::Paused { until: now + PAUSE.after(waiter.missed_turns), until_tried: !tried };
                     waiter.missed_turns += 1;
                     // A scheduler that is away is no reason to hurry through the line.
@@ -117,7 +118,7 @@ impl Line {
     /// The scheduler has got to this pod. True if the last plan did not reckon with it.
     pub(in crate::plan) fn resume(&mut self, uid: &str) -> bool {
         let Some(waiter) = self.get_mut(uid) else { return true };
-        let resumes = matches!(waiter.stage, Stage::Paused { until_tried: true, .. });
+        let resumes = waiter.is_with_the_scheduler();
         if resumes {
             waiter.stage = Stage::Waiting;
         }
@@ -172,12 +173,17 @@ impl Waiter {
         is_due
     }
 
+    /// The leader keeps trying a Claim, and pauses it by its failures. Other replicas see none of that.
+    fn can_miss_its_turn(&self) -> bool {
+        self.who == Who::Pod || self.failure.is_none()
+    }
+
     fn deadline(&self) -> Option<Instant> {
         let of_stage = match &self.stage {
             Stage::Called(turn) if self.who == Who::Pod && turn.wakes == 1 => {
                 Some(turn.until.min(turn.since + SECOND_WAKE))
             }
-            Stage::Called(turn) if self.who == Who::Pod => Some(turn.until),
+            Stage::Called(turn) if self.can_miss_its_turn() => Some(turn.until),
             Stage::Paused { until, .. } => Some(*until),
             _ => None,
         };

@@ -121,6 +121,16 @@ impl Waiter {
         if let Stage::Called(turn) = &mut self.stage { Some(turn) } else { None }
     }
 
+    /// Whether the scheduler has found it a node, but for its units. Of a gated pod nobody knows.
+    pub fn has_been_tried(&self) -> bool {
+        self.refused_here || self.last_try == LastTry::Berth
+    }
+
+    /// It had its turn, and this replica has not heard of it from the scheduler since.
+    pub fn is_with_the_scheduler(&self) -> bool {
+        matches!(self.stage, Stage::Paused { until_tried: true, .. })
+    }
+
     pub fn is_paused(&self) -> bool {
         matches!(self.stage, Stage::Paused { .. })
     }

@@ -30,7 +30,7 @@ impl State {
         let offers = &self.line.offers;
         let vouches = |offer| offers.is_fresh(offer, now) && node.is_none_or(|node| offers.lists(offer, node));
         let waiter = self.line.get(uid);
-        waiter.is_some_and(|waiter| {
+        waiter.filter(|waiter| waiter.has_been_tried()).is_some_and(|waiter| {
             !self.nodes_differ_for(&waiter.shape) || waiter.offered.as_deref().is_some_and(vouches)
         })
     }

@@ -57,6 +57,9 @@ fn a_line_that_one_namespace_cannot_move_gates_no_other() {
     world.apply(gated(seat("third")));
     world.apply(gated(other));
     assert_eq!(world.woken(), ["other"], "and if it was gated all the same, it is let through");
+    let hungry = with(seat("hungry"), "spec", "overhead", json!({"cpu": 99}));
+    world.apply(gated(with(hungry, "metadata", "namespace", "third".into())));
+    assert_eq!(world.woken(), ["hungry"], "so that an autoscaler sees it");
 }
 
 #[test]
@@ -82,18 +85,21 @@ fn pods_that_fit_no_node_leave_the_front_to_others() {
 }
 
 #[test]
-fn a_gated_pod_preempts() {
+fn a_gated_pod_preempts_once_the_scheduler_has_tried_it() {
     let mut world = with_front_of_two(json!({"capacity": 1, "preemption": "LowerPriority"}));
     world.run(seat("holder"), "a");
     let ranked = |name: &str, policy: &str| {
         gated(with(with(seat(name), "spec", "priority", 5.into()), "spec", "preemptionPolicy", policy.into()))
     };
     (0..3).for_each(|at| drop(world.apply(ranked(&format!("meek{at}"), "Never"))));
-    world.apply(ranked("bold", "PreemptLowerPriority"));
+    let bold = world.apply(ranked("bold", "PreemptLowerPriority"));
     world.woken();
     assert_eq!(world.state.line.get("bold").unwrap().gate, Gate::Closed);
-    let preemptors = world.state.choose_victims(&Default::default());
-    assert_eq!(preemptors.iter().map(|each| each.pod.name.as_str()).collect::<Vec<_>>(), ["bold"]);
+    let victims = |world: &World| world.state.choose_victims(&Default::default()).remove(0).victims.len();
+    assert_eq!(victims(&world), 0, "the scheduler may have no node for it");
+    let bold = world.lift(&bold);
+    world.filter(&bold).unwrap_err();
+    assert_eq!(victims(&world), 1);
 }
 
 /// The same pods are called in the same order, whether the tail is gated or every pod is at the front.

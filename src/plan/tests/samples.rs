@@ -64,5 +64,8 @@ fn nobody_is_evicted_outside_the_sample_until_the_scheduler_has_passed_that_node
     let urgent = world.apply(with(urgent, "status", "nominatedNodeName", "n150".into()));
     world.filter_on(&urgent, &["n150"]).unwrap_err();
     world.filter_on(&urgent, &first_half(&names)).unwrap_err();
+    // The scheduler clears the nomination, and that makes it try again.
+    let urgent = world.apply(with(urgent, "status", "nominatedNodeName", Value::Null));
+    world.filter_on(&urgent, &first_half(&names)).unwrap_err();
     assert!(world.state.is_vouched_for("urgent", Some("n150"), world.now));
 }

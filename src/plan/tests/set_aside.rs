@@ -88,7 +88,11 @@ fn however_many_ahead_cannot_bind_a_unit_idles_for_under_thirty_seconds() {
             let mut world = World::new(&["a"]);
             world.pool("seats", spec);
             let names = (0..unable).map(|at| format!("unable{at}")).chain(["able".into()]);
-            let pods: Vec<Value> = names.map(|name| world.apply(gated(with_volume(seat(&name))))).collect();
+            let mut pods: Vec<Value> = names.map(|name| gated(with_volume(seat(&name)))).collect();
+            if unable > 64 {
+                pods[unable] = gated(seat("able"));
+            }
+            let pods: Vec<Value> = pods.into_iter().map(|pod| world.apply(pod)).collect();
             let seconds = idle_seconds(&mut world, &pods, bind_fails);
             assert!(seconds < 30, "{seconds} s behind {unable}");
             assert_eq!(world.state.line.iter().next().unwrap().0.object.name, "unable0", "it keeps its place");
@@ -118,4 +122,47 @@ fn large_asks_take_their_units_a_few_at_a_time() {
     world.bind(&a, "a").unwrap();
     assert_eq!(world.woken(), ["c"]);
     world.filter(&c).unwrap();
+}
+
+#[test]
+fn a_slow_volume_wins_when_it_comes_and_few_others_are_made_meanwhile() {
+    for slow in [20, 60] {
+        let mut world = World::new(&["a"]);
+        world.pool("seats", json!({"capacity": 1}));
+        let pods: Vec<Value> = (0..1_000).map(|at| world.apply(gated(with_volume(seat(&format!("p{at}")))))).collect();
+        let mut passed = 0;
+        for _ in 0..slow {
+            for name in world.woken_after(1) {
+                let pod = pods[name[1..].parse::<usize>().unwrap()].clone();
+                let pod = world.apply(with(pod, "spec", "schedulingGates", Value::Null));
+                passed += usize::from(world.filter(&pod).is_ok());
+            }
+        }
+        assert!(world.bind(&pods[0], "a").is_ok() && passed < 200, "{passed} passed in {slow} s");
+    }
+}
+
+#[test]
+fn a_waiter_that_has_had_its_try_still_ends_anothers_long_wait_for_a_volume() {
+    let mut world = World::new(&["a"]);
+    world.pool("seats", json!({"capacity": 1}));
+    world.run(seat("holder"), "a");
+    world.wait(seat("unlucky"));
+    let slow = world.wait(with_volume(seat("slow")));
+    world.end("holder");
+    (0..2).for_each(|_| world.state.end_bind("unlucky", Outcome::Failed("a blip".into()), world.now));
+    world.filter(&slow).unwrap();
+    world.woken();
+    assert!((0..20).flat_map(|_| world.woken_after(1)).any(|name| name == "unlucky"));
+}
+
+#[test]
+fn an_exclusive_claim_stays_with_the_pod_that_has_passed() {
+    let mut world = World::new(&["a"]);
+    world.pool("seats", json!({"capacity": 2}));
+    world.claim("rig", json!({"pool": "seats"}));
+    let [first, second] = ["first", "second"]
+        .map(|name| world.apply(with(pod(name, &[]), "metadata", "annotations", json!({"berth.dev/claims": "rig"}))));
+    (0..2).for_each(|_| drop(world.filter(&first).unwrap()));
+    assert!(world.filter(&second).is_err());
 }

@@ -45,3 +45,24 @@ fn holders_from_before_the_pool_had_tokens_and_pods_bound_by_hand_count() {
     world.run(pod("enough", &[("p", 97)]), "a");
     assert_eq!(world.state.pools["p"].usage.used, 1_000);
 }
+
+#[test]
+fn each_try_gives_the_hold_the_same_name() {
+    let names = [1, 2].map(|_| {
+        let mut world = World::new(&["a"]);
+        world.pool("p", json!({"tokens": 9}));
+        let pod = world.apply(pod("same", &[("p", 5)]));
+        world.bind(&pod, "a").unwrap()
+    });
+    assert_eq!(names[0], names[1]);
+}
+
+#[test]
+fn a_change_that_was_undone_unseen_calls_for_an_audit() {
+    let mut world = World::new(&["a"]);
+    for (generation, unaudited) in [(1, false), (3, true)] {
+        let pool = json!({"metadata": {"name": "p", "uid": "p", "generation": generation}, "spec": {"capacity": 2}});
+        world.state.edit().apply_pool(serde_json::from_value(pool).unwrap());
+        assert_eq!(world.state.pools["p"].unaudited, unaudited);
+    }
+}

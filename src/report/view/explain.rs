@@ -180,8 +180,9 @@ impl View {
             }
             for eviction in pool.evictions.iter().filter(|each| is_it(&each.namespace, &each.name)) {
                 let (when, device, taint) = (due(eviction.at, self.now), &eviction.device, &eviction.taint);
-                let text =
-                    Style::Alarm.of(format!("Eviction {when}")) + format!(": device {device} has the taint {taint}.");
+                let tainted =
+                    if device.is_empty() { format!("pool {}", pool.name) } else { format!("device {device}") };
+                let text = Style::Alarm.of(format!("Eviction {when}")) + format!(": {tainted} has the taint {taint}.");
                 lines.extend(self.prose(text));
             }
         }

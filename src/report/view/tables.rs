@@ -85,7 +85,7 @@ impl View {
         let columns = [Always("TO BE EVICTED"), Always("WHEN"), IfRoom("DEVICE"), IfRoom("TAINT")];
         self.table(pool, columns, &pool.evictions, |Eviction { at, namespace, name, device, taint }| {
             let when = Style::Alarm.of(due(*at, self.now));
-            ([qualified(namespace, name).into(), when, device.into(), taint.into()], Text::default())
+            ([qualified(namespace, name).into(), when, or_faint(device, "all"), taint.into()], Text::default())
         })
     }
 

@@ -5,7 +5,6 @@ mod binding;
 mod evictions;
 mod leaders;
 mod limits;
-mod line;
 mod refusals;
 mod sharing;
 mod watches;

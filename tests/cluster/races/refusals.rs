@@ -8,7 +8,8 @@ impl Scene {
     /// The pod's Binding is refused, and everything that it took is free again.
     async fn assert_refusal_costs_nothing(&self, through: &Proxied, pod: &Value) {
         assert_contains(self.bind(through, pod, "n1").await.unwrap_err(), "403");
-        assert_eq!(self.lab.holds(&self.pool).await, Vec::<Value>::new());
+        // The leader may be halfway through removing the last Hold.
+        self.lab.until_holds(&self.pool, 0).await;
     }
 
     async fn until_resting(&self) {

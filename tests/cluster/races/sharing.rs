@@ -139,7 +139,7 @@ async fn a_host_does_not_get_a_second_unit_from_a_replica_that_missed_its_first(
     let (leader, b, elsewhere, (x, y)) =
         tokio::join!(scene.leader(), scene.follower(), scene.pod("e"), scene.sharers());
     scene.insist(&b, &elsewhere, "n2").await;
-    b.proxy.freeze(&["holds"]);
+    b.proxy.freeze(&["holds", "pods"]);
     scene.remove(&elsewhere).await;
     scene.lab.until_holds(&scene.pool, 0).await;
     assert_eq!(scene.insist(&leader, &x, "n1").await, "0");

@@ -1,0 +1,267 @@
+//! Which holders would free enough, at the least cost.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::VictimHints;
+use crate::Name;
+use crate::api::hold::HoldSpec;
+use crate::api::pool::{Preemption, Scope};
+use crate::facts::pods::Asker;
+use crate::hash::{HashMap, HashSet};
+use crate::model::node::Node;
+use crate::model::shape::Shape;
+use crate::plan::State;
+use crate::plan::assess::{Ask, Assessment};
+use crate::plan::line::{Waiter, Who};
+use crate::plan::planner::Planner;
+use crate::plan::promises::Promise;
+
+/// These bound the work for an ask of tokens, which can have thousands of victims.
+const MAX_SORTS: usize = 64;
+const MAX_RECONSIDERED: usize = 256;
+
+/// A taken unit or a Hold of tokens, and the pods that must go to free it: none if it is coming back anyway.
+struct Unit<'a> {
+    hold: &'a HoldSpec,
+    pods: Vec<&'a Asker>,
+}
+
+/// The units that could be freed, by pool and domain.
+pub(super) struct Freeable<'a> {
+    units: HashMap<(&'a str, &'a str), Vec<Unit<'a>>>,
+    /// Pods that count as gone.
+    pub doomed: HashSet<&'a str>,
+    hints: &'a VictimHints,
+}
+
+/// Pods that go together, and the useful units that they free.
+struct Group<'a> {
+    pods: Vec<&'a Asker>,
+    units: i64,
+}
+
+/// `None` if no eviction can be counted on to free the unit.
+fn must_go<'a>(state: &'a State, hold: &'a HoldSpec) -> Option<Vec<&'a Asker>> {
+    if state.outlives_its_pods(hold) {
+        return None;
+    }
+    let mut pods: Vec<&Asker> = state.users_of(hold).iter().filter_map(|user| state.pods.get(&user.uid)).collect();
+    // A pod on a dead node cannot be seen to end.
+    if pods.iter().any(|pod| !pod.is_bound() || state.is_lost(&pod.node)) {
+        return None;
+    }
+    pods.retain(|pod| !pod.terminating);
+    Some(pods)
+}
+
+impl<'a> Freeable<'a> {
+    pub fn new(state: &'a State, pools: &HashSet<Name>, hints: &'a VictimHints) -> Self {
+        let mut units: HashMap<_, Vec<Unit>> = HashMap::default();
+        for (name, pool) in pools.iter().filter_map(|name| state.pools.get_key_value(name)) {
+            for hold in state.holds.of_pool(name).map(|(_, hold)| &hold.spec) {
+                let domain = units.entry((name.as_str(), pool.usage.domain(&hold.node_name))).or_default();
+                domain.extend(must_go(state, hold).map(|pods| Unit { hold, pods }));
+            }
+            for hold in state.fleeting_charges(name) {
+                let domain = units.entry((name.as_str(), pool.usage.domain(&hold.node_name))).or_default();
+                domain.push(Unit { hold, pods: Vec::new() });
+            }
+        }
+        Self { units, doomed: HashSet::default(), hints }
+    }
+
+    fn is_gone(&self, pod: &Asker) -> bool {
+        self.doomed.contains(pod.object.uid.as_str())
+    }
+
+    /// The units for which `freed` holds, as promises of their return.
+    fn returns(&self, freed: impl Fn(&Unit) -> bool) -> Vec<Promise> {
+        let counts = self.units.iter().map(|(key, units)| {
+            (key, units.iter().filter(|unit| freed(unit)).map(|unit| unit.hold.units()).sum::<i64>())
+        });
+        let counts = counts.filter(|(_, count)| *count > 0);
+        counts
+            .map(|((pool, domain), count)| Promise::Units {
+                pool: (*pool).into(),
+                domain: (*domain).into(),
+                count: -count,
+            })
+            .collect()
+    }
+
+    pub fn leaving(&self) -> Vec<Promise> {
+        self.returns(|unit| unit.pods.is_empty())
+    }
+
+    /// Counts these pods as gone, and returns the units that this frees.
+    pub fn doom(&mut self, victims: &[&'a Asker]) -> Vec<Promise> {
+        let fresh: HashSet<&str> = victims.iter().map(|victim| victim.object.uid.as_str()).collect();
+        self.doomed.extend(&fresh);
+        self.returns(|unit| {
+            unit.pods.iter().any(|pod| fresh.contains(pod.object.uid.as_str()))
+                && unit.pods.iter().all(|pod| self.is_gone(pod))
+        })
+    }
+
+    /// The node where the pod costs the least important victims, and then the fewest.
+    pub fn best_node(
+        &self,
+        planner: &Planner<'a>,
+        waiter: &Waiter,
+        pod: &Asker,
+        allowed: impl Fn(&Name) -> bool,
+    ) -> Option<(&'a Node, Vec<&'a Asker>)> {
+        let shape: &Shape = &waiter.shape;
+        let assessment =
+            Assessment::new(planner.state, shape, Who::Pod, &pod.object.uid, planner.promised.seen_by(&[]));
+        let mut nodes: Vec<&Node> = planner
+            .state
+            .known_nodes()
+            .filter(|site| allowed(&site.0.name) && planner.suits(waiter, *site))
+            .map(|(node, _)| node)
+            .collect();
+        nodes.retain(|node| assessment.outcomes(Some(node)).all(|outcome| outcome.is_ok()));
+        nodes.sort_by_key(|node| (pod.preempting_on.as_ref() != Some(&node.name), &node.name));
+        if assessment.asks.iter().all(|ask| ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Cluster)) {
+            nodes.truncate(1);
+        }
+        let options = nodes.into_iter().filter_map(|node| Some((node, self.victims(&assessment, node, pod)?)));
+        options.min_by_key(|(_, victims)| {
+            let priorities = victims.iter().map(|victim| i64::from(victim.priority));
+            (self.newly_chosen(victims) > 0, priorities.clone().max(), victims.len(), priorities.sum::<i64>())
+        })
+    }
+
+    fn newly_chosen(&self, pods: &[&Asker]) -> usize {
+        pods.iter().filter(|pod| !self.hints.chosen.contains(&pod.object.uid)).count()
+    }
+
+    /// Who must go for every ask to be met on this node. `None` if no such pods exist.
+    pub fn victims(&self, assessment: &Assessment, node: &Node, pod: &Asker) -> Option<Vec<&'a Asker>> {
+        let (mut victims, mut shortages) = (Vec::new(), Vec::new());
+        for (ask, outcome) in assessment.asks.iter().zip(assessment.outcomes(Some(node))) {
+            let mut take = outcome.ok()?;
+            // Units on their way back were all counted as room, even those that it cannot use.
+            let domain =
+                self.units.get(&(ask.pool_name.as_str(), ask.pool?.usage.domain(&node.name))).into_iter().flatten();
+            take.room -= domain
+                .filter(|unit| {
+                    ask.shuns(&node.name, &unit.hold.device) && unit.pods.iter().all(|pod| self.is_gone(pod))
+                })
+                .map(|unit| unit.hold.units())
+                .sum::<i64>();
+            if take.is_short() {
+                let (already, groups) = self.groups(ask, node, pod, &victims)?;
+                victims.extend(self.fewest(groups, take.new - take.room - already)?);
+                shortages.push((ask, take.new - take.room));
+            }
+        }
+        if shortages.len() > 1 && victims.len() <= MAX_RECONSIDERED {
+            // A victim for a later ask can make one for an earlier ask needless.
+            victims.sort_by_key(|victim| victim.priority);
+            for at in (0..victims.len()).rev() {
+                let spared = victims.remove(at);
+                let is_met = |(ask, missing): &(&Ask, i64)| {
+                    self.groups(ask, node, pod, &victims).is_some_and(|(freed, _)| freed >= *missing)
+                };
+                if !shortages.iter().all(is_met) {
+                    victims.insert(at, spared);
+                }
+            }
+        }
+        Some(victims)
+    }
+
+    /// The units that the victims so far free for this ask, and the groups that could free more.
+    fn groups(&self, ask: &Ask, node: &Node, pod: &Asker, victims: &[&Asker]) -> Option<(i64, Vec<Group<'a>>)> {
+        let pool = ask.pool?;
+        let domain = pool.usage.domain(&node.name);
+        let avoid = ask.avoided(&node.name);
+        // Freeing a removed unit makes room in the count, but some offered unit must be there to take.
+        let offered = pool
+            .usage
+            .untaken(domain, ask.count as usize + avoid.len())
+            .iter()
+            .filter(|number| !avoid.contains(number))
+            .count();
+        let useful = |hold: &HoldSpec| {
+            if pool.usage.offers(hold) {
+                !ask.shuns(&node.name, &hold.device)
+            } else {
+                pool.has_tokens() || offered >= ask.count as usize
+            }
+        };
+        let evictable = |holder: &&Asker| {
+            pool.spec.preemption == Preemption::LowerPriority
+                && holder.priority < pod.priority
+                && !self.hints.protected.contains(&holder.object.uid)
+        };
+        let (mut already, victims) = (0, victims.iter().map(|victim| &victim.object.uid).collect::<HashSet<_>>());
+        let mut groups: BTreeMap<Vec<&Name>, Group> = BTreeMap::new();
+        let units = self.units.get(&(ask.pool_name.as_str(), domain)).into_iter().flatten();
+        for unit in units.filter(|unit| useful(unit.hold) && !unit.pods.iter().all(|pod| self.is_gone(pod))) {
+            let stays = |pod: &&Asker| !self.is_gone(pod) && !victims.contains(&pod.object.uid);
+            let pods: Vec<&Asker> = unit.pods.iter().copied().filter(stays).collect();
+            if pods.is_empty() {
+                already += unit.hold.units();
+            } else if pods.iter().all(evictable) {
+                groups
+                    .entry(pods.iter().map(|pod| &pod.object.uid).collect())
+                    .or_insert(Group { pods, units: 0 })
+                    .units += unit.hold.units();
+            }
+        }
+        Some((already, groups.into_values().collect()))
+    }
+
+    /// Reaches no higher in priority than it must. Below that, it takes whoever frees the most
+    /// for each pod evicted, and of equals the least important and the youngest.
+    fn fewest(&self, mut groups: Vec<Group<'a>>, missing: i64) -> Option<Vec<&'a Asker>> {
+        if missing <= 0 {
+            return Some(Vec::new());
+        }
+        groups.sort_by_key(Group::priority);
+        let mut within_reach = 0;
+        let enough = |group: &&Group| {
+            within_reach += group.units;
+            within_reach >= missing
+        };
+        let ceiling = groups.iter().find(enough)?.priority();
+        groups.retain(|group| group.priority() <= ceiling);
+
+        let (mut taken, mut freed, mut sorts) = (Vec::new(), 0, 0);
+        let largest = groups.iter().map(|group| group.units).max()?;
+        while freed < missing {
+            // The order changes only once a group could free more than is still missing.
+            if sorts == 0 || (missing - freed < largest && sorts < MAX_SORTS) {
+                groups.sort_by_cached_key(|group @ Group { pods, units }| {
+                    let pods_per_unit = ((pods.len() as i128) << 64) / i128::from((missing - freed).min(*units));
+                    let youngest = pods.iter().map(|pod| pod.rank().age_order()).max();
+                    Reverse((self.newly_chosen(pods) > 0, pods_per_unit, group.priority(), *units, Reverse(youngest)))
+                });
+                sorts += 1;
+            }
+            let best = groups.pop()?;
+            freed += best.units;
+            taken.push(best);
+        }
+        // A later, larger group can make an earlier one needless.
+        taken.sort_by_key(|group| Reverse(group.priority()));
+        taken.retain(|group| {
+            let needed = freed - group.units < missing;
+            freed -= if needed { 0 } else { group.units };
+            needed
+        });
+        let mut victims: Vec<&Asker> = taken.into_iter().flat_map(|group| group.pods).collect();
+        victims.sort_by_key(|victim| &victim.object);
+        victims.dedup_by_key(|victim| &victim.object);
+        Some(victims)
+    }
+}
+
+impl Group<'_> {
+    fn priority(&self) -> Option<i32> {
+        self.pods.iter().map(|pod| pod.priority).max()
+    }
+}
