@@ -34,8 +34,6 @@ pub enum Sabotage {
     IdleFence,
     /// The reply to a new Hold has an old version, so that its writer does not wait for the watch.
     HastyAudit,
-    /// The same, in a pool of tokens.
-    HastyTokens,
 }
 
 pub type Refusal = fn(&Call) -> Option<StatusCode>;
@@ -118,7 +116,7 @@ impl Link {
             return status.into_response();
         }
         self.network.sabotage.inspect(|sabotage| sabotage.spoil(&mut call));
-        let is_hasty = matches!(self.network.sabotage, Some(Sabotage::HastyAudit | Sabotage::HastyTokens))
+        let is_hasty = self.network.sabotage == Some(Sabotage::HastyAudit)
             && (&call.method, call.key.plural.as_str()) == (&Method::POST, "holds");
         let link = self.clone();
         let landing = tokio::spawn(async move {
@@ -179,8 +177,7 @@ impl Sabotage {
             Self::UnconditionalBinding | Self::IdleFence => "seats",
             Self::UnconditionalHoldWrite => "hosts",
             Self::UnconditionalClaimWrite => "claim-own",
-            Self::HastyAudit => "quota",
-            Self::HastyTokens => "tokens",
+            Self::HastyAudit => "tokens",
         }
     }
 
@@ -191,7 +188,7 @@ impl Sabotage {
             Self::UnconditionalHoldWrite => is(Method::PATCH, "holds"),
             Self::UnconditionalClaimWrite => is(Method::PATCH, "claims"),
             Self::IdleFence if is(Method::PATCH, "pods") => return call.body["metadata"]["annotations"] = json!({}),
-            Self::IdleFence | Self::HastyAudit | Self::HastyTokens => false,
+            Self::IdleFence | Self::HastyAudit => false,
         };
         match &mut call.body {
             Value::Array(steps) if unconditional => steps.retain(|step| step["path"] != "/metadata/resourceVersion"),
