@@ -64,6 +64,11 @@ impl Filtered {
         !self.passed.is_empty()
     }
 
+    /// Whether some node was refused for cpu or the like.
+    fn is_for_fit(&self) -> bool {
+        self.rejections.iter().any(|each| !each.reason.starts_with(REASON_PREFIX))
+    }
+
     fn refusing_all(offered: &[Offered], reason: &str) -> Self {
         let rejections = vec![Rejection { reason: format!("{REASON_PREFIX}{reason}"), unresolvable: true }];
         Self { rejections, failed: (0..offered.len()).map(|at| (at, 0)).collect(), ..Self::default() }
@@ -142,11 +147,11 @@ impl State {
         let mut offer = self.offer_to(pod, offered, now);
         let was_vouched_for = self.is_vouched_for(uid, None, now);
         let Some(waiter) = self.line.get_mut(uid) else { return false };
-        waiter.refused_for_fit = filtered.rejections.iter().any(|each| !each.reason.starts_with(REASON_PREFIX));
+        waiter.refused_for_fit = filtered.is_for_fit();
         // Refused in its turn: the plan chose a node that the scheduler rules out, or has not sampled.
         // Its clock runs on, so that refusals cannot renew the turn for ever.
         let misplaced = waiter.turn_mut().map(|turn| turn.wakes = 0).is_some();
-        offer.confines |= misplaced || waiter.confinement().is_some();
+        offer.confines |= (misplaced && offer.rules_some_out()) || waiter.confinement().is_some();
         let differs =
             |old: Option<&Offer>| old.is_none_or(|old| old.id() != offer.id() || old.omits_mark != offer.omits_mark);
         let unplanned = unplanned || (offer.confines && differs(waiter.confinement()));
@@ -214,6 +219,11 @@ impl State {
         }
         if filtered.any_pass() && shortlist.missed_a_better_node(offered, &filtered, &assessment) {
             return Filtered::refusing_all(offered, "a node outside the scheduler's sample suits its pools better");
+        }
+        if !filtered.any_pass() && shortlist.is_of_a_sample() && !filtered.is_for_fit() {
+            // Words that changed with each sample would cost a write to the pod at each try.
+            let reason = assessment.holdup(shape).unwrap_or_else(|| "its units are on other nodes".into());
+            return Filtered { outranked: filtered.outranked, ..Filtered::refusing_all(offered, &reason) };
         }
         shortlist.cut(offered, &mut filtered);
         filtered

@@ -78,6 +78,11 @@ impl<'a> Shortlist<'a> {
         self.sample.is_some_and(|sample| passed >= sample)
     }
 
+    /// Whether the scheduler may have stopped before it had looked at every node.
+    pub fn is_of_a_sample(&self) -> bool {
+        (SMALLEST_SAMPLE..self.state.nodes.len()).contains(&self.offered)
+    }
+
     /// To the pod's pools: how many per-host units it could share there, and their placement's score.
     fn worth(&self, node: &str) -> (usize, i64) {
         let shares = self.pools.iter().filter(|pool| pool.is_per_host() && !pool.usage.shared_on(node).is_empty());
@@ -91,9 +96,11 @@ impl<'a> Shortlist<'a> {
         let packs = |pool: &&PoolEntry| pool.spec.placement == Placement::Pack && pool.ties_claims_to_a_node();
         let packs = self.pools.iter().any(packs) && !pod.has_preferences();
         let was_pointed = pod.status.nominated_node_name.as_ref().is_some_and(|node| !node.is_empty())
-            || state.line.get(&pod.metadata.uid).is_some_and(|waiter| waiter.confinement().is_some());
-        let is_sample = (SMALLEST_SAMPLE..state.nodes.len()).contains(&offered.len());
-        if !is_sample || was_pointed || !(packs || self.pools.iter().any(|pool| pool.is_per_host())) {
+            || state
+                .line
+                .get(&pod.metadata.uid)
+                .is_some_and(|waiter| waiter.has_missed_a_turn() || waiter.failure.is_some());
+        if !self.is_of_a_sample() || was_pointed || !(packs || self.pools.iter().any(|pool| pool.is_per_host())) {
             return false;
         }
         let worth =

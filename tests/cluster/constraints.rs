@@ -90,7 +90,11 @@ async fn case(lab: &Lab, pool: &Value, seed: u64) -> (Value, Value) {
 /// `berth status` judges by Berth's copy alone, and the scheduler's reason shows whether it offered the node.
 #[tokio::test]
 async fn selectors_affinity_and_tolerations_allow_the_same_nodes_as_the_schedulers() {
-    let lab = Lab::private(|options| (options.scheduler, options.kubelets) = (false, false)).await;
+    let lab = Lab::private(|options| {
+        // The scheduler must give its verdict on every pod.
+        (options.scheduler, options.kubelets, options.serve_flags) = (false, false, strings(&["--line-front=0"]))
+    })
+    .await;
     let pool = lab.pool("seat", json!({"capacity": 0})).await;
     let cases: Vec<_> = stream::iter(0..CASES).map(|seed| case(&lab, &pool, seed)).buffered(8).collect().await;
     let status: Value = serde_json::from_str(&lab.berth(&["status", "-o", "json"]).await.unwrap()).unwrap();

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::turns::{SHORT_TURN, TURN};
 use super::waiter::{Failure, Stage};
-use super::{Line, Urgency};
+use super::{Line, Urgency, Waiter};
 use crate::Name;
 use crate::backoff::Backoff;
 use crate::facts::Facts;
@@ -113,7 +113,7 @@ impl Line {
         patience: Patience,
         now: Instant,
     ) {
-        let is_doubted = self.stalls.is_hurried(&pools, now) || self.get(uid).is_some_and(|own| own.missed_turns > 0);
+        let is_doubted = self.stalls.is_hurried(&pools, now) || self.get(uid).is_some_and(Waiter::has_missed_a_turn);
         let is_preempting = self.ranks.get(uid).is_some_and(|rank| rank.is_preempting());
         let (due, limit) = match (self.underway.get(uid).map(|earlier| &earlier.step), patience) {
             (Some(Step::Binding), _) => return,
@@ -138,7 +138,7 @@ impl Line {
     /// Whether its bind has come after its time, and all that is set aside is for those behind it.
     /// It may then have their units, or slow volumes would let nobody bind.
     pub(in crate::plan) fn is_late_and_first(&self, uid: &str) -> bool {
-        let is_late = self.get(uid).is_some_and(|own| own.is_with_the_scheduler() && own.missed_turns > 0);
+        let is_late = self.get(uid).is_some_and(|own| own.is_with_the_scheduler() && own.has_missed_a_turn());
         let Some(rank) = self.ranks.get(uid).filter(|_| is_late) else { return false };
         self.front.range(..rank).all(|ahead| self.promises_to(&ahead.object.uid).is_empty())
     }

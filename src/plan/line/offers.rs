@@ -47,6 +47,11 @@ impl Offer {
         self.made + LASTS
     }
 
+    /// A sample by itself says nothing against the nodes that it leaves out.
+    pub fn rules_some_out(&self) -> bool {
+        !self.is_sample || !self.ruled_out.is_empty()
+    }
+
     /// The same for offers of the same nodes.
     pub fn id(&self) -> *const NodeSet {
         Arc::as_ptr(&self.nodes)

@@ -131,6 +131,10 @@ impl Waiter {
         matches!(self.stage, Stage::Paused { until_tried: true, .. })
     }
 
+    pub fn has_missed_a_turn(&self) -> bool {
+        self.missed_turns > 0
+    }
+
     pub fn is_paused(&self) -> bool {
         matches!(self.stage, Stage::Paused { .. })
     }

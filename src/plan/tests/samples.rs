@@ -47,6 +47,9 @@ fn a_sample_does_not_cost_a_second_per_host_unit_or_a_looser_packing() {
         let second = world.apply(pod("second", &[("p", 1)]));
         assert!(world.filter_on(&second, &first_half(&names)).unwrap_err().contains("sample"));
         world.woken();
+        // Something else has the scheduler try it before the wake lands.
+        (0..2).for_each(|_| drop(world.filter_on(&second, &first_half(&names)).unwrap_err()));
+        world.woken();
         assert_eq!(nominee(&world, "second").unwrap(), "n150");
         let second = world.apply(with(second, "status", "nominatedNodeName", "n150".into()));
         assert!(world.filter_on(&second, &first_half(&names)).is_ok(), "that node would not do");
@@ -58,7 +61,8 @@ fn nobody_is_evicted_outside_the_sample_until_the_scheduler_has_passed_that_node
     let (mut world, names) = large(json!({"scope": "Node", "devices": on(&["n150"]), "preemption": "LowerPriority"}));
     world.run(pod("holder", &[("p", 1)]), "n150");
     let urgent = world.apply(with(pod("urgent", &[("p", 1)]), "spec", "priority", 9.into()));
-    world.filter_on(&urgent, &first_half(&names)).unwrap_err();
+    let reason = world.filter_on(&urgent, &first_half(&names)).unwrap_err();
+    assert_eq!(reason, "berth: pool p has no free unit on any node", "whichever nodes were sampled");
     assert_eq!(world.state.choose_victims(&Default::default())[0].node, "n150");
     assert!(!world.state.is_vouched_for("urgent", Some("n150"), world.now));
     let urgent = world.apply(with(urgent, "status", "nominatedNodeName", "n150".into()));

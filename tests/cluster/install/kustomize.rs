@@ -103,7 +103,7 @@ async fn permissions_are_narrow(cluster: &Cluster) {
         }
     }
     for request in [
-        "patch,,pods,,",
+        "update,,pods,,",
         "create,,pods,,",
         "create,,secrets,,",
         "get,,secrets,,other",

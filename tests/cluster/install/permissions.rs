@@ -12,7 +12,7 @@ async fn the_sandboxs_berth_has_an_optional_parts_role_only_with_its_flag() {
     };
     let in_use = plane.dir().join("berth.kubeconfig");
     assert!(may(&in_use, &["create", "holds.berth.dev"]).await);
-    for request in [["patch", "pods"], ["get", "secrets"], ["patch", "persistentvolumes"]] {
+    for request in [["update", "pods"], ["get", "secrets"], ["patch", "persistentvolumes"]] {
         assert!(!may(&in_use, &request).await, "{request:?}");
     }
     let token = plane.berth_token(&strings(&["--volume-providers=aws"]));
