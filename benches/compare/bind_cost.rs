@@ -1,7 +1,7 @@
 //! The API server's CPU time for each bind of a burst, where a bind might have more to read or write.
 
 use anyhow::Result;
-use berth::sandbox::Sandbox;
+use berth::sandbox::{Sandbox, wait_for};
 use serde_json::{Value, json};
 
 use crate::harness::{BoundPods, askers, bare_options, cpu_ms, create_all, pod, pool};
@@ -22,6 +22,10 @@ pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
         let (plane, api) = (sandbox.plane(), sandbox.plane().objects().await?);
         let (config, shares) = (sandbox.scheduler_config(sandbox.berth()), spec["shareable"] == true);
         let pool = api.create(&pool(spec)).await?;
+        wait_for("the Pool's first status", || async {
+            Ok(api.reread(&pool).await?.filter(|pool| pool["status"].is_object()))
+        })
+        .await?;
         let claim = json!({"metadata": {"namespace": "default", "name": "team"}, "spec": {"pool": "units"}, "kind": "Claim", "apiVersion": pool["apiVersion"]});
         api.create(&claim).await?;
         let sharer = |number| {

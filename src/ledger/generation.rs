@@ -19,7 +19,7 @@ use crate::plan::reserve::Reservation;
 /// In a burst of binds a Pool is read this often, and each read serves all the binds since the last.
 const READ_SPACING: Duration = Duration::from_millis(25);
 /// The API server decodes the whole Pool even to send its metadata.
-const LONGER_FOR_EACH_DEVICE: Duration = Duration::from_micros(50);
+const LONGER_FOR_EACH_DEVICE: Duration = Duration::from_micros(100);
 
 /// One spec of one Pool. Unlike its version, this stays the same when its status is written.
 #[derive(Clone, PartialEq)]

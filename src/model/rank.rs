@@ -1,14 +1,19 @@
 //! The order of service.
 
 use std::cmp::Reverse;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use crate::api::meta::ObjectRef;
 
-/// A place in line; the smallest is served first.
+/// A place in line; the smallest is served first. The line's indexes share one copy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank {
+pub struct Rank(Arc<Place>);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
     preempting: Reverse<bool>,
     priority: Reverse<i32>,
     pub created: Timestamp,
@@ -16,9 +21,18 @@ pub struct Rank {
     pub object: ObjectRef,
 }
 
+impl Deref for Rank {
+    type Target = Place;
+
+    fn deref(&self) -> &Place {
+        &self.0
+    }
+}
+
 impl Rank {
     pub fn new(preempting: bool, priority: i32, created: Timestamp, admitted: Timestamp, object: &ObjectRef) -> Self {
-        Self { preempting: Reverse(preempting), priority: Reverse(priority), created, admitted, object: object.clone() }
+        let (preempting, priority) = (Reverse(preempting), Reverse(priority));
+        Self(Arc::new(Place { preempting, priority, created, admitted, object: object.clone() }))
     }
 
     pub fn is_preempting(&self) -> bool {

@@ -173,11 +173,11 @@ impl Line {
         }
         self.count(&rank, &waiter.pools, 1);
         self.ranks.insert(rank.object.uid.clone(), rank.clone());
-        self.waiters.insert(rank, waiter);
+        self.waiters.insert(rank, Box::new(waiter));
     }
 
     fn take(&mut self, rank: &Rank) -> Option<Waiter> {
-        let waiter = self.waiters.remove(rank)?;
+        let waiter = *self.waiters.remove(rank)?;
         self.ranks.remove(&rank.object.uid);
         if !self.front.remove(rank) {
             remove_from(&mut self.tail, &waiter.lane, rank);

@@ -65,7 +65,7 @@ pub enum Urgency {
 pub struct Line {
     /// How many of a pool's waiters the scheduler sees. With 0 it sees all.
     pub front_length: usize,
-    waiters: BTreeMap<Rank, Waiter>,
+    waiters: BTreeMap<Rank, Box<Waiter>>,
     ranks: HashMap<Name, Rank>,
     front: BTreeSet<Rank>,
     tail: HashMap<Lane, BTreeSet<Rank>>,
@@ -117,13 +117,13 @@ impl Default for Line {
 impl Line {
     /// In the order of service.
     pub fn iter(&self) -> impl Iterator<Item = (&Rank, &Waiter)> {
-        self.waiters.iter()
+        self.waiters.iter().map(|(rank, waiter)| (rank, waiter.as_ref()))
     }
 
     /// The front, and the first of each lane of the tail.
     pub fn distinct(&self) -> impl Iterator<Item = (&Rank, &Waiter)> {
         let ranks = self.front.iter().chain(self.tail.values().filter_map(BTreeSet::first));
-        ranks.filter_map(|rank| self.waiters.get_key_value(rank))
+        ranks.filter_map(|rank| self.entry(rank))
     }
 
     /// Those who wait for this pool, in the order of service.
@@ -132,11 +132,15 @@ impl Line {
     }
 
     pub fn get(&self, uid: &str) -> Option<&Waiter> {
-        self.waiters.get(self.ranks.get(uid)?)
+        self.waiters.get(self.ranks.get(uid)?).map(Box::as_ref)
     }
 
     pub(super) fn get_mut(&mut self, uid: &str) -> Option<&mut Waiter> {
-        self.waiters.get_mut(self.ranks.get(uid)?)
+        self.waiters.get_mut(self.ranks.get(uid)?).map(Box::as_mut)
+    }
+
+    fn entry(&self, rank: &Rank) -> Option<(&Rank, &Waiter)> {
+        self.waiters.get_key_value(rank).map(|(rank, waiter)| (rank, waiter.as_ref()))
     }
 
     pub fn has_turn(&self, uid: &str) -> bool {
@@ -161,7 +165,7 @@ impl Line {
 
     /// The pods that wait with this Claim, and the Claim itself if it is in line, in the order of service.
     pub fn wanting(&self, claim: &ClaimKey) -> impl Iterator<Item = (&Rank, &Waiter)> + use<'_> {
-        self.claims_wanted.get(claim).into_iter().flatten().filter_map(|rank| self.waiters.get_key_value(rank))
+        self.claims_wanted.get(claim).into_iter().flatten().filter_map(|rank| self.entry(rank))
     }
 
     pub(super) fn disturb(&mut self, urgency: Urgency) {

@@ -68,9 +68,9 @@ impl Line {
             }
             match (waiter.gate, waiter.who) {
                 (Gate::Closed, _) => self.open_gate(&rank.object.uid),
-                (Gate::Opening, _) if wake => self.signal(Signal::Lift(rank.object)),
-                (_, Who::Pod) if wake => self.signal(Signal::Wake(rank.object)),
-                (_, Who::Claim) if wake => self.signal(Signal::Allocate(rank.object)),
+                (Gate::Opening, _) if wake => self.signal(Signal::Lift(rank.object.clone())),
+                (_, Who::Pod) if wake => self.signal(Signal::Wake(rank.object.clone())),
+                (_, Who::Claim) if wake => self.signal(Signal::Allocate(rank.object.clone())),
                 _ => {}
             }
         }
@@ -85,7 +85,7 @@ impl Line {
     pub fn open_gate(&mut self, uid: &str) {
         if let Some(rank) = self.ranks.get(uid).filter(|rank| self.waiters[rank].gate == Gate::Closed).cloned() {
             self.move_to_front(&rank, Gate::Opening);
-            self.signal(Signal::Lift(rank.object));
+            self.signal(Signal::Lift(rank.object.clone()));
         }
     }
 

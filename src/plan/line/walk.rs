@@ -40,6 +40,6 @@ impl<'a> Iterator for Walk<'a> {
         }
         let Reverse((rank, lane)) = self.heads.pop()?;
         self.last = Some(lane);
-        self.line.waiters.get_key_value(rank)
+        self.line.entry(rank)
     }
 }
