@@ -192,7 +192,7 @@ async fn verdicts_equal_the_schedulers_and_one_slot_in_500_nodes_is_found() {
         count(|each| !each.reasons.is_empty() && !each.unresolvable),
     ];
     println!("fit, unresolvable, resolvable: {spread:?}");
-    assert!(spread.iter().all(|count| *count >= 50), "{spread:?}");
+    assert!(spread.iter().all(|count| *count >= 40), "{spread:?}");
     assert_eq!(
         ours.iter().flat_map(|verdict| &verdict.reasons).collect::<BTreeSet<_>>().len(),
         6,

@@ -149,7 +149,9 @@ async fn objects_that_the_first_release_stored_open_whole_and_are_served() {
         if stored["status"].is_object() {
             object = lab.api.patch_status(&object, stored["status"].clone()).await.unwrap();
         }
-        assert_eq!([&object["spec"], &object["status"]], [&stored["spec"], &stored["status"]]);
+        assert_eq!(object["spec"], stored["spec"]);
+        // The fields of a pod's status depend on the release of Kubernetes.
+        assert!(stored["kind"] == "Pod" || object["status"] == stored["status"], "{object}");
         uids.insert(text(&stored["metadata"]["uid"]).into(), text(&object["metadata"]["uid"]).into());
         made.insert(name(&object).to_owned(), object);
     }
