@@ -2,7 +2,6 @@
 
 mod bind_cost;
 mod busy;
-mod chart;
 mod evict;
 mod handoff;
 mod harness;
@@ -14,8 +13,6 @@ mod results;
 mod synthetic;
 mod throughput;
 mod unable;
-
-use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -36,9 +33,6 @@ struct Args {
     /// Run only these in slots, seats and spread
     #[arg(long, value_delimiter = ',')]
     only: Vec<Contender>,
-    /// Draw the pods/s figures into this SVG file
-    #[arg(long)]
-    chart: Option<PathBuf>,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -96,8 +90,5 @@ async fn main() -> Result<()> {
         }
     }
     println!("{}\n\n{}", harness::versions().await?, results.table());
-    if let Some(path) = args.chart {
-        std::fs::write(path, chart::draw(&results, &[Work::slots(1).title, Work::seats(1).title]))?;
-    }
     Ok(())
 }

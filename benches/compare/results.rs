@@ -10,7 +10,7 @@ pub struct Series {
 }
 
 #[derive(Default)]
-pub struct Results(pub Vec<Series>);
+pub struct Results(Vec<Series>);
 
 /// The smallest value that at least this share of the values do not exceed.
 pub fn quantile(values: &[f64], share: f64) -> f64 {
@@ -54,7 +54,7 @@ impl Results {
     }
 }
 
-pub fn figure(value: f64) -> String {
+fn figure(value: f64) -> String {
     let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
     format!("{value:.decimals$}")
 }

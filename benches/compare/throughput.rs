@@ -8,7 +8,7 @@ use crate::harness::{BoundPods, bare_options, cpu_ms, create_all, metric, peak_m
 use crate::peers;
 use crate::results::{BERTH, Results};
 
-pub const RATE: &str = "pods/s";
+const RATE: &str = "pods/s";
 pub const SLOTS_PER_NODE: usize = 4;
 
 #[derive(Clone, Copy, clap::ValueEnum)]

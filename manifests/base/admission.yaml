@@ -362,6 +362,33 @@ spec:
         Berth's account may only lift the gate berth.dev/line; if a mutating webhook changes pods on every update,
         have it skip this account
 ---
+# It is evaluated once for each pod of an earlier release, so it refuses nothing once those are gone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-upgrade
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pools]}
+  matchConditions:
+    - name: it-may-run
+      expression: "!(params.?status.?phase.orValue('') in ['Succeeded', 'Failed'])"
+  variables:
+    - name: unknown
+      expression: >-
+        ['tokens'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
+  validations:
+    - expression: size(variables.unknown) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'pod ' + params.metadata.name + ' runs an earlier release of Berth, which does not know ' + variables.unknown[0]
+        + '; try again when the rollout has ended'
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -414,3 +441,21 @@ metadata:
 spec:
   policyName: berth-account
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-upgrade
+  labels:
+    app.kubernetes.io/name: berth
+spec:
+  policyName: berth-upgrade
+  validationActions: [Deny]
+  paramRef:
+    namespace: "berth-system"
+    parameterNotFoundAction: Allow
+    selector:
+      matchLabels:
+        app.kubernetes.io/name: berth
+      matchExpressions:
+        - {key: berth.dev/level, operator: NotIn, values: ["2"]}

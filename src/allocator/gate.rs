@@ -104,8 +104,7 @@ async fn lift(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
         return Ok(Next::Done);
     }
     let lifted = this.context.client.lift_gate(&pod, LINE_GATE).await;
-    let Err(error) = &lifted else { return this.note_wake(&pod, lifted) };
-    if error.is_refusal() {
+    if let Some(error) = lifted.as_ref().err().filter(|error| error.is_refusal()) {
         this.gate_rights.0.lock().refusals.insert(pod.namespace.clone(), Instant::now());
         let (has_turn, is_news) = this.store.read(|state| {
             (state.line.has_turn(&pod.uid), state.line.get(&pod.uid).is_some_and(|waiter| waiter.failure.is_none()))

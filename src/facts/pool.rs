@@ -163,6 +163,11 @@ impl Facts {
         self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).any(PoolEntry::differs_by_node)
     }
 
+    /// Over all selected nodes. Negative if more are held than the pool now offers.
+    pub fn unused(&self, pool: &PoolEntry) -> i64 {
+        self.capacity(pool).unwrap_or(i64::MAX) - pool.usage.used
+    }
+
     /// The units on offer over all selected nodes; `None` if the pool is unlimited.
     pub fn capacity(&self, pool: &PoolEntry) -> Option<i64> {
         let on = |domain: &str| i64::from(pool.usage.inventory.capacity(domain));

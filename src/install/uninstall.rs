@@ -29,7 +29,8 @@ const BINDINGS: Kind = Kind::new(
 const RESOURCES: [Kind; 4] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
-const POD_POLICIES: [&str; 4] = ["berth-counted-pods", "berth-pod-annotations", "berth-gate", "berth-account"];
+const OTHER_POLICIES: [&str; 5] =
+    ["berth-counted-pods", "berth-pod-annotations", "berth-gate", "berth-account", "berth-upgrade"];
 const WEBHOOKS: [&str; 3] = ["berth", "berth-volumes", crate::install::manifests::pod_admission::LATE_CONFIGURATION];
 /// Without any progress.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -60,7 +61,7 @@ pub async fn remove_everything(client: &ApiClient) -> Result<()> {
         Ok(left)
     })
     .await?;
-    for name in POD_POLICIES {
+    for name in OTHER_POLICIES {
         delete_policy(client, name).await?;
     }
     for name in WEBHOOKS {

@@ -20,8 +20,7 @@ impl State {
                 return false;
             };
             // In a burst, pods are made faster than the scheduler has them refused.
-            let taken = pool.usage.used + self.line.promised.total(name);
-            let room = self.capacity(pool).map_or(i64::MAX, |capacity| (capacity - taken).max(0));
+            let room = self.unused(pool).saturating_sub(self.line.promised.total(name)).max(0);
             let lacking = (ahead.untried_units - room).max(0) as f64 / ahead.untried_units.max(1) as f64;
             let will_wait = (ahead.untried_pods as f64 * lacking).round() as i64;
             ahead.waiters + will_wait >= front && (will_wait > 0 || has_no_room())

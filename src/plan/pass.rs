@@ -81,8 +81,7 @@ impl<'a> Front<'a> {
     /// own, since its pod may only need the scheduler or an autoscaler to make room on a node.
     fn has_room_for(&mut self, waiter: &'a Waiter, promised: &Promises) -> bool {
         let Self { state, lengths, namespaces, unused } = self;
-        let unused_of =
-            |name| state.pools.get(name).map_or(0, |pool| state.capacity(pool).unwrap_or(i64::MAX) - pool.usage.used);
+        let unused_of = |name| state.pools.get(name).map_or(0, |pool| state.unused(pool));
         let mut has_room = |pool: &'a Name| {
             lengths.get(pool).is_none_or(|length| *length < state.line.front_length)
                 || (!namespaces.contains(&(pool, &waiter.shape.namespace))

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 
 use super::assess::Assessment;
-use super::line::offers::SMALLEST_SAMPLE;
+use super::line::offers::{SMALLEST_SAMPLE, may_be_a_sample};
 use crate::api::pool::Placement;
 use crate::facts::pool::PoolEntry;
 use crate::model::constraints::preference_for;
@@ -14,9 +14,6 @@ use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::plan::State;
 use crate::plan::filter::{Filtered, Offered};
-
-/// With no more than this, kube-scheduler does not sample the nodes either.
-const WORTH_CUTTING: usize = 100;
 
 /// With this many binds underway, the scheduler's time matters more than its scores.
 const BURST: usize = 4;
@@ -30,7 +27,7 @@ fn is_spread_by_default(pod: &Pod) -> bool {
 /// How many of this many nodes kube-scheduler scores when it is left to its defaults.
 fn usual_sample(nodes: usize) -> usize {
     let percent = 50usize.saturating_sub(nodes / 125).max(5);
-    (nodes * percent / 100).max(WORTH_CUTTING + 1)
+    (nodes * percent / 100).max(SMALLEST_SAMPLE + 1)
 }
 
 pub struct Shortlist<'a> {
@@ -52,7 +49,7 @@ impl<'a> Shortlist<'a> {
     pub fn new(state: &'a State, pod: &'a Pod, shape: &'a Shape, offered: usize, length: usize) -> Self {
         let pools: Vec<&PoolEntry> = state.pools_of(shape).iter().filter_map(|name| state.pools.get(name)).collect();
         let pins = length > 0 && shape.has_claimed_volumes && pools.iter().any(|pool| pool.ties_claims_to_a_node());
-        let short_enough = if pins || state.line.underway_count() >= BURST { 0 } else { WORTH_CUTTING };
+        let short_enough = if pins || state.line.underway_count() >= BURST { 0 } else { SMALLEST_SAMPLE };
         let (length, sample) = if pins {
             (Some(1), None)
         } else if length == 0 || pod.has_preferences() || shape.asks_nothing() {
@@ -60,7 +57,7 @@ impl<'a> Shortlist<'a> {
         } else if is_spread_by_default(pod) {
             (None, Some(usual_sample(offered)))
         } else {
-            (Some(length), Some(length.max(WORTH_CUTTING).saturating_add(1)))
+            (Some(length), Some(length.max(SMALLEST_SAMPLE).saturating_add(1)))
         };
         // To pack or to share, only the very best node will do.
         let spreads = pools.iter().all(|pool| pool.spec.placement == Placement::Spread && !pool.is_per_host());
@@ -78,9 +75,8 @@ impl<'a> Shortlist<'a> {
         self.sample.is_some_and(|sample| passed >= sample)
     }
 
-    /// Whether the scheduler may have stopped before it had looked at every node.
     pub fn is_of_a_sample(&self) -> bool {
-        (SMALLEST_SAMPLE..self.state.nodes.len()).contains(&self.offered)
+        may_be_a_sample(self.offered, self.state.nodes.len())
     }
 
     /// To the pod's pools: how many per-host units it could share there, and their placement's score.

@@ -2,6 +2,11 @@
 app.kubernetes.io/name: berth
 {{- end }}
 
+{{/* Raise it when earlier releases would misread a new field, and list that field in the policy berth-upgrade. */}}
+{{- define "berth.level" -}}
+2
+{{- end }}
+
 {{- define "berth.metadata" -}}
 metadata:
   name: {{ index . 1 }}

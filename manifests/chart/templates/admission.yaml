@@ -74,3 +74,42 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: berth-account
   validationActions: [Deny]
+---
+# It is evaluated once for each pod of an earlier release, so it refuses nothing once those are gone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "berth.clusterMetadata" "berth-upgrade" }}
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pools]}
+  matchConditions:
+    - name: it-may-run
+      expression: "!(params.?status.?phase.orValue('') in ['Succeeded', 'Failed'])"
+  variables:
+    - name: unknown
+      expression: >-
+        ['tokens'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
+  validations:
+    - expression: size(variables.unknown) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'pod ' + params.metadata.name + ' runs an earlier release of Berth, which does not know ' + variables.unknown[0]
+        + '; try again when the rollout has ended'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "berth.clusterMetadata" "berth-upgrade" }}
+spec:
+  policyName: berth-upgrade
+  validationActions: [Deny]
+  paramRef:
+    namespace: {{ .Release.Namespace | quote }}
+    parameterNotFoundAction: Allow
+    selector:
+      matchLabels:
+        {{- include "berth.labels" . | nindent 8 }}
+      matchExpressions:
+        - {key: berth.dev/level, operator: NotIn, values: [{{ include "berth.level" . | quote }}]}

@@ -23,7 +23,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "berth.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- $level := dict "berth.dev/level" (include "berth.level" .) }}
+        {{- merge $level (include "berth.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         {{- $annotations := dict "kubectl.kubernetes.io/default-container" "berth" }}
         {{- if $scheduler.enabled }}

@@ -22,6 +22,11 @@ pub const SMALLEST_SAMPLE: usize = 100;
 /// Past this many nominations in vain, a sample is taken to be all that there is.
 const MOST_RULED_OUT: usize = 64;
 
+/// Whether the scheduler may have stopped before it had looked at every node.
+pub fn may_be_a_sample(offered: usize, known: usize) -> bool {
+    (SMALLEST_SAMPLE..known).contains(&offered)
+}
+
 /// The nodes' numbers, sorted.
 pub type NodeSet = Box<[u32]>;
 
@@ -75,7 +80,7 @@ impl Offers {
         now: Instant,
     ) -> Offer {
         let mut ruled_out = last.map(|last| last.ruled_out.clone()).unwrap_or_default();
-        let is_sample = (SMALLEST_SAMPLE..known).contains(&names.len()) && ruled_out.len() < MOST_RULED_OUT;
+        let is_sample = may_be_a_sample(names.len(), known) && ruled_out.len() < MOST_RULED_OUT;
         let asked_now = nominated.filter(|node| names == [node.as_str()]).map(|node| (node.clone(), now));
         let asked_before = last.filter(|last| last.round == self.round).and_then(|last| last.asked_about.clone());
         let asked_about = asked_now.or(asked_before).filter(|(_, then)| now < *then + FRESH_FOR);

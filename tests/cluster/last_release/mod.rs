@@ -166,3 +166,34 @@ async fn objects_that_the_first_release_stored_open_whole_and_are_served() {
     lab.finish(&made["holder"]).await;
     assert_eq!(devices(&lab.until_bound(&made["waiter"]).await, &made["rigs"]), "Rig_A");
 }
+
+#[tokio::test]
+async fn what_an_earlier_release_would_misread_is_refused_until_its_pods_are_gone() {
+    let lab = Lab::private(|options| (options.guard_holds, options.scheduler) = (true, false)).await;
+    let pool = |spec| json!({"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": {"name": "new"}, "spec": spec});
+    let replica = |pod, labels| {
+        let labels = merged(json!({"app.kubernetes.io/name": "berth"}), labels);
+        lab.create(lab.plain_pod(pod, json!({"metadata": {"namespace": "berth-system", "labels": labels}})))
+    };
+    let shipped: Value = serde_saphyr::from_str(include_str!("../../../manifests/base/deployment.yaml")).unwrap();
+    replica("todays", shipped["spec"]["template"]["metadata"]["labels"].clone()).await;
+    let earlier = lab.pool("earlier", json!({"tokens": 5})).await;
+
+    let (evicted, running) = (replica("evicted", json!({})).await, replica("running", json!({})).await);
+    lab.api.patch_status(&evicted, json!({"phase": "Failed"})).await.unwrap();
+    let novelties = [pool(json!({"tokens": 5}))];
+    for object in &novelties {
+        let names_it =
+            |error: &anyhow::Error| error.to_string().contains("pod running runs an earlier release of Berth");
+        until("the policy", || async { lab.api.dry_run(object).await.err().filter(names_it) }).await;
+    }
+    let plain = lab.pool("plain", json!({"capacity": 5})).await;
+    let converted = lab.api.patch(&plain, json!({"spec": {"capacity": null, "tokens": 5}})).await;
+    assert_contains(converted.unwrap_err(), "does not know tokens");
+    lab.api.patch(&earlier, json!({"spec": {"tokens": 6}})).await.unwrap();
+
+    lab.api.delete(&running).await.unwrap();
+    for object in &novelties {
+        until("the rollout to end", || async { lab.api.dry_run(object).await.ok() }).await;
+    }
+}
