@@ -14,6 +14,7 @@ images:
 # Each brings its own flags and permissions.
 components:
   # - optional/dra-eviction
+  # - optional/no-extender    # installs no scheduler: pods get their units first, and keep their own
   # - optional/rancher
   # - optional/volumes
 

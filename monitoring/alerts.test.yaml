@@ -95,3 +95,14 @@ tests:
             exp_annotations:
               summary: Taints keep 75% of pool broken idle.
               description: "`berth status broken` lists the taints."
+
+  - name: a pod has its seat, and no node comes
+    interval: 1m
+    input_series:
+      - {series: berth_leader, values: 1+0x10}
+      - {series: 'berth_longest_nodeless_seconds{pool="matlab"}', values: 0+60x10}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="BerthHolderHasNoNode"}', value: 1}]

@@ -65,6 +65,12 @@ groups:
         annotations:
           summary: "Pool {{ $labels.pool }} has units on a node that does not answer."
           description: "They stay taken until their pods are deleted. `berth status {{ $labels.pool }}` names them."
+      - alert: BerthHolderHasNoNode
+        expr: max by (pool) (berth_longest_nodeless_seconds) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "A pod has held units of pool {{ $labels.pool }} for over 5 minutes with no node."
+          description: "`berth status {{ $labels.pool }}` names it, and `berth explain POD` says why no scheduler places it."
       - alert: BerthLongWait
         expr: max by (pool) (berth_longest_wait_seconds) > 3600
         for: 5m

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::harness::{
     BoundPods, askers, create_all, finish, metric, peak_mib, pod, pool, scheduled_sandbox, until_in_line,
 };
-use crate::results::{BERTH, Results, quantile};
+use crate::results::{BEFORE_SCHEDULING, BERTH, Results, quantile};
 
 const FILTER_CALLS: &str = "berth_request_duration_seconds_count{route=\"/filter\"";
 const NODES: usize = 10;
@@ -21,11 +21,16 @@ const CHURN_EVERY: Duration = Duration::from_millis(200);
 const QUIET_FOR: Duration = Duration::from_millis(1_100);
 
 pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
+    hand_on(BERTH, "AtBind", shrink, results).await?;
+    hand_on(BEFORE_SCHEDULING, "BeforeScheduling", shrink, results).await
+}
+
+async fn hand_on(who: &'static str, assign: &str, shrink: usize, results: &mut Results) -> Result<()> {
     let waiters = 10_000 / shrink / shrink;
     let sandbox = scheduled_sandbox(NODES).await?;
     let (api, berth) = (sandbox.plane().objects().await?, sandbox.berth());
-    results.record("An idle cluster", "peak MiB", BERTH, peak_mib(&berth.process)?);
-    api.create(&pool(json!({"capacity": 1}))).await?;
+    results.record("An idle cluster", "peak MiB", who, peak_mib(&berth.process)?);
+    api.create(&pool(json!({"capacity": 1, "assign": assign}))).await?;
     let mut bound = BoundPods::watch(sandbox.plane()).await?;
     // Enough that the line is never shorter than stated.
     let queued = 1 + waiters + QUIET_HANDOFFS + CHURN_HANDOFFS;
@@ -49,12 +54,12 @@ pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
             holder = next;
         }
         let work = format!("A unit is freed while {waiters} pods wait{}", if churn { ", under churn" } else { "" });
-        results.record(&work, "median ms to the next bind", BERTH, quantile(&times, 0.5));
-        results.record(&work, "slowest ms to the next bind", BERTH, quantile(&times, 1.0));
+        results.record(&work, "median ms to the next bind", who, quantile(&times, 0.5));
+        results.record(&work, "slowest ms to the next bind", who, quantile(&times, 1.0));
         results.record(
             &work,
             "wakes and lifts for each unit",
-            BERTH,
+            who,
             (metric(berth, "berth_wakes_total").await? - wakes) / handoffs as f64,
         );
     }

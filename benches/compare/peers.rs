@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use axum::Router;
 use axum::routing::post;
-use berth::sandbox::{ControlPlane, Objects, Sandbox};
+use berth::sandbox::{Objects, Sandbox};
 use bytes::Bytes;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
@@ -24,16 +24,6 @@ pub const DRIVER: &str = "units.example.com";
 const DEVICES_PER_SLICE: usize = 128;
 /// How many nodes the bare extender passes on.
 const PASSED_ON: usize = 32;
-
-/// kube-scheduler's defaults, with its client limits lifted.
-pub fn stock_scheduler(plane: &ControlPlane) -> Value {
-    json!({
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": plane.kubeconfig(), "qps": 5_000, "burst": 5_000},
-        "leaderElection": {"leaderElect": false},
-    })
-}
 
 pub fn dra_claim(name: &str) -> Value {
     let devices = json!({"requests": [{"name": "unit", "exactly": {"deviceClassName": "units"}}]});

@@ -1,6 +1,7 @@
 //! Collects each run's figures, and reports medians and ratios.
 
 pub const BERTH: &str = "Berth";
+pub const BEFORE_SCHEDULING: &str = "Berth, before scheduling";
 
 pub struct Series {
     pub work: String,

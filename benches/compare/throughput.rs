@@ -4,9 +4,11 @@ use anyhow::{Result, ensure};
 use berth::sandbox::{ControlPlane, Options, Process, Sandbox};
 use serde_json::{Value, json};
 
-use crate::harness::{BoundPods, bare_options, cpu_ms, create_all, metric, peak_mib, plain_plane, pod, pool};
+use crate::harness::{
+    BoundPods, bare_options, cpu_ms, create_all, metric, peak_mib, plain_plane, pod, pool, until_in_line,
+};
 use crate::peers;
-use crate::results::{BERTH, Results};
+use crate::results::{BEFORE_SCHEDULING, BERTH, Results};
 
 const RATE: &str = "pods/s";
 pub const SLOTS_PER_NODE: usize = 4;
@@ -16,6 +18,8 @@ pub enum Contender {
     Berth,
     /// Berth with no short list, as for pods that have preferences
     WholeList,
+    /// A stock scheduler, with units assigned before scheduling; in seats only
+    Early,
     /// An extender that only makes the same writes
     Bare,
     Dra,
@@ -81,6 +85,8 @@ pub async fn round(work: Work, contenders: &[Contender], results: &mut Results) 
         match contender {
             Contender::Berth => berth(&work, BERTH, &[], results).await?,
             Contender::WholeList => berth(&work, "Berth, whole list", &["--shortlist=0"], results).await?,
+            Contender::Early if work.node_local => {}
+            Contender::Early => before_scheduling(&work, results).await?,
             Contender::Bare => {
                 let sandbox = berth_with_queue(&work, &[], false).await?;
                 sandbox.berth().process.kill();
@@ -90,12 +96,12 @@ pub async fn round(work: Work, contenders: &[Contender], results: &mut Results) 
             Contender::Dra => {
                 let plane = plain_plane(work.nodes, &[]).await?;
                 peers::queue_dra(&plane.objects().await?, &work).await?;
-                race(&work, "Native DRA", &plane, &peers::stock_scheduler(&plane), None, results).await?;
+                race(&work, "Native DRA", &plane, &plane.stock_scheduler("default-scheduler"), None, results).await?;
             }
             Contender::Plain => {
                 let plane = plain_plane(work.nodes, &[]).await?;
                 create_all(&plane.objects().await?, work.pods(json!({}))).await?;
-                race(&work, "Plain pods", &plane, &peers::stock_scheduler(&plane), None, results).await?;
+                race(&work, "Plain pods", &plane, &plane.stock_scheduler("default-scheduler"), None, results).await?;
             }
         }
     }
@@ -125,6 +131,25 @@ async fn berth(work: &Work, who: &'static str, flags: &[&str], results: &mut Res
     let failed = metric(berth, "berth_binds_total{result=\"failed\"").await?;
     results.record(&work.title, "% of binds failed", who, 100.0 * failed / metric(berth, "berth_binds_total").await?);
     results.record(&work.title, "peak MiB", who, peak_mib(&berth.process)?);
+    Ok(())
+}
+
+/// The pool opens as the race starts, so that the time covers Berth's work as well as the scheduler's.
+async fn before_scheduling(work: &Work, results: &mut Results) -> Result<()> {
+    let sandbox = Sandbox::start(bare_options(work.nodes).await?).await?;
+    let (plane, api) = (sandbox.plane(), sandbox.plane().objects().await?);
+    let _scheduler = plane.start_scheduler(&plane.stock_scheduler("default-scheduler"))?;
+    let pool = api.create(&pool(json!({"capacity": 0, "assign": "BeforeScheduling"}))).await?;
+    let line = create_all(&api, work.pods(json!({"berth.dev/units": 1}))).await?;
+    until_in_line(&api, &line[work.pods - 1]).await?;
+    let mut bound = BoundPods::watch(plane).await?;
+    api.patch(&pool, json!({"spec": {"capacity": work.pods}})).await?;
+    let mut last = std::time::Instant::now();
+    let opened = last;
+    for _ in 0..work.pods {
+        last = bound.next_bound().await?.0;
+    }
+    results.record(&work.title, RATE, BEFORE_SCHEDULING, work.pods as f64 / (last - opened).as_secs_f64());
     Ok(())
 }
 

@@ -16,13 +16,13 @@ webhooks:
       port: 443
   failurePolicy: Fail
   matchConditions:
-  - expression: (has(object.metadata.annotations) && 'berth.dev/claims' in object.metadata.annotations
-      && object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]')) || object.spec.containers.exists(c,
-      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
-      k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers)
-      && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
+  - expression: object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
+      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
+      || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
-      != '0')))
+      != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
+      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
+      k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
     name: asks-for-something
   name: pods.berth.dev
   reinvocationPolicy: IfNeeded
@@ -55,16 +55,18 @@ webhooks:
       port: 443
   failurePolicy: Fail
   matchConditions:
-  - expression: ((has(object.metadata.annotations) && 'berth.dev/claims' in object.metadata.annotations
-      && object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]')) || object.spec.containers.exists(c,
-      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
-      k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers)
-      && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
+  - expression: (object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
+      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
+      || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
-      != '0')))) && !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
-      && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
-      && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
-      && c.resources.limits.exists(k, k == 'berth.dev/managed'))))
+      != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
+      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
+      k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))) && !(object.spec.containers.exists(c,
+      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
+      k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
+      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
+      k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g,
+      g.name == 'berth.dev/assign'))
     name: asks-and-is-not-prepared
   name: late-pods.berth.dev
   reinvocationPolicy: IfNeeded
@@ -92,14 +94,17 @@ webhooks:
   - expression: (oldObject.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(oldObject.spec.initContainers)
       && oldObject.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
-      && c.resources.limits.exists(k, k == 'berth.dev/managed')))) && (object.spec.schedulerName
-      != oldObject.spec.schedulerName || !(object.spec.containers.exists(c, has(c.resources)
-      && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))
-      || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
-      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
-      k == 'berth.dev/managed')))) || object.spec.?containers.orValue([]).map(c, c.?env.orValue([]))
-      != oldObject.spec.?containers.orValue([]).map(c, c.?env.orValue([])) || object.spec.?initContainers.orValue([]).map(c,
-      c.?env.orValue([])) != oldObject.spec.?initContainers.orValue([]).map(c, c.?env.orValue([]))
+      && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || oldObject.spec.?schedulingGates.orValue([]).exists(g,
+      g.name == 'berth.dev/assign') || oldObject.metadata.?annotations[?'berth.dev/assigned-at'].orValue('')
+      != '') && (object.spec.schedulerName != oldObject.spec.schedulerName || object.spec.?containers.orValue([]).map(c,
+      c.?resources.?limits.orValue({})) != oldObject.spec.?containers.orValue([]).map(c,
+      c.?resources.?limits.orValue({})) || object.spec.?initContainers.orValue([]).map(c,
+      c.?resources.?limits.orValue({})) != oldObject.spec.?initContainers.orValue([]).map(c,
+      c.?resources.?limits.orValue({})) || object.spec.?containers.orValue([]).map(c,
+      c.?env.orValue([])) != oldObject.spec.?containers.orValue([]).map(c, c.?env.orValue([]))
+      || object.spec.?initContainers.orValue([]).map(c, c.?env.orValue([])) != oldObject.spec.?initContainers.orValue([]).map(c,
+      c.?env.orValue([])) || (oldObject.metadata.?annotations[?'berth.dev/assigned-at'].orValue('')
+      != '' && object.spec.?affinity.orValue({}) != oldObject.spec.?affinity.orValue({}))
       || (oldObject.metadata.?annotations[?'berth.dev/copied-annotations'].hasValue()
       && object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})))
     name: undoes-admission
@@ -126,12 +131,13 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
-      && !(k in ["berth.dev/claims","berth.dev/admitted-at","berth.dev/nudge","berth.dev/copied-annotations"]))
+      && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))
       || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
       && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
-      && c.resources.limits.exists(k, k == 'berth.dev/managed')))) && !((has(object.metadata.annotations)
-      && 'berth.dev/claims' in object.metadata.annotations && object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]'))
+      && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g,
+      g.name == 'berth.dev/assign')) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
+      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
       || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
       != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
@@ -161,7 +167,7 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: '(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k,
-      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/admitted-at","berth.dev/nudge","berth.dev/copied-annotations"]))'
+      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))'
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -198,13 +204,13 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - expression: (has(object.metadata.annotations) && 'berth.dev/claims' in object.metadata.annotations
-      && object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]')) || object.spec.containers.exists(c,
-      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
-      k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers)
-      && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
+  - expression: object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
+      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
+      || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
-      != '0')))
+      != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
+      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
+      k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
     name: asks-for-something
   matchConstraints:
     resourceRules:
@@ -223,7 +229,8 @@ spec:
   - expression: object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
       && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
-      && c.resources.limits.exists(k, k == 'berth.dev/managed')))
+      && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g,
+      g.name == 'berth.dev/assign')
     message: 'the pod asks for Berth''s units but was not prepared by its webhook;
       check the MutatingWebhookConfigurations berth and zz-berth. They run in the
       order of their names: if another webhook adds the ask, give its configuration
@@ -252,19 +259,24 @@ spec:
       - pods
       - pods/status
   validations:
-  - expression: size(variables.before) == size(variables.after) && variables.after.all(k,
+  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units"]))
+      == size(object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units"]))
+      && object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units"]).all(k,
       k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
-    message: the annotations berth.dev/claims and devices.berth.dev/<pool>, and device
-      attributes, cannot change once the pod exists; make a new pod
-  variables:
-  - expression: 'has(oldObject.metadata.annotations) ? oldObject.metadata.annotations.filter(k,
-      k == ''berth.dev/claims'' || k.startsWith(''devices.berth.dev/'') || k.contains(''.attributes.berth.dev/''))
-      : []'
-    name: before
-  - expression: 'has(object.metadata.annotations) ? object.metadata.annotations.filter(k,
-      k == ''berth.dev/claims'' || k.startsWith(''devices.berth.dev/'') || k.contains(''.attributes.berth.dev/''))
-      : []'
-    name: after
+    message: the annotations berth.dev/claims, berth.dev/units cannot change once
+      the pod exists; make a new pod
+  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
+      || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
+      == size(object.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
+      || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
+      && object.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
+      || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')).all(k,
+      k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
+      || (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign')
+      && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign'))
+      && authorizer.group('berth.dev').resource('holds').check('create').allowed()
+    message: the annotations devices.berth.dev/<pool> and berth.dev/assigned-at, and
+      device attributes, cannot change once the pod exists; make a new pod
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -275,13 +287,15 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - expression: oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/line')
-      && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/line')
+  - expression: (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign')
+      && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign'))
+      || (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/line')
+      && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/line'))
       && (oldObject.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(oldObject.spec.initContainers)
       && oldObject.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed'))))
-    name: lifts-the-gate
+    name: lifts-a-gate
   matchConstraints:
     resourceRules:
     - apiGroups:
@@ -293,7 +307,16 @@ spec:
       resources:
       - pods
   validations:
-  - expression: authorizer.group('berth.dev').resource('holds').check('create').allowed()
+  - expression: '!(oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name ==
+      ''berth.dev/assign'') && !object.spec.?schedulingGates.orValue([]).exists(g,
+      g.name == ''berth.dev/assign'')) || object.metadata.?annotations[?''berth.dev/assigned-at''].orValue('''')
+      != '''' && authorizer.group(''berth.dev'').resource(''holds'').check(''create'').allowed()'
+    message: Berth lifts the gate berth.dev/assign as it gives the pod its units;
+      see `berth explain`
+    reason: Forbidden
+  - expression: '!(oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name ==
+      ''berth.dev/line'') && !object.spec.?schedulingGates.orValue([]).exists(g, g.name
+      == ''berth.dev/line'')) || authorizer.group(''berth.dev'').resource(''holds'').check(''create'').allowed()'
     message: Berth lifts the gate berth.dev/line as the pod nears the front of the
       line; see `berth explain`
     reason: Forbidden
@@ -348,19 +371,30 @@ spec:
   variables:
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    - {name: gates, expression: "object.spec.?schedulingGates.orValue([]).map(g, g.name)"}
+    - {name: oldGates, expression: "oldObject.spec.?schedulingGates.orValue([]).map(g, g.name)"}
+    - {name: assigns, expression: "variables.oldGates == ['berth.dev/assign'] && size(variables.gates) == 0"}
+    - {name: free, expression: "variables.assigns ? ['schedulingGates', 'affinity'] : ['schedulingGates']"}
+    - {name: notes, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: oldNotes, expression: "oldObject.metadata.?annotations.orValue({})"}
   validations:
+    # The API server itself lets a gated pod's required affinity only narrow.
     - expression: >-
-        variables.old.spec.all(k, k == 'schedulingGates' || k in variables.new.spec)
-        && variables.new.spec.all(k, k == 'schedulingGates' || k in variables.old.spec && variables.new.spec[k] == variables.old.spec[k])
-        && object.spec.?schedulingGates.orValue([]).map(g, g.name)
-        == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'berth.dev/line')
-        && ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(k,
+        (variables.assigns || variables.gates == variables.oldGates.filter(name, name != 'berth.dev/line'))
+        && variables.old.spec.all(k, k in variables.free || k in variables.new.spec)
+        && variables.new.spec.all(k, k in variables.free || k in variables.old.spec && variables.new.spec[k] == variables.old.spec[k])
+        && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
+        == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
+        && variables.oldNotes.all(k, k in variables.notes)
+        && variables.notes.all(k, k in variables.oldNotes && variables.notes[k] == variables.oldNotes[k] || variables.assigns
+        && (k == 'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
+        && ['labels', 'finalizers', 'ownerReferences'].all(k,
         k in variables.old.metadata ? k in variables.new.metadata && variables.new.metadata[k] == variables.old.metadata[k]
         : !(k in variables.new.metadata))
       reason: Forbidden
       message: >-
-        Berth's account may only lift the gate berth.dev/line; if a mutating webhook changes pods on every update,
-        have it skip this account
+        Berth's account may only lift its own gates, and tell a pod its devices and their nodes; if a mutating webhook
+        changes pods on every update, have it skip this account
 ---
 # It is evaluated once for each pod of an earlier release, so it refuses nothing once those are gone.
 apiVersion: admissionregistration.k8s.io/v1
@@ -375,13 +409,16 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pools]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   matchConditions:
     - name: it-may-run
       expression: "!(params.?status.?phase.orValue('') in ['Succeeded', 'Failed'])"
   variables:
     - name: unknown
       expression: >-
-        ['tokens'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
+        request.resource.resource == 'pods'
+        ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
+        : ['tokens', 'assign'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
   validations:
     - expression: size(variables.unknown) == 0
       reason: Forbidden

@@ -16,8 +16,13 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
-  # Waking a pod, and lifting its gate. The policy berth-account allows no other change to its spec.
+  # Waking a pod, and lifting its gate. The policy berth-account allows no other change.
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
+  # Berth gates a pod for its units only while these guard the gate.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [berth-counted-pods, berth-pod-annotations, berth-gate, berth-account]
+    verbs: [get]
   # The parameters that Pools and Claims refer to.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   # A Pool's NoExecute taints and its preemption.

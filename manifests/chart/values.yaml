@@ -23,10 +23,16 @@ resources:
 # How long a replica that is being replaced goes on answering, while the Service forgets it.
 shutdownDelaySeconds: 10
 
+# false installs no scheduler and extends none: every pod gets its units first, and any scheduler places it.
+# Pools with scope Node or countPer Node then do not work.
+extender: true
+
 scheduler:
   # false runs no second scheduler, and offers the extender to the cluster's own.
   enabled: true
   name: berth
+  # Two schedulers can give one DRA device twice. true refuses pods with DRA claims that would go to this one.
+  refuseDraPods: false
   image:
     repository: registry.k8s.io/kube-scheduler
     # Empty means the cluster's release at the time of `helm install` or `helm upgrade`.

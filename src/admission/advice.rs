@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::lookup::Supply;
-use super::patch::{self, Editable};
+use super::patch::Editable;
 use super::variables;
 use crate::Name;
-use crate::api::keys::{ADMITTED_AT, CLAIMS, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, is_output};
+use crate::api::keys::{ADMITTED_AT, CLAIMS, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, UNITS, is_output};
 use crate::api::meta::null_as_default;
 use crate::api::pool::{CountPer, Device, PoolSpec};
 use crate::model::pod::{Container, Pod};
@@ -69,7 +69,7 @@ pub fn review(store: &Store, operation: &Operation) -> Admitted {
 fn unknown_annotation(store: &Store, key: &str) -> String {
     let name = &key[RESOURCE_PREFIX.len()..];
     let cure = if store.read(|state| state.pools.contains_key(name)) {
-        format!("to ask for pool {name}, put it under a container's resources.limits")
+        format!("to ask for pool {name}, put it under a container's resources.limits, or write {UNITS}: {name}=1")
     } else {
         let nearest = POD_ANNOTATIONS.iter().min_by_key(|real| strsim::damerau_levenshtein(&key.to_lowercase(), real));
         format!("did you mean {}?", nearest.unwrap_or(&CLAIMS))
@@ -79,7 +79,7 @@ fn unknown_annotation(store: &Store, key: &str) -> String {
 
 /// A copy that has kept Berth's variables, and lost the annotation that asked.
 fn stray_copy(creation: &Creation) -> Option<String> {
-    let pod: Pod = creation.object().ok().filter(patch::is_marked)?;
+    let pod: Pod = creation.object().ok().filter(Pod::is_prepared)?;
     let editable: Editable = creation.object().ok()?;
     (editable.sets(variables::tells_units) && Shape::checked(&pod).ok()?.asks_nothing()).then(|| {
         format!("this pod is a copy of one that used Berth, but it gets no units; to share the original's, copy its annotation {CLAIMS} too")
@@ -91,7 +91,7 @@ pub fn copy(pod: &Pod, editable: &Editable, shape: &Shape) -> Option<String> {
     let was_bound = pod.metadata.annotations.iter().flatten().any(|(key, _)| is_output(key));
     // On a second pass over one pod, the annotation is there.
     let was_admitted =
-        patch::is_marked(pod) && pod.annotation(ADMITTED_AT).is_none() && editable.sets(variables::tells_units);
+        pod.is_prepared() && pod.annotation(ADMITTED_AT).is_none() && editable.sets(variables::tells_units);
     let pools: Vec<&str> = shape.units.iter().map(|(pool, _)| pool.as_str()).collect();
     ((was_bound || was_admitted) && !pools.is_empty()).then(|| {
         format!(

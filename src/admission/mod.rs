@@ -6,6 +6,8 @@ mod lookup;
 mod patch;
 pub mod pods;
 mod reapply;
+pub mod route;
+mod safeguards;
 mod variables;
 
 pub const ROUTE: &str = "/mutate/pods";

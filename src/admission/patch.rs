@@ -9,7 +9,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::env_from::{EnvFrom, Overrides};
 use super::variables::{Source, Variables};
 use crate::Name;
-use crate::api::keys::{ADMITTED_AT, COPIED, LINE_GATE, MANAGED, fingerprint, is_output};
+use crate::api::keys::{ADMITTED_AT, COPIED, fingerprint, is_output};
 use crate::api::meta::null_as_default;
 use crate::model::pod::Pod;
 use crate::server::review::{Denial, Patch};
@@ -73,17 +73,6 @@ impl Editable {
     }
 }
 
-/// Everything but the variables.
-pub fn route(pod: &Pod, editable: &Editable, scheduler_name: &str, now: Timestamp) -> Result<Patch, Denial> {
-    let mut patch = Patch::default();
-    if pod.spec.scheduler_name != scheduler_name {
-        patch.add(&["spec", "schedulerName"], scheduler_name);
-    }
-    annotate(&mut patch, pod, editable, now)?;
-    mark(&mut patch, pod);
-    Ok(patch)
-}
-
 /// Stops as soon as the patch is past its limit.
 pub fn add_variables(
     patch: &mut Patch,
@@ -133,7 +122,7 @@ impl Env {
     }
 }
 
-fn annotate(patch: &mut Patch, pod: &Pod, editable: &Editable, now: Timestamp) -> Result<(), Denial> {
+pub fn annotate(patch: &mut Patch, pod: &Pod, editable: &Editable, now: Timestamp) -> Result<(), Denial> {
     match &pod.metadata.annotations {
         None if editable.metadata.is_none() => patch.add(&["metadata"], json!({"annotations": {ADMITTED_AT: now}})),
         None => patch.add(&["metadata", "annotations"], json!({ADMITTED_AT: now})),
@@ -154,29 +143,4 @@ fn annotate(patch: &mut Patch, pod: &Pod, editable: &Editable, now: Timestamp) -
         }
     }
     Ok(())
-}
-
-/// Puts the pod in the tail of the line.
-pub fn gate(patch: &mut Patch, pod: &Pod) {
-    let gates = &pod.spec.scheduling_gates;
-    if gates.is_empty() {
-        patch.add(&["spec", "schedulingGates"], json!([{"name": LINE_GATE}]));
-    } else if gates.iter().all(|gate| gate.name != LINE_GATE) {
-        patch.add(&["spec", "schedulingGates", "-"], json!({"name": LINE_GATE}));
-    }
-}
-
-pub fn is_marked(pod: &Pod) -> bool {
-    let mut limits = pod.spec.containers.iter().filter_map(|container| container.resources.as_ref()?.limits.as_ref());
-    limits.any(|limits| limits.contains_key(MANAGED))
-}
-
-/// Adds the limit that makes the scheduler consult Berth.
-pub fn mark(patch: &mut Patch, pod: &Pod) {
-    let Some(first) = pod.spec.containers.first().filter(|_| !is_marked(pod)) else { return };
-    match first.resources.as_ref().map(|resources| &resources.limits) {
-        None => patch.add(&["spec", "containers", "0", "resources"], json!({"limits": {MANAGED: "0"}})),
-        Some(None) => patch.add(&["spec", "containers", "0", "resources", "limits"], json!({MANAGED: "0"})),
-        Some(Some(_)) => patch.add(&["spec", "containers", "0", "resources", "limits", MANAGED], "0"),
-    }
 }

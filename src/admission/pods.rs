@@ -7,15 +7,18 @@ use axum::Router;
 use super::env_from::Overrides;
 use super::lookup::{Lookup, Supply};
 use super::patch::{self, Editable};
+use super::route::{self, Routing};
+use super::safeguards::Safeguards;
 use super::{ROUTE, WARN_ROUTE, advice, reapply, variables};
 use crate::allocator::Allocator;
-use crate::api::keys::DEFAULT_SCHEDULER;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name};
 use crate::api::path::PODS;
+use crate::api::pool::Assign;
 use crate::api::{MAX_TOKENS, MAX_UNITS};
 use crate::model::constraints::MAX_TOLERATIONS;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
+use crate::server::review::Patch;
 use crate::server::review::{Admitted, Creation, Denial, Operation, Webhooks};
 
 /// Init containers included. Each is compared with every variable.
@@ -23,14 +26,21 @@ const MAX_CONTAINERS: usize = 1_024;
 /// For all requests about pods that are in progress.
 const MAX_MEMORY: usize = 64 << 20;
 
-pub fn routes(allocator: &Arc<Allocator>, scheduler_name: String) -> Router {
+struct Admission {
+    allocator: Arc<Allocator>,
+    routing: Routing,
+    safeguards: Safeguards,
+}
+
+pub fn routes(allocator: &Arc<Allocator>, routing: Routing) -> Router {
     let webhooks = Webhooks::new(&allocator.context, MAX_MEMORY);
-    let (shared, store) = (Arc::new((allocator.clone(), scheduler_name)), allocator.store.clone());
+    let shared = Arc::new(Admission { allocator: allocator.clone(), routing, safeguards: Safeguards::default() });
+    let store = allocator.store.clone();
     let mutate = webhooks.route(ROUTE, Some(PODS), move |operation| {
         let shared = shared.clone();
         async move {
             match operation {
-                Operation::Create(creation) => admit(&shared.0, &shared.1, creation).await,
+                Operation::Create(creation) => admit(&shared, creation).await,
                 Operation::Update(update) => Ok(reapply::review(&update)),
             }
         }
@@ -39,32 +49,42 @@ pub fn routes(allocator: &Arc<Allocator>, scheduler_name: String) -> Router {
     mutate.merge(webhooks.route(WARN_ROUTE, None, warn))
 }
 
-async fn admit(allocator: &Allocator, scheduler_name: &str, creation: Creation) -> Result<Admitted, Denial> {
+async fn admit(
+    Admission { allocator, routing, safeguards }: &Admission,
+    creation: Creation,
+) -> Result<Admitted, Denial> {
     let mut pod: Pod = creation.object()?;
     if !creation.namespace.is_empty() {
         pod.metadata.namespace = creation.namespace.as_str().into();
     }
     let shape = Shape::checked(&pod).map_err(Denial::forbidden)?;
-    check_amounts(&pod).map_err(Denial::forbidden)?;
+    check_amounts(&pod).and_then(|()| route::annotated(&pod)).map_err(Denial::forbidden)?;
     if shape.asks_nothing() {
         return Ok(Admitted::default());
     }
-    check_route(&pod, scheduler_name).and_then(|()| check_size(&pod, &shape)).map_err(Denial::forbidden)?;
+    check_unbound(&pod).and_then(|()| check_size(&pod, &shape)).map_err(Denial::forbidden)?;
     let editable: Editable = creation.object()?;
 
     let mut lookup = Lookup::new(allocator, &shape.namespace, &creation.memory);
     let supplies = lookup.supplies(&shape).await?;
     check_counts(&supplies).map_err(Denial::forbidden)?;
+    let (assign, risk) = routing.choose(&pod, &supplies).map_err(Denial::forbidden)?;
     let (variables, clashes) = variables::collect(&supplies, &creation.memory)?;
     let overrides = Overrides::find(&lookup, editable.env_from().collect(), &variables).await;
-    let mut patch = patch::route(&pod, &editable, scheduler_name, jiff::Timestamp::now())?;
-    if allocator.should_gate(&shape, pod.spec.priority.unwrap_or_default()) {
-        patch::gate(&mut patch, &pod);
+    let (mut patch, mut warnings) = (Patch::default(), advice::shortfalls(&supplies));
+    patch::annotate(&mut patch, &pod, &editable, jiff::Timestamp::now())?;
+    match assign {
+        Assign::AtBind => {
+            let gated = allocator.should_gate(&shape, pod.spec.priority.unwrap_or_default());
+            route::to_extender(&mut patch, &pod, &routing.scheduler_name, gated);
+            warnings.extend(risk.into_iter().chain(advice::old_kubelet(&allocator.store, &pod, &shape)));
+        }
+        Assign::BeforeScheduling => {
+            safeguards.check(&allocator.context.client).await?;
+            route::to_gate(&mut patch, &pod, &shape);
+        }
     }
     patch::add_variables(&mut patch, &editable, &variables, &overrides)?;
-
-    let mut warnings = advice::shortfalls(&supplies);
-    warnings.extend(advice::old_kubelet(&allocator.store, &pod, &shape));
     warnings.extend(advice::copy(&pod, &editable, &shape));
     warnings.extend(overrides.warnings.into_iter().chain(clashes));
     Ok(Admitted { patch, warnings })
@@ -88,18 +108,13 @@ fn check_amounts(pod: &Pod) -> Result<(), String> {
     Ok(())
 }
 
-fn check_route(pod: &Pod, scheduler_name: &str) -> Result<(), String> {
+fn check_unbound(pod: &Pod) -> Result<(), String> {
     if !pod.spec.node_name.is_empty() {
         return Err("spec.nodeName bypasses the scheduler, so the pod's units would not be counted; \
                     remove it and use the nodeSelector kubernetes.io/hostname"
             .into());
     }
-    match pod.spec.scheduler_name.as_str() {
-        named if named.is_empty() || named == DEFAULT_SCHEDULER || named == scheduler_name => Ok(()),
-        other => Err(format!(
-            "the scheduler {other:?} would bind the pod without counting its units; remove spec.schedulerName or set it to {scheduler_name:?}"
-        )),
-    }
+    Ok(())
 }
 
 fn check_size(pod: &Pod, shape: &Shape) -> Result<(), String> {

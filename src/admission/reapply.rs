@@ -9,12 +9,12 @@ use foldhash::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::patch;
+use super::route;
 use crate::Name;
-use crate::api::keys::DEFAULT_SCHEDULER;
-use crate::api::keys::{COPIED, fingerprint, is_output};
+use crate::api::keys::{COPIED, DEFAULT_SCHEDULER, UNITS, fingerprint, is_output};
 use crate::api::meta::null_as_default;
-use crate::model::pod::Pod;
+use crate::model::pod::{NodeTerm, Pod};
+use crate::model::shape::Shape;
 use crate::server::memory::Share;
 use crate::server::review::{Admitted, Denial, Patch, Update};
 
@@ -51,13 +51,17 @@ pub fn review(update: &Update) -> Admitted {
 fn restore(update: &Update) -> Result<Patch, Denial> {
     let (old, new): (Pod, Pod) = (update.old_object()?, update.object()?);
     let mut patch = Patch::default();
-    if !patch::is_marked(&old) {
+    if old.is_marked() {
+        if new.spec.scheduler_name == DEFAULT_SCHEDULER && old.spec.scheduler_name != DEFAULT_SCHEDULER {
+            patch.add(&["spec", "schedulerName"], &old.spec.scheduler_name);
+        }
+        route::add_limits(&mut patch, &new);
+    } else if old.is_prepared() {
+        restore_asks(&mut patch, &old, &new);
+        restore_affinity(&mut patch, &old, &new);
+    } else {
         return Ok(patch);
     }
-    if new.spec.scheduler_name == DEFAULT_SCHEDULER && old.spec.scheduler_name != DEFAULT_SCHEDULER {
-        patch.add(&["spec", "schedulerName"], &old.spec.scheduler_name);
-    }
-    patch::mark(&mut patch, &new);
     restore_annotations(&mut patch, &old, &new);
 
     let bare = without_variables(&old, &update.memory);
@@ -75,6 +79,32 @@ fn restore(update: &Update) -> Result<Patch, Denial> {
         }
     }
     Ok(patch)
+}
+
+/// The file has limits that admission moved into the annotation.
+fn restore_asks(patch: &mut Patch, old: &Pod, new: &Pod) {
+    if route::annotated(new).is_ok() && Shape::checked(new).is_ok_and(|new| new.units == Shape::of(old).units) {
+        route::remove_limits(patch, new);
+        let ours = old.annotation(UNITS).filter(|ours| new.annotation(UNITS).is_some_and(|files| files != *ours));
+        ours.into_iter().for_each(|ours| patch.add(&["metadata", "annotations", UNITS], ours));
+    }
+}
+
+/// The file has its own node affinity, to which the pools' was appended.
+fn restore_affinity(patch: &mut Patch, old: &Pod, new: &Pod) {
+    let required = [old, new].map(|pod| pod.spec.affinity.node_affinity.required.as_ref());
+    let [Some(ours), Some(files)] = required else { return };
+    let (terms, own_terms) = (&ours.node_selector_terms, &files.node_selector_terms);
+    let is_extended = |(term, own): (&NodeTerm, &NodeTerm)| {
+        term.match_expressions.starts_with(&own.match_expressions) && term.match_fields.starts_with(&own.match_fields)
+    };
+    if old.assigned_at().is_some()
+        && ours != files
+        && terms.len() == own_terms.len()
+        && terms.iter().zip(own_terms).all(is_extended)
+    {
+        patch.add(&["spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"], ours);
+    }
 }
 
 /// The containers to which the file, as kubectl last applied it, gave no variables.

@@ -30,11 +30,16 @@ const LONGER_PAUSE: Backoff = Backoff { first: Duration::from_millis(250), ..PAU
 impl Allocator {
     /// Succeeds if the pod ends up on `node`, whether by this call or an earlier one.
     pub async fn bind(&self, pod: &ObjectRef, node: &Name) -> Result<(), LedgerError> {
+        self.serve(pod, Some(node)).await
+    }
+
+    /// With no `node`, the pod gets its units before scheduling.
+    pub(super) async fn serve(&self, pod: &ObjectRef, node: Option<&Name>) -> Result<(), LedgerError> {
         let _own = self.ledger.locks.take(vec![Lock::Pod { uid: pod.uid.clone() }]).await;
         let report = |bound: Option<_>| bound.iter().for_each(|(asker, given)| self.report(asker, node, given));
-        let result = self.keep_trying(pod, |first| self.ledger.try_bind(pod, node, first).map_ok(report)).await;
+        let result = self.keep_trying(pod, |first| self.ledger.try_serve(pod, node, first).map_ok(report)).await;
         if let Err(error) = &result {
-            info!(%pod, %node, "not bound: {error}");
+            info!(%pod, node = node.map(Name::as_str), "not bound: {error}");
             let mut backed_out = self.ledger.back_out(pod).await;
             if backed_out.as_ref().is_err_and(LedgerError::is_worth_retrying) {
                 backed_out = self.ledger.back_out(pod).await;
@@ -94,7 +99,7 @@ impl Allocator {
         }
     }
 
-    fn report(&self, asker: &Asker, node: &Name, reservation: &Reservation) {
+    fn report(&self, asker: &Asker, node: Option<&Name>, reservation: &Reservation) {
         let waited = jiff::Timestamp::now().duration_since(asker.created).as_secs_f64().max(0.0);
         let mut given = Vec::new();
         for (pool, devices) in &reservation.devices {
@@ -107,9 +112,11 @@ impl Allocator {
             ));
         }
         let given = given.join(" and ");
-        info!(pod = %asker.object, %node, units = given, "bound");
+        let (verb, place) =
+            node.map_or(("assigned", "before scheduling".into()), |node| ("bound", format!("on {node}")));
+        info!(pod = %asker.object, node = node.map(Name::as_str), units = given, "{verb}");
         if !given.is_empty() {
-            self.context.events.routine(PODS, &asker.object, "Allocated", format!("Given {given} on {node}"));
+            self.context.events.routine(PODS, &asker.object, "Allocated", format!("Given {given} {place}"));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -12,22 +12,22 @@ use super::{Allocator, WORKERS};
 use crate::Name;
 use crate::api::keys::LINE_GATE;
 use crate::api::meta::ObjectRef;
-use crate::api::path::{Kind, PODS};
-use crate::cluster::client::{ApiClient, ApiError};
+use crate::api::path::PODS;
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::pods::{Gated, REASON_PREFIX};
 use crate::hash::HashMap;
 use crate::model::shape::Shape;
 use crate::plan::State;
 use crate::plan::assess::Assessment;
-use crate::plan::line::{Gate, Signal, Who};
+use crate::plan::line::{Gate, Signal, TURN, Waiter, Who};
 
-const ACCESS_REVIEWS: Kind =
-    Kind::new("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
 const REVIEW_INTERVAL: Duration = Duration::from_secs(60);
 const AFTER_A_FAILED_REVIEW: Duration = Duration::from_secs(5);
 /// The leader may be gone, or of a release that knows no gate. Its patch has this long to show.
 const FOR_THE_LEADER: Duration = Duration::from_millis(250);
+/// A pod that gets its units before scheduling is gated even if they are free, and then needs no reason.
+const UNLESS_SERVED_WITHIN: Duration = Duration::from_millis(500);
+
 /// Few, so that a flood of new pods leaves the API server time for binds.
 const EXPLAINERS: usize = 2;
 
@@ -59,9 +59,12 @@ impl Allocator {
 pub fn start(allocator: &Arc<Allocator>) {
     let (lifts, reasons) = (Queue::new("lift"), Queue::new("gate-reason"));
     let (queues, leadership) = ((lifts.clone(), reasons.clone()), allocator.context.leadership.clone());
-    allocator.store.subscribe_to_line(move |signal, _| match signal {
+    allocator.store.subscribe_to_line(move |signal, state| match signal {
         Signal::Lift(pod) if leadership.is_leader() => queues.0.add(pod.clone()),
         Signal::Lift(pod) => queues.0.add_after(pod.clone(), FOR_THE_LEADER),
+        Signal::Gated(pod) if state.line.get(&pod.uid).is_some_and(|waiter| waiter.shape.is_nodeless()) => {
+            queues.1.add_after(pod.clone(), UNLESS_SERVED_WITHIN);
+        }
         Signal::Gated(pod) => queues.1.add(pod.clone()),
         _ => {}
     });
@@ -81,7 +84,7 @@ pub fn start(allocator: &Arc<Allocator>) {
 async fn review_rights(this: &Allocator) {
     let mut warned = this.store.read(|state| state.line.front_length == 0);
     loop {
-        let allowed = may_patch_pods(&this.context.client).await;
+        let allowed = this.context.client.may("patch", PODS).await;
         allowed.iter().for_each(|allowed| this.gate_rights.0.lock().may_patch_pods = *allowed);
         this.gate_rights.0.lock().refusals.retain(|_, refused| refused.elapsed() < AFTER_A_REFUSAL);
         if matches!(allowed, Ok(false)) && !std::mem::replace(&mut warned, true) {
@@ -91,12 +94,6 @@ async fn review_rights(this: &Allocator) {
         }
         tokio::time::sleep(if allowed.is_ok() { REVIEW_INTERVAL } else { AFTER_A_FAILED_REVIEW }).await;
     }
-}
-
-async fn may_patch_pods(client: &ApiClient) -> Result<bool, ApiError> {
-    let spec = json!({"resourceAttributes": {"verb": "patch", "resource": PODS.plural}});
-    let review = json!({"apiVersion": ACCESS_REVIEWS.api_version, "kind": ACCESS_REVIEWS.kind, "spec": spec});
-    Ok(client.create::<Value>(ACCESS_REVIEWS.all(""), &review).await?["status"]["allowed"] == true)
 }
 
 async fn lift(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
@@ -133,16 +130,29 @@ fn unexplained(state: &State) -> impl Iterator<Item = &ObjectRef> {
 /// Puts Berth's reason where the scheduler would have. It is written once, since a long line has many.
 async fn explain(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
     let due = this.store.read(|state| {
-        let waiter = state.line.get(&pod.uid).filter(|waiter| waiter.gate == Gate::Closed)?;
+        let stays_gated = |waiter: &&Waiter| waiter.gate == Gate::Closed || waiter.shape.is_nodeless();
+        let waiter = state.line.get(&pod.uid).filter(stays_gated)?;
         let asker = state.pods.get(&pod.uid).filter(|asker| !asker.has_reason)?;
         let assessment =
             Assessment::new(state, &waiter.shape, Who::Pod, &pod.uid, state.line.promised_to_others(&pod.uid));
         let behind = || format!("others wait ahead of it for pool {}", waiter.pools.join(" and "));
-        Some((asker.version, assessment.holdup(&waiter.shape).unwrap_or_else(behind)))
+        let message = match (assessment.holdup(&waiter.shape), waiter.shape.is_nodeless()) {
+            // It is about to have its units, and this write would fail that.
+            (None, true) => None,
+            (Some(reason), true) => {
+                Some(format!("{reason}. It waits in line, and is let through the gate with its units"))
+            }
+            (reason, false) => Some(format!(
+                "{}. It waits in line, and is let through the gate as it nears the front",
+                reason.unwrap_or_else(behind)
+            )),
+        };
+        Some((asker.version, message))
     });
-    let Some((version, reason)) = due else { return Ok(Next::Done) };
-    let message =
-        format!("{REASON_PREFIX}{reason}. It waits in line, and is let through the gate as it nears the front");
+    let Some((version, message)) = due else { return Ok(Next::Done) };
+    let Some(message) = message.map(|message| format!("{REASON_PREFIX}{message}")) else {
+        return Ok(Next::After(TURN));
+    };
     let condition = json!({"type": "PodScheduled", "status": "False", "reason": "SchedulingGated", "message": message});
     let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": [condition]}});
     match this.context.client.merge_lists(PODS.one(&pod.namespace, &pod.name).join("status"), &patch).await {

@@ -137,6 +137,8 @@ struct Gauges {
     used: GaugeVec,
     tainted: GaugeVec,
     stuck: GaugeVec,
+    nodeless: GaugeVec,
+    longest_nodeless: GaugeVec,
     uncounted: GaugeVec,
     held: GaugeVec,
     waiting: GaugeVec,
@@ -153,6 +155,11 @@ impl Gauges {
             used: by_pool("berth_pool_used_units", "Units that are held, resting or uncounted."),
             tainted: by_pool("berth_pool_tainted_units", "Unused units that a taint keeps from new holders."),
             stuck: by_pool("berth_pool_stuck_units", "Units held for a pod on an unreachable or deleted node."),
+            nodeless: by_pool("berth_pool_nodeless_units", "Units held for a pod that has no node yet."),
+            longest_nodeless: by_pool(
+                "berth_longest_nodeless_seconds",
+                "The longest that a pod has now held units with no node; 0 if none does.",
+            ),
             uncounted: metrics.gauge(
                 "berth_uncounted_units",
                 "Units that a bound pod has no Hold for. Past 100 pods, the rest share series with no name.",
@@ -166,14 +173,33 @@ impl Gauges {
     }
 
     fn refresh(&self, state: &State, now: Timestamp) {
-        let Self { capacity, used, tainted, stuck, uncounted, held, waiting, wanted, longest } = self;
-        [capacity, used, tainted, stuck, uncounted, held, waiting, wanted, longest]
+        let Self {
+            capacity,
+            used,
+            tainted,
+            stuck,
+            nodeless,
+            longest_nodeless,
+            uncounted,
+            held,
+            waiting,
+            wanted,
+            longest,
+        } = self;
+        [capacity, used, tainted, stuck, nodeless, longest_nodeless, uncounted, held, waiting, wanted, longest]
             .into_iter()
             .for_each(GaugeVec::reset);
         for (name, pool) in &state.pools {
             let stock = state.stock(pool);
-            let totals =
-                [(used, stock.used), (tainted, stock.tainted), (stuck, stock.stuck), (wanted, 0), (longest, 0)];
+            let totals = [
+                (used, stock.used),
+                (tainted, stock.tainted),
+                (stuck, stock.stuck),
+                (nodeless, stock.nodeless),
+                (longest_nodeless, 0),
+                (wanted, 0),
+                (longest, 0),
+            ];
             for (gauge, value) in totals.into_iter().chain(stock.capacity.map(|units| (capacity, units))) {
                 gauge.with_label_values(&[name]).set(value as f64);
             }
@@ -186,6 +212,12 @@ impl Gauges {
             let name = if at < NAMED_UNCOUNTED { each.pod.name.as_str() } else { "" };
             for (pool, units) in each.units() {
                 uncounted.with_label_values(&[pool.as_str(), &each.pod.namespace, name]).add(units as f64);
+            }
+        }
+        for (pod, since) in state.pods.askers().filter_map(|pod| Some((pod, pod.nodeless_since()?))) {
+            for pool in state.pools_of(&pod.shape) {
+                let longest = longest_nodeless.with_label_values(&[&pool]);
+                longest.set(longest.get().max(now.duration_since(since).as_secs_f64()));
             }
         }
         let mut claims_counted = HashSet::default();

@@ -1,6 +1,7 @@
 //! Carries the line's plans out, through the ledger and the evictor: the binds, and the background
 //! work, in which each controller turns changes into keys and reconciles them.
 
+mod assign;
 mod binds;
 mod budgets;
 mod claims;
@@ -26,7 +27,6 @@ use crate::cluster::lease::Elector;
 use crate::cluster::queue::{Behind, Next, Queue};
 use crate::eviction::Evictor;
 use crate::ledger::{Ledger, LedgerError};
-use crate::model::verdict::Ignored;
 use crate::plan::State;
 use crate::runtime::{Context, Store};
 
@@ -41,10 +41,8 @@ pub struct Allocator {
 }
 
 impl Allocator {
-    /// Starts the watches and the controllers. `fit` is `None` to leave resource fit to kube-scheduler.
-    pub fn start(context: &Context, fit: Option<Ignored>, front_length: usize) -> Arc<Self> {
-        let mut state = State::new(fit);
-        state.line.front_length = front_length;
+    /// Starts the watches and the controllers, on a state that has only its settings.
+    pub fn start(context: &Context, state: State) -> Arc<Self> {
         let store = Store::new(state);
         let ledger = Ledger::new(context, &store);
         let metrics = PoolMetrics::start(context, &store, [ledger.allocations.clone(), ledger.releases.clone()]);
@@ -53,6 +51,7 @@ impl Allocator {
         status::start(&this, claims::start(&this));
         wake::start(&this);
         gate::start(&this);
+        assign::start(&this);
         uncounted::start(&this);
         context.tasks.spawn("new-nodes", new_nodes::wake_pods(this.clone()));
         this.store.follow(context);

@@ -88,7 +88,7 @@ impl Arrivals {
         let overlooked = |pod: &&Asker| {
             let uid = &pod.object.uid;
             // A pod with Holds is being bound, and a patch would fail its Binding.
-            let idle = pod.can_be_scheduled() && state.holds.gained_at(uid).is_none();
+            let idle = pod.can_be_served() && state.holds.gained_at(uid).is_none();
             idle && pod.last_try == LastTry::Elsewhere && !self.woken.contains(uid)
         };
         let mut pods: Vec<&Asker> = state.pods.askers().filter(overlooked).collect();

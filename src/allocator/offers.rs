@@ -56,10 +56,15 @@ impl Inquiries {
 
 /// Any replica does this, since only the one that the scheduler talks to may know.
 pub async fn end_refused(this: &Allocator, Refused { pod, node, evicted }: &Refused) -> Result<(), ApiError> {
-    let message = format!(
-        "This pod could not be placed on node {node}, where holders were evicted for it. It waits for free \
-         units and evicts nobody else; see its PodScheduled condition for the cause, then make the pod again"
-    );
+    let message = match node.as_str() {
+        "" => "This pod could not be given the units that were freed for it. It waits for free units and evicts \
+               nobody else; see its Events for the cause, then make the pod again"
+            .into(),
+        _ => format!(
+            "This pod could not be placed on node {node}, where holders were evicted for it. It waits for free \
+             units and evicts nobody else; see its PodScheduled condition for the cause, then make the pod again"
+        ),
+    };
     let mut conditions = vec![json!({"type": PREEMPTING, "$patch": "delete"})];
     conditions.extend(evicted.then(|| {
         json!({"type": PREEMPTION_FAILED, "status": "True", "reason": "NodeRefused", "message": message, "lastTransitionTime": Time(Timestamp::now())})

@@ -193,7 +193,8 @@ async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Preemptor>,
 
 async fn mark(this: &Allocator, Preemptor { pod, node, victims }: &Preemptor) -> Result<(), ApiError> {
     // Every replica reads the node from the message's last word.
-    let message = format!("holders of lower priority are making room on node {node}");
+    let place = if node.is_empty() { String::new() } else { format!(" on node {node}") };
+    let message = format!("holders of lower priority are making room{place}");
     let condition = json!({"type": PREEMPTING, "status": "True", "reason": "LowerPriority", "message": message, "lastTransitionTime": Time(Timestamp::now())});
     patch_condition(this, pod, condition).await?;
     let message = format!("Holders of lower priority to evict: {}", victims.len());

@@ -12,7 +12,7 @@ use crate::allocator::Allocator;
 use crate::api::POOLS;
 use crate::api::condition::condition;
 use crate::api::meta::{MetaOnly, ObjectRef};
-use crate::api::pool::PoolStatus;
+use crate::api::pool::{Assign, PoolStatus};
 use crate::api::taint::{SeenTaint, Taint};
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
@@ -101,8 +101,13 @@ fn idle_new_taints(pool: &PoolEntry) -> Vec<String> {
 fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
     let capacity = state.capacity(pool);
     let selects_a_node = state.known_nodes().any(|(node, _)| pool.spec.node_selector.matches(&node.labels));
+    // An autoscaler may add the first node once a pod has its units.
+    let is_early = state.lacks_extender || pool.spec.assign == Some(Assign::BeforeScheduling);
     let (ready, reason, message) = match capacity {
-        _ if !selects_a_node => (false, "NoNodes", "no node matches the nodeSelector"),
+        _ if state.lacks_extender && pool.spec.needs_a_node() => {
+            (false, "NoExtender", "its units need a node, and Berth runs with --no-extender")
+        }
+        _ if !selects_a_node && !is_early => (false, "NoNodes", "no node matches the nodeSelector"),
         Some(0) => (false, "NoUnits", "the pool offers no unit on any selected node"),
         _ => (true, "Serving", "the pool is handing out units"),
     };

@@ -65,7 +65,7 @@ impl Victims {
 }
 
 fn waits(pod: &ObjectRef, state: &State) -> bool {
-    state.pods.get(&pod.uid).is_some_and(Asker::can_be_scheduled)
+    state.pods.get(&pod.uid).is_some_and(Asker::can_be_served)
 }
 
 fn message(victim: &ObjectRef, pod: &ObjectRef, state: &State) -> String {

@@ -41,7 +41,7 @@ pub struct HoldSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = MAX_TOKENS))]
     pub count: Option<u32>,
-    /// The node from which the unit is used. Absent for a Claim that any node may use.
+    /// The node from which the unit is used. Absent for a Claim that any node may use, and for a pod that got it before scheduling.
     #[serde(default, skip_serializing_if = "str::is_empty")]
     #[schemars(with = "String")]
     pub node_name: Name,

@@ -11,6 +11,13 @@ pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The scheduling gate behind which the tail of a long line waits.
 pub const LINE_GATE: &str = "berth.dev/line";
 
+/// The scheduling gate behind which a pod waits for units that are assigned before scheduling.
+pub const ASSIGN_GATE: &str = "berth.dev/assign";
+
+/// On a pod: what it asks for, as in `matlab=1,solver=16`. It means the same as limits.
+pub const UNITS: &str = "berth.dev/units";
+/// On a pod: when it got its units, if that was before scheduling.
+pub const ASSIGNED_AT: &str = "berth.dev/assigned-at";
 /// On a pod: the Claims that it uses, separated by commas.
 pub const CLAIMS: &str = "berth.dev/claims";
 /// On a pod: when it was admitted, which orders pods created within one second.
@@ -19,8 +26,10 @@ pub const ADMITTED_AT: &str = "berth.dev/admitted-at";
 pub const NUDGE: &str = "berth.dev/nudge";
 /// On a copy of a bound pod: a [`fingerprint`] of each device annotation that admission dropped.
 pub const COPIED: &str = "berth.dev/copied-annotations";
+/// These say what a pod asks for, and so cannot change.
+pub const ASK_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS];
 /// Any other pod annotation that starts with `berth.dev/` gets a warning.
-pub const POD_ANNOTATIONS: &[&str] = &[CLAIMS, ADMITTED_AT, NUDGE, COPIED];
+pub const POD_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED];
 /// On a bound pod, before a pool's name: the devices that it was given.
 pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
 /// On a bound pod, between a pool's name and an attribute's.
@@ -36,9 +45,18 @@ pub const POOL_LABEL: &str = "berth.dev/pool";
 /// On Holds and Claims that are in use.
 pub const FINALIZER: &str = "berth.dev/in-use";
 
-/// Whether Berth writes this pod annotation at bind time.
+/// The admission policy that refuses a pod which asks, and would be bound uncounted.
+pub const COUNTED_POLICY: &str = "berth-counted-pods";
+/// The one that keeps a pod's asks and devices from being edited.
+pub const ANNOTATIONS_POLICY: &str = "berth-pod-annotations";
+/// The one that lets only Berth lift its gates.
+pub const GATE_POLICY: &str = "berth-gate";
+/// The one that lets Berth's account change nothing else in a pod.
+pub const ACCOUNT_POLICY: &str = "berth-account";
+
+/// Whether Berth writes this pod annotation as it gives the pod its units.
 pub fn is_output(annotation: &str) -> bool {
-    annotation.starts_with(DEVICES_PREFIX) || annotation.contains(ATTRIBUTES_INFIX)
+    annotation == ASSIGNED_AT || annotation.starts_with(DEVICES_PREFIX) || annotation.contains(ATTRIBUTES_INFIX)
 }
 
 /// The annotation that carries one attribute of a pod's devices. An attribute may have any name.

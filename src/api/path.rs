@@ -15,6 +15,13 @@ pub const NAMESPACES: Kind = Kind::new("v1", "Namespace", "namespaces");
 pub const CONFIG_MAPS: Kind = Kind::new("v1", "ConfigMap", "configmaps");
 pub const WEBHOOK_CONFIGURATIONS: Kind =
     Kind::new("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+pub const POLICIES: Kind =
+    Kind::new(WEBHOOK_CONFIGURATIONS.api_version, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+pub const POLICY_BINDINGS: Kind = Kind::new(
+    WEBHOOK_CONFIGURATIONS.api_version,
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+);
 
 impl Kind {
     pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {

@@ -40,6 +40,10 @@ use crate::Name;
         "message": "with scope Node every device needs a nodeName; with scope Cluster none may have one",
     },
     {"rule": "!has(self.tokens) || self.countPer == 'Pod'", "message": "tokens are counted per pod; remove countPer, or use capacity"},
+    {
+        "rule": "!has(self.assign) || self.assign == 'AtBind' || (self.scope == 'Cluster' && self.countPer == 'Pod')",
+        "message": "with scope Node or countPer Node, units need a node, and so cannot be assigned BeforeScheduling",
+    },
     {"rule": "has(self.tokens) || !has(oldSelf.tokens)", "message": "a pool of tokens stays one; make a new Pool"},
     {"rule": "self.scope == oldSelf.scope", "message": "scope cannot change; make a new Pool"},
     {"rule": "self.countPer == oldSelf.countPer", "message": "countPer cannot change; make a new Pool"},
@@ -75,6 +79,14 @@ pub struct PoolSpec {
     /// Pod: each pod has its own units. Node: the pods on one node share them, as with per-host licences.
     #[serde(default)]
     pub count_per: CountPer,
+    /// AtBind, the default: Berth's extender gives a pod its units with its node. BeforeScheduling: the pod gets them first, and any scheduler places it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["AtBind", "BeforeScheduling"]), with = "Option<String>")]
+    pub assign: Option<Assign>,
+    /// A pod that got its units before scheduling is evicted if it has no node this long after. 900 by default; 0 means never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = 2_592_000))]
+    pub start_seconds: Option<u32>,
     /// Whether several pods may use one Claim at once.
     #[serde(default)]
     pub shareable: bool,
@@ -106,6 +118,28 @@ pub struct PoolSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1_024))]
     pub taints: Vec<Taint>,
+}
+
+const DEFAULT_START_SECONDS: u32 = 900;
+
+impl PoolSpec {
+    /// Whether which units a holder can have depends on its node.
+    pub fn needs_a_node(&self) -> bool {
+        self.scope == Scope::Node || self.count_per == CountPer::Node
+    }
+
+    /// How long a pod may hold units with no node, if there is a limit.
+    pub fn start_limit(&self) -> Option<u32> {
+        Some(self.start_seconds.unwrap_or(DEFAULT_START_SECONDS)).filter(|seconds| *seconds > 0)
+    }
+}
+
+/// When a pod gets its units.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Assign {
+    #[default]
+    AtBind,
+    BeforeScheduling,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -42,6 +42,12 @@ impl Selector {
         contains_all(labels, &self.match_labels) && self.match_expressions.iter().all(|each| each.matches(labels))
     }
 
+    /// The same selector, with its labels as requirements too.
+    pub fn requirements(&self) -> impl Iterator<Item = Requirement> {
+        let labels = self.match_labels.iter().map(|(key, value)| Requirement::new(key, "In", value));
+        labels.chain(self.match_expressions.iter().cloned())
+    }
+
     pub fn selects_everything(&self) -> bool {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
     }
@@ -52,6 +58,10 @@ pub fn contains_all(labels: &Labels, wanted: &Labels) -> bool {
 }
 
 impl Requirement {
+    pub fn new(key: &str, operator: &str, value: &Name) -> Self {
+        Self { key: key.into(), operator: operator.into(), values: vec![value.clone()] }
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.accepts(labels.get(&self.key).map(Name::as_str))
     }

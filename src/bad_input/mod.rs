@@ -12,6 +12,7 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 
+use crate::admission::route::Routing;
 use crate::allocator::simulation::replica::{Network, Replica};
 
 const WEBHOOK: &str = "/mutate/pods";
@@ -36,7 +37,10 @@ impl Routes {
         }
         let replica = Replica::start(&network, "berth-system", 0);
         replica.allocator.store.synced().await;
-        let webhook = crate::admission::pods::routes(&replica.allocator, "berth".into());
+        let webhook = crate::admission::pods::routes(
+            &replica.allocator,
+            Routing { scheduler_name: "berth".into(), no_extender: false, refuse_dra_pods: false },
+        );
         Self { router: webhook.merge(crate::extender::routes(&replica.allocator, 0)), replica }
     }
 

@@ -13,6 +13,7 @@ use crate::allocator::Allocator;
 use crate::cluster::connect::ClusterArgs;
 use crate::cluster::lease::Elector;
 use crate::model::verdict::Ignored;
+use crate::plan::State;
 use crate::runtime::Context;
 use crate::server::listener::Listener;
 use crate::server::probes;
@@ -26,9 +27,8 @@ pub struct Args {
     /// Where Berth keeps its Lease
     #[arg(long, default_value = "berth-system")]
     namespace: String,
-    /// The scheduler profile to which pods that ask for units are sent
-    #[arg(long, default_value = "berth", value_name = "NAME")]
-    scheduler_name: String,
+    #[command(flatten)]
+    routing: crate::admission::route::Routing,
     #[command(flatten)]
     certificates: crate::install::certs::Args,
     #[command(flatten)]
@@ -69,7 +69,10 @@ pub async fn run(args: Args) -> Result<()> {
     let (context, mut died) = Context::new(args.cluster.connect().await?);
     let certificates = crate::install::certs::start(&context, args.certificates, &args.namespace).await?;
     let webhook = Listener::bind("webhook", args.webhook_addr).await?;
-    let extender = Listener::bind("extender", args.extender_addr).await?;
+    let extender = match args.routing.no_extender {
+        true => None,
+        false => Some(Listener::bind("extender", args.extender_addr).await?),
+    };
     let probe = Listener::bind("probe", args.probe_addr).await?;
 
     let elector = Arc::new(Elector {
@@ -78,22 +81,28 @@ pub async fn run(args: Args) -> Result<()> {
         identity: format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), probe.port()?),
         leadership: context.leadership.clone(),
     });
-    let allocator = Allocator::start(&context, (!args.no_fit).then_some(args.ignored), args.line_front);
+    let mut state = State::new((!args.no_fit).then_some(args.ignored));
+    state.line.front_length = args.line_front;
+    state.edit().lacks_extender = args.routing.no_extender;
+    let allocator = Allocator::start(&context, state);
     let (candidate, ballot, draining) = (allocator.clone(), elector.clone(), context.tasks.draining.clone());
     context.tasks.spawn("lease", async move {
         draining.run_until_cancelled(candidate.campaign(&ballot)).await;
         std::future::pending().await
     });
 
-    let webhook_routes = crate::admission::pods::routes(&allocator, args.scheduler_name);
-    let extender_routes = crate::extender::routes(&allocator, args.shortlist);
+    let webhook_routes = crate::admission::pods::routes(&allocator, args.routing);
+
     allocator.start_preemption(crate::eviction::start(&context, &args.eviction, &allocator.store));
 
     crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;
 
     let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);
     webhook.serve(&context.tasks, Some(certificates.open), args.shutdown.shed_connections(webhook_routes));
-    extender.serve(&context.tasks, Some(certificates.mutual), args.shutdown.shed_connections(extender_routes));
+    if let Some(extender) = extender {
+        let routes = crate::extender::routes(&allocator, args.shortlist);
+        extender.serve(&context.tasks, Some(certificates.mutual), args.shutdown.shed_connections(routes));
+    }
     probe.serve(&context.tasks, None, probes::routes(&context));
 
     tokio::select! {

@@ -2,6 +2,8 @@
 
 use anyhow::{Result, ensure};
 
+use crate::api::keys::{ASSIGN_GATE, LINE_GATE};
+use crate::cluster::client::ApiClient;
 use crate::cluster::connect::ClusterArgs;
 use crate::install::uninstall;
 
@@ -15,7 +17,7 @@ pub struct Args {
     /// Delete nothing; once Berth is gone, take its finalizer off Holds and Claims
     #[arg(long)]
     finalizers_only: bool,
-    /// Delete nothing; lift Berth's scheduling gate from every pod, as a rollback needs
+    /// Delete nothing; lift the gate berth.dev/line from every pod, as a rollback needs
     #[arg(long, conflicts_with = "finalizers_only")]
     gates_only: bool,
 }
@@ -24,7 +26,7 @@ pub async fn run(args: Args) -> Result<()> {
     let client = args.cluster.connect().await?.patient();
     if args.gates_only {
         uninstall::lift_gates(&client).await?;
-        return super::print("No pod has Berth's gate now.\n");
+        return super::print(&format!("No pod has the gate {LINE_GATE} now.\n{}", left_waiting(&client).await?));
     }
     if args.finalizers_only {
         ensure!(args.yes, "without its finalizer, a Claim can be deleted under its pods; pass --yes if Berth is gone");
@@ -34,8 +36,20 @@ pub async fn run(args: Args) -> Result<()> {
     let doomed = format!("{}, their definitions, and Berth's webhooks and policies", uninstall::census(&client).await?);
     ensure!(args.yes, "this would delete {doomed}; pods would keep running, uncounted. Pass --yes to go ahead");
     uninstall::remove_everything(&client).await?;
+    let waiting = left_waiting(&client).await?;
     super::print(&format!(
-        "Deleted {doomed}.\nIf Berth's pods are still there, finish with one of:\n  \
+        "Deleted {doomed}.\n{waiting}If Berth's pods are still there, finish with one of:\n  \
          kubectl delete -k manifests/ --ignore-not-found\n  helm uninstall berth --namespace berth-system\n"
     ))
+}
+
+async fn left_waiting(client: &ApiClient) -> Result<String> {
+    let pods = uninstall::awaiting_units(client).await?;
+    let say = |first| {
+        format!(
+            "Pods that keep the gate {ASSIGN_GATE}, since they have no units: {}, such as {first}. Delete them.\n",
+            pods.len()
+        )
+    };
+    Ok(pods.first().map(say).unwrap_or_default())
 }

@@ -1,10 +1,11 @@
-//! Evicts pods from tainted devices. Sources say which pod goes and when; the engine does it.
+//! Evicts pods from tainted devices, and those whose time is up. Sources say which pod goes and when; the engine does it.
 
 mod agenda;
 mod deadline;
 mod dra;
 mod engine;
 mod metrics;
+mod nodeless;
 pub mod notation;
 mod pace;
 mod pools;
@@ -12,6 +13,7 @@ mod removal;
 
 pub use self::agenda::{EvictionKind, Order};
 pub use self::engine::Evictor;
+pub use self::nodeless::start_deadline;
 use self::pace::Rate;
 pub use self::pools::verdict::{deadlines, pending_evictions};
 use crate::runtime::Context;
@@ -35,10 +37,11 @@ pub struct Args {
     eviction_api: bool,
 }
 
-/// Starts the engine and the taint sources. Further sources use the handle.
+/// Starts the engine and the sources of this folder. Further sources use the handle.
 pub fn start(context: &Context, args: &Args, store: &Store) -> Evictor {
     let evictor = Evictor::start(context, args);
     pools::start(context, evictor.clone(), store.clone());
+    nodeless::start(context, evictor.clone(), store.clone());
     if args.evict_dra {
         dra::start(context, evictor.clone(), args.eviction_dry_run);
     }

@@ -118,9 +118,9 @@ impl Facts {
     }
 
     /// Whether the pod runs on this Claim, which is gone, and not on a namesake.
-    pub fn is_orphan(&self, Asker { object, shape, node, .. }: &Asker, claim: &ObjectRef) -> bool {
+    pub fn is_orphan(&self, pod @ Asker { object, shape, .. }: &Asker, claim: &ObjectRef) -> bool {
         let is_namesake = |each: &Arc<Claim>| each.metadata.name == claim.name && each.metadata.uid != claim.uid;
-        !node.is_empty()
+        pod.is_served()
             && shape.namespace == claim.namespace
             && shape.claims.contains(&claim.name)
             && !self.claims.of_pod(&object.uid).any(is_namesake)

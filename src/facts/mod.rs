@@ -39,6 +39,8 @@ pub enum Change {
     Resting(Name),
     /// A pool's spec or use.
     Pool(Name),
+    /// A pool's spec.
+    Rules(Name),
     /// A pool's taints, or the times at which they were first seen.
     Taints(Name),
     /// The pods that lack Holds.
@@ -65,6 +67,8 @@ pub struct Facts {
     pub undecodable: Undecodables,
     /// `None` leaves resource fit to kube-scheduler.
     pub fit: Option<Ignored>,
+    /// This Berth serves no scheduler, so every pod must get its units before scheduling.
+    pub lacks_extender: bool,
     pub resizes: Resizes,
     /// Every watch has delivered its first list.
     pub synced: bool,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Change, Facts};
 use crate::Name;
-use crate::api::keys::{ADMITTED_AT, DEVICES_PREFIX, LINE_GATE, NUDGE, PREEMPTING, PREEMPTION_FAILED};
+use crate::api::keys::{ADMITTED_AT, ASSIGN_GATE, DEVICES_PREFIX, LINE_GATE, NUDGE, PREEMPTING, PREEMPTION_FAILED};
 use crate::api::meta::{ObjectRef, Version};
 use crate::hash::{HashMap, HashSet};
 use crate::model::interner::Interner;
@@ -50,13 +50,15 @@ pub struct Asker {
     pub shape: Arc<Shape>,
     /// Empty until it is bound.
     pub node: Name,
+    /// When it got its units, if that was before scheduling.
+    pub assigned_at: Option<Timestamp>,
     pub priority: i32,
     pub created: Timestamp,
     admitted: Timestamp,
     pub terminating: bool,
     pub gated: Gated,
     pub may_preempt: bool,
-    /// The node on which holders are being evicted for it.
+    /// The node on which holders are being evicted for it; `""` if its units need none.
     pub preempting_on: Option<Name>,
     /// The node that the scheduler tries first: it is evicting pods there, or Berth has pointed to it.
     pub nominated: Option<Name>,
@@ -73,7 +75,7 @@ pub struct Asker {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Gated {
     No,
-    /// It has Berth's gate alone.
+    /// It has one of Berth's gates alone.
     InLine,
     ByOthers,
 }
@@ -92,6 +94,8 @@ pub enum LastTry {
 impl Asker {
     pub fn new(pod: &Pod, shape: Arc<Shape>) -> Self {
         let created = pod.metadata.creation_timestamp.unwrap_or_default();
+        let is_nodeless = shape.is_nodeless();
+        let gate = if is_nodeless { ASSIGN_GATE } else { LINE_GATE };
         let scheduled = pod.condition("PodScheduled");
         let last_try = match scheduled {
             Some(gated) if gated.reason == "SchedulingGated" => LastTry::None,
@@ -104,21 +108,22 @@ impl Asker {
             version: pod.metadata.resource_version,
             shape,
             node: pod.spec.node_name.clone(),
+            assigned_at: pod.assigned_at(),
             priority: pod.spec.priority.unwrap_or_default(),
             created,
             admitted: pod.annotation(ADMITTED_AT).and_then(|text| text.parse().ok()).unwrap_or(created),
             terminating: pod.metadata.deletion_timestamp.is_some(),
             gated: match pod.spec.scheduling_gates.as_slice() {
                 [] => Gated::No,
-                [only] if only.name == LINE_GATE => Gated::InLine,
+                [only] if only.name == gate => Gated::InLine,
                 _ => Gated::ByOthers,
             },
             may_preempt: pod.spec.preemption_policy.as_deref() != Some("Never")
                 && pod.condition(PREEMPTION_FAILED).is_none(),
             // The message ends with the node's name.
-            preempting_on: pod
-                .condition(PREEMPTING)
-                .and_then(|condition| Some(condition.message.rsplit(' ').next()?.into())),
+            preempting_on: pod.condition(PREEMPTING).and_then(|condition| {
+                Some(if is_nodeless { "" } else { condition.message.rsplit(' ').next()? }.into())
+            }),
             nominated: pod.status.nominated_node_name.clone().filter(|node| !node.is_empty()),
             last_try,
             has_reason: scheduled.is_some_and(|condition| condition.message.contains(REASON_PREFIX)),
@@ -140,9 +145,25 @@ impl Asker {
         !self.node.is_empty()
     }
 
-    /// Whether only Berth or a lack of nodes keeps it from being bound.
-    pub fn can_be_scheduled(&self) -> bool {
-        !self.is_bound() && !self.terminating && self.gated != Gated::ByOthers
+    /// Whether it has its units: it is bound, or got them before scheduling.
+    pub fn is_served(&self) -> bool {
+        self.is_bound() || self.assigned_at.is_some()
+    }
+
+    /// Since when it has held units with no node, if it does.
+    pub fn nodeless_since(&self) -> Option<Timestamp> {
+        self.assigned_at.filter(|_| !self.is_bound() && !self.terminating)
+    }
+
+    /// The node that its own Holds name: none, if it got them before scheduling.
+    pub fn node_of_holds(&self) -> &Name {
+        static NONE: Name = Name::new_static("");
+        if self.assigned_at.is_some() { &NONE } else { &self.node }
+    }
+
+    /// Whether only Berth or a lack of nodes keeps it from being served.
+    pub fn can_be_served(&self) -> bool {
+        !self.is_served() && !self.terminating && self.gated != Gated::ByOthers
     }
 
     pub fn rank(&self) -> Rank {
@@ -258,6 +279,7 @@ impl Facts {
         }
         let same = |old: &Asker| {
             old.node == asker.node
+                && old.assigned_at == asker.assigned_at
                 && old.preempting_on == asker.preempting_on
                 && old.terminating == asker.terminating
                 && old.shape == asker.shape

@@ -53,7 +53,7 @@ impl PoolEntry {
 
     /// Whether a Claim's units can be used from one node only.
     pub fn ties_claims_to_a_node(&self) -> bool {
-        self.spec.scope == Scope::Node || self.is_per_host()
+        self.spec.needs_a_node()
     }
 
     /// Whether the pool has a unit of this name for the node; with `""`, for any node.
@@ -99,6 +99,7 @@ impl Facts {
                 let (annotation_sizes, spec) = (AnnotationSizes::new(&name, &spec, &attributes), Arc::new(spec));
                 let entry = PoolEntry { meta, spec, status, usage, taints, attributes, annotation_sizes, unaudited };
                 self.pools.insert(name.clone(), entry);
+                self.note(Change::Rules(name.clone()));
                 self.note(Change::Room { freed: true });
             }
         }
@@ -108,6 +109,7 @@ impl Facts {
 
     pub fn remove_pool(&mut self, name: &Name) {
         if self.pools.remove(name).is_some() {
+            self.note(Change::Rules(name.clone()));
             self.note(Change::Taints(name.clone()));
             self.note(Change::Pool(name.clone()));
             self.note(Change::Room { freed: false });
@@ -160,7 +162,8 @@ impl Facts {
 
     /// Whether its pools differ from node to node, so that it matters which nodes it can use.
     pub fn nodes_differ_for(&self, shape: &Shape) -> bool {
-        self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).any(PoolEntry::differs_by_node)
+        !shape.is_nodeless()
+            && self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).any(PoolEntry::differs_by_node)
     }
 
     /// Over all selected nodes. Negative if more are held than the pool now offers.

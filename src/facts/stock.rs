@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Facts;
-use super::holds::HoldEntry;
+use super::pods::Asker;
 use super::pool::PoolEntry;
 use crate::Name;
 use crate::api::MAX_UNITS;
@@ -25,6 +25,8 @@ pub struct Stock {
     pub uncounted: i64,
     /// Held for a pod on a node that has stopped reporting or is gone.
     pub stuck: i64,
+    /// Held for a pod that got them before scheduling, and has no node yet.
+    pub nodeless: i64,
     /// Unused, and kept from new holders by a taint.
     pub tainted: i64,
     /// Unused and untainted. `None` if the pool is unlimited.
@@ -42,11 +44,10 @@ impl Facts {
         };
         let unused: i64 = domains.iter().map(|domain| pool.usage.free(domain, &[]).max(0)).sum();
         let free: i64 = domains.iter().map(|domain| untainted(pool, domain)).sum();
-        let stuck = |hold: &HoldEntry| {
-            self.users_of(&hold.spec)
-                .iter()
-                .filter_map(|pod| self.pods.get(&pod.uid))
-                .any(|pod| self.is_lost(&pod.node))
+        let held_for = |test: &dyn Fn(&Asker) -> bool| {
+            let has_such =
+                |hold: &&HoldSpec| self.users_of(hold).iter().filter_map(|pod| self.pods.get(&pod.uid)).any(test);
+            self.holds.of_pool(&pool.meta.name).map(|(_, hold)| &hold.spec).filter(has_such).map(HoldSpec::units).sum()
         };
         let gaps = self.uncounted.confirmed().flat_map(|pod| &pod.gaps).filter(|gap| gap.hold.pool == pool.meta.name);
         let uncounted: BTreeMap<_, _> = gaps.map(|gap| (&gap.key, gap.hold.units())).collect();
@@ -55,12 +56,8 @@ impl Facts {
             used: pool.usage.used,
             resting: pool.usage.resting,
             uncounted: uncounted.values().sum(),
-            stuck: self
-                .holds
-                .of_pool(&pool.meta.name)
-                .filter(|(_, hold)| stuck(hold))
-                .map(|(_, hold)| hold.spec.units())
-                .sum(),
+            stuck: held_for(&|pod| self.is_lost(&pod.node)),
+            nodeless: held_for(&|pod| pod.nodeless_since().is_some()),
             tainted: unused - free,
             free: capacity.map(|_| free),
         }

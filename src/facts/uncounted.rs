@@ -106,7 +106,7 @@ impl Facts {
 
     pub fn recount(&mut self, uid: &Name, now: Instant) {
         let known = self.uncounted.pods.get(uid);
-        let new = self.pods.get(uid).filter(|pod| pod.is_bound()).and_then(|pod| {
+        let new = self.pods.get(uid).filter(|pod| pod.is_served()).and_then(|pod| {
             let gaps = self.gaps(pod)?;
             let certainty = match known {
                 Some(known) if known.certainty == Certainty::Refuted || !known.gaps.is_empty() => known.certainty,
@@ -185,7 +185,7 @@ impl Facts {
     }
 
     fn gaps_in(&self, pool: &PoolEntry, pod: &Asker, claims: &[&Claim]) -> Vec<Gap> {
-        let (name, node) = (&pool.meta.name, &pod.node);
+        let (name, node) = (&pool.meta.name, pod.node_of_holds());
         let template =
             HoldSpec { pool: name.clone(), scope: pool.spec.scope, node_name: node.clone(), ..Default::default() };
         let holds_of = |uid| self.holds.of_user(uid).map(|(_, hold)| &hold.spec).filter(|hold| hold.pool == *name);

@@ -9,28 +9,23 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::api::keys::{FINALIZER, GROUP, LINE_GATE};
+use crate::api::keys::{
+    ACCOUNT_POLICY, ANNOTATIONS_POLICY, ASSIGN_GATE, COUNTED_POLICY, FINALIZER, GATE_POLICY, GROUP, LINE_GATE,
+};
 use crate::api::meta::{Meta, MetaOnly, ObjectRef};
 use crate::api::path::Kind;
 use crate::api::path::PODS;
 use crate::api::path::WEBHOOK_CONFIGURATIONS;
+use crate::api::path::{POLICIES, POLICY_BINDINGS};
 use crate::api::{CLAIMS, HOLDS, POOL_TAINTS, POOLS};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::model::pod::Pod;
 
 const DEFINITIONS: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
-const POLICIES: Kind =
-    Kind::new(WEBHOOK_CONFIGURATIONS.api_version, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
-const BINDINGS: Kind = Kind::new(
-    WEBHOOK_CONFIGURATIONS.api_version,
-    "ValidatingAdmissionPolicyBinding",
-    "validatingadmissionpolicybindings",
-);
 const RESOURCES: [Kind; 4] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
-const OTHER_POLICIES: [&str; 5] =
-    ["berth-counted-pods", "berth-pod-annotations", "berth-gate", "berth-account", "berth-upgrade"];
+const OTHER_POLICIES: [&str; 5] = [COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY, "berth-upgrade"];
 const WEBHOOKS: [&str; 3] = ["berth", "berth-volumes", crate::install::manifests::pod_admission::LATE_CONFIGURATION];
 /// Without any progress.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -73,9 +68,7 @@ pub async fn remove_everything(client: &ApiClient) -> Result<()> {
 /// Takes the line's gate off every pod, and leaves other gates alone.
 pub async fn lift_gates(client: &ApiClient) -> Result<()> {
     until_none_left("stop Berth or give it --line-front 0, and run this as an administrator", async || {
-        let unbound = client.list(PODS.all("").query("fieldSelector", "spec.nodeName=")).await;
-        let mut gated: Vec<Pod> = unbound.context("cannot list pods")?;
-        gated.retain(|pod| pod.spec.scheduling_gates.iter().any(|gate| gate.name == LINE_GATE));
+        let gated = gated_by(client, LINE_GATE).await?;
         let lift = async |pod: ObjectRef| {
             let error = ignore_missing(client.lift_gate(&pod, LINE_GATE).await).err()?;
             Some(format!("pod {pod} keeps its gate: {error}"))
@@ -85,6 +78,18 @@ pub async fn lift_gates(client: &ApiClient) -> Result<()> {
         Ok(failures.into_iter().flatten().collect())
     })
     .await
+}
+
+/// The pods that wait for units before scheduling. They would run uncounted, so their gate is never lifted for them.
+pub async fn awaiting_units(client: &ApiClient) -> Result<Vec<ObjectRef>> {
+    Ok(gated_by(client, ASSIGN_GATE).await?.iter().map(Pod::to_ref).collect())
+}
+
+async fn gated_by(client: &ApiClient, gate: &str) -> Result<Vec<Pod>> {
+    let unbound = client.list(PODS.all("").query("fieldSelector", "spec.nodeName=")).await;
+    let mut gated: Vec<Pod> = unbound.context("cannot list pods")?;
+    gated.retain(|pod| pod.has_gate(gate));
+    Ok(gated)
 }
 
 /// Takes Berth's finalizer off every Hold and Claim, and leaves other finalizers alone.
@@ -138,7 +143,7 @@ async fn list(client: &ApiClient, kind: Kind) -> Result<Vec<Meta>> {
 }
 
 async fn delete_policy(client: &ApiClient, name: &str) -> Result<()> {
-    delete(client, BINDINGS, name).await?;
+    delete(client, POLICY_BINDINGS, name).await?;
     delete(client, POLICIES, name).await
 }
 

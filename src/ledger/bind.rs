@@ -1,4 +1,4 @@
-//! Takes a pod's units, then binds it: all of them, or none.
+//! Takes a pod's units, all of them or none, then binds it or lifts its gate.
 
 use std::sync::Arc;
 
@@ -12,21 +12,23 @@ use super::clear::Patience;
 use super::locks::Lock;
 use crate::Name;
 use crate::api::hold::HolderKind;
+use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT};
 use crate::api::meta::ObjectRef;
 use crate::api::path::{NODES, PODS};
 use crate::facts::pods::Asker;
 use crate::model::node::Node;
-use crate::model::pod::Pod;
+use crate::model::pod::{NodeTerms, Pod};
 use crate::model::shape::Shape;
 use crate::plan::State;
 use crate::plan::reserve::{HoldWrite, Reservation};
 
 impl Ledger {
-    /// One try. `None` if an earlier one has bound the pod there. The caller has taken the pod's lock.
-    pub async fn try_bind(
+    /// One try. With no `node`, the pod gets its units before scheduling. `None` if it had them already.
+    /// The caller has taken the pod's lock.
+    pub async fn try_serve(
         &self,
         pod: &ObjectRef,
-        node: &Name,
+        node: Option<&Name>,
         first: bool,
     ) -> Result<Option<(Asker, Reservation)>, LedgerError> {
         let cached = self.store.read(|state| state.pods.get(&pod.uid).filter(|_| first).cloned());
@@ -36,25 +38,41 @@ impl Ledger {
         };
         if asker.object != *pod {
             return Err(LedgerError::Refused(format!("the UID belongs to pod {}", asker.object)));
-        } else if asker.node == *node {
+        } else if node.map_or(asker.is_served(), |node| asker.node == *node) {
             return Ok(None);
         } else if asker.is_bound() {
             return Err(LedgerError::Refused(format!("the pod is already bound to {}", asker.node)));
         } else if asker.terminating {
             return Err(LedgerError::Refused("the pod is being deleted".into()));
         }
+        // A scheduler that sends Berth every pod also sends those that have their units.
+        if let Some(node) = node.filter(|_| asker.is_served()) {
+            return self.post_binding(&asker, node, &Reservation::default()).await.map(|()| None);
+        } else if node.is_none() != asker.shape.is_nodeless() {
+            return Err(LedgerError::Refused(format!("the pod gets its units {:?}", asker.shape.assign)));
+        }
         // A Hold never moves between nodes: the binder that took it may yet succeed there.
-        if self.store.read(|state| state.holds.of_user(&pod.uid).any(|(_, hold)| hold.spec.node_name != *node)) {
+        let here = node.map_or("", Name::as_str);
+        if self.store.read(|state| state.holds.of_user(&pod.uid).any(|(_, hold)| hold.spec.node_name != here)) {
             self.clear_tickets(pod, Patience::None).await?;
             return Err(LedgerError::Outdated("an earlier try had taken units for another node".into()));
         }
-        if self.store.read(|state| state.node(node).is_none())
+        if let Some(node) = node
+            && self.store.read(|state| state.node(node).is_none())
             && self.context.client.get::<Node>(NODES.one("", node)).await?.is_some()
         {
             return Err(LedgerError::Outdated(format!("node {node} is not in the cache yet")));
         }
-
         let reservation = self.take_tickets(&asker, node).await?;
+        match node {
+            Some(node) => self.post_binding(&asker, node, &reservation).await?,
+            None => self.lift_gate(&asker, &reservation).await?,
+        }
+        Ok(Some((asker, reservation)))
+    }
+
+    async fn post_binding(&self, asker: &Asker, node: &Name, reservation: &Reservation) -> Result<(), LedgerError> {
+        let pod = &asker.object;
         let binding = json!({
             "apiVersion": "v1",
             "kind": "Binding",
@@ -67,29 +85,51 @@ impl Ledger {
             "target": {"apiVersion": "v1", "kind": "Node", "name": node},
         });
         self.context.client.create::<IgnoredAny>(PODS.one(&pod.namespace, &pod.name).join("binding"), &binding).await?;
-        Ok(Some((asker, reservation)))
+        Ok(())
+    }
+
+    /// This one patch has the Binding's place in the rules.
+    async fn lift_gate(&self, asker: &Asker, reservation: &Reservation) -> Result<(), LedgerError> {
+        let pod = &asker.object;
+        let mut patch = json!({
+            "metadata": {"uid": pod.uid, "resourceVersion": asker.version, "annotations": reservation.annotations},
+            "spec": {"schedulingGates": [{"name": ASSIGN_GATE, "$patch": "delete"}]},
+        });
+        patch["metadata"]["annotations"][ASSIGNED_AT] = json!(crate::clock::now());
+        if !reservation.nodes.is_empty() {
+            // The cache does not keep its terms. If they have changed since, the patch fails.
+            let own = self.read_pod(pod).await?.spec.affinity.node_affinity.required;
+            let required = NodeTerms::narrowed(own, &reservation.nodes);
+            patch["spec"]["affinity"] =
+                json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}});
+        }
+        Ok(self.context.client.merge_lists(PODS.one(&pod.namespace, &pod.name), &patch).await?)
     }
 
     async fn read_asker(&self, pod: &ObjectRef) -> Result<Asker, LedgerError> {
-        let found: Option<Pod> = self.context.client.get(PODS.one(&pod.namespace, &pod.name)).await?;
-        let found = found
-            .filter(|found| found.metadata.uid == pod.uid && !(found.is_finished() && found.spec.node_name.is_empty()));
-        let found =
-            found.ok_or_else(|| LedgerError::Refused(format!("pod {pod} with that UID is gone or has ended")))?;
+        let found = self.read_pod(pod).await?;
         Ok(Asker::new(&found, Arc::new(Shape::of(&found))))
     }
 
-    async fn take_tickets(&self, asker: &Asker, node: &Name) -> Result<Reservation, LedgerError> {
+    async fn read_pod(&self, pod: &ObjectRef) -> Result<Pod, LedgerError> {
+        let found: Option<Pod> = self.context.client.get(PODS.one(&pod.namespace, &pod.name)).await?;
+        let found = found
+            .filter(|found| found.metadata.uid == pod.uid && !(found.is_finished() && found.spec.node_name.is_empty()));
+        found.ok_or_else(|| LedgerError::Refused(format!("pod {pod} with that UID is gone or has ended")))
+    }
+
+    async fn take_tickets(&self, asker: &Asker, node: Option<&Name>) -> Result<Reservation, LedgerError> {
         let shape = &asker.shape;
         let mut locks: Vec<Lock> =
             shape.claims.iter().map(|name| Lock::Claim((shape.namespace.clone(), name.clone()))).collect();
         self.store.read(|state| {
             let per_host =
                 shape.units.iter().filter(|(pool, _)| state.pools.get(pool).is_some_and(|pool| pool.is_per_host()));
-            locks.extend(per_host.map(|(pool, _)| Lock::Host { pool: pool.clone(), node: node.clone() }));
+            locks.extend(per_host.filter_map(|(pool, _)| Some(Lock::Host { pool: pool.clone(), node: node?.clone() })));
         });
         let _queued = self.joiners.queue(&asker.object, shape);
         let _shared = self.locks.take(locks).await;
+        let node = node.map(Name::as_str);
         self.commit(|state| state.reserve_for_pod(&asker.object, shape, node, Instant::now()), Some(&asker.object))
             .await
     }
@@ -124,7 +164,7 @@ impl Ledger {
         Ok(reservation)
     }
 
-    /// Returns whatever a failed bind took. If the pod turns out to be bound, its units stay.
+    /// Returns whatever a failed bind took. If the pod turns out to be served, its units stay.
     pub async fn back_out(&self, pod: &ObjectRef) -> Result<(), LedgerError> {
         self.clear_tickets(pod, Patience::None).await?;
         let claims: Vec<ObjectRef> = self.store.read(|state| {

@@ -23,6 +23,7 @@ use crate::api::path::PODS;
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::Next;
 use crate::facts::holds::HoldEntry;
+use crate::facts::pods::Asker;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::plan::State;
@@ -87,7 +88,7 @@ impl State {
     pub fn tickets_due(&self, uid: &str) -> Option<Duration> {
         let since = self.holds.gained_at(uid).max(self.claims.joined_at(uid))?;
         let Some(asker) = self.pods.get(uid) else { return Some(Duration::ZERO) };
-        if !asker.is_bound() {
+        if !asker.is_served() {
             return Some(Patience::Grace.left(Some(since)).unwrap_or_default());
         }
         let holds = self.holds.of_user(uid).map(|(_, hold)| &hold.spec);
@@ -95,7 +96,7 @@ impl State {
         let per_pod = |pool: &Name| self.pools.get(pool).is_none_or(|pool| !pool.is_per_host());
         let asked: i64 =
             asker.shape.units.iter().filter(|(pool, _)| per_pod(pool)).map(|(_, count)| i64::from(*count)).sum();
-        (own > asked || self.holds.of_user(uid).any(|(_, hold)| hold.spec.node_name != asker.node))
+        (own > asked || self.holds.of_user(uid).any(|(_, hold)| hold.spec.node_name != *asker.node_of_holds()))
             .then_some(Duration::ZERO)
     }
 }
@@ -130,7 +131,7 @@ impl Ledger {
             Some(ended) if ended.is_finished() => {
                 (if ended.spec.node_name.is_empty() { Use::Never } else { Use::Maybe }, "the pod has ended")
             }
-            Some(live) if !live.spec.node_name.is_empty() => {
+            Some(live) if !live.spec.node_name.is_empty() || live.assigned_at().is_some() => {
                 tickets.keep_surplus(&live);
                 // Until the cache shows the pod, nothing else would notice its end.
                 if self.store.read(|state| state.pods.get(&pod.uid).is_none()) {
@@ -186,7 +187,8 @@ impl Tickets {
     /// Leaves only what a rival bind took for this bound pod. The annotation is not proof, so it
     /// only says which to keep, and only if those are as many as the pod's spec asks for.
     fn keep_surplus(&mut self, pod: &Pod) {
-        let (shape, node) = (Shape::of(pod), &pod.spec.node_name);
+        let asker = Asker::new(pod, Arc::new(Shape::of(pod)));
+        let (shape, node) = (&asker.shape, asker.node_of_holds());
         let named = |hold: &HoldEntry| {
             let devices = pod.annotation(&format!("{DEVICES_PREFIX}{}", hold.spec.pool)).unwrap_or_default();
             hold.spec.node_name == *node && devices.split(',').any(|device| device == hold.spec.device)

@@ -8,6 +8,8 @@
 //!    with them (it is gone, it is bound without them, or its version has just been moved), then
 //!    removes each ticket conditionally on its version.
 //!
+//! For a pod that gets its units before scheduling, the patch that lifts its gate is its Binding.
+//!
 //! Whichever order they run in, either the Binding or the removal fails. A Claim's Holds follow
 //! the same two rules, with the Claim for the pod and its status write for the Binding. Between its tickets
 //! and its Binding, a binder checks the limits that span several Holds, and its Pool: see `audit` and `generation`.

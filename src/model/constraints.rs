@@ -48,7 +48,7 @@ pub struct Constraints {
     pub tolerations: Vec<Toleration>,
     /// The pod has further rules, such as volumes or host ports, that only the scheduler can weigh.
     pub incomplete: bool,
-    /// They were too many to keep, so any node may do.
+    /// They were not kept, so any node may do.
     unknown: bool,
     pub reach: Reach,
 }
@@ -57,9 +57,7 @@ impl Constraints {
     pub fn of(spec: &PodSpec) -> Self {
         let reach = Reach::of(spec);
         if bytes_of(spec) > MOST_BYTES {
-            let for_devices = spec.tolerations.iter().filter(|each| each.is_for_devices_too());
-            let tolerations = for_devices.take(MAX_TOLERATIONS).cloned().collect();
-            return Self { tolerations, incomplete: true, unknown: true, reach, ..Self::default() };
+            return Self { incomplete: true, reach, ..Self::for_devices(spec) };
         }
         Self {
             unknown: false,
@@ -71,6 +69,12 @@ impl Constraints {
                 || [spec.resource_claims, spec.scheduling_group, spec.workload_ref].iter().any(Option::is_some),
             reach,
         }
+    }
+
+    /// Only what bears on its units: any node may do.
+    pub fn for_devices(spec: &PodSpec) -> Self {
+        let tolerations = spec.tolerations.iter().filter(|each| each.is_for_devices_too());
+        Self { tolerations: tolerations.take(MAX_TOLERATIONS).cloned().collect(), unknown: true, ..Self::default() }
     }
 
     /// False if the node has a `PreferNoSchedule` taint that the pod does not tolerate.
@@ -109,7 +113,7 @@ fn bytes_of(spec: &PodSpec) -> usize {
 
 /// An empty term matches no node. The only field that a term may name is `metadata.name`.
 fn matches(term: &NodeTerm, node: &Node) -> bool {
-    !(term.match_expressions.is_empty() && term.match_fields.is_empty())
+    !term.is_empty()
         && term.match_expressions.iter().all(|each| each.matches(&node.labels) && is_valid(each))
         && term.match_fields.iter().all(|each| each.accepts(Some(&node.name)))
 }

@@ -9,4 +9,5 @@ pub mod quantity;
 pub mod rank;
 pub mod resources;
 pub mod shape;
+pub mod units;
 pub mod verdict;

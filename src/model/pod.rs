@@ -4,11 +4,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 
 use crate::Name;
+use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, MANAGED};
 use crate::api::meta::{ObjectRef, Version, null_as_default};
+use crate::api::pool::Assign;
 use crate::api::selector::{Labels, Requirement};
 use crate::api::taint::Toleration;
 use crate::model::quantity::Quantity;
@@ -189,18 +191,39 @@ pub struct Preference {
     pub preference: NodeTerm,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerms {
     #[serde(deserialize_with = "null_as_default")]
     pub node_selector_terms: Vec<NodeTerm>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub match_expressions: Vec<Requirement>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub match_fields: Vec<Requirement>,
+}
+
+impl NodeTerm {
+    /// Such a term matches no node.
+    pub fn is_empty(&self) -> bool {
+        self.match_expressions.is_empty() && self.match_fields.is_empty()
+    }
+}
+
+impl NodeTerms {
+    /// Each of the `own` terms, with `more` appended: the one change that a gated pod's terms allow.
+    pub fn narrowed(own: Option<Self>, more: &NodeTerm) -> Self {
+        let Some(mut own) = own else { return Self { node_selector_terms: vec![more.clone()] } };
+        for term in own.node_selector_terms.iter_mut().filter(|term| !term.is_empty()) {
+            term.match_expressions.extend(more.match_expressions.iter().cloned());
+            term.match_fields.extend(more.match_fields.iter().cloned());
+        }
+        own
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -247,6 +270,33 @@ impl Pod {
 
     pub fn condition(&self, kind: &str) -> Option<&PodCondition> {
         self.status.conditions.iter().find(|condition| condition.r#type == kind)
+    }
+
+    pub fn has_gate(&self, name: &str) -> bool {
+        self.spec.scheduling_gates.iter().any(|gate| gate.name == name)
+    }
+
+    /// Whether it has the limit that makes the scheduler consult Berth.
+    pub fn is_marked(&self) -> bool {
+        let resources = self.spec.containers.iter().filter_map(|container| container.resources.as_ref());
+        resources.flat_map(|each| &each.limits).any(|limits| limits.contains_key(MANAGED))
+    }
+
+    /// The way that the webhook has sent it.
+    pub fn assign(&self) -> Assign {
+        let is_early = (self.has_gate(ASSIGN_GATE) || self.annotation(ASSIGNED_AT).is_some()) && !self.is_marked();
+        if is_early { Assign::BeforeScheduling } else { Assign::AtBind }
+    }
+
+    /// Whether the webhook has sent it either way.
+    pub fn is_prepared(&self) -> bool {
+        self.is_marked() || self.assign() == Assign::BeforeScheduling
+    }
+
+    /// When it got its units, if that was before scheduling.
+    pub fn assigned_at(&self) -> Option<Timestamp> {
+        let stamp = self.annotation(ASSIGNED_AT).filter(|_| !self.has_gate(ASSIGN_GATE) && !self.is_marked())?;
+        Some(stamp.parse().unwrap_or_default())
     }
 
     pub fn is_finished(&self) -> bool {

@@ -2,10 +2,12 @@
 
 use crate::Name;
 use crate::api::MAX_ASKS;
-use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX};
+use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, UNITS};
+use crate::api::pool::Assign;
 use crate::model::constraints::Constraints;
 use crate::model::pod::{Pod, ResourceList, Volume};
 use crate::model::resources::{Resources, requests};
+use crate::model::units::{self, Units};
 
 /// Of the limit on annotations: left for what Berth, the network plugin and others add later.
 const HEADROOM: usize = 8 << 10;
@@ -16,7 +18,8 @@ const STEP: usize = 16 << 10;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub namespace: Name,
-    /// Units asked for by limit, by pool.
+    pub assign: Assign,
+    /// Units asked for by limit or annotation, by pool.
     pub units: Vec<(Name, u32)>,
     /// Sorted, without repeats.
     pub claims: Vec<Name>,
@@ -42,23 +45,38 @@ impl Shape {
     }
 
     pub fn with_requests(pod: &Pod, requests: &ResourceList) -> Self {
-        let units = requests.iter().filter(|(name, _)| *name != MANAGED).filter_map(|(name, amount)| {
-            let count = u32::try_from(amount.units().max(0)).unwrap_or(u32::MAX);
-            Some((name.strip_prefix(RESOURCE_PREFIX).filter(|_| count > 0)?.into(), count))
-        });
+        let mut units = by_limit(requests);
+        for (pool, count) in pod.annotation(UNITS).and_then(|text| units::parse(text).ok()).unwrap_or_default() {
+            let asked = units.entry(pool).or_default();
+            *asked = count.max(*asked);
+        }
+        units.retain(|_, count| *count > 0);
         let names = pod.annotation(CLAIMS).unwrap_or_default().split(',').map(str::trim);
         let mut claims: Vec<Name> = names.filter(|name| !name.is_empty()).map(Name::from).collect();
         claims.sort();
         claims.dedup();
-        Self {
+        let asks = Self {
             namespace: pod.metadata.namespace.clone(),
-            units: units.collect(),
+            assign: pod.assign(),
+            units: units.into_iter().collect(),
             claims,
-            requests: Resources::from_list(requests),
-            has_claimed_volumes: pod.spec.volumes.iter().any(Volume::is_claimed),
             annotation_bytes: own_annotation_bytes(pod),
-            constraints: Constraints::of(&pod.spec),
+            ..Self::default()
+        };
+        match asks.assign {
+            Assign::BeforeScheduling => Self { constraints: Constraints::for_devices(&pod.spec), ..asks },
+            Assign::AtBind => Self {
+                requests: Resources::from_list(requests),
+                has_claimed_volumes: pod.spec.volumes.iter().any(Volume::is_claimed),
+                constraints: Constraints::of(&pod.spec),
+                ..asks
+            },
         }
+    }
+
+    /// Whether it gets its units before any scheduler sees it, and so with no regard to nodes.
+    pub fn is_nodeless(&self) -> bool {
+        self.assign == Assign::BeforeScheduling
     }
 
     /// An Immediate Claim, which waits for its units as a pod would.
@@ -73,6 +91,14 @@ impl Shape {
     pub fn units_of(&self, pool: &str) -> u32 {
         self.units.iter().find(|(each, _)| each == pool).map_or(0, |(_, count)| *count)
     }
+}
+
+/// The asks among a pod's summed requests.
+pub fn by_limit(requests: &ResourceList) -> Units {
+    let asks = requests.iter().filter(|(name, _)| *name != MANAGED).filter_map(|(name, amount)| {
+        Some((name.strip_prefix(RESOURCE_PREFIX)?.into(), u32::try_from(amount.units().max(0)).unwrap_or(u32::MAX)))
+    });
+    asks.collect()
 }
 
 /// The bytes to allow for a pod's own annotations.

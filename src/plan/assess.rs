@@ -95,7 +95,7 @@ impl<'a> Assessment<'a> {
     /// `uid` is that of the pod or Claim that asks.
     pub fn new(facts: &'a Facts, shape: &'a Shape, who: Who, uid: &str, promised: ToOthers<'a>) -> Self {
         let preemptors = shares_units(facts, shape).then(|| facts.pods.preemptors());
-        let rivals = preemptors.into_iter().flatten().filter(|pod| pod.object.uid != uid && pod.can_be_scheduled());
+        let rivals = preemptors.into_iter().flatten().filter(|pod| pod.object.uid != uid && pod.can_be_served());
         let contested = rivals.flat_map(|pod| facts.pools_of(&pod.shape)).collect();
         let mut assessment = Self { facts, namespace: &shape.namespace, promised, contested, asks: Vec::new() };
         let keyed = shape.constraints.tolerations.iter().filter(|toleration| toleration.is_for_devices_too());
@@ -112,6 +112,10 @@ impl<'a> Assessment<'a> {
         for name in &shape.claims {
             let ask = assessment.claim_ask(name, who, uid);
             assessment.asks.push(ask);
+        }
+        for ask in assessment.asks.iter_mut().filter(|_| shape.is_nodeless()) {
+            let is_tied = ask.pinned.is_some() || ask.pool.is_some_and(PoolEntry::ties_claims_to_a_node);
+            ask.barred = ask.barred.or(is_tied.then_some(Why::NeedsANode));
         }
         let strictness = |ask: &Ask| std::cmp::Reverse(ask.taints.values().map(Vec::len).sum::<usize>());
         assessment.asks.sort_by_key(|ask| (ask.pool_name.clone(), ask.source != Source::HeldClaim, strictness(ask)));
@@ -337,6 +341,9 @@ impl<'a> Assessment<'a> {
             Some(Refusal { ask, why: outcome.map_or_else(Some, |take| take.is_short().then_some(Why::Full))? })
         });
         let nearest = || {
+            if shape.is_nodeless() {
+                return None;
+            }
             let nodes = self.facts.known_nodes().filter(|(node, _)| shape.constraints.allow(node));
             let refusals: Vec<Refusal> = nodes.map(|(node, _)| self.verdict(node).err()).collect::<Option<_>>()?;
             refusals.into_iter().max_by_key(|refusal| (refusal.why, refusal.ask))
@@ -371,6 +378,12 @@ impl Ask<'_> {
     /// Whether a taint keeps this ask off the device, when used from this node.
     pub fn shuns(&self, node: &str, device: &str) -> bool {
         self.taints_on(node).any(|taint| taint.covers(node, device))
+    }
+
+    /// The nodes from which taints keep this ask off any of these devices.
+    pub fn shunned_nodes<'s>(&'s self, devices: &'s [Name]) -> impl Iterator<Item = &'s str> {
+        let is_shunned = |node: &&str| !node.is_empty() && devices.iter().any(|device| self.shuns(node, device));
+        self.taints.keys().copied().filter(is_shunned)
     }
 
     /// The numbers of the units on the node's domain that this ask cannot have, taken or not.

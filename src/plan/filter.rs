@@ -112,7 +112,7 @@ impl State {
         self.plan_if(Urgency::BeforeNextAnswer, now);
         self.line.mark_tried(uid);
         let mut filtered = self.judge(pod, shape, offered, shortlist);
-        let Some(asker) = self.pods.get(uid).filter(|asker| asker.can_be_scheduled()).cloned() else { return filtered };
+        let Some(asker) = self.pods.get(uid).filter(|asker| asker.can_be_served()).cloned() else { return filtered };
         if !filtered.any_pass() && self.refuse(&asker, offered, &filtered, unplanned, now) {
             self.plan(now);
             filtered = self.judge(pod, shape, offered, shortlist);

@@ -11,12 +11,16 @@ use super::promises::Promises;
 use crate::Name;
 use crate::hash::{HashMap, HashSet};
 
+/// The leader takes the units of this many pods well within their turns. In a burst, the rest keep theirs meanwhile.
+const MOST_CALLED_WITHOUT_SCHEDULER: usize = 64;
+
 pub fn plan(state: &State) -> Plan {
     let line = &state.line;
     let mut planner = Planner::new(state, line.set_aside().chain(line.stalls.overbooking()).collect());
     let is_overbooked = line.stalls.overbooking().next().is_some();
     let (mut plan, mut front) = (Plan::default(), Front::new(state));
     let (writes_underway, mut is_held_up) = (line.writes_underway(), false);
+    let mut nodeless_called = 0;
     let mut walk = line.walk();
     while let Some((rank, waiter)) = walk.next() {
         let (uid, pools) = (&rank.object.uid, &waiter.pools);
@@ -32,13 +36,15 @@ pub fn plan(state: &State) -> Plan {
         // Once a large ask must wait to write, no later one goes before it.
         is_held_up |= Line::is_too_much(writes_underway + plan.called_writes, writes);
         plan.called_writes += writes;
-        let is_called = share.is_complete && !(is_held_up && writes > 0);
+        nodeless_called += usize::from(share.is_complete && waiter.shape.is_nodeless());
+        let is_in_backlog = waiter.shape.is_nodeless() && nodeless_called > MOST_CALLED_WITHOUT_SCHEDULER;
+        let is_called = share.is_complete && !(is_held_up && writes > 0) && !is_in_backlog;
 
         // Units are kept only for a pod that the scheduler can be asked about.
         let is_at_front = waiter.gate != Gate::Closed
             || share.is_complete
             || !share.promises.is_empty()
-            || front.has_room_for(waiter, &planner.promised);
+            || (waiter.needs_scheduler() && front.has_room_for(waiter, &planner.promised));
         let mut is_next = false;
         if !is_called && !waiter.is_paused() {
             pools.iter().for_each(|pool| is_next |= plan.contested.insert(pool.clone()));
@@ -47,7 +53,7 @@ pub fn plan(state: &State) -> Plan {
             walk.skip_its_like();
             continue;
         }
-        if !is_called && !sits_out {
+        if !is_called && !sits_out && !waiter.shape.is_nodeless() {
             front.add(waiter);
         }
         plan.assignments.push(Assignment { rank: rank.clone(), share, is_called, is_next });

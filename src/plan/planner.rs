@@ -146,7 +146,7 @@ impl<'a> Planner<'a> {
             || !self.state.known_nodes().any(|site| has_host_units(site.0) && self.suits(waiter, site))
     }
 
-    /// `Some(None)` is a Claim that needs no node.
+    /// `Some(None)` is a waiter that needs no node.
     fn find(&mut self, assessment: &Assessment, waiter: &Waiter, uid: &str) -> Option<Option<&'a Node>> {
         if assessment.fails_everywhere() {
             return None;
@@ -282,7 +282,7 @@ impl<'a> Planner<'a> {
 }
 
 fn needs_node(assessment: &Assessment, waiter: &Waiter) -> bool {
-    waiter.who == Who::Pod || assessment.ties_to_a_node()
+    waiter.needs_scheduler() || assessment.ties_to_a_node()
 }
 
 pub fn promises_for(

@@ -17,6 +17,8 @@ pub enum Why {
     TooMany,
     /// The annotations that name its devices might not fit.
     TooLong,
+    /// It waits for its units before scheduling, and the Pool has since been made again.
+    NeedsANode,
     NamespaceBarred,
     NamespaceLimit,
     ClaimDeleted,
@@ -53,6 +55,7 @@ impl Ask<'_> {
                 units(self.together),
                 ANNOTATIONS_LIMIT >> 10
             ),
+            Why::NeedsANode => format!("the units of pool {pool} now need a node, so make the pod again"),
             Why::NamespaceBarred => format!("pool {pool} is closed to this namespace by its namespaceSelector"),
             Why::NamespaceLimit => {
                 let limit = spec.and_then(|spec| spec.max_per_namespace).unwrap_or_default();

@@ -11,14 +11,15 @@ use super::reason::Why;
 use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::{HoldSpec, HolderKind};
-use crate::api::keys::fresh_value;
+use crate::api::keys::{fresh_value, is_object_name};
 use crate::api::meta::ObjectRef;
 use crate::api::pool::PoolSpec;
-use crate::api::selector::Selector;
+use crate::api::selector::{Requirement, Selector};
 use crate::facts::holds::HoldEntry;
 use crate::facts::pods::Asker;
 use crate::facts::pool::PoolEntry;
 use crate::model::node::Node;
+use crate::model::pod::NodeTerm;
 use crate::model::shape::Shape;
 use crate::plan::State;
 use crate::plan::line::{Urgency, Who};
@@ -32,6 +33,8 @@ pub struct Reservation {
     /// By pool, in the pool's order.
     pub devices: BTreeMap<Name, Vec<Name>>,
     pub annotations: BTreeMap<String, String>,
+    /// For a pod that has no node yet: those from which it may use these units. Empty if any will do.
+    pub nodes: NodeTerm,
 }
 
 #[derive(Debug)]
@@ -69,17 +72,17 @@ pub struct Audit {
 }
 
 impl State {
-    /// Reserves a pod's units on `node`, or says why it cannot have them.
+    /// Reserves a pod's units, on `node` if it is being bound, or says why it cannot have them.
     pub fn reserve_for_pod(
         &mut self,
         pod: &ObjectRef,
         shape: &Shape,
-        node: &str,
+        node: Option<&str>,
         now: Instant,
     ) -> Result<Reservation, String> {
         self.plan_if(Urgency::BeforeNextAnswer, now);
-        let node = self.node(node).ok_or_else(|| format!("node {node} is not known"))?;
-        let reservation = self.choose(pod, shape, Who::Pod, Some(node))?;
+        let node = node.map(|node| self.node(node).ok_or_else(|| format!("node {node} is not known"))).transpose()?;
+        let reservation = self.choose(pod, shape, Who::Pod, node)?;
         Ok(self.book(&pod.uid, reservation, now))
     }
 
@@ -188,6 +191,9 @@ impl State {
             chosen.extend(devices.iter().cloned());
             sort_devices(pool, &node_name, chosen);
 
+            if shape.is_nodeless() {
+                confine(&mut reservation.nodes, ask, pool, &devices);
+            }
             // A shared unit that no pod is bound with yet may be one that its taker has to give back.
             let is_bound = |pod: &ObjectRef| self.pods.get(&pod.uid).is_some_and(Asker::is_bound);
             let unproven = assessment.shared(ask, &node_name).any(|(_, hold)| !hold.spec.pods.iter().any(is_bound));
@@ -218,6 +224,19 @@ fn takes(assessment: &Assessment, node: Option<&Node>) -> Result<Vec<Take>, Stri
         outcome.and_then(|take| if take.is_short() { Err(Why::Full) } else { Ok(take) }).map_err(|why| ask.explain(why))
     });
     checked.collect()
+}
+
+/// Narrows `nodes` to those that the pool selects, and from which no taint keeps the ask off its devices.
+fn confine(nodes: &mut NodeTerm, ask: &Ask, pool: &PoolEntry, devices: &[Name]) {
+    let mut shunned: Vec<Name> =
+        ask.shunned_nodes(devices).filter(|node| is_object_name(node)).map(Name::from).collect();
+    shunned.sort();
+    let by_name = shunned.iter().map(|node| Requirement::new("metadata.name", "NotIn", node)).collect();
+    let by_label = pool.spec.node_selector.requirements().collect();
+    for (known, more) in [(&mut nodes.match_expressions, by_label), (&mut nodes.match_fields, by_name)] {
+        let more: Vec<Requirement> = more;
+        known.extend(more.into_iter().filter(|each| !known.contains(each)).collect::<Vec<_>>());
+    }
 }
 
 /// A new Hold for this ask, but for its device.

@@ -34,6 +34,11 @@ pub fn gated(pod: Value) -> Value {
     with(pod, "spec", "schedulingGates", json!([{"name": "berth.dev/line"}]))
 }
 
+/// As the webhook leaves a pod that gets its units before scheduling.
+pub fn nodeless(pod: Value) -> Value {
+    with(pod, "spec", "schedulingGates", json!([{"name": "berth.dev/assign"}]))
+}
+
 pub fn with(mut object: Value, section: &str, field: &str, value: Value) -> Value {
     object[section][field] = value;
     object
@@ -103,10 +108,15 @@ impl World {
         pod
     }
 
-    /// Binds the pod as a flawless API server would, and returns its devices.
+    /// Binds the pod as a flawless API server would, and returns its devices. With `""` it is assigned.
     pub fn bind(&mut self, pod: &Value, node: &str) -> Result<Vec<Name>, String> {
         let parsed: Pod = serde_json::from_value(pod.clone()).unwrap();
-        let reservation = self.state.reserve_for_pod(&parsed.to_ref(), &Shape::of(&parsed), node, self.now)?;
+        let reservation = self.state.reserve_for_pod(
+            &parsed.to_ref(),
+            &Shape::of(&parsed),
+            Some(node).filter(|node| !node.is_empty()),
+            self.now,
+        )?;
         for write in reservation.holds {
             let spec = match write {
                 HoldWrite::Create(spec) => spec,
@@ -124,7 +134,12 @@ impl World {
             self.state.edit().apply_hold(Hold { metadata, spec, ..Hold::default() }, self.now);
         }
         self.state.end_bind(&parsed.metadata.uid, Outcome::Served, self.now);
-        self.apply(with(with(pod.clone(), "spec", "nodeName", node.into()), "spec", "schedulingGates", Value::Null));
+        let mut served =
+            with(with(pod.clone(), "spec", "nodeName", node.into()), "spec", "schedulingGates", Value::Null);
+        if node.is_empty() {
+            served["metadata"]["annotations"]["berth.dev/assigned-at"] = json!(jiff::Timestamp::UNIX_EPOCH);
+        }
+        self.apply(served);
         Ok(reservation.devices.into_values().flatten().collect())
     }
 
@@ -148,7 +163,9 @@ impl World {
     pub fn woken_after(&mut self, seconds: u64) -> Vec<Name> {
         self.now += Duration::from_secs(seconds);
         self.state.plan_if(Urgency::Soon, self.now);
-        let woken = |signal| if let Signal::Wake(pod) | Signal::Lift(pod) = signal { Some(pod.name) } else { None };
+        let woken = |signal| {
+            if let Signal::Wake(pod) | Signal::Lift(pod) | Signal::Assign(pod) = signal { Some(pod.name) } else { None }
+        };
         self.state.take_news().1.into_iter().filter_map(woken).collect()
     }
 

@@ -57,6 +57,7 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
     }
     if about.state == Stage::ItsTurn {
         let who = match asking.scheduler {
+            _ if asking.shape.is_nodeless() => "its Events name no failure, and that Berth is".into(),
             "" => "Berth is".into(),
             scheduler => format!("Berth and the scheduler {scheduler} are"),
         };
@@ -110,6 +111,7 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
         Reason::PoolNotOnNode => {
             format!("Let it run on a node that pool {pool} selects, or widen the pool's nodeSelector.")
         }
+        Reason::NeedsANode => "Delete the pod and make it again, so that it goes through Berth's scheduler.".into(),
         Reason::Undecodable => "Correct that field.".into(),
         Reason::TooManyUnits => {
             format!("Ask for at most {MAX_UNITS} units, or give pool {pool} tokens in place of its capacity.")
@@ -177,6 +179,11 @@ fn wasted(state: &State, about: &Explanation, pool: &PoolReport) -> Vec<Advice> 
         let (title, pool) = (qualified(namespace, name), &pool.name);
         let text = format!("No pod uses claim {title}. If it is not needed, this frees {units} of {pool}:");
         all.push(run(text, format!("kubectl delete claims.berth.dev -n {namespace} {name}")));
+    }
+    let nodeless = holders().flat_map(|holder| &holder.pods).filter(|pod| pod.state == HolderState::NoNode);
+    for User { namespace, name, .. } in nodeless.take(NAMED) {
+        let text = format!("{namespace}/{name} holds units of {} and has no node. This says why:", pool.name);
+        all.push(run(text, format!("berth explain -n {namespace} {name}")));
     }
     if pool.units.tainted > 0 {
         let keys: BTreeSet<String> =

@@ -10,11 +10,10 @@ use super::status::{PoolReport, Waiting};
 use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::HolderKind;
-use crate::api::keys::MANAGED;
 use crate::api::meta::ObjectRef;
+use crate::eviction::start_deadline;
 use crate::facts::pods::{Asker, LastTry};
 use crate::model::pod::Pod;
-use crate::model::resources::requests;
 use crate::model::shape::Shape;
 use crate::plan::State;
 use crate::plan::line::Who;
@@ -27,6 +26,9 @@ pub struct Explanation {
     pub subject: ObjectRef,
     pub state: Stage,
     pub node: Name,
+    /// When it is evicted, unless it has a node by then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_by: Option<Timestamp>,
     pub priority: i32,
     pub created: Timestamp,
     pub asks: Vec<Asked>,
@@ -46,6 +48,8 @@ pub enum Stage {
     InLine,
     /// In line, with nothing in its way.
     ItsTurn,
+    /// It got its units before scheduling, and has no node yet.
+    Assigned,
     Bound,
     Terminating,
     Finished,
@@ -72,6 +76,7 @@ impl Explanation {
             _ if pod.is_finished() => Stage::Finished,
             _ if asker.terminating => Stage::Terminating,
             _ if asker.is_bound() => Stage::Bound,
+            _ if asker.is_served() => Stage::Assigned,
             Some(waiter) if waiter.turn().is_some() => Stage::ItsTurn,
             Some(_) => Stage::InLine,
             None => Stage::OutOfLine,
@@ -79,10 +84,11 @@ impl Explanation {
         let tried = pod.condition("PodScheduled").filter(|_| !asker.is_bound());
         let mut found = match stage {
             Stage::InLine | Stage::OutOfLine => obstacles(state, &shape, Who::Pod, &object.uid),
+            Stage::Assigned => vec![out_of_line(&asker)],
             _ => Vec::new(),
         };
         if stage == Stage::OutOfLine {
-            let cause = if asker.last_try != LastTry::Berth && !requests(pod).contains_key(MANAGED) {
+            let cause = if asker.last_try != LastTry::Berth && !pod.is_prepared() {
                 Obstacle::general(Reason::NotAdmitted, "it did not pass through Berth's webhook")
             } else {
                 out_of_line(&asker)
@@ -101,6 +107,7 @@ impl Explanation {
         let mut about = Self {
             state: if stage == Stage::ItsTurn && !found.is_empty() { Stage::InLine } else { stage },
             node: asker.node.clone(),
+            start_by: start_deadline(state, &asker).map(|(deadline, _)| deadline),
             priority: asker.priority,
             obstacles: found,
             scheduler_message: tried.map(|tried| tried.message.clone()).unwrap_or_default(),
@@ -134,6 +141,7 @@ impl Explanation {
             subject,
             state: Stage::OutOfLine,
             node: Name::default(),
+            start_by: None,
             priority: 0,
             created,
             asks: Vec::new(),

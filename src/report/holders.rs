@@ -46,6 +46,8 @@ pub struct User {
 pub enum HolderState {
     NodeUnreachable,
     NodeGone,
+    /// The pod got its units before scheduling, and has yet to be placed.
+    NoNode,
     /// A Claim that no pod uses.
     Idle,
     Terminating,
@@ -117,7 +119,10 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
         kind: spec.holder_kind,
         namespace: spec.holder.namespace.clone(),
         name: spec.holder.name.clone(),
-        node: spec.node_name.clone(),
+        node: match &pods[..] {
+            [pod] if spec.holder_kind == HolderKind::Pod && spec.node_name.is_empty() => pod.node.clone(),
+            _ => spec.node_name.clone(),
+        },
         units: holds.iter().map(|hold| hold.spec.units()).sum(),
         devices,
         state: pods.iter().map(|pod| pod.state).min().unwrap_or(unused),
@@ -131,7 +136,9 @@ fn user(state: &State, pod: &ObjectRef) -> User {
     let asker = state.pods.get(&pod.uid);
     let holder_state = match asker {
         None => HolderState::Releasing,
-        Some(pod) if !pod.is_bound() => HolderState::Binding,
+        Some(pod) if !pod.is_served() => HolderState::Binding,
+        Some(pod) if !pod.is_bound() && pod.terminating => HolderState::Terminating,
+        Some(pod) if !pod.is_bound() => HolderState::NoNode,
         Some(pod) if state.node(&pod.node).is_none() => HolderState::NodeGone,
         Some(pod) if state.is_lost(&pod.node) => HolderState::NodeUnreachable,
         Some(pod) if pod.terminating => HolderState::Terminating,

@@ -48,6 +48,7 @@ pub enum Reason {
     NotAdmitted,
     SchedulerError,
     Undecodable,
+    NeedsANode,
 }
 
 impl Reason {
@@ -65,6 +66,7 @@ impl From<Why> for Reason {
             Why::NoClaim => Self::ClaimMissing,
             Why::TooMany => Self::TooManyUnits,
             Why::TooLong => Self::AnnotationsTooLong,
+            Why::NeedsANode => Self::NeedsANode,
             Why::NamespaceBarred => Self::NamespaceBarred,
             Why::NamespaceLimit => Self::NamespaceLimit,
             Why::ClaimDeleted => Self::ClaimDeleted,
@@ -99,7 +101,7 @@ impl Obstacle {
     }
 }
 
-/// Why an unbound pod has no place in the line.
+/// Why an unbound pod has no place in the line, or no node though it has its units.
 pub fn out_of_line(pod: &Asker) -> Obstacle {
     match pod.last_try {
         _ if pod.gated != Gated::No => Obstacle::general(Reason::Gated, "a scheduling gate holds it back"),
@@ -138,6 +140,7 @@ fn own_obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obsta
     let nodes = match who {
         Who::Claim if !assessment.ties_to_a_node() => Ok(Vec::new()),
         Who::Claim => Ok(state.known_nodes().map(|(node, _)| node).collect()),
+        Who::Pod if shape.is_nodeless() => Ok(Vec::new()),
         Who::Pod => usable_nodes(state, shape),
     };
     let nodes = nodes.unwrap_or_else(|message| {

@@ -104,7 +104,8 @@ impl Scene {
     /// An admitted pod that no scheduler has tried.
     pub fn pod(&mut self, id: &str, pool: &str, count: usize, more: Value) -> &mut Self {
         let limits = json!({format!("berth.dev/{pool}"): count, "berth.dev/managed": 0});
-        let spec = json!({"schedulerName": "berth", "containers": [{"resources": {"requests": limits}}]});
+        let spec =
+            json!({"schedulerName": "berth", "containers": [{"resources": {"requests": limits, "limits": limits}}]});
         let pod = with(self.object(id, spec), more);
         self.state.edit().apply_pod(&parsed(pod.clone()));
         self.pods.push(pod);

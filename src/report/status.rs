@@ -216,7 +216,7 @@ impl TaintReport {
 }
 
 fn unbound(state: &State) -> impl Iterator<Item = &Asker> {
-    state.pods.askers().filter(|pod| !pod.is_bound() && !pod.terminating)
+    state.pods.askers().filter(|pod| !pod.is_served() && !pod.terminating)
 }
 
 pub(super) fn line(state: &State, pool: &str) -> Vec<Waiting> {

@@ -18,7 +18,7 @@ pub struct History {
 /// What a sound history contained.
 #[derive(Debug, Default, PartialEq)]
 pub struct Tally {
-    /// Pods that were bound with units.
+    /// Pods that were given units.
     pub pods: usize,
     /// The times that a unit went from no pod to some pod. Sharers who join it do not count, and a pod's tokens count as one.
     pub allocations: usize,
@@ -44,8 +44,8 @@ struct Limits {
 }
 
 enum Change {
-    /// By UID: what the pod uses from now on.
-    Pod(String, Vec<Use>),
+    /// By UID: what the pod has from now on, and whether it has a node to use that on.
+    Pod(String, Vec<Use>, bool),
     /// By name: the unit that the Hold keeps from now on, for how many it stands, and the pods or Claim for whom.
     Hold(String, Unit, usize, Vec<String>),
     /// By name: the Hold has been let go, and whether its unit now rests.
@@ -114,9 +114,12 @@ impl History {
     /// A pod may name one Claim at most, and then asks for none of that Claim's pool by limit.
     pub fn add_pod(&mut self, revision: u64, pod: &Value, deleted: bool) {
         let ended = deleted || matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
-        let uses = if ended || pod["spec"]["nodeName"].is_null() { Ok(Vec::new()) } else { self.uses(pod) };
+        let (is_bound, gates) = (pod["spec"]["nodeName"].is_string(), items(&pod["spec"]["schedulingGates"]));
+        // Once no gate holds back a pod that the extender will not see, any scheduler may bind it.
+        let is_let_go = gates.count() == 0 && pod["metadata"]["annotations"]["berth.dev/assigned-at"].is_string();
+        let uses = if !ended && (is_bound || is_let_go) { self.uses(pod) } else { Ok(Vec::new()) };
         let uid = text(&pod["metadata"]["uid"]).into();
-        self.changes.push((revision, uses.map_or_else(Change::Violation, |uses| Change::Pod(uid, uses))));
+        self.changes.push((revision, uses.map_or_else(Change::Violation, |uses| Change::Pod(uid, uses, is_bound))));
     }
 
     pub fn add_hold(&mut self, revision: u64, hold: &Value, deleted: bool) {
@@ -153,6 +156,9 @@ impl History {
                         .ok()
                 })
                 .sum();
+            let annotated = text(&meta["annotations"]["berth.dev/units"]).split(',');
+            let annotated = annotated.filter_map(|ask| ask.strip_prefix(pool)?.strip_prefix('=')?.parse().ok());
+            let asked = annotated.fold(asked, usize::max);
             let given = text(&meta["annotations"][format!("devices.berth.dev/{pool}")]);
             let devices: BTreeSet<&str> = given.split_terminator(',').collect();
             if asked > 0 && devices.len() != if rules.tokens { 1 } else { asked } {
@@ -229,8 +235,12 @@ impl<'a> Replay<'a> {
                 let hasty = (rules.rests && used && !rests).then(|| format!("{unit:?} was used, and did not rest"));
                 self.unbacked_users(unit).into_iter().chain(hasty).collect()
             }
-            Change::Pod(uid, uses) if self.pods.get(uid.as_str()).copied().unwrap_or_default() == uses => Vec::new(),
-            Change::Pod(uid, uses) => {
+            Change::Pod(uid, uses, is_bound) if self.pods.get(uid.as_str()).copied().unwrap_or_default() == uses => {
+                let own = self.holds.values_mut().filter(|held| uses.iter().any(|each| held.backs(each)));
+                own.for_each(|held| held.used |= is_bound);
+                Vec::new()
+            }
+            Change::Pod(uid, uses, is_bound) => {
                 for old in self.pods.remove(uid.as_str()).unwrap_or_default() {
                     self.in_use.entry(&old.unit).or_default().retain(|each| !std::ptr::eq(*each, old));
                 }
@@ -245,7 +255,7 @@ impl<'a> Replay<'a> {
                     self.tally.allocations += usize::from(users.is_empty());
                     let held = self.holds.values_mut().find(|held| held.backs(new));
                     taken.push(held.as_ref().map_or(revision, |held| held.created));
-                    held.into_iter().for_each(|held| held.used = true);
+                    held.into_iter().for_each(|held| held.used |= is_bound);
                     users.push(new);
                 }
                 self.tally.peak = self.tally.peak.max(self.in_use.len());

@@ -141,6 +141,17 @@ impl ControlPlane {
         Ok(Objects::new(ClusterArgs { kubeconfig: Some(self.kubeconfig()), context: None }.connect().await?))
     }
 
+    /// kube-scheduler's defaults, under this name and with its client limits lifted.
+    pub fn stock_scheduler(&self, name: &str) -> Value {
+        json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": self.kubeconfig(), "qps": 5_000, "burst": 5_000},
+            "leaderElection": {"leaderElect": false},
+            "profiles": [{"schedulerName": name}],
+        })
+    }
+
     pub fn start_scheduler(&self, config: &Value) -> Result<Process> {
         let path = self.unused_file("kube-scheduler", "json");
         std::fs::write(&path, format!("{config:#}\n"))?;

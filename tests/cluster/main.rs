@@ -5,6 +5,7 @@ mod support;
 
 mod admission;
 mod allocation;
+mod any_scheduler;
 mod claims;
 mod commands;
 mod connection;

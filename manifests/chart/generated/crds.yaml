@@ -41,6 +41,13 @@ spec:
         properties:
           spec:
             properties:
+              assign:
+                description: "AtBind, the default: Berth's extender gives a pod its units with its node. BeforeScheduling: the pod gets them first, and any scheduler places it."
+                enum:
+                - AtBind
+                - BeforeScheduling
+                nullable: true
+                type: string
               capacity:
                 description: The number of units, named 0, 1 and so on; for each node if the scope is Node.
                 format: int32
@@ -233,6 +240,15 @@ spec:
                 default: false
                 description: Whether several pods may use one Claim at once.
                 type: boolean
+              startSeconds:
+                description: >-
+                  A pod that got its units before scheduling is evicted if it has no node this
+                  long after. 900 by default; 0 means never.
+                format: int32
+                maximum: 2592000.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               taints:
                 description: Taints on the whole pool, or narrowed to a device or a node.
                 items:
@@ -288,6 +304,10 @@ spec:
               rule: "!has(self.devices) || self.devices.all(d, (d.nodeName != '') == (self.scope == 'Node'))"
             - message: tokens are counted per pod; remove countPer, or use capacity
               rule: "!has(self.tokens) || self.countPer == 'Pod'"
+            - message: >-
+                with scope Node or countPer Node, units need a node, and so cannot be assigned
+                BeforeScheduling
+              rule: "!has(self.assign) || self.assign == 'AtBind' || (self.scope == 'Cluster' && self.countPer == 'Pod')"
             - message: a pool of tokens stays one; make a new Pool
               rule: has(self.tokens) || !has(oldSelf.tokens)
             - message: scope cannot change; make a new Pool
@@ -788,7 +808,9 @@ spec:
                 - Node
                 type: string
               nodeName:
-                description: The node from which the unit is used. Absent for a Claim that any node may use.
+                description: >-
+                  The node from which the unit is used. Absent for a Claim that any node may use,
+                  and for a pod that got it before scheduling.
                 type: string
               pods:
                 description: The pods that share the unit, if the holder is a node.

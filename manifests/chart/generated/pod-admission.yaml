@@ -12,13 +12,7 @@ webhooks:
   failurePolicy: Fail
   matchConditions:
   - expression: >-
-      (has(object.metadata.annotations) && 'berth.dev/claims' in
-      object.metadata.annotations && object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]')) ||
-      object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) &&
-      c.resources.limits.exists(k, k.startsWith('berth.dev/') &&
-      string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) &&
-      object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) &&
-      c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
+      object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
     name: asks-for-something
   name: pods.berth.dev
   reinvocationPolicy: IfNeeded
@@ -47,17 +41,7 @@ webhooks:
   failurePolicy: Fail
   matchConditions:
   - expression: >-
-      ((has(object.metadata.annotations) && 'berth.dev/claims' in
-      object.metadata.annotations && object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]'))
-      || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) &&
-      c.resources.limits.exists(k, k.startsWith('berth.dev/') &&
-      string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) &&
-      object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) &&
-      c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))) &&
-      !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
-      && c.resources.limits.exists(k, k == 'berth.dev/managed')) ||
-      (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) &&
-      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))))
+      (object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))) && !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign'))
     name: asks-and-is-not-prepared
   name: late-pods.berth.dev
   reinvocationPolicy: IfNeeded
@@ -84,15 +68,19 @@ webhooks:
       has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) ||
       (has(oldObject.spec.initContainers) && oldObject.spec.initContainers.exists(c, has(c.resources) &&
       has(c.resources.limits) && c.resources.limits.exists(k, k ==
-      'berth.dev/managed')))) && (object.spec.schedulerName != oldObject.spec.schedulerName ||
-      !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) &&
-      c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
-      && object.spec.initContainers.exists(c, has(c.resources) &&
-      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')))) ||
-      object.spec.?containers.orValue([]).map(c, c.?env.orValue([])) !=
+      'berth.dev/managed'))) || oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name ==
+      'berth.dev/assign') ||
+      oldObject.metadata.?annotations[?'berth.dev/assigned-at'].orValue('') != '') && (object.spec.schedulerName != oldObject.spec.schedulerName ||
+      object.spec.?containers.orValue([]).map(c, c.?resources.?limits.orValue({})) !=
+      oldObject.spec.?containers.orValue([]).map(c, c.?resources.?limits.orValue({})) ||
+      object.spec.?initContainers.orValue([]).map(c, c.?resources.?limits.orValue({})) !=
+      oldObject.spec.?initContainers.orValue([]).map(c, c.?resources.?limits.orValue({}))
+      || object.spec.?containers.orValue([]).map(c, c.?env.orValue([])) !=
       oldObject.spec.?containers.orValue([]).map(c, c.?env.orValue([])) ||
-      object.spec.?initContainers.orValue([]).map(c, c.?env.orValue([])) != oldObject.spec.?initContainers.orValue([]).map(c,
-      c.?env.orValue([])) ||
+      object.spec.?initContainers.orValue([]).map(c, c.?env.orValue([])) !=
+      oldObject.spec.?initContainers.orValue([]).map(c, c.?env.orValue([])) ||
+      (oldObject.metadata.?annotations[?'berth.dev/assigned-at'].orValue('') != '' && object.spec.?affinity.orValue({}) !=
+      oldObject.spec.?affinity.orValue({})) ||
       (oldObject.metadata.?annotations[?'berth.dev/copied-annotations'].hasValue() && object.metadata.?annotations.orValue({}) !=
       oldObject.metadata.?annotations.orValue({})))
     name: undoes-admission
@@ -118,18 +106,14 @@ webhooks:
   - expression: >-
       object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
       && !(k in
-      ["berth.dev/claims","berth.dev/admitted-at","berth.dev/nudge","berth.dev/copied-annotations"])) || ((object.spec.containers.exists(c, has(c.resources)
-      && has(c.resources.limits) && c.resources.limits.exists(k, k ==
-      'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
-      has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k ==
-      'berth.dev/managed')))) && !((has(object.metadata.annotations) &&
-      'berth.dev/claims' in object.metadata.annotations &&
-      object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]')) || object.spec.containers.exists(c, has(c.resources) &&
-      has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/')
-      && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) &&
-      object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
-      && c.resources.limits.exists(k, k.startsWith('berth.dev/') &&
-      string(c.resources.limits[k]) != '0')))))
+      ["berth.dev/claims","berth.dev/units","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"])) ||
+      ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) &&
+      c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
+      && object.spec.initContainers.exists(c, has(c.resources) &&
+      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) ||
+      object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign')) &&
+      !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') ||
+      !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))))
     name: looks-mistaken
   name: pod-warnings.berth.dev
   rules:
@@ -150,7 +134,7 @@ webhooks:
     url: /warn
   failurePolicy: Ignore
   matchConditions:
-  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/admitted-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\"]))"
+  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/units\",\"berth.dev/admitted-at\",\"berth.dev/assigned-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\"]))"
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -186,13 +170,7 @@ spec:
   failurePolicy: Fail
   matchConditions:
   - expression: >-
-      (has(object.metadata.annotations) && 'berth.dev/claims' in
-      object.metadata.annotations && object.metadata.annotations['berth.dev/claims'].matches('[^,\\s]')) ||
-      object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) &&
-      c.resources.limits.exists(k, k.startsWith('berth.dev/') &&
-      string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) &&
-      object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) &&
-      c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
+      object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
     name: asks-for-something
   matchConstraints:
     resourceRules:
@@ -213,7 +191,8 @@ spec:
       object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) &&
       c.resources.limits.exists(k, k == 'berth.dev/managed')) ||
       (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) &&
-      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')))
+      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) ||
+      object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign')
     message: "the pod asks for Berth's units but was not prepared by its webhook; check the MutatingWebhookConfigurations berth and zz-berth. They run in the order of their names: if another webhook adds the ask, give its configuration a name that sorts before zz-berth"
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -249,17 +228,30 @@ spec:
       - pods/status
   validations:
   - expression: >-
-      size(variables.before) == size(variables.after) && variables.after.all(k, k in
+      size(oldObject.metadata.?annotations.orValue({}).filter(k, k in
+      ["berth.dev/claims","berth.dev/units"])) ==
+      size(object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units"])) &&
+      object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units"]).all(k, k in
       oldObject.metadata.annotations && object.metadata.annotations[k] ==
       oldObject.metadata.annotations[k])
     message: >-
-      the annotations berth.dev/claims and devices.berth.dev/<pool>, and device
+      the annotations berth.dev/claims, berth.dev/units cannot change once the pod
+      exists; make a new pod
+  - expression: >-
+      size(oldObject.metadata.?annotations.orValue({}).filter(k, k ==
+      'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') ||
+      k.contains('.attributes.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k, k ==
+      'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') ||
+      k.contains('.attributes.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k, k ==
+      'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') ||
+      k.contains('.attributes.berth.dev/')).all(k, k in oldObject.metadata.annotations &&
+      object.metadata.annotations[k] == oldObject.metadata.annotations[k]) ||
+      (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') &&
+      !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign')) &&
+      authorizer.group('berth.dev').resource('holds').check('create').allowed()
+    message: >-
+      the annotations devices.berth.dev/<pool> and berth.dev/assigned-at, and device
       attributes, cannot change once the pod exists; make a new pod
-  variables:
-  - expression: "has(oldObject.metadata.annotations) ? oldObject.metadata.annotations.filter(k, k == 'berth.dev/claims' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')) : []"
-    name: before
-  - expression: "has(object.metadata.annotations) ? object.metadata.annotations.filter(k, k == 'berth.dev/claims' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')) : []"
-    name: after
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -278,14 +270,16 @@ spec:
   failurePolicy: Fail
   matchConditions:
   - expression: >-
-      oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name ==
+      (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name ==
+      'berth.dev/assign') && !object.spec.?schedulingGates.orValue([]).exists(g, g.name ==
+      'berth.dev/assign')) || (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name ==
       'berth.dev/line') && !object.spec.?schedulingGates.orValue([]).exists(g, g.name ==
-      'berth.dev/line') && (oldObject.spec.containers.exists(c, has(c.resources) &&
-      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) ||
-      (has(oldObject.spec.initContainers) && oldObject.spec.initContainers.exists(c,
+      'berth.dev/line')) && (oldObject.spec.containers.exists(c, has(c.resources) &&
+      has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))
+      || (has(oldObject.spec.initContainers) && oldObject.spec.initContainers.exists(c,
       has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k ==
       'berth.dev/managed'))))
-    name: lifts-the-gate
+    name: lifts-a-gate
   matchConstraints:
     resourceRules:
     - apiGroups:
@@ -297,7 +291,12 @@ spec:
       resources:
       - pods
   validations:
-  - expression: authorizer.group('berth.dev').resource('holds').check('create').allowed()
+  - expression: "!(oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign')) || object.metadata.?annotations[?'berth.dev/assigned-at'].orValue('') != '' && authorizer.group('berth.dev').resource('holds').check('create').allowed()"
+    message: >-
+      Berth lifts the gate berth.dev/assign as it gives the pod its units; see `berth
+      explain`
+    reason: Forbidden
+  - expression: "!(oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/line') && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/line')) || authorizer.group('berth.dev').resource('holds').check('create').allowed()"
     message: >-
       Berth lifts the gate berth.dev/line as the pod nears the front of the line; see
       `berth explain`

@@ -64,6 +64,11 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- toYaml $settings }}
 {{- end }}
 
+{{/* "second", "own" or "none": the scheduler that Berth extends. Values reused from an earlier release have no `extender`. */}}
+{{- define "berth.extends" -}}
+{{ if eq (toString .Values.extender) "false" }}none{{ else if .Values.scheduler.enabled }}second{{ else }}own{{ end }}
+{{- end }}
+
 {{/* Not empty if the volume part is on. */}}
 {{- define "berth.volumesOn" -}}
 {{ if or .Values.volumes.providers .Values.volumes.inventory }}on{{ end }}

@@ -54,19 +54,30 @@ spec:
   variables:
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    - {name: gates, expression: "object.spec.?schedulingGates.orValue([]).map(g, g.name)"}
+    - {name: oldGates, expression: "oldObject.spec.?schedulingGates.orValue([]).map(g, g.name)"}
+    - {name: assigns, expression: "variables.oldGates == ['berth.dev/assign'] && size(variables.gates) == 0"}
+    - {name: free, expression: "variables.assigns ? ['schedulingGates', 'affinity'] : ['schedulingGates']"}
+    - {name: notes, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: oldNotes, expression: "oldObject.metadata.?annotations.orValue({})"}
   validations:
+    # The API server itself lets a gated pod's required affinity only narrow.
     - expression: >-
-        variables.old.spec.all(k, k == 'schedulingGates' || k in variables.new.spec)
-        && variables.new.spec.all(k, k == 'schedulingGates' || k in variables.old.spec && variables.new.spec[k] == variables.old.spec[k])
-        && object.spec.?schedulingGates.orValue([]).map(g, g.name)
-        == oldObject.spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name != 'berth.dev/line')
-        && ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(k,
+        (variables.assigns || variables.gates == variables.oldGates.filter(name, name != 'berth.dev/line'))
+        && variables.old.spec.all(k, k in variables.free || k in variables.new.spec)
+        && variables.new.spec.all(k, k in variables.free || k in variables.old.spec && variables.new.spec[k] == variables.old.spec[k])
+        && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
+        == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
+        && variables.oldNotes.all(k, k in variables.notes)
+        && variables.notes.all(k, k in variables.oldNotes && variables.notes[k] == variables.oldNotes[k] || variables.assigns
+        && (k == 'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
+        && ['labels', 'finalizers', 'ownerReferences'].all(k,
         k in variables.old.metadata ? k in variables.new.metadata && variables.new.metadata[k] == variables.old.metadata[k]
         : !(k in variables.new.metadata))
       reason: Forbidden
       message: >-
-        Berth's account may only lift the gate berth.dev/line; if a mutating webhook changes pods on every update,
-        have it skip this account
+        Berth's account may only lift its own gates, and tell a pod its devices and their nodes; if a mutating webhook
+        changes pods on every update, have it skip this account
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -85,13 +96,16 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pools]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   matchConditions:
     - name: it-may-run
       expression: "!(params.?status.?phase.orValue('') in ['Succeeded', 'Failed'])"
   variables:
     - name: unknown
       expression: >-
-        ['tokens'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
+        request.resource.resource == 'pods'
+        ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
+        : ['tokens', 'assign'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
   validations:
     - expression: size(variables.unknown) == 0
       reason: Forbidden

@@ -1,5 +1,6 @@
 {{- $ports := .Values.ports }}
 {{- $scheduler := .Values.scheduler }}
+{{- $extends := include "berth.extends" . }}
 {{- $certificates := .Values.certificates }}
 {{- if and .Values.rancher.autoscaler (not .Values.rancher.configSecret) }}
 {{- fail "rancher.autoscaler needs rancher.configSecret, a Secret with the key config.yaml" }}
@@ -27,7 +28,7 @@ spec:
         {{- merge $level (include "berth.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         {{- $annotations := dict "kubectl.kubernetes.io/default-container" "berth" }}
-        {{- if $scheduler.enabled }}
+        {{- if eq $extends "second" }}
         {{- $_ := set $annotations "checksum/scheduler-config" (include "berth.schedulerConfig" . | sha256sum) }}
         {{- end }}
         {{- merge $annotations .Values.podAnnotations | toYaml | nindent 8 }}
@@ -50,7 +51,7 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "berth.labels" . | nindent 14 }}
-      {{- if $scheduler.enabled }}
+      {{- if eq $extends "second" }}
       initContainers:
         - name: copy-supervisor
           image: {{ include "berth.image" . }}
@@ -68,9 +69,13 @@ spec:
           command: [/berth, serve]
           args:
             - --namespace={{ .Release.Namespace }}
+            {{- if ne $extends "none" }}
             - --scheduler-name={{ ternary $scheduler.name "default-scheduler" $scheduler.enabled }}
+            {{- end }}
             - --webhook-addr=0.0.0.0:{{ $ports.webhook }}
+            {{- if ne $extends "none" }}
             - --extender-addr={{ ternary "127.0.0.1" "0.0.0.0" $scheduler.enabled }}:{{ $ports.extender }}
+            {{- end }}
             - --probe-addr=0.0.0.0:{{ $ports.probe }}
             - --shutdown-delay={{ .Values.shutdownDelaySeconds }}
             - --log-level={{ .Values.logLevel }}
@@ -87,6 +92,12 @@ spec:
             {{- if include "berth.volumesOn" . }}
             - --inject-ca=berth-volumes
             {{- end }}
+            {{- end }}
+            {{- if eq $extends "none" }}
+            - --no-extender
+            {{- end }}
+            {{- if $scheduler.refuseDraPods }}
+            - --refuse-dra-pods
             {{- end }}
             {{- with .Values.ignoredResources }}
             - {{ print "--ignored-resources=" (join "," .) | quote }}
@@ -118,7 +129,7 @@ spec:
           ports:
             - {name: webhook, containerPort: {{ $ports.webhook }}}
             - {name: metrics, containerPort: {{ $ports.probe }}}
-            {{- if not $scheduler.enabled }}
+            {{- if eq $extends "own" }}
             - {name: extender, containerPort: {{ $ports.extender }}}
             {{- end }}
             {{- if .Values.rancher.autoscaler }}
@@ -138,7 +149,7 @@ spec:
             {{- range .Values.extraVolumeMounts }}
             - {{ toJson . }}
             {{- end }}
-        {{- if $scheduler.enabled }}
+        {{- if eq $extends "second" }}
         - name: kube-scheduler
           image: {{ include "berth.schedulerImage" . }}
           command: [/opt/berth/berth, supervise]
@@ -180,7 +191,7 @@ spec:
                   name: berth-client
                   items: [{key: tls.crt, path: client.crt}, {key: tls.key, path: client.key}]
           {{- end }}
-        {{- if $scheduler.enabled }}
+        {{- if eq $extends "second" }}
         - {name: supervisor, emptyDir: {}}
         - {name: scheduler-config, configMap: {name: berth-scheduler}}
         {{- end }}

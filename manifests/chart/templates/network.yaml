@@ -1,4 +1,5 @@
-{{- $ports := .Values.ports -}}
+{{- $ports := .Values.ports }}
+{{- $extends := include "berth.extends" . -}}
 apiVersion: v1
 kind: Service
 {{ include "berth.metadata" (list . "berth") }}
@@ -11,7 +12,7 @@ spec:
   ports:
     - {name: webhook, port: {{ .Values.service.webhookPort }}, targetPort: webhook}
     - {name: metrics, port: {{ $ports.probe }}, targetPort: metrics}
-    {{- if not .Values.scheduler.enabled }}
+    {{- if eq $extends "own" }}
     - {name: extender, port: {{ $ports.extender }}, targetPort: extender}
     {{- end }}
     {{- if .Values.rancher.autoscaler }}
@@ -32,7 +33,7 @@ spec:
   ingress:
     - ports:
         - port: {{ $ports.webhook }}
-        {{- if not $.Values.scheduler.enabled }}
+        {{- if eq $extends "own" }}
         - port: {{ $ports.extender }}
         {{- end }}
       {{- with .controlPlaneFrom }}
@@ -40,7 +41,7 @@ spec:
       {{- end }}
     - ports:
         - port: {{ $ports.probe }}
-        {{- if $.Values.scheduler.enabled }}
+        {{- if eq $extends "second" }}
         - port: {{ $ports.supervisor }}
         - port: {{ $ports.scheduler }}
         {{- end }}

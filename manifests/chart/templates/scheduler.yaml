@@ -1,4 +1,4 @@
-{{- if .Values.scheduler.enabled }}
+{{- if eq (include "berth.extends" .) "second" }}
 {{- if eq .Values.scheduler.name "default-scheduler" }}
 {{- fail "two schedulers cannot both be default-scheduler; choose another scheduler.name, or set scheduler.enabled=false" }}
 {{- end }}

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use self::api::Key;
 use self::replica::{Network, Replica, Sabotage};
-use crate::api::keys::LINE_GATE;
+use crate::api::keys::{ASSIGN_GATE, LINE_GATE};
 use crate::api::meta::ObjectRef;
 use crate::sandbox::checker::Tally;
 
@@ -108,8 +108,9 @@ impl World {
     async fn live(&self, index: usize) {
         sleep_up_to(STORM.as_millis() as u64 * 2 / 3).await;
         let (namespace, name) = (pick(&NAMESPACES), format!("pod-{index}"));
-        let (mut limits, mut claim) = (json!({}), None);
+        let (mut limits, mut claim, mut needs_a_node) = (json!({}), None, false);
         for pool in (0..pick(&[1, 1, 2])).map(|_| pick(&self.pools)) {
+            needs_a_node |= ["slots", "hosts", "quota", "claim-local"].contains(&pool);
             if pool.starts_with("claim") {
                 claim = Some(pool);
             } else {
@@ -123,6 +124,10 @@ impl World {
         if fastrand::u8(..3) == 0 {
             spec["schedulingGates"] = json!([{"name": LINE_GATE}]);
         }
+        let is_nodeless = !needs_a_node && self.network.sabotage.map_or(fastrand::u8(..3) == 0, Sabotage::is_nodeless);
+        if is_nodeless {
+            spec["schedulingGates"] = json!([{"name": ASSIGN_GATE}]);
+        }
         let pod = json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec});
         let created = self.network.api.lock().create("pods", namespace, pod).unwrap();
         let pod: ObjectRef = serde_json::from_value(created["metadata"].clone()).unwrap();
@@ -135,7 +140,10 @@ impl World {
                 let (allocator, pod) = (pick(&self.replicas.borrow()).allocator, pod.clone());
                 let is_gated =
                     self.network.api.lock().get(&key).is_some_and(|pod| pod["spec"]["schedulingGates"].is_array());
-                if allocator.store.is_synced() && !is_gated {
+                if is_nodeless && !is_gated {
+                    // A scheduler that knows nothing of Berth.
+                    self.network.api.lock().patch(&key, json!({"spec": {"nodeName": pick(&NODES)}})).unwrap();
+                } else if allocator.store.is_synced() && !is_gated {
                     let bind = tokio::spawn(async move { allocator.bind(&pod, &pick(&NODES).into()).await.is_ok() });
                     if let Ok(bound) = timeout(Duration::from_millis(fastrand::u64(..4_000)), bind).await {
                         assert!(!(bound.unwrap() && waits()), "a bind succeeded, but {name} is not bound");
@@ -285,7 +293,14 @@ fn the_count_is_exact_in_every_interleaving_tried() {
 #[test]
 fn a_protocol_with_any_safeguard_missing_is_caught() {
     use Sabotage::*;
-    for sabotage in [UnconditionalBinding, UnconditionalHoldWrite, UnconditionalClaimWrite, IdleFence, HastyAudit] {
+    for sabotage in [
+        UnconditionalBinding,
+        UnconditionalAssignment,
+        UnconditionalHoldWrite,
+        UnconditionalClaimWrite,
+        IdleFence,
+        HastyAudit,
+    ] {
         let caught = (0..1_000).find(|seed| matches!(simulate(*seed, Some(sabotage)), Err((Failure::Violation(_), _))));
         println!("{sabotage:?}: caught by seed {}", caught.unwrap_or_else(|| panic!("{sabotage:?} went unnoticed")));
     }

@@ -18,6 +18,7 @@ use super::api::{Api, Call};
 use crate::allocator::Allocator;
 use crate::cluster::client::ApiClient;
 use crate::cluster::lease::Elector;
+use crate::plan::State;
 use crate::runtime::Context;
 use crate::server::body::json_reply;
 
@@ -28,6 +29,8 @@ const FRONT_LENGTH: usize = 1;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sabotage {
     UnconditionalBinding,
+    /// The same, for the patch that gives a pod its units before scheduling.
+    UnconditionalAssignment,
     UnconditionalHoldWrite,
     UnconditionalClaimWrite,
     /// The write that should move a pod's version changes nothing.
@@ -70,7 +73,9 @@ impl Replica {
         let (context, died) = Context::new(ApiClient::new(kube::Client::new(service, "default")));
         let (client, leadership) = (context.client.clone(), context.leadership.clone());
         let elector = Elector { client, namespace: namespace.into(), identity: identity.to_string(), leadership };
-        let allocator = Allocator::start(&context, Some(Default::default()), FRONT_LENGTH);
+        let mut state = State::new(Some(Default::default()));
+        state.line.front_length = FRONT_LENGTH;
+        let allocator = Allocator::start(&context, state);
         let candidate = allocator.clone();
         context.tasks.spawn("lease", async move { candidate.campaign(&elector).await });
         Self { allocator, link, died: Arc::new(died.into()) }
@@ -174,17 +179,22 @@ impl Sabotage {
     /// A pool whose count rests on this safeguard.
     pub fn shows_in(self) -> &'static str {
         match self {
-            Self::UnconditionalBinding | Self::IdleFence => "seats",
+            Self::UnconditionalBinding | Self::UnconditionalAssignment | Self::IdleFence => "seats",
             Self::UnconditionalHoldWrite => "hosts",
             Self::UnconditionalClaimWrite => "claim-own",
             Self::HastyAudit => "tokens",
         }
     }
 
+    pub fn is_nodeless(self) -> bool {
+        self == Self::UnconditionalAssignment
+    }
+
     fn spoil(self, call: &mut Call) {
         let is = |method, plural| call.method == method && call.key.plural == plural;
         let unconditional = match self {
             Self::UnconditionalBinding => is(Method::POST, "pods"),
+            Self::UnconditionalAssignment => is(Method::PATCH, "pods") && call.subresource.is_empty(),
             Self::UnconditionalHoldWrite => is(Method::PATCH, "holds"),
             Self::UnconditionalClaimWrite => is(Method::PATCH, "claims"),
             Self::IdleFence if is(Method::PATCH, "pods") => return call.body["metadata"]["annotations"] = json!({}),

@@ -53,14 +53,14 @@ pub fn deadlines<'a>(facts: &'a Facts, pod: &'a Asker) -> impl Iterator<Item = E
 }
 
 /// The units that a running pod has, each with the tolerations that go with it.
-pub(super) fn units_of<'a>(facts: &'a Facts, pod: &'a Asker) -> impl Iterator<Item = (&'a HoldSpec, &'a [Toleration])> {
+pub fn units_of<'a>(facts: &'a Facts, pod: &'a Asker) -> impl Iterator<Item = (&'a HoldSpec, &'a [Toleration])> {
     let holds_of = |uid| facts.holds.of_user(uid).map(|(_, hold)| &hold.spec);
     // A Hold for another node is left over from a bind that failed.
-    let own = holds_of(&pod.object.uid).filter(|hold| hold.node_name == pod.node);
+    let own = holds_of(&pod.object.uid).filter(|hold| hold.node_name == *pod.node_of_holds());
     let through_claims = facts.claims.of_pod(&pod.object.uid).flat_map(move |claim| {
         let committed = holds_of(&claim.metadata.uid).filter(|hold| claim.has_committed(hold));
         committed.map(|hold| (hold, claim.spec.tolerations.as_slice()))
     });
     let all = own.map(|hold| (hold, pod.shape.constraints.tolerations.as_slice())).chain(through_claims);
-    all.filter(|_| pod.is_bound() && !pod.terminating)
+    all.filter(|_| pod.is_served() && !pod.terminating)
 }

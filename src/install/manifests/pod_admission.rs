@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use super::WebhookTarget;
 use crate::admission::{ROUTE, WARN_ROUTE};
 use crate::api::keys::{
-    ATTRIBUTES_INFIX, CLAIMS, COPIED, DEVICES_PREFIX, GROUP, LINE_GATE, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX,
+    ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, CLAIMS, COPIED, COUNTED_POLICY,
+    DEVICES_PREFIX, GATE_POLICY, GROUP, LINE_GATE, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, UNITS,
 };
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -40,12 +41,12 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
         .map(|(group, resources)| {
             json!({"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources})
         });
-    let (asks, marked) = (asks(), marked("object"));
-    let odd_pod = format!("{} || (({marked}) && !({asks}))", has_unknown_annotation("object"));
+    let (asks, prepared) = (asks(), prepared("object"));
+    let odd_pod = format!("{} || (({prepared}) && !({asks}))", has_unknown_annotation("object"));
     let odd_workload =
         has_unknown_annotation("(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template");
     let late = vec![
-        preparing("late-pods", "asks-and-is-not-prepared", format!("({asks}) && !({marked})")),
+        preparing("late-pods", "asks-and-is-not-prepared", format!("({asks}) && !({prepared})")),
         webhook("applied-pods", ROUTE, pods("UPDATE"), "undoes-admission", undoes_admission()),
         webhook("pod-warnings", WARN_ROUTE, pods("CREATE"), "looks-mistaken", odd_pod),
         webhook("workload-warnings", WARN_ROUTE, json!(workloads), "looks-mistaken", odd_workload),
@@ -57,7 +58,27 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
     [configurations, counted_policy(), annotations_policy(), gate_policy()].concat()
 }
 
-/// CEL: the webhook has prepared the pod.
+/// CEL: the webhook has sent the pod to the extender, or put it behind the gate for its units.
+fn prepared(pod: &str) -> String {
+    format!("{} || {}", marked(pod), has_gate(pod, ASSIGN_GATE))
+}
+
+fn has_gate(pod: &str, gate: &str) -> String {
+    format!("{pod}.spec.?schedulingGates.orValue([]).exists(g, g.name == '{gate}')")
+}
+
+fn lifts(gate: &str) -> String {
+    format!("({} && !{})", has_gate("oldObject", gate), has_gate("object", gate))
+}
+
+fn annotation(pod: &str, key: &str) -> String {
+    format!("{pod}.metadata.?annotations[?'{key}'].orValue('')")
+}
+
+fn is_berth() -> String {
+    format!("authorizer.group('{GROUP}').resource('holds').check('create').allowed()")
+}
+
 fn marked(pod: &str) -> String {
     any_container_has_limit(pod, &format!("k == '{MANAGED}'"))
 }
@@ -73,24 +94,31 @@ fn has_unknown_annotation(pod: &str) -> String {
 fn undoes_admission() -> String {
     let differ = |part: &str| format!("object.{part} != oldObject.{part}");
     let variables = |list| differ(&format!("spec.?{list}.orValue([]).map(c, c.?env.orValue([]))"));
+    let limits = |list| differ(&format!("spec.?{list}.orValue([]).map(c, c.?resources.?limits.orValue({{}}))"));
+    let is_assigned = format!("{} != ''", annotation("oldObject", ASSIGNED_AT));
     let changes = [
         differ("spec.schedulerName"),
-        format!("!({})", marked("object")),
+        limits("containers"),
+        limits("initContainers"),
         variables("containers"),
         variables("initContainers"),
+        format!("({is_assigned} && {})", differ("spec.?affinity.orValue({})")),
         format!(
             "(oldObject.metadata.?annotations[?'{COPIED}'].hasValue() && {})",
             differ("metadata.?annotations.orValue({})")
         ),
     ];
-    format!("({}) && ({})", marked("oldObject"), changes.join(" || "))
+    format!("({} || {is_assigned}) && ({})", prepared("oldObject"), changes.join(" || "))
 }
 
 /// CEL: the pod names a Claim or wants at least one unit.
 fn asks() -> String {
     let wanted = format!("k.startsWith('{RESOURCE_PREFIX}') && string(c.resources.limits[k]) != '0'");
+    let only_zeros = r"^([\s,]|[^=,]+=\s*0+\s*(,|$))*$";
     format!(
-        "(has(object.metadata.annotations) && '{CLAIMS}' in object.metadata.annotations && object.metadata.annotations['{CLAIMS}'].matches('[^,\\\\s]')) || {}",
+        r"{}.matches(r'[^,\s]') || !{}.matches(r'{only_zeros}') || {}",
+        annotation("object", CLAIMS),
+        annotation("object", UNITS),
         any_container_has_limit("object", &wanted)
     )
 }
@@ -105,7 +133,7 @@ fn any_container_has_limit(pod: &str, test: &str) -> String {
 /// Runs after every mutating webhook, so it also catches what a later one undid.
 fn counted_policy() -> [Value; 2] {
     policy(
-        "berth-counted-pods",
+        COUNTED_POLICY,
         json!({
             "matchConstraints": {"resourceRules": [rule("CREATE", &["pods"])]},
             "matchConditions": [{"name": "asks-for-something", "expression": asks()}],
@@ -115,7 +143,7 @@ fn counted_policy() -> [Value; 2] {
                     "message": "spec.nodeName bypasses the scheduler, so the pod's units would not be counted; use a nodeSelector",
                 },
                 {
-                    "expression": marked("object"),
+                    "expression": prepared("object"),
                     "message": format!(
                         "the pod asks for Berth's units but was not prepared by its webhook; check the MutatingWebhookConfigurations \
                          berth and {LATE_CONFIGURATION}. They run in the order of their names: if another webhook adds the ask, give its \
@@ -128,44 +156,58 @@ fn counted_policy() -> [Value; 2] {
 }
 
 fn annotations_policy() -> [Value; 2] {
-    let guarded = |object: &str| {
-        format!(
-            "has({object}.metadata.annotations) ? {object}.metadata.annotations.filter(k, \
-             k == '{CLAIMS}' || k.startsWith('{DEVICES_PREFIX}') || k.contains('{ATTRIBUTES_INFIX}')) : []"
-        )
+    let unchanged = |test: String| {
+        let keys = |pod| format!("{pod}.metadata.?annotations.orValue({{}}).filter(k, {test})");
+        let same = "k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k]";
+        format!("size({}) == size({1}) && {1}.all(k, {same})", keys("oldObject"), keys("object"))
     };
+    let asks = unchanged(format!("k in {}", json!(ASK_ANNOTATIONS)));
+    let given = unchanged(format!(
+        "k == '{ASSIGNED_AT}' || k.startsWith('{DEVICES_PREFIX}') || k.contains('{ATTRIBUTES_INFIX}')"
+    ));
     policy(
-        "berth-pod-annotations",
+        ANNOTATIONS_POLICY,
         json!({
             "matchConstraints": {"resourceRules": [rule("UPDATE", &["pods", "pods/status"])]},
             "matchConditions": [{
                 "name": "changes-annotations",
                 "expression": "object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})",
             }],
-            "variables": [{"name": "before", "expression": guarded("oldObject")}, {"name": "after", "expression": guarded("object")}],
-            "validations": [{
-                "expression": "size(variables.before) == size(variables.after) && variables.after.all(k, \
-                               k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])",
-                "message": format!("the annotations {CLAIMS} and {DEVICES_PREFIX}<pool>, and device attributes, cannot change once the pod exists; make a new pod"),
-            }],
+            "validations": [
+                {
+                    "expression": asks,
+                    "message": format!("the annotations {} cannot change once the pod exists; make a new pod", ASK_ANNOTATIONS.join(", ")),
+                },
+                {
+                    "expression": format!("{given} || {} && {}", lifts(ASSIGN_GATE), is_berth()),
+                    "message": format!("the annotations {DEVICES_PREFIX}<pool> and {ASSIGNED_AT}, and device attributes, cannot change once the pod exists; make a new pod"),
+                },
+            ],
         }),
     )
 }
 
-/// A pod that left the tail early would keep its place, but cost the scheduler what the gate saves.
+/// A pod that left the tail early would cost the scheduler what the gate saves. One that left the other gate would run uncounted.
 fn gate_policy() -> [Value; 2] {
-    let gated = |pod| format!("{pod}.spec.?schedulingGates.orValue([]).exists(g, g.name == '{LINE_GATE}')");
-    let lifts = format!("{} && !{} && ({})", gated("oldObject"), gated("object"), marked("oldObject"));
+    let leaves_the_tail = format!("{} && ({})", lifts(LINE_GATE), marked("oldObject"));
+    let with_units = format!("{} != '' && {}", annotation("object", ASSIGNED_AT), is_berth());
     policy(
-        "berth-gate",
+        GATE_POLICY,
         json!({
             "matchConstraints": {"resourceRules": [rule("UPDATE", &["pods"])]},
-            "matchConditions": [{"name": "lifts-the-gate", "expression": lifts}],
-            "validations": [{
-                "expression": format!("authorizer.group('{GROUP}').resource('holds').check('create').allowed()"),
-                "reason": "Forbidden",
-                "message": format!("Berth lifts the gate {LINE_GATE} as the pod nears the front of the line; see `berth explain`"),
-            }],
+            "matchConditions": [{"name": "lifts-a-gate", "expression": format!("{} || {leaves_the_tail}", lifts(ASSIGN_GATE))}],
+            "validations": [
+                {
+                    "expression": format!("!{} || {with_units}", lifts(ASSIGN_GATE)),
+                    "reason": "Forbidden",
+                    "message": format!("Berth lifts the gate {ASSIGN_GATE} as it gives the pod its units; see `berth explain`"),
+                },
+                {
+                    "expression": format!("!{} || {}", lifts(LINE_GATE), is_berth()),
+                    "reason": "Forbidden",
+                    "message": format!("Berth lifts the gate {LINE_GATE} as the pod nears the front of the line; see `berth explain`"),
+                },
+            ],
         }),
     )
 }

@@ -215,7 +215,7 @@ impl Line {
     }
 
     fn note_failure(&mut self, facts: &Facts, uid: &str, cause: String, now: Instant) {
-        if let Some(pod) = facts.pods.get(uid).filter(|pod| pod.can_be_scheduled()) {
+        if let Some(pod) = facts.pods.get(uid).filter(|pod| pod.can_be_served()) {
             self.join_pod(pod, facts);
         }
         let failing = self.distinct().filter(|(rank, other)| other.failure.is_some() && rank.object.uid != uid).count();

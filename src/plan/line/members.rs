@@ -19,8 +19,8 @@ impl Line {
     pub(in crate::plan) fn follow(&mut self, change: &Change, facts: &Facts) {
         match change {
             Change::Asker(uid) => match facts.pods.get(uid) {
-                Some(pod) if pod.can_be_scheduled() => self.follow_pod(pod, facts),
-                other => self.dismiss(uid, other.is_some_and(Asker::is_bound)),
+                Some(pod) if pod.can_be_served() => self.follow_pod(pod, facts),
+                other => self.dismiss(uid, other.is_some_and(Asker::is_served)),
             },
             Change::Claim(claim) => self.follow_claim(claim, facts),
             Change::Room { freed: true } => self.disturb(Urgency::BeforeNextAnswer),

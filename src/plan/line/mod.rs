@@ -50,6 +50,8 @@ pub enum Signal {
     Lift(ObjectRef),
     /// It is this pod's turn, and the scheduler must be told to try it.
     Wake(ObjectRef),
+    /// It is the turn of this pod, which gets its units before scheduling.
+    Assign(ObjectRef),
     /// It is this Immediate Claim's turn.
     Allocate(ObjectRef),
 }

@@ -66,12 +66,18 @@ impl Line {
             if !waiter.promises.is_empty() {
                 self.last_served = Some(rank.clone());
             }
-            match (waiter.gate, waiter.who) {
-                (Gate::Closed, _) => self.open_gate(&rank.object.uid),
-                (Gate::Opening, _) if wake => self.signal(Signal::Lift(rank.object.clone())),
-                (_, Who::Pod) if wake => self.signal(Signal::Wake(rank.object.clone())),
-                (_, Who::Claim) if wake => self.signal(Signal::Allocate(rank.object.clone())),
-                _ => {}
+            let (needs_scheduler, gate, who, object) =
+                (waiter.needs_scheduler(), waiter.gate, waiter.who, rank.object.clone());
+            if gate == Gate::Closed {
+                self.move_to_front(&rank, Gate::Opening);
+            }
+            match (needs_scheduler, gate, who) {
+                (true, Gate::Closed, _) => self.signal(Signal::Lift(object)),
+                _ if !wake => {}
+                (true, Gate::Opening, _) => self.signal(Signal::Lift(object)),
+                (true, Gate::Open, _) => self.signal(Signal::Wake(object)),
+                (false, _, Who::Pod) => self.signal(Signal::Assign(object)),
+                (false, _, Who::Claim) => self.signal(Signal::Allocate(object)),
             }
         }
         // Those who had their try in a stall may have another.
@@ -83,7 +89,8 @@ impl Line {
 
     /// Brings a pod from the tail to the front.
     pub fn open_gate(&mut self, uid: &str) {
-        if let Some(rank) = self.ranks.get(uid).filter(|rank| self.waiters[rank].gate == Gate::Closed).cloned() {
+        let is_in_tail = |waiter: &Waiter| waiter.gate == Gate::Closed && waiter.needs_scheduler();
+        if let Some(rank) = self.ranks.get(uid).filter(|rank| is_in_tail(&self.waiters[rank])).cloned() {
             self.move_to_front(&rank, Gate::Opening);
             self.signal(Signal::Lift(rank.object.clone()));
         }
@@ -173,14 +180,14 @@ impl Waiter {
         is_due
     }
 
-    /// The leader keeps trying a Claim, and pauses it by its failures. Other replicas see none of that.
+    /// The leader keeps trying those that it serves itself, and pauses them by their failures. Other replicas see none of that.
     fn can_miss_its_turn(&self) -> bool {
-        self.who == Who::Pod || self.failure.is_none()
+        self.needs_scheduler() || self.failure.is_none()
     }
 
     fn deadline(&self) -> Option<Instant> {
         let of_stage = match &self.stage {
-            Stage::Called(turn) if self.who == Who::Pod && turn.wakes == 1 => {
+            Stage::Called(turn) if self.needs_scheduler() && turn.wakes == 1 => {
                 Some(turn.until.min(turn.since + SECOND_WAKE))
             }
             Stage::Called(turn) if self.can_miss_its_turn() => Some(turn.until),

@@ -73,6 +73,7 @@ pub enum Stage {
 pub enum Gate {
     #[default]
     Open,
+    /// It is at the front. The gate is lifted now, or with its units if those need no node.
     Opening,
     Closed,
 }
@@ -113,6 +114,11 @@ impl Waiter {
         Self { shape: Arc::new(shape), ..Self::default() }
     }
 
+    /// False if the leader takes its units at its turn: a Claim, or a pod that gets them before scheduling.
+    pub fn needs_scheduler(&self) -> bool {
+        self.who == Who::Pod && !self.shape.is_nodeless()
+    }
+
     pub fn turn(&self) -> Option<&Turn> {
         if let Stage::Called(turn) = &self.stage { Some(turn) } else { None }
     }
@@ -121,9 +127,9 @@ impl Waiter {
         if let Stage::Called(turn) = &mut self.stage { Some(turn) } else { None }
     }
 
-    /// Whether the scheduler has found it a node, but for its units. Of a gated pod nobody knows.
-    pub fn has_been_tried(&self) -> bool {
-        self.refused_here || self.last_try == LastTry::Berth
+    /// Whether the scheduler has found it a node, or need not. Of a gated pod nobody knows.
+    pub fn lacks_only_units(&self) -> bool {
+        self.refused_here || self.last_try == LastTry::Berth || !self.needs_scheduler()
     }
 
     /// It had its turn, and this replica has not heard of it from the scheduler since.

@@ -32,6 +32,7 @@ const MAX_PREEMPTORS: usize = 32;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Preemptor {
     pub pod: ObjectRef,
+    /// Empty if its units need no node.
     pub node: Name,
     /// Empty once they are all on their way out, and until the scheduler has said where the pod can run.
     pub victims: Vec<ObjectRef>,
@@ -109,7 +110,7 @@ impl State {
             }
             let needs_offer = self.nodes_differ_for(&pod.shape);
             let unoffered = needs_offer && unmarked && waiter.offered.is_none();
-            let is_guess = (unoffered || (unmarked && !waiter.has_been_tried())) && !hints.dry_run;
+            let is_guess = (unoffered || (unmarked && !waiter.lacks_only_units())) && !hints.dry_run;
             let count = if is_guess { &mut guesses } else { &mut searches };
             if *count >= MAX_PREEMPTORS {
                 walk.skip_its_like();
@@ -142,11 +143,11 @@ impl State {
                 planner.expect(&freeable.doom(&victims));
                 planner.place(waiter, uid);
                 if needs_offer {
-                    arriving.add(pod, &node.name);
+                    arriving.add(pod, node);
                 }
             }
             let victims = victims.iter().map(|victim| victim.object.clone()).collect();
-            preemptors.push(Preemptor { pod: pod.object.clone(), node: node.name.clone(), victims });
+            preemptors.push(Preemptor { pod: pod.object.clone(), node: node.into(), victims });
         }
         preemptors
     }
@@ -172,7 +173,7 @@ impl State {
             let freed = freeable.doom(&victims.iter().filter_map(|uid| self.pods.get(uid)).collect::<Vec<_>>());
             freed.iter().for_each(|promise| returning.make(promise));
             let assessment = Assessment::new(self, &pod.shape, Who::Pod, &pod.object.uid, returning.seen_by(&[]));
-            if freeable.victims(&assessment, node, pod).is_some_and(|more| more.is_empty() || pod.may_preempt) {
+            if freeable.victims(&assessment, Some(node), pod).is_some_and(|more| more.is_empty() || pod.may_preempt) {
                 worthwhile.insert(name);
             }
             freed.iter().for_each(|promise| returning.withdraw(promise));

@@ -30,7 +30,7 @@ impl State {
         let offers = &self.line.offers;
         let vouches = |offer| offers.is_fresh(offer, now) && node.is_none_or(|node| offers.lists(offer, node));
         let waiter = self.line.get(uid);
-        waiter.filter(|waiter| waiter.has_been_tried()).is_some_and(|waiter| {
+        waiter.filter(|waiter| waiter.lacks_only_units()).is_some_and(|waiter| {
             !self.nodes_differ_for(&waiter.shape) || waiter.offered.as_deref().is_some_and(vouches)
         })
     }
@@ -50,7 +50,7 @@ impl State {
 
     /// The pod's marked node, if the scheduler refuses it although every rule that Berth copies allows it.
     pub fn refused_node(&self, uid: &str) -> Option<&Node> {
-        let pod = self.pods.get(uid).filter(|pod| pod.can_be_scheduled())?;
+        let pod = self.pods.get(uid).filter(|pod| pod.can_be_served())?;
         let (node, load) = self.site(pod.preempting_on.as_ref()?)?;
         let refused = match self.line.get(uid) {
             Some(waiter) => {

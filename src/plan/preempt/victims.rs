@@ -48,7 +48,7 @@ fn must_go<'a>(state: &'a State, hold: &'a HoldSpec) -> Option<Vec<&'a Asker>> {
     }
     let mut pods: Vec<&Asker> = state.users_of(hold).iter().filter_map(|user| state.pods.get(&user.uid)).collect();
     // A pod on a dead node cannot be seen to end.
-    if pods.iter().any(|pod| !pod.is_bound() || state.is_lost(&pod.node)) {
+    if pods.iter().any(|pod| !pod.is_served() || state.is_lost(&pod.node)) {
         return None;
     }
     pods.retain(|pod| !pod.terminating);
@@ -104,17 +104,20 @@ impl<'a> Freeable<'a> {
         })
     }
 
-    /// The node where the pod costs the least important victims, and then the fewest.
+    /// The node where the pod costs the least important victims, and then the fewest; `""` if it needs none.
     pub fn best_node(
         &self,
         planner: &Planner<'a>,
         waiter: &Waiter,
         pod: &Asker,
         allowed: impl Fn(&Name) -> bool,
-    ) -> Option<(&'a Node, Vec<&'a Asker>)> {
+    ) -> Option<(&'a str, Vec<&'a Asker>)> {
         let shape: &Shape = &waiter.shape;
         let assessment =
             Assessment::new(planner.state, shape, Who::Pod, &pod.object.uid, planner.promised.seen_by(&[]));
+        if shape.is_nodeless() {
+            return Some(("", self.victims(&assessment, None, pod)?));
+        }
         let mut nodes: Vec<&Node> = planner
             .state
             .known_nodes()
@@ -126,7 +129,9 @@ impl<'a> Freeable<'a> {
         if assessment.asks.iter().all(|ask| ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Cluster)) {
             nodes.truncate(1);
         }
-        let options = nodes.into_iter().filter_map(|node| Some((node, self.victims(&assessment, node, pod)?)));
+        let options = nodes
+            .into_iter()
+            .filter_map(|node| Some((node.name.as_str(), self.victims(&assessment, Some(node), pod)?)));
         options.min_by_key(|(_, victims)| {
             let priorities = victims.iter().map(|victim| i64::from(victim.priority));
             (self.newly_chosen(victims) > 0, priorities.clone().max(), victims.len(), priorities.sum::<i64>())
@@ -138,17 +143,14 @@ impl<'a> Freeable<'a> {
     }
 
     /// Who must go for every ask to be met on this node. `None` if no such pods exist.
-    pub fn victims(&self, assessment: &Assessment, node: &Node, pod: &Asker) -> Option<Vec<&'a Asker>> {
-        let (mut victims, mut shortages) = (Vec::new(), Vec::new());
-        for (ask, outcome) in assessment.asks.iter().zip(assessment.outcomes(Some(node))) {
+    pub fn victims(&self, assessment: &Assessment, site: Option<&Node>, pod: &Asker) -> Option<Vec<&'a Asker>> {
+        let (mut victims, mut shortages, node) = (Vec::new(), Vec::new(), site.map_or("", |node| &node.name));
+        for (ask, outcome) in assessment.asks.iter().zip(assessment.outcomes(site)) {
             let mut take = outcome.ok()?;
             // Units on their way back were all counted as room, even those that it cannot use.
-            let domain =
-                self.units.get(&(ask.pool_name.as_str(), ask.pool?.usage.domain(&node.name))).into_iter().flatten();
+            let domain = self.units.get(&(ask.pool_name.as_str(), ask.pool?.usage.domain(node))).into_iter().flatten();
             take.room -= domain
-                .filter(|unit| {
-                    ask.shuns(&node.name, &unit.hold.device) && unit.pods.iter().all(|pod| self.is_gone(pod))
-                })
+                .filter(|unit| ask.shuns(node, &unit.hold.device) && unit.pods.iter().all(|pod| self.is_gone(pod)))
                 .map(|unit| unit.hold.units())
                 .sum::<i64>();
             if take.is_short() {
@@ -174,10 +176,10 @@ impl<'a> Freeable<'a> {
     }
 
     /// The units that the victims so far free for this ask, and the groups that could free more.
-    fn groups(&self, ask: &Ask, node: &Node, pod: &Asker, victims: &[&Asker]) -> Option<(i64, Vec<Group<'a>>)> {
+    fn groups(&self, ask: &Ask, node: &str, pod: &Asker, victims: &[&Asker]) -> Option<(i64, Vec<Group<'a>>)> {
         let pool = ask.pool?;
-        let domain = pool.usage.domain(&node.name);
-        let avoid = ask.avoided(&node.name);
+        let domain = pool.usage.domain(node);
+        let avoid = ask.avoided(node);
         // Freeing a removed unit makes room in the count, but some offered unit must be there to take.
         let offered = pool
             .usage
@@ -187,7 +189,7 @@ impl<'a> Freeable<'a> {
             .count();
         let useful = |hold: &HoldSpec| {
             if pool.usage.offers(hold) {
-                !ask.shuns(&node.name, &hold.device)
+                !ask.shuns(node, &hold.device)
             } else {
                 pool.has_tokens() || offered >= ask.count as usize
             }

@@ -2,6 +2,7 @@
 
 mod gate;
 mod line;
+mod nodeless;
 mod offers;
 mod preemption;
 mod samples;

@@ -42,7 +42,8 @@ pub struct Growth {
 fn stranded(state: &State) -> impl Iterator<Item = &Asker> {
     state.pods.askers().filter(|pod| {
         let uid = &pod.object.uid;
-        pod.can_be_scheduled()
+        pod.can_be_served()
+            && !pod.shape.is_nodeless()
             && (pod.last_try != LastTry::None || pod.gated == Gated::InLine)
             && pod.preempting_on.is_none()
             && pod.nominated.is_none()

@@ -88,6 +88,13 @@ impl View {
             Stage::ItsTurn => {
                 Text::from(format!("has waited {waited} for {asks}, and ")) + Style::Good.of("it is its turn") + "."
             }
+            Stage::Assigned => {
+                let deadline = about.start_by.map(|at| format!(" Without one, it is evicted {}.", due(at, self.now)));
+                Text::from(format!("holds {asks}, but "))
+                    + Style::Warning.of("has no node")
+                    + "."
+                    + deadline.unwrap_or_default()
+            }
             Stage::Bound => Style::Good.of("is not waiting") + format!(": it is on node {}.", about.node),
             Stage::Terminating => Text::from("is terminating. It keeps what it holds until it is gone."),
             Stage::Finished => Text::from("has finished."),

@@ -99,6 +99,7 @@ impl View {
             (!pool.exists).then(|| Style::Alarm.of("no such Pool")),
             (!pool.decodes).then(|| Style::Alarm.of("cannot be decoded")),
             count(units.stuck, Style::Alarm, "stuck"),
+            count(units.nodeless, Style::Warning, "held with no node"),
             count(units.uncounted, Style::Alarm, "uncounted"),
             count(capacity.filter(|_| pool.exists).map_or(0, |all| units.used - all), Style::Warning, "over capacity"),
             count(units.tainted, Style::Warning, "tainted"),

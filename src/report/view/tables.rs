@@ -48,7 +48,8 @@ impl View {
             let name = style.of(title(holder.kind, &holder.namespace, &holder.name));
             let held = Text::from(holder.tokens().unwrap_or_else(|| devices(&holder.devices)))
                 .shortened(WIDEST_DEVICES, self.screen.glyph("…", ".."));
-            ([name, held, or_faint(&holder.node, "any"), self.age(holder.held_since)], holder_note(holder))
+            let anywhere = if holder.kind == HolderKind::Pod { "none" } else { "any" };
+            ([name, held, or_faint(&holder.node, anywhere), self.age(holder.held_since)], holder_note(holder))
         })
     }
 
@@ -110,6 +111,7 @@ pub(super) fn holder_note(holder: &Holder) -> Text {
     let holder_state = match holder.state {
         HolderState::NodeUnreachable => Style::Alarm.of(format!("STUCK: {node} is unreachable")),
         HolderState::NodeGone => Style::Alarm.of(format!("STUCK: {node} was deleted")),
+        HolderState::NoNode => Style::Warning.of("HAS NO NODE"),
         HolderState::Idle => Style::Warning.of("no pod uses it"),
         _ if holder.kind != HolderKind::Pod && !holder.pods.is_empty() => Text::default(),
         HolderState::Terminating => Style::Accent.of("terminating"),

@@ -31,6 +31,18 @@ pub fn admitted(mut pod: Value, scheduler: &str) -> Value {
     pod
 }
 
+/// The pod as the webhook would leave it, if its pools assign before scheduling.
+pub fn behind_the_gate(mut pod: Value, scheduler: &str) -> Value {
+    let limits = pod["spec"]["containers"][0]["resources"].take()["limits"].take();
+    let asks = limits
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, count)| format!("{}={count}", &name["berth.dev/".len()..]));
+    pod["metadata"]["annotations"]["berth.dev/units"] = asks.collect::<Vec<_>>().join(",").into();
+    merged(pod, json!({"spec": {"schedulerName": scheduler, "schedulingGates": [{"name": "berth.dev/assign"}]}}))
+}
+
 /// A replica that reaches the API server through a proxy of its own.
 pub struct Proxied {
     pub replica: Replica,

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::witness::Witness;
-use super::{Proxied, admitted, bare_sandbox};
+use super::{Proxied, admitted, bare_sandbox, behind_the_gate};
 use crate::support::proxy::{Fault, Proxy};
 use crate::support::*;
 
@@ -186,7 +186,9 @@ impl Storm {
             more["spec"]["nodeSelector"] = json!({"lab": null, "kubernetes.io/hostname": node});
             scheduler = ["only-0", "only-1"][lane as usize % 2];
         }
-        (admitted(lab.pod_asking(pod, &asks, more), scheduler), units)
+        let needs_a_node = large || burst % KINDS < 2;
+        let prepare = if !needs_a_node && random.bool() { behind_the_gate } else { admitted };
+        (prepare(lab.pod_asking(pod, &asks, more), scheduler), units)
     }
 
     async fn churn(&self, lane: u64, mut random: Rng) {

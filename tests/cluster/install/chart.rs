@@ -30,6 +30,7 @@ async fn kustomize_and_helm_give_the_same_objects_with_and_without_the_optional_
             assert_eq!(plain(object), plain(find(&from_helm, text(&object["kind"]), name(object)).unwrap()));
         }
         assert_eq!(images(&built)[0], concat!("berth:", env!("CARGO_PKG_VERSION")));
+        assert_eq!(serde_json::to_string(&built).unwrap().contains("kube-scheduler"), parts.is_empty());
         for role in ["berth-volumes", "berth-dra-eviction"] {
             assert_eq!(find(&built, "ClusterRole", role).is_some(), !parts.is_empty());
         }

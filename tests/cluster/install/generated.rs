@@ -62,9 +62,10 @@ async fn generate() -> Tree {
 }
 
 /// Each kustomize component, and the chart's values that it stands for.
-pub fn optional_parts() -> [(&'static str, Value); 3] {
+pub fn optional_parts() -> [(&'static str, Value); 4] {
     [
         ("dra-eviction", json!({"eviction": {"dra": true}})),
+        ("no-extender", json!({"extender": false})),
         ("volumes", json!({"volumes": {"providers": ["aws", "gce", "azure"]}})),
         ("rancher", json!({"rancher": {"configSecret": "berth-rancher", "autoscaler": true}})),
     ]
@@ -81,7 +82,14 @@ fn component(base: &str, wanted: &str) -> BTreeMap<String, String> {
     let (wanted, mut patches) = (documents(wanted), Vec::new());
     for old in documents(base) {
         let kind = text(&old["kind"]);
-        let operations = additions("", &old, find(&wanted, kind, name(&old)).unwrap());
+        let Some(new) = find(&wanted, kind, name(&old)) else {
+            let metadata = merged(old["metadata"].clone(), json!({"labels": null}));
+            let deletion =
+                json!({"$patch": "delete", "apiVersion": old["apiVersion"], "kind": kind, "metadata": metadata});
+            patches.push(json!({"patch": deletion.to_string()}));
+            continue;
+        };
+        let operations = changes("", &old, new);
         if !operations.is_empty() {
             let file = format!("{}-patch.yaml", kind.to_lowercase());
             patches.push(json!({"target": {"kind": kind, "name": name(&old)}, "path": file}));
@@ -93,20 +101,33 @@ fn component(base: &str, wanted: &str) -> BTreeMap<String, String> {
     files
 }
 
-/// A JSON patch that only appends to lists, so that components combine in any order.
-fn additions(path: &str, old: &Value, new: &Value) -> Vec<Value> {
+/// A JSON patch that appends and removes. Only one component removes, so they combine in any order.
+fn changes(path: &str, old: &Value, new: &Value) -> Vec<Value> {
+    let remove = |path: String| vec![json!({"op": "remove", "path": path})];
     match (old, new) {
         _ if old == new => Vec::new(),
-        (Value::Object(old), Value::Object(new)) if old.keys().eq(new.keys()) => {
-            old.iter().flat_map(|(key, value)| additions(&format!("{path}/{key}"), value, &new[key])).collect()
+        (Value::Object(old), Value::Object(new)) if new.keys().all(|key| old.contains_key(key)) => {
+            let of_field = |(key, value): (&String, &Value)| {
+                let path = format!("{path}/{}", key.replace('/', "~1"));
+                new.get(key).map_or_else(|| remove(path.clone()), |new| changes(&path, value, new))
+            };
+            old.iter().flat_map(of_field).collect()
         }
-        (Value::Array(old), Value::Array(new)) if old.len() <= new.len() => {
-            let inside =
-                old.iter().enumerate().flat_map(|(at, item)| additions(&format!("{path}/{at}"), item, &new[at]));
-            let append = |item| json!({"op": "add", "path": format!("{path}/-"), "value": item});
-            inside.chain(new[old.len()..].iter().map(append)).collect()
+        (Value::Array(old), Value::Array(new)) => {
+            let identity = |list: &[Value], at: usize| match &list[at] {
+                item if item["name"].is_string() => item["name"].clone(),
+                item if item["ports"].is_array() => json!(at),
+                item => item.clone(),
+            };
+            let position = |list: &[Value], wanted: Value| (0..list.len()).find(|at| identity(list, *at) == wanted);
+            let of_old = (0..old.len()).rev().flat_map(|at| match position(new, identity(old, at)) {
+                Some(kept) => changes(&format!("{path}/{at}"), &old[at], &new[kept]),
+                None => remove(format!("{path}/{at}")),
+            });
+            let added = (0..new.len()).filter(|at| position(old, identity(new, *at)).is_none());
+            of_old.chain(added.map(|at| json!({"op": "add", "path": format!("{path}/-"), "value": new[at]}))).collect()
         }
-        _ => panic!("an optional part may only append to lists, but it changes {path}"),
+        _ => panic!("an optional part may only append and remove, but it changes {path}"),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Each race that the protocol must close, forced to happen: a proxy holds one replica's request
 //! while another replica acts. The tests make the scheduler's calls themselves.
 
+mod assigning;
 mod binding;
 mod evictions;
 mod leaders;
