@@ -106,3 +106,24 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 6m
         exp_samples: [{labels: '{alertname="BerthHolderHasNoNode"}', value: 1}]
+
+  - name: desks have all but the seats that are kept free, a pod takes one unasked, and another meter has stopped
+    interval: 1m
+    input_series:
+      - {series: berth_leader, values: 1+0x40}
+      - {series: 'berth_reading_stale{pool="solver"}', values: 0+0x40}
+      - {series: 'berth_reading_stale{pool="viewer"}', values: 1+0x40}
+      - {series: 'berth_outside_issued_seats{pool="solver"}', values: 40+0x40}
+      - {series: 'berth_outside_used_seats{pool="solver"}', values: 38+0x40}
+      - {series: 'berth_outside_kept_free_seats{pool="solver"}', values: 2+0x40}
+      - {series: 'berth_waiting_units{pool="solver"}', values: 1+0x40}
+      - {series: 'berth_audit_seats{pool="solver",finding="unasked"}', values: 1+0x40}
+      - {series: 'berth_audit_seats{pool="viewer",finding="lingering"}', values: 1+0x40}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 4m, exp_samples: []}
+      - expr: count by (alertname, pool) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="BerthReadingStale",pool="viewer"}', value: 1}
+          - {labels: '{alertname="BerthSeatsTakenUnasked",pool="solver"}', value: 1}
+          - {labels: '{alertname="BerthSeatsAllOutside",pool="solver"}', value: 1}

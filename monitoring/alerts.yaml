@@ -104,3 +104,29 @@ groups:
         annotations:
           summary: "Pool {{ $labels.pool }} had a line for more than 12 of the last 24 hours."
           description: The dashboard's sizing table shows how many units would have met the demand.
+
+  - name: berth-licences
+    rules:
+      - alert: BerthReadingStale
+        expr: min by (pool) (berth_reading_stale) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has no fresh reading of its licence server."
+          description: "`berth status {{ $labels.pool }}` says what the pool does meanwhile, and the meter's log gives the cause."
+      - alert: BerthSeatsTakenUnasked
+        expr: max by (pool) (berth_audit_seats{finding="unasked"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods have checked out seats of pool {{ $labels.pool }} without asking."
+          description: "They can cost another pod its seat. `berth status {{ $labels.pool }}` names them."
+      - alert: BerthSeatsAllOutside
+        expr: |
+          max by (pool) (berth_outside_used_seats + berth_outside_kept_free_seats - berth_outside_issued_seats) >= 0
+          and max by (pool) (berth_waiting_units) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Use outside the cluster, and keepFree, leave pool {{ $labels.pool }} no seat."
+          description: "Pods wait. `kubectl get reading {{ $labels.pool }} -o yaml` shows who has the seats."

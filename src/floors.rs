@@ -12,7 +12,7 @@ const FLOORS: &[&[&str]] = &[
     &["runtime"],
     &["ledger", "eviction", "server"],
     &["allocator"],
-    &["extender", "admission", "volumes", "rancher", "report"],
+    &["extender", "admission", "volumes", "rancher", "licences", "report"],
     &["install"],
     &["sandbox"],
     &["cli"],

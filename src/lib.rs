@@ -20,6 +20,7 @@ mod floors;
 mod hash;
 mod install;
 mod ledger;
+mod licences;
 mod model;
 mod plan;
 mod proxy;

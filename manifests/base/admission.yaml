@@ -277,6 +277,12 @@ spec:
       && authorizer.group('berth.dev').resource('holds').check('create').allowed()
     message: the annotations devices.berth.dev/<pool> and berth.dev/assigned-at, and
       device attributes, cannot change once the pod exists; make a new pod
+  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k.startsWith('seats-before.berth.dev/')))
+      == size(object.metadata.?annotations.orValue({}).filter(k, k.startsWith('seats-before.berth.dev/')))
+      && object.metadata.?annotations.orValue({}).filter(k, k.startsWith('seats-before.berth.dev/')).all(k,
+      k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
+      || authorizer.group('berth.dev').resource('holds').check('create').allowed()
+    message: only Berth changes the annotations seats-before.berth.dev/<pool>
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -387,7 +393,8 @@ spec:
         == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
         && variables.oldNotes.all(k, k in variables.notes)
         && variables.notes.all(k, k in variables.oldNotes && variables.notes[k] == variables.oldNotes[k] || variables.assigns
-        && (k == 'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
+        && (k == 'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')
+        || k.startsWith('seats-before.berth.dev/')))
         && ['labels', 'finalizers', 'ownerReferences'].all(k,
         k in variables.old.metadata ? k in variables.new.metadata && variables.new.metadata[k] == variables.old.metadata[k]
         : !(k in variables.new.metadata))
@@ -418,7 +425,7 @@ spec:
       expression: >-
         request.resource.resource == 'pods'
         ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
-        : ['tokens', 'assign'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
+        : ['tokens', 'assign', 'outside'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
   validations:
     - expression: size(variables.unknown) == 0
       reason: Forbidden

@@ -29,7 +29,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  - {apiGroups: [berth.dev], resources: [pools, claims, holds], verbs: [get, list, watch]}
+  - {apiGroups: [berth.dev], resources: [pools, claims, holds, readings], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [holds], verbs: [create, patch, delete]}
   # `claims` itself is for the finalizer.

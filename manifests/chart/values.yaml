@@ -66,6 +66,11 @@ volumes:
   # Rules such as {driver: nfs, handle: "filer-a*", zones: [east-1], region: east, labels: {rack: r7}}.
   inventory: []
 
+# One for each licence server whose seats are also used outside the cluster. See docs/licences.md. For example:
+#   - {server: eda, format: flexlm, image: example.com/eda-tools, command: [lmutil, lmstat, -c, 27000@licences, -a]}
+#   - {server: cad, format: prometheus, url: "http://exporter:9319/metrics", extraArgs: [--interval=1m], env: []}
+meters: []
+
 # See docs/rancher.md.
 rancher:
   # A Secret with the key config.yaml. Naming one turns scaling on.

@@ -217,7 +217,7 @@ impl Gauges {
         for (pod, since) in state.pods.askers().filter_map(|pod| Some((pod, pod.nodeless_since()?))) {
             for pool in state.pools_of(&pod.shape) {
                 let longest = longest_nodeless.with_label_values(&[&pool]);
-                longest.set(longest.get().max(now.duration_since(since).as_secs_f64()));
+                longest.set(longest.get().max(now.duration_since(since.time()).as_secs_f64()));
             }
         }
         let mut claims_counted = HashSet::default();

@@ -9,6 +9,7 @@ mod gate;
 mod metrics;
 mod new_nodes;
 mod offers;
+mod outside;
 mod preempt;
 mod release;
 #[cfg(test)]
@@ -52,6 +53,7 @@ impl Allocator {
         wake::start(&this);
         gate::start(&this);
         assign::start(&this);
+        outside::start(&this);
         uncounted::start(&this);
         context.tasks.spawn("new-nodes", new_nodes::wake_pods(this.clone()));
         this.store.follow(context);

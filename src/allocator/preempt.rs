@@ -108,6 +108,9 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     });
     this.store.read(|state| victims.replace(&ready, state));
     memory.hints.chosen = ready.iter().flat_map(|preemptor| &preemptor.victims).map(|pod| pod.uid.clone()).collect();
+    let evicting = ready.iter().filter(|preemptor| !preemptor.victims.is_empty());
+    memory.hints.has_evicted.extend(evicting.map(|preemptor| preemptor.pod.uid.clone()));
+    this.store.read(|state| memory.hints.has_evicted.retain(|uid| state.line.get(uid).is_some()));
     let keeps_mark =
         |pod: &ObjectRef| !victims.is_dry_run() && preemptors.iter().any(|preemptor| preemptor.pod == *pod);
     // While it is being bound, here or through another replica, it must keep what was freed for it.

@@ -24,6 +24,10 @@ pub fn start(allocator: &Arc<Allocator>) {
                 queues.0.add_after(pod.clone(), due);
             }
         }
+        Change::Reading(pool) | Change::Rules(pool) => {
+            let resting = state.holds.of_pool(pool).filter(|(_, hold)| hold.spec.is_resting());
+            resting.for_each(|(name, _)| queues.1.add(name.clone()));
+        }
         Change::Resting(name) => queues.1.add_after(name.clone(), SECOND_LOOK),
         _ => {}
     });
@@ -46,6 +50,8 @@ async fn end_rest(this: Arc<Allocator>, name: Name) -> Result<Next, LedgerError>
     let Some(free_at) = hold.spec.free_at else { return Ok(Next::Done) };
     match Duration::try_from(free_at.duration_since(crate::clock::now())) {
         Ok(left) if !left.is_zero() => return Ok(Next::After(left)),
+        // The next reading brings it back here, and so does that one going stale.
+        _ if this.store.read(|state| state.awaits_reading(&hold.spec).is_some()) => {}
         _ => this.ledger.end_rest(&name, &hold).await?,
     }
     Ok(Next::Done)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 
+use super::outside;
 use super::{claims, lead};
 use crate::Name;
 use crate::allocator::Allocator;
@@ -16,6 +17,7 @@ use crate::api::pool::{Assign, PoolStatus};
 use crate::api::taint::{SeenTaint, Taint};
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
+use crate::facts::outside::Freshness;
 use crate::facts::pool::PoolEntry;
 use crate::ledger::LedgerError;
 use crate::plan::State;
@@ -69,6 +71,7 @@ async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -
     });
     if let Some((meta, status, warnings)) = update {
         let mut patch = json!({"metadata": {"resourceVersion": meta.resource_version}, "status": status});
+        patch["status"]["outside"] = json!(status.outside);
         if status.taints.is_empty() {
             patch["status"]["taints"] = json!(null);
         }
@@ -108,6 +111,7 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
             (false, "NoExtender", "its units need a node, and Berth runs with --no-extender")
         }
         _ if !selects_a_node && !is_early => (false, "NoNodes", "no node matches the nodeSelector"),
+        _ if pool.outside.blocks => (false, "NoReading", freshness(pool).3),
         Some(0) => (false, "NoUnits", "the pool offers no unit on any selected node"),
         _ => (true, "Serving", "the pool is handing out units"),
     };
@@ -118,14 +122,14 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
         capacity,
         used: Some(pool.usage.used),
         waiting: Some(state.line.demand.from(&pool.meta.name, i32::MIN).waiters),
-        conditions: vec![condition(
-            &pool.status.conditions,
-            "Ready",
-            ready,
-            reason,
-            message.into(),
-            pool.meta.generation,
-        )],
+        outside: outside::status(state, pool),
+        conditions: [("Ready", ready, reason, message)]
+            .into_iter()
+            .chain(pool.spec.outside.as_ref().map(|_| freshness(pool)))
+            .map(|(kind, holds, reason, message)| {
+                condition(&pool.status.conditions, kind, holds, reason, message.into(), pool.meta.generation)
+            })
+            .collect(),
         taints: pool
             .spec
             .taints
@@ -133,4 +137,14 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
             .map(|taint| SeenTaint { taint: taint.clone(), first_seen: first_seen(taint) })
             .collect(),
     }
+}
+
+fn freshness(pool: &PoolEntry) -> (&'static str, bool, &'static str, &'static str) {
+    let (reason, message) = match pool.outside.freshness {
+        Freshness::Fresh => ("Fresh", "the licence server was read within staleAfterSeconds"),
+        Freshness::Stale => ("Stale", "the last Reading is older than staleAfterSeconds; see the log of `berth meter`"),
+        Freshness::Missing => ("Missing", "the pool has no Reading; run `berth meter` for its server, or see its log"),
+        Freshness::Duplicate => ("Duplicate", "an older Pool has the same server and feature; keep one of them"),
+    };
+    ("ReadingFresh", pool.outside.freshness == Freshness::Fresh, reason, message)
 }

@@ -35,6 +35,9 @@ pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
 /// On a bound pod, between a pool's name and an attribute's.
 pub const ATTRIBUTES_INFIX: &str = ".attributes.berth.dev/";
 
+/// On a bound pod, before a pool's name: the seats that its host had at the licence server before it came.
+pub const SEATS_BEFORE_PREFIX: &str = "seats-before.berth.dev/";
+
 /// A pod condition: holders are being evicted for this pod, so the units that they free are its own.
 pub const PREEMPTING: &str = "berth.dev/Preempting";
 /// A pod condition: this pod could not be placed on the node that was cleared for it, so it evicts nobody else.
@@ -56,7 +59,10 @@ pub const ACCOUNT_POLICY: &str = "berth-account";
 
 /// Whether Berth writes this pod annotation as it gives the pod its units.
 pub fn is_output(annotation: &str) -> bool {
-    annotation == ASSIGNED_AT || annotation.starts_with(DEVICES_PREFIX) || annotation.contains(ATTRIBUTES_INFIX)
+    annotation == ASSIGNED_AT
+        || annotation.starts_with(SEATS_BEFORE_PREFIX)
+        || annotation.starts_with(DEVICES_PREFIX)
+        || annotation.contains(ATTRIBUTES_INFIX)
 }
 
 /// The annotation that carries one attribute of a pod's devices. An attribute may have any name.

@@ -8,8 +8,10 @@ pub mod condition;
 pub mod hold;
 pub mod keys;
 pub mod meta;
+pub mod outside;
 pub mod path;
 pub mod pool;
+pub mod reading;
 mod schema;
 pub mod selector;
 pub mod taint;
@@ -26,6 +28,7 @@ pub const POOLS: Kind = Kind::new("berth.dev/v1", "Pool", "pools");
 pub const CLAIMS: Kind = Kind::new("berth.dev/v1", "Claim", "claims");
 pub const HOLDS: Kind = Kind::new("berth.dev/v1", "Hold", "holds");
 pub const POOL_TAINTS: Kind = Kind::new("berth.dev/v1", "PoolTaint", "pooltaints");
+pub const READINGS: Kind = Kind::new("berth.dev/v1", "Reading", "readings");
 
 /// The most units that one pod or Claim may ask for, tokens apart. Each unit is a write at bind time.
 pub const MAX_UNITS: u32 = 512;
@@ -70,6 +73,7 @@ pub fn definitions() -> Vec<Value> {
         (claim::ClaimResource::crd(), Some(fixed_while_allocated)),
         (hold::HoldResource::crd(), None),
         (taint::PoolTaintResource::crd(), None),
+        (reading::ReadingResource::crd(), None),
     ]
     .into_iter()
     .map(|(definition, rules)| {

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_TOKENS;
+use super::outside::{OutsideSpec, OutsideStatus};
 use super::schema::{saturating, variable_value};
 use super::selector::Selector;
 use super::taint::{SeenTaint, Taint};
@@ -44,6 +45,7 @@ use crate::Name;
         "rule": "!has(self.assign) || self.assign == 'AtBind' || (self.scope == 'Cluster' && self.countPer == 'Pod')",
         "message": "with scope Node or countPer Node, units need a node, and so cannot be assigned BeforeScheduling",
     },
+    {"rule": "!has(self.outside) || self.scope == 'Cluster'", "message": "a licence server's seats belong to no node; with outside, use scope Cluster"},
     {"rule": "has(self.tokens) || !has(oldSelf.tokens)", "message": "a pool of tokens stays one; make a new Pool"},
     {"rule": "self.scope == oldSelf.scope", "message": "scope cannot change; make a new Pool"},
     {"rule": "self.countPer == oldSelf.countPer", "message": "countPer cannot change; make a new Pool"},
@@ -104,6 +106,9 @@ pub struct PoolSpec {
     #[serde(default)]
     #[schemars(with = "i32", range(min = 0, max = 2_592_000))]
     pub release_delay_seconds: u32,
+    /// The licence server behind the pool, if its seats are also used outside the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside: Option<OutsideSpec>,
     /// Variables that every container of a holder gets, under exactly these names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 256, "additionalProperties" = variable_value(), "x-kubernetes-validations" = [{
@@ -126,6 +131,11 @@ impl PoolSpec {
     /// Whether which units a holder can have depends on its node.
     pub fn needs_a_node(&self) -> bool {
         self.scope == Scope::Node || self.count_per == CountPer::Node
+    }
+
+    /// How long a used unit rests at the least, if it rests at all. With `outside` it also waits for a reading.
+    pub fn rest_seconds(&self) -> Option<u32> {
+        (self.release_delay_seconds > 0 || self.outside.is_some()).then_some(self.release_delay_seconds)
     }
 
     /// How long a pod may hold units with no node, if there is a limit.
@@ -210,6 +220,9 @@ pub struct PoolStatus {
     pub used: Option<i64>,
     /// The pods and Immediate Claims that wait for this pool.
     pub waiting: Option<i64>,
+    /// The use of its licence server by others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside: Option<OutsideStatus>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -8,6 +8,8 @@ mod logging;
 mod looking;
 mod manifests;
 mod mend_volumes;
+mod meter;
+mod meter_source;
 mod plugin;
 mod sandbox;
 mod serve;
@@ -42,6 +44,8 @@ enum Command {
     Taint(taint::TaintArgs),
     /// Remove taints that `berth taint` set
     Untaint(taint::UntaintArgs),
+    /// Read a licence server, so that its Pools count the seats used outside the cluster
+    Meter(Box<meter::Args>),
     /// List PersistentVolumes that shut out nodes able to attach their disks, and mend them
     MendVolumes(mend_volumes::Args),
     /// Make a private authority, a server certificate and a client certificate
@@ -99,6 +103,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Complete(typed) => completions::complete(typed).await,
         Command::Taint(args) => taint::taint(args).await,
         Command::Untaint(args) => taint::untaint(args).await,
+        Command::Meter(args) => meter::run(*args).await,
         Command::MendVolumes(args) => mend_volumes::run(args).await,
         Command::Certs(args) => certs::run(&args),
         Command::Manifests(args) => manifests::run(args),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{EvictionKind, Evictor, JOB_ADVICE, Order};
 use crate::Name;
@@ -75,7 +75,7 @@ pub fn start_deadline(facts: &Facts, pod: &Asker) -> Option<(Timestamp, Name)> {
     let since = pod.nodeless_since()?;
     let deadline = |pool: Name| {
         let limit = facts.pools.get(&pool)?.spec.start_limit()?;
-        Some((since.checked_add(SignedDuration::from_secs(limit.into())).ok()?, pool))
+        Some((since.plus(limit), pool))
     };
     facts.pools_of(&pod.shape).into_iter().filter_map(deadline).min()
 }

@@ -153,6 +153,9 @@ impl Facts {
                 self.note(Change::Resting(name.clone()));
             }
         }
+        if let Some(old) = old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.uid != old.uid)) {
+            self.drop_credit(name, &old.spec);
+        }
         let freed = after.is_none_or(HoldSpec::is_resting);
         self.note(Change::Room { freed });
         if let Some(new) = new {

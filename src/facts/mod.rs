@@ -6,8 +6,10 @@ pub mod annotations;
 pub mod claims;
 pub mod holds;
 pub mod inventory;
+pub mod outside;
 pub mod pods;
 pub mod pool;
+pub mod seat_audit;
 pub mod stock;
 pub mod uncounted;
 pub mod undecodable;
@@ -41,6 +43,8 @@ pub enum Change {
     Pool(Name),
     /// A pool's spec.
     Rules(Name),
+    /// A pool's Reading, or whether that is fresh.
+    Reading(Name),
     /// A pool's taints, or the times at which they were first seen.
     Taints(Name),
     /// The pods that lack Holds.
@@ -63,6 +67,9 @@ pub struct Facts {
     pub pods: Pods,
     pub holds: Holds,
     pub claims: Claims,
+    pub readings: outside::Readings,
+    /// The Pools whose licence server and feature an older one has too.
+    duplicate_pools: crate::hash::HashSet<Name>,
     pub uncounted: Uncounted,
     pub undecodable: Undecodables,
     /// `None` leaves resource fit to kube-scheduler.

@@ -1,19 +1,23 @@
 //! Pods, kept as small summaries: what each bound pod takes of its node, and who asks for units.
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::{Change, Facts};
 use crate::Name;
+use crate::api::keys::SEATS_BEFORE_PREFIX;
 use crate::api::keys::{ADMITTED_AT, ASSIGN_GATE, DEVICES_PREFIX, LINE_GATE, NUDGE, PREEMPTING, PREEMPTION_FAILED};
 use crate::api::meta::{ObjectRef, Version};
+use crate::api::reading::short_host;
 use crate::hash::{HashMap, HashSet};
 use crate::model::interner::Interner;
 use crate::model::pod::Pod;
 use crate::model::rank::Rank;
 use crate::model::resources::{Resources, requests_with};
+use crate::model::second::Second;
 use crate::model::shape::Shape;
 
 /// Starts every reason that Berth gives for want of units. The scheduler copies reasons into the
@@ -30,6 +34,7 @@ pub struct Pods {
     askers: HashMap<Name, Box<Asker>>,
     preemptors: HashSet<Name>,
     shapes: Interner<Shape>,
+    requests: Interner<Resources>,
     /// The last few askers that ended unbound, the newest last.
     never_bound: VecDeque<Name>,
     /// The newest version that the watch has delivered.
@@ -39,7 +44,23 @@ pub struct Pods {
 #[derive(PartialEq)]
 struct Resident {
     node: Name,
-    requests: Resources,
+    namespace: Name,
+    /// Of its host name, which takes less room; 0 if that is its node's.
+    host_hash: u64,
+    requests: Arc<Resources>,
+}
+
+fn hash_of(text: &str) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(text)
+}
+
+/// What few pods have.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Rare {
+    /// As [`Pod::other_host`].
+    host: Option<Name>,
+    /// By pool.
+    seats_before: Vec<(Name, u32)>,
 }
 
 /// A pod that asks for units.
@@ -51,7 +72,9 @@ pub struct Asker {
     /// Empty until it is bound.
     pub node: Name,
     /// When it got its units, if that was before scheduling.
-    pub assigned_at: Option<Timestamp>,
+    pub assigned_at: Option<Second>,
+    pub bound_at: Option<Second>,
+    pub running_since: Option<Second>,
     pub priority: i32,
     pub created: Timestamp,
     admitted: Timestamp,
@@ -66,7 +89,9 @@ pub struct Asker {
     /// Its `PodScheduled` condition has a reason of Berth's.
     pub has_reason: bool,
     pub belongs_to_job: bool,
-    pub nudge: Name,
+    /// Changes whenever it is nudged.
+    pub nudge: u64,
+    rare: Option<Box<Rare>>,
     /// By pool: the list of devices that it was told of.
     devices: Box<[(Name, Name)]>,
 }
@@ -94,6 +119,13 @@ pub enum LastTry {
 impl Asker {
     pub fn new(pod: &Pod, shape: Arc<Shape>) -> Self {
         let created = pod.metadata.creation_timestamp.unwrap_or_default();
+        let seats_before = pod
+            .metadata
+            .annotations
+            .iter()
+            .flatten()
+            .filter_map(|(key, seats)| Some((key.strip_prefix(SEATS_BEFORE_PREFIX)?.into(), seats.parse().ok()?)));
+        let rare = Rare { host: pod.other_host().map(short_host), seats_before: seats_before.collect() };
         let is_nodeless = shape.is_nodeless();
         let gate = if is_nodeless { ASSIGN_GATE } else { LINE_GATE };
         let scheduled = pod.condition("PodScheduled");
@@ -108,7 +140,11 @@ impl Asker {
             version: pod.metadata.resource_version,
             shape,
             node: pod.spec.node_name.clone(),
-            assigned_at: pod.assigned_at(),
+            assigned_at: pod.assigned_at().map(Second::from),
+            bound_at: (!pod.spec.node_name.is_empty())
+                .then(|| scheduled.and_then(|each| each.since).unwrap_or(created).into()),
+            running_since: pod.running_since().map(Second::from),
+            rare: (rare != Rare::default()).then(|| Box::new(rare)),
             priority: pod.spec.priority.unwrap_or_default(),
             created,
             admitted: pod.annotation(ADMITTED_AT).and_then(|text| text.parse().ok()).unwrap_or(created),
@@ -128,7 +164,7 @@ impl Asker {
             last_try,
             has_reason: scheduled.is_some_and(|condition| condition.message.contains(REASON_PREFIX)),
             belongs_to_job: pod.metadata.owner_references.iter().any(|owner| owner.kind == "Job"),
-            nudge: pod.annotation(NUDGE).unwrap_or_default().into(),
+            nudge: pod.annotation(NUDGE).map_or(0, hash_of),
             devices: (pod.metadata.annotations.iter().flatten())
                 .filter_map(|(key, list)| Some((key.strip_prefix(DEVICES_PREFIX)?.into(), list.into())))
                 .collect(),
@@ -141,6 +177,21 @@ impl Asker {
         list.split(',').filter(|device| !device.is_empty()).map(Name::from)
     }
 
+    /// The name by which a licence server knows it, when on this node.
+    pub fn host(&self, node: &str) -> Name {
+        match self.rare.as_ref().and_then(|rare| rare.host.as_ref()) {
+            None => short_host(&self.object.name),
+            Some(host) if host.is_empty() => short_host(node),
+            Some(host) => host.clone(),
+        }
+    }
+
+    /// The seats of this pool that its host had before it came, and still may.
+    pub fn seats_before(&self, pool: &str) -> u32 {
+        let mut all = self.rare.iter().flat_map(|rare| &rare.seats_before);
+        all.find(|(each, _)| each == pool).map_or(0, |(_, seats)| *seats)
+    }
+
     pub fn is_bound(&self) -> bool {
         !self.node.is_empty()
     }
@@ -151,7 +202,7 @@ impl Asker {
     }
 
     /// Since when it has held units with no node, if it does.
-    pub fn nodeless_since(&self) -> Option<Timestamp> {
+    pub fn nodeless_since(&self) -> Option<Second> {
         self.assigned_at.filter(|_| !self.is_bound() && !self.terminating)
     }
 
@@ -180,6 +231,13 @@ impl Pods {
         self.never_bound.iter().any(|each| each == uid)
     }
 
+    /// Of these host names, those of bound pods, each with such a pod's namespace. It looks at every pod.
+    pub fn namespaces_of<'a>(&'a self, hosts: impl Iterator<Item = &'a Name>) -> HashMap<&'a Name, &'a Name> {
+        let wanted: HashMap<u64, &Name> = hosts.map(|host| (hash_of(host), host)).collect();
+        let residents = self.residents.values().take_while(|_| !wanted.is_empty());
+        residents.filter_map(|pod| Some((*wanted.get(&pod.host_hash)?, &pod.namespace))).collect()
+    }
+
     /// The pods for which holders are being evicted.
     pub fn preemptors(&self) -> impl Iterator<Item = &Asker> {
         self.preemptors.iter().filter_map(|uid| self.get(uid))
@@ -200,7 +258,15 @@ impl Facts {
         self.pods.watched = self.pods.watched.max(version);
         let requests = requests_with(pod, self.resizes);
         let node = self.node_name(&pod.spec.node_name);
-        let resident = (!node.is_empty()).then(|| Resident { node, requests: Resources::from_list(&requests) });
+        let resident = (!node.is_empty()).then(|| Resident {
+            node,
+            namespace: pod.metadata.namespace.clone(),
+            host_hash: match pod.other_host() {
+                Some("") => 0,
+                other => hash_of(&short_host(other.unwrap_or(&pod.metadata.name))),
+            },
+            requests: self.pods.requests.intern(Resources::from_list(&requests)),
+        });
         self.set_resident(uid, resident);
         self.set_asker(pod, Shape::with_requests(pod, &requests));
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::annotations::AnnotationSizes;
+use super::outside::Outside;
 use super::usage::Usage;
 use super::{Change, Facts};
 use crate::Name;
@@ -21,6 +22,8 @@ pub struct PoolEntry {
     pub spec: Arc<PoolSpec>,
     pub status: PoolStatus,
     pub usage: Usage,
+    /// It means nothing unless the spec has `outside`.
+    pub outside: Outside,
     /// Those of the spec, then those of PoolTaint objects.
     pub taints: Vec<ActiveTaint>,
     /// Every attribute that some device has.
@@ -89,18 +92,29 @@ impl Facts {
             old => {
                 let holds = self.holds.of_pool(&name).map(|(name, hold)| (name, &hold.spec));
                 let usage = Usage::new(&spec, holds.chain(self.uncounted.charges(&name)));
-                let (settled, taints) = old.map_or((false, Vec::new()), |old| {
+                let had_outside = old.as_ref().is_some_and(|old| old.spec.outside.is_some());
+                let (settled, taints, outside) = old.map_or_else(Default::default, |old| {
                     let same_units = old.meta.uid == meta.uid && old.usage.inventory == usage.inventory;
-                    (same_units && !missed_a_spec && !old.unaudited, std::mem::take(&mut old.taints))
+                    (
+                        same_units && !missed_a_spec && !old.unaudited,
+                        std::mem::take(&mut old.taints),
+                        std::mem::take(&mut old.outside),
+                    )
                 });
                 // Holds are first listed after Pools, so none that an earlier spec left can be missing.
                 let unaudited = self.pools_listed && !settled;
                 let attributes = Arc::new(attributes_of(&spec));
                 let (annotation_sizes, spec) = (AnnotationSizes::new(&name, &spec, &attributes), Arc::new(spec));
-                let entry = PoolEntry { meta, spec, status, usage, taints, attributes, annotation_sizes, unaudited };
+                let has_outside = spec.outside.is_some();
+                let outside = if has_outside { outside } else { Outside::default() };
+                let entry =
+                    PoolEntry { meta, spec, status, usage, outside, taints, attributes, annotation_sizes, unaudited };
                 self.pools.insert(name.clone(), entry);
                 self.note(Change::Rules(name.clone()));
                 self.note(Change::Room { freed: true });
+                if had_outside || has_outside {
+                    self.follow_outside_specs(&name);
+                }
             }
         }
         self.merge_taints(&name);
@@ -108,7 +122,10 @@ impl Facts {
     }
 
     pub fn remove_pool(&mut self, name: &Name) {
-        if self.pools.remove(name).is_some() {
+        if let Some(old) = self.pools.remove(name) {
+            if old.spec.outside.is_some() {
+                self.follow_outside_specs(name);
+            }
             self.note(Change::Rules(name.clone()));
             self.note(Change::Taints(name.clone()));
             self.note(Change::Pool(name.clone()));
@@ -168,7 +185,8 @@ impl Facts {
 
     /// Over all selected nodes. Negative if more are held than the pool now offers.
     pub fn unused(&self, pool: &PoolEntry) -> i64 {
-        self.capacity(pool).unwrap_or(i64::MAX) - pool.usage.used
+        let ceiling = pool.usage.ceiling.map(|ceiling| ceiling.now);
+        self.capacity(pool).into_iter().chain(ceiling).min().unwrap_or(i64::MAX) - pool.usage.used
     }
 
     /// The units on offer over all selected nodes; `None` if the pool is unlimited.

@@ -12,6 +12,8 @@ use crate::hash::HashMap;
 pub struct Usage {
     scope: Scope,
     pub inventory: Inventory,
+    /// Set while a licence server limits the pool too.
+    pub ceiling: Option<Ceiling>,
     domains: HashMap<Name, Domain>,
     /// Units held or resting.
     pub used: i64,
@@ -25,6 +27,14 @@ pub struct Usage {
     pub unplaced: Vec<Name>,
     /// Those of their units that have no name to avoid them by.
     unplaced_tokens: i64,
+}
+
+/// The most units that may be held, by a licence server's count.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ceiling {
+    pub now: i64,
+    /// If nobody outside the cluster had a seat.
+    pub at_best: i64,
 }
 
 #[derive(Debug, Default)]
@@ -42,6 +52,7 @@ impl Usage {
         let mut usage = Self {
             scope: spec.scope,
             inventory: Inventory::of(spec),
+            ceiling: None,
             domains: HashMap::default(),
             used: 0,
             resting: 0,
@@ -72,6 +83,15 @@ impl Usage {
     /// The units that may still be taken, leaving out the numbers in `avoid`. Negative if more
     /// are held than the pool now offers.
     pub fn free(&self, domain: &str, avoid: &[u32]) -> i64 {
+        self.ceiling.map_or(i64::MAX, |ceiling| ceiling.now - self.used).min(self.free_of_its_own(domain, avoid))
+    }
+
+    /// The most that one holder could ever have there.
+    pub fn most(&self, domain: &str) -> i64 {
+        self.ceiling.map_or(i64::MAX, |ceiling| ceiling.at_best.max(0)).min(self.inventory.capacity(domain).into())
+    }
+
+    fn free_of_its_own(&self, domain: &str, avoid: &[u32]) -> i64 {
         let capacity = i64::from(self.inventory.capacity(domain)) - self.unplaced_tokens;
         let Some(domain) = self.domains.get(domain) else { return capacity - avoid.len() as i64 };
         let avoided = avoid.iter().filter(|number| !domain.taken.contains(number)).count() as i64;

@@ -17,12 +17,12 @@ use crate::api::path::Kind;
 use crate::api::path::PODS;
 use crate::api::path::WEBHOOK_CONFIGURATIONS;
 use crate::api::path::{POLICIES, POLICY_BINDINGS};
-use crate::api::{CLAIMS, HOLDS, POOL_TAINTS, POOLS};
+use crate::api::{CLAIMS, HOLDS, POOL_TAINTS, POOLS, READINGS};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::model::pod::Pod;
 
 const DEFINITIONS: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
-const RESOURCES: [Kind; 4] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS];
+const RESOURCES: [Kind; 5] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS, READINGS];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
 const OTHER_POLICIES: [&str; 5] = [COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY, "berth-upgrade"];

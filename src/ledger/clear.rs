@@ -67,7 +67,7 @@ impl State {
     fn use_by_deleted(&self, uid: &str, Tickets { holds, claims, .. }: &Tickets) -> Option<Use> {
         let mut pools =
             holds.iter().map(|(_, hold)| &hold.spec.pool).chain(claims.iter().map(|claim| &claim.spec.pool));
-        let matters = pools.any(|pool| self.pools.get(pool).is_some_and(|pool| pool.spec.release_delay_seconds > 0));
+        let matters = pools.any(|pool| self.pools.get(pool).is_some_and(|pool| pool.spec.rest_seconds().is_some()));
         match self.pods.get(uid) {
             Some(pod) if matters && !pod.is_bound() => None,
             _ if self.pods.was_never_bound(uid) => Some(Use::Never),

@@ -1,7 +1,7 @@
 //! Makes sure that units were chosen by the Pool's present spec, with a read after their Holds exist.
 //!
 //! Either the binder sees a change to its pool, or its Holds are there for the first audit under
-//! the new spec to find.
+//! the new spec to find. The same goes for its Reading, if it has one.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -12,8 +12,11 @@ use tokio::time::Instant;
 use super::locks::Lock;
 use super::{Ledger, LedgerError};
 use crate::Name;
-use crate::api::POOLS;
+use crate::api::meta::Meta;
+use crate::api::path::Kind;
+use crate::api::{POOLS, READINGS};
 use crate::facts::Facts;
+use crate::facts::pool::PoolEntry;
 use crate::plan::reserve::Reservation;
 
 /// In a burst of binds a Pool is read this often, and each read serves all the binds since the last.
@@ -21,9 +24,10 @@ const READ_SPACING: Duration = Duration::from_millis(25);
 /// The API server decodes the whole Pool even to send its metadata.
 const LONGER_FOR_EACH_DEVICE: Duration = Duration::from_micros(100);
 
-/// One spec of one Pool. Unlike its version, this stays the same when its status is written.
+/// One spec of one Pool or Reading. Unlike its version, this stays the same when its status is written.
 #[derive(Clone, PartialEq)]
 pub(super) struct PoolGeneration {
+    kind: Kind,
     pool: Name,
     uid: Name,
     generation: i64,
@@ -33,7 +37,7 @@ pub(super) struct PoolGeneration {
 #[derive(Default)]
 pub struct PoolReads {
     clock: AtomicU64,
-    last: DashMap<Name, PoolRead>,
+    last: DashMap<(&'static str, Name), PoolRead>,
 }
 
 #[derive(Clone)]
@@ -46,10 +50,20 @@ struct PoolRead {
 impl Facts {
     /// The specs by which the reservation was just made.
     pub(super) fn generations(&self, reservation: &Reservation) -> Vec<PoolGeneration> {
-        let metas = reservation.devices.keys().filter_map(|pool| Some(&self.pools.get(pool)?.meta));
-        metas
-            .map(|meta| PoolGeneration { pool: meta.name.clone(), uid: meta.uid.clone(), generation: meta.generation })
-            .collect()
+        let of_pool = |pool: &PoolEntry| {
+            let (name, Meta { uid, generation, .. }) = (&pool.meta.name, &pool.meta);
+            let reading = self.readings.get(name).filter(|_| pool.spec.outside.is_some());
+            let objects = [(POOLS, uid, *generation)]
+                .into_iter()
+                .chain(reading.map(|each| (READINGS, &each.uid, each.generation)));
+            Vec::from_iter(objects.map(|(kind, uid, generation)| PoolGeneration {
+                kind,
+                pool: name.clone(),
+                uid: uid.clone(),
+                generation,
+            }))
+        };
+        reservation.devices.keys().filter_map(|pool| self.pools.get(pool)).flat_map(of_pool).collect()
     }
 }
 
@@ -57,23 +71,29 @@ impl Ledger {
     /// Fails if the Pool is no longer as this replica knew it. `unhurried` if no other bind waits for this one.
     pub(super) async fn confirm(&self, known: &PoolGeneration, unhurried: bool) -> Result<(), LedgerError> {
         let (PoolReads { clock, last }, pool) = (&self.pool_reads, &known.pool);
+        let (kind, key) = (known.kind, (known.kind.plural, pool.clone()));
         let asked = clock.fetch_add(1, Ordering::SeqCst);
         let _reader = self.locks.take(vec![Lock::PoolRead(pool.clone())]).await;
-        let shared = last.get(pool).map(|read| read.clone()).filter(|read| read.began > asked);
+        let shared = last.get(&key).map(|read| read.clone()).filter(|read| read.began > asked);
         let read = match shared {
             Some(read) => read,
             None => {
-                if let Some(previous) = last.get(pool).map(|read| read.at).filter(|_| unhurried) {
+                if let Some(previous) = last.get(&key).map(|read| read.at).filter(|_| unhurried) {
                     let devices =
                         self.store.read(|state| state.pools.get(pool).map_or(0, |pool| pool.listed_devices()));
                     tokio::time::sleep_until(previous + READ_SPACING + LONGER_FOR_EACH_DEVICE * devices).await;
                 }
                 let (at, began) = (Instant::now(), clock.fetch_add(1, Ordering::SeqCst));
-                let found = self.context.client.get_meta(POOLS.one("", pool)).await.map_err(|error| error.to_string());
+                let found = self.context.client.get_meta(kind.one("", pool)).await.map_err(|error| error.to_string());
                 let found = found.map(|found| {
-                    found.map(|meta| PoolGeneration { pool: meta.name, uid: meta.uid, generation: meta.generation })
+                    found.map(|meta| PoolGeneration {
+                        kind,
+                        pool: meta.name,
+                        uid: meta.uid,
+                        generation: meta.generation,
+                    })
                 });
-                last.entry(pool.clone()).insert(PoolRead { began, at, found }).clone()
+                last.entry(key).insert(PoolRead { began, at, found }).clone()
             }
         };
         match read.found {

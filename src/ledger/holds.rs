@@ -145,16 +145,14 @@ impl Ledger {
     /// Marks the Hold as let go, after which nobody can adopt or join it, and removes it unless it must rest.
     pub(super) async fn release_hold(&self, name: &Name, seen: &HoldEntry, used: Use) -> Result<(), ApiError> {
         let pool = &seen.spec.pool;
-        let delay = self.store.read(|state| state.pools.get(pool).map(|pool| pool.spec.release_delay_seconds));
-        let delay = delay.filter(|_| used == Use::Maybe).unwrap_or(0);
-        let mut patch =
-            json!({"spec": {"freeAt": crate::clock::now() + SignedDuration::from_secs(delay.into()), "pods": null}});
-        if delay == 0 {
+        let rest = self.store.read(|state| state.pools.get(pool)?.spec.rest_seconds()).filter(|_| used == Use::Maybe);
+        let mut patch = json!({"spec": {"freeAt": crate::clock::now() + SignedDuration::from_secs(rest.unwrap_or(0).into()), "pods": null}});
+        if rest.is_none() {
             patch["metadata"] = json!({"finalizers": null});
         }
         if self.patch_hold(name, seen, patch).await?.is_some() {
             self.releases.with_label_values(&[pool]).inc_by(seen.spec.units() as f64);
-            if delay == 0 {
+            if rest.is_none() {
                 self.delete_hold(name, &seen.uid).await?;
             }
         }

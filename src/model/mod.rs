@@ -8,6 +8,7 @@ pub mod pod;
 pub mod quantity;
 pub mod rank;
 pub mod resources;
+pub mod second;
 pub mod shape;
 pub mod units;
 pub mod verdict;

@@ -49,6 +49,9 @@ pub struct Owner {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: Name,
+    pub hostname: Name,
+    pub hostname_override: Option<Name>,
+    pub host_network: bool,
     pub scheduler_name: Name,
     pub priority: Option<i32>,
     pub preemption_policy: Option<Name>,
@@ -248,14 +251,30 @@ pub struct PodCondition {
     pub status: Name,
     pub reason: Name,
     pub message: String,
+    #[serde(rename = "lastTransitionTime")]
+    pub since: Option<Timestamp>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: Name,
+    #[serde(deserialize_with = "null_as_default")]
+    state: ContainerState,
     pub resources: Option<Requirements>,
     pub allocated_resources: Option<ResourceList>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    running: Option<Running>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
 }
 
 impl Pod {
@@ -297,6 +316,19 @@ impl Pod {
     pub fn assigned_at(&self) -> Option<Timestamp> {
         let stamp = self.annotation(ASSIGNED_AT).filter(|_| !self.has_gate(ASSIGN_GATE) && !self.is_marked())?;
         Some(stamp.parse().unwrap_or_default())
+    }
+
+    /// Its host name, if that is not its own name. `""` stands for its node's.
+    pub fn other_host(&self) -> Option<&str> {
+        let PodSpec { hostname, hostname_override, host_network, .. } = &self.spec;
+        let named = hostname_override.as_deref().or(Some(hostname.as_str())).filter(|name| !name.is_empty());
+        if *host_network { Some("") } else { named }
+    }
+
+    /// Since when all its containers have run.
+    pub fn running_since(&self) -> Option<Timestamp> {
+        let starts = self.status.container_statuses.iter().map(|each| each.state.running.as_ref()?.started_at);
+        starts.collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
     pub fn is_finished(&self) -> bool {

@@ -308,10 +308,13 @@ impl<'a> Assessment<'a> {
         }
 
         let capacity = i64::from(pool.usage.inventory.capacity(domain));
+        if pool.outside.blocks && have < count {
+            return Err(Why::NoReading);
+        }
         let avoid = ask.avoided(name);
         match capacity {
             0 if !domain.is_empty() => return Err(Why::NotOffered),
-            _ if capacity < ask.together.into() => return Err(Why::TooSmall),
+            _ if pool.usage.most(domain) < ask.together.into() => return Err(Why::TooSmall),
             _ if capacity - (avoid.len() as i64) < ask.together.into() => return Err(Why::Tainted),
             _ => {}
         }

@@ -7,6 +7,7 @@ use super::assess::{Ask, MAX_SHARERS};
 use crate::api::MAX_UNITS;
 use crate::api::pool::Scope;
 use crate::facts::annotations::ANNOTATIONS_LIMIT;
+use crate::facts::outside::Freshness;
 
 /// Ordered by how near the ask came to being met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,6 +31,8 @@ pub enum Why {
     BeingPreempted,
     NotOffered,
     Tainted,
+    /// Nothing says how many of its licence server's seats are free.
+    NoReading,
     /// Not even an idle domain has enough.
     TooSmall,
     /// There will be enough once holders leave.
@@ -69,10 +72,17 @@ impl Ask<'_> {
             Why::BeingPreempted => format!("shared units of pool {pool} are being freed for a pod of higher priority"),
             Why::NotOffered => format!("pool {pool} is not offered on the node"),
             Why::Tainted => format!("pool {pool} has an untolerated taint ({})", self.taint_keys()),
+            Why::NoReading if self.pool.is_some_and(|pool| pool.outside.freshness == Freshness::Duplicate) => {
+                format!("an older Pool has the licence server and feature of pool {pool}")
+            }
+            Why::NoReading => format!("pool {pool} has no fresh reading of its licence server"),
             Why::TooSmall if self.together == 1 => format!("pool {pool} has no units{here}"),
             Why::TooSmall => format!("pool {pool} has fewer than {}{here}", units(self.together)),
             Why::Full => {
                 let of = match self.pool.filter(|_| here.is_empty()) {
+                    Some(pool) if pool.spec.outside.is_some() => {
+                        " (its seats are in use here or outside the cluster, or kept free)".into()
+                    }
                     Some(pool) => {
                         let share = all_or_most(count, pool.usage.inventory.capacity(""));
                         let tainted = if self.taint_keys().is_empty() { "" } else { " or tainted" };

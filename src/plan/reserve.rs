@@ -11,9 +11,10 @@ use super::reason::Why;
 use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::{HoldSpec, HolderKind};
-use crate::api::keys::{fresh_value, is_object_name};
+use crate::api::keys::{SEATS_BEFORE_PREFIX, fresh_value, is_object_name};
 use crate::api::meta::ObjectRef;
 use crate::api::pool::PoolSpec;
+use crate::api::reading::short_host;
 use crate::api::selector::{Requirement, Selector};
 use crate::facts::holds::HoldEntry;
 use crate::facts::pods::Asker;
@@ -210,10 +211,14 @@ impl State {
                 });
             }
         }
-        for (pool, devices) in &reservation.devices {
+        let host = self.pods.get(&asker.uid).map_or_else(|| short_host(&asker.name), |pod| pod.host(&node_name));
+        for (name, devices) in &reservation.devices {
+            let Some(pool) = self.pools.get(name) else { continue };
+            reservation.annotations.extend(pool.annotations(&node_name, devices));
+            let seats = Some(self.foreign_seats(pool, &host)).filter(|seats| *seats > 0);
             reservation
                 .annotations
-                .extend(self.pools.get(pool).into_iter().flat_map(|pool| pool.annotations(&node_name, devices)));
+                .extend(seats.map(|seats| (format!("{SEATS_BEFORE_PREFIX}{name}"), seats.to_string())));
         }
         Ok(reservation)
     }
@@ -285,7 +290,10 @@ fn sort_devices(pool: &PoolEntry, node: &str, devices: &mut [Name]) {
 fn audit(ask: &Ask, pool: &PoolEntry, node: &Name, namespace: &Name, creates: bool, unproven: bool) -> Option<Audit> {
     let took = if ask.source == Source::Host { creates || unproven } else { ask.source != Source::HeldClaim };
     let host_units = (ask.source == Source::Host && creates).then_some(ask.count);
-    let capacity_in_doubt = pool.has_tokens() || pool.unaudited || pool.usage.has_leftovers(pool.usage.domain(node));
+    let capacity_in_doubt = pool.has_tokens()
+        || pool.spec.outside.is_some()
+        || pool.unaudited
+        || pool.usage.has_leftovers(pool.usage.domain(node));
     let has_quota = pool.spec.max_per_namespace.is_some() && ask.source != Source::HeldClaim;
     ((took && capacity_in_doubt) || has_quota || host_units.is_some()).then(|| Audit {
         pool: ask.pool_name.clone(),

@@ -20,6 +20,7 @@ pub struct World {
     pub now: Instant,
     pub shortlist: usize,
     version: u64,
+    last_served: Value,
 }
 
 /// A pod whose UID is its name.
@@ -46,8 +47,13 @@ pub fn with(mut object: Value, section: &str, field: &str, value: Value) -> Valu
 
 impl World {
     pub fn new(nodes: &[&str]) -> Self {
-        let mut world =
-            Self { state: State::new(Some(Default::default())), now: Instant::now(), shortlist: 0, version: 0 };
+        let mut world = Self {
+            state: State::new(Some(Default::default())),
+            now: Instant::now(),
+            shortlist: 0,
+            version: 0,
+            last_served: Value::Null,
+        };
         for name in nodes {
             let node = json!({"metadata": {"name": name, "labels": {"host": name}}, "status": {"allocatable": {"cpu": 4, "pods": 2_000}}});
             world.state.edit().apply_node(serde_json::from_value(node).unwrap());
@@ -117,6 +123,11 @@ impl World {
             Some(node).filter(|node| !node.is_empty()),
             self.now,
         )?;
+        let mut pod = pod.clone();
+        reservation
+            .annotations
+            .iter()
+            .for_each(|(key, value)| pod["metadata"]["annotations"][key] = value.as_str().into());
         for write in reservation.holds {
             let spec = match write {
                 HoldWrite::Create(spec) => spec,
@@ -134,12 +145,11 @@ impl World {
             self.state.edit().apply_hold(Hold { metadata, spec, ..Hold::default() }, self.now);
         }
         self.state.end_bind(&parsed.metadata.uid, Outcome::Served, self.now);
-        let mut served =
-            with(with(pod.clone(), "spec", "nodeName", node.into()), "spec", "schedulingGates", Value::Null);
+        let mut served = with(with(pod, "spec", "nodeName", node.into()), "spec", "schedulingGates", Value::Null);
         if node.is_empty() {
             served["metadata"]["annotations"]["berth.dev/assigned-at"] = json!(jiff::Timestamp::UNIX_EPOCH);
         }
-        self.apply(served);
+        self.last_served = self.apply(served);
         Ok(reservation.devices.into_values().flatten().collect())
     }
 
@@ -147,7 +157,7 @@ impl World {
     pub fn run(&mut self, pod: Value, node: &str) -> Value {
         let pod = self.apply(pod);
         self.bind(&pod, node).unwrap();
-        with(pod, "spec", "nodeName", node.into())
+        self.last_served.take()
     }
 
     /// Ends a pod and removes its Holds.

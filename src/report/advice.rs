@@ -75,8 +75,10 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
             (Reason::PoolFull, Some(pool)) => {
                 full.push(pool);
                 all.extend(wasted(state, about, pool));
+                all.extend(super::outside::advise(pool));
                 all.extend(returning(pool, now).filter(|_| !asking.preempting));
             }
+            (Reason::NoReading, Some(pool)) => all.extend(super::outside::advise(pool)),
             (Reason::Undecodable, _) => {
                 let claim = state.undecodable.claim(&about.subject.namespace, &obstacle.claim);
                 all.extend(claim.or_else(|| state.undecodable.blocking(&obstacle.pool)).map(mend));
@@ -92,7 +94,10 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
         all.extend(
             by_node.map(|pool| say(format!("Add a node that pool {} selects, or units to its nodes.", pool.name))),
         );
-        all.extend(by_growth(state, about, asking.shape));
+        // A larger Pool makes no more seats.
+        if about.pools.iter().flat_map(|pool| &pool.outside).all(|outside| outside.withheld == 0) {
+            all.extend(by_growth(state, about, asking.shape));
+        }
     }
     let mut seen = BTreeSet::new();
     all.retain(|advice| seen.insert(advice.text.clone()));
@@ -112,6 +117,7 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
             format!("Let it run on a node that pool {pool} selects, or widen the pool's nodeSelector.")
         }
         Reason::NeedsANode => "Delete the pod and make it again, so that it goes through Berth's scheduler.".into(),
+        Reason::NoReading => format!("Check that `berth meter` writes the Reading of pool {pool}."),
         Reason::Undecodable => "Correct that field.".into(),
         Reason::TooManyUnits => {
             format!("Ask for at most {MAX_UNITS} units, or give pool {pool} tokens in place of its capacity.")
@@ -200,6 +206,9 @@ fn returning(pool: &PoolReport, now: Timestamp) -> Option<Advice> {
     };
     let name = &pool.name;
     Some(say(match pool.holders.iter().filter(leaving).map(|holder| pool.would_return(holder)).sum::<usize>() {
+        0 if pool.resting.first()?.awaits_reading => {
+            format!("Wait: a freed unit of {name} rests until the licence server is read again.")
+        }
         0 => format!(
             "Wait: the next resting unit of {name} is free {}.",
             due(pool.resting.first()?.free_at.max(now), now)

@@ -9,6 +9,7 @@ pub mod group;
 mod growth;
 mod holders;
 mod obstacles;
+mod outside;
 pub mod rollout;
 #[cfg(test)]
 pub mod scene;

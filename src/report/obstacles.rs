@@ -49,6 +49,7 @@ pub enum Reason {
     SchedulerError,
     Undecodable,
     NeedsANode,
+    NoReading,
 }
 
 impl Reason {
@@ -67,6 +68,7 @@ impl From<Why> for Reason {
             Why::TooMany => Self::TooManyUnits,
             Why::TooLong => Self::AnnotationsTooLong,
             Why::NeedsANode => Self::NeedsANode,
+            Why::NoReading => Self::NoReading,
             Why::NamespaceBarred => Self::NamespaceBarred,
             Why::NamespaceLimit => Self::NamespaceLimit,
             Why::ClaimDeleted => Self::ClaimDeleted,

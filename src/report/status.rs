@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::holders::{Holder, holders};
 use super::obstacles::{Obstacle, obstacles, out_of_line};
+use super::outside::OutsideReport;
 use super::uncounted::Uncounted;
 use crate::Name;
 use crate::api::hold::HolderKind;
@@ -43,6 +44,8 @@ pub struct PoolReport {
     pub preemption: Preemption,
     pub max_per_namespace: Option<u32>,
     pub units: Stock,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside: Option<OutsideReport>,
     /// This and the next three count all namespaces, even if the lists are narrowed to one.
     pub line_length: usize,
     /// When the oldest in line was created.
@@ -66,6 +69,9 @@ pub struct PoolReport {
 #[serde(rename_all = "camelCase")]
 pub struct Resting {
     pub free_at: Timestamp,
+    /// It also waits for the next reading of its licence server.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_reading: bool,
     pub node: Name,
     pub device: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -127,6 +133,8 @@ impl Status {
                 pool.narrowed_to = Some(namespace.into());
                 pool.holders.retain(|holder| holder.serves(namespace));
                 pool.uncounted.retain(|pod| pod.namespace == namespace);
+                let audit = pool.outside.iter_mut().flat_map(|outside| &mut outside.audit);
+                audit.for_each(|found| found.retain(|each| each.namespace == namespace));
                 pool.evictions.retain(|eviction| eviction.namespace == namespace);
                 pool.waiting.retain(|waiting| waiting.namespace == namespace);
             }
@@ -147,7 +155,13 @@ impl PoolReport {
         let mut resting: Vec<Resting> = holds()
             .filter_map(|hold| {
                 let (node, device) = (hold.node_name.clone(), hold.device.clone());
-                Some(Resting { free_at: hold.free_at?, node, device, tokens: hold.count })
+                Some(Resting {
+                    free_at: hold.free_at?,
+                    awaits_reading: state.awaits_reading(hold).is_some(),
+                    node,
+                    device,
+                    tokens: hold.count,
+                })
             })
             .collect();
         resting.sort();
@@ -177,6 +191,7 @@ impl PoolReport {
             preemption: spec.preemption,
             max_per_namespace: spec.max_per_namespace,
             units: pool.map_or_else(leftovers, |pool| state.stock(pool)),
+            outside: pool.and_then(|pool| OutsideReport::of(state, pool)),
             line_length,
             waiting_since,
             set_aside: waiting.iter().map(|waiting| waiting.set_aside).sum(),

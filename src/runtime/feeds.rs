@@ -10,7 +10,8 @@ use super::Store;
 use crate::Name;
 use crate::api::meta::{Meta, Version};
 use crate::api::path::{NAMESPACES, NODES, PODS, Path};
-use crate::api::{CLAIMS, Claim, HOLDS, Hold, POOL_TAINTS, POOLS, Pool, PoolTaint, undecodable};
+use crate::api::reading::Reading;
+use crate::api::{CLAIMS, Claim, HOLDS, Hold, POOL_TAINTS, POOLS, Pool, PoolTaint, READINGS, undecodable};
 use crate::cluster::watch::{Listed, Sink};
 use crate::facts::{Facts, Namespace};
 use crate::model::namespace::{NamespaceMeta, NamespaceObject};
@@ -219,5 +220,23 @@ impl Tracked for Hold {
 
     fn retain(listed: &Listed, facts: &mut Facts) {
         facts.retain_holds(listed.version, |uid| listed.contains(uid), Instant::now());
+    }
+}
+
+impl Tracked for Reading {
+    fn path() -> Path {
+        READINGS.all("")
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.apply_reading(self);
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_reading(&meta.name);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        facts.retain_readings(|uid| listed.contains(uid));
     }
 }

@@ -12,8 +12,10 @@ use super::Context;
 use super::feeds::Tracked;
 use crate::Name;
 use crate::api::meta::Version;
+use crate::api::reading::Reading;
 use crate::api::{Claim, Hold, Pool, PoolTaint};
 use crate::cluster::client::{ApiClient, ApiError};
+use crate::cluster::health::Check;
 use crate::cluster::release::ServerRelease;
 use crate::cluster::watch;
 use crate::facts::{Change, Facts};
@@ -132,6 +134,7 @@ impl Store {
             nodes.synced().await;
             follow_holds.await;
         });
+        context.tasks.spawn("readings", self.clone().follow_readings(context.client.clone()));
         let (store, ready) = (self.clone(), context.health.require("state"));
         tokio::spawn(async move {
             for check in checks {
@@ -140,6 +143,34 @@ impl Store {
             store.mark_synced();
             ready.mark_synced();
         });
+    }
+
+    /// Only once a Pool needs them, so that a cluster with none needs no right to them. Readiness does not
+    /// wait for this watch: if it fails, the readings go stale.
+    async fn follow_readings(self, client: ApiClient) {
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        self.subscribe(move |change, _| {
+            if matches!(change, Change::Rules(_)) {
+                notify.notify_one();
+            }
+        });
+        self.synced().await;
+        while !self.needs_readings() {
+            changed.notified().await;
+        }
+        let age = async {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                self.edit(Facts::age_readings);
+            }
+        };
+        let follow = watch::watch(client, Reading::path(), self.feed::<Reading>(), Check::new("readings"));
+        tokio::select! { () = follow => {}, () = age => {} }
+    }
+
+    fn needs_readings(&self) -> bool {
+        self.read(|state| state.pools_with_outside().next().is_some())
     }
 
     /// Reads the cluster once, for a command that only looks.
@@ -155,6 +186,9 @@ impl Store {
             store.list::<PoolTaint>(client),
             store.list::<Hold>(client),
         )?;
+        if store.needs_readings() {
+            store.list::<Reading>(client).await?;
+        }
         store.mark_synced();
         store.confirm_uncounted(client).await?;
         Ok(store)

@@ -222,6 +222,7 @@ pub fn decodes(kind: &str, json: &[u8]) -> Result<()> {
         "Claim" => drop(serde_json::from_slice::<Claim>(json)?),
         "Hold" => drop(serde_json::from_slice::<Hold>(json)?),
         "PoolTaint" => drop(serde_json::from_slice::<PoolTaint>(json)?),
+        "Reading" => drop(serde_json::from_slice::<crate::api::reading::Reading>(json)?),
         other => bail!("{other} is not one of Berth's kinds"),
     }
     Ok(())

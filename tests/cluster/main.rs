@@ -15,6 +15,7 @@ mod faults;
 mod fit;
 mod install;
 mod last_release;
+mod licences;
 mod line;
 mod operator;
 mod protocols;

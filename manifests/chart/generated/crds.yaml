@@ -192,6 +192,57 @@ spec:
                     description: Labels that must all be present with these values.
                     type: object
                 type: object
+              outside:
+                description: >-
+                  The licence server behind the pool, if its seats are also used outside the
+                  cluster.
+                nullable: true
+                properties:
+                  checkoutSeconds:
+                    description: "For readings with no hosts: a holder that has run this long is taken to have checked its seats out."
+                    format: int32
+                    maximum: 2592000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  feature:
+                    description: As the licence server spells it.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  keepFree:
+                    default: 0
+                    description: Seats that pods never take, for those who come between two readings.
+                    format: int32
+                    maximum: 1000000000.0
+                    minimum: 0.0
+                    type: integer
+                  server:
+                    description: The `berth meter` with this --server writes the pool's Readings.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  staleAfterSeconds:
+                    default: 300
+                    format: int32
+                    maximum: 2592000.0
+                    minimum: 1.0
+                    type: integer
+                  whenStale:
+                    default: Keep
+                    description: >-
+                      With a stale reading, Keep goes by the last figure, Block hands out nothing,
+                      and Ignore counts only the cluster's use.
+                    enum:
+                    - Keep
+                    - Block
+                    - Ignore
+                    type: string
+                required:
+                - feature
+                - server
+                type: object
               parametersRef:
                 description: A ConfigMap whose entries reach containers as admin_<key>.
                 nullable: true
@@ -308,6 +359,8 @@ spec:
                 with scope Node or countPer Node, units need a node, and so cannot be assigned
                 BeforeScheduling
               rule: "!has(self.assign) || self.assign == 'AtBind' || (self.scope == 'Cluster' && self.countPer == 'Pod')"
+            - message: a licence server's seats belong to no node; with outside, use scope Cluster
+              rule: "!has(self.outside) || self.scope == 'Cluster'"
             - message: a pool of tokens stays one; make a new Pool
               rule: has(self.tokens) || !has(oldSelf.tokens)
             - message: scope cannot change; make a new Pool
@@ -377,6 +430,41 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              outside:
+                description: The use of its licence server by others.
+                nullable: true
+                properties:
+                  issued:
+                    description: As the last Reading has it.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  lingering:
+                    default: []
+                    description: The hosts of pods that have gone, and whose seats are still out.
+                    items:
+                      type: string
+                    type: array
+                  takenAt:
+                    description: Of the Reading behind these figures.
+                    format: date-time
+                    nullable: true
+                    pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  used:
+                    description: The seats in use that are not those of the pool's holders.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  wantedAfter:
+                    description: >-
+                      Freed units rest until a reading is taken after this time. A meter reads again
+                      when it sees this.
+                    format: date-time
+                    nullable: true
+                    pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                type: object
               taints:
                 description: When each taint in the spec was first seen.
                 items:
@@ -942,6 +1030,82 @@ spec:
         required:
         - spec
         title: PoolTaintResource
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: readings.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Reading
+    plural: readings
+    singular: reading
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.issued
+      name: Issued
+      type: integer
+    - jsonPath: .spec.inUse
+      name: In-Use
+      type: integer
+    - jsonPath: .spec.takenAt
+      name: Taken
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What a licence server last said of the Pool of this name. `berth meter` writes
+          it, and so may any script.
+        properties:
+          spec:
+            properties:
+              hosts:
+                additionalProperties:
+                  format: int32
+                  maximum: 2147483647.0
+                  minimum: 0.0
+                  type: integer
+                description: The seats in use by each client host. Absent if only the totals are known.
+                maxProperties: 10000
+                nullable: true
+                type: object
+                x-kubernetes-map-type: atomic
+              inUse:
+                description: Those that anyone has checked out, in this cluster or elsewhere.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+              issued:
+                description: The seats that the server has.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+              takenAt:
+                description: When the query began.
+                format: date-time
+                pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
+            required:
+            - inUse
+            - issued
+            - takenAt
+            type: object
+            x-kubernetes-validations:
+            - message: the stored Reading is newer; if its takenAt is wrong, delete it first
+              rule: self.takenAt >= oldSelf.takenAt
+        required:
+        - spec
+        title: ReadingResource
         type: object
     served: true
     storage: true

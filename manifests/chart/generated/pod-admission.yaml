@@ -252,6 +252,15 @@ spec:
     message: >-
       the annotations devices.berth.dev/<pool> and berth.dev/assigned-at, and device
       attributes, cannot change once the pod exists; make a new pod
+  - expression: >-
+      size(oldObject.metadata.?annotations.orValue({}).filter(k,
+      k.startsWith('seats-before.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k,
+      k.startsWith('seats-before.berth.dev/'))) &&
+      object.metadata.?annotations.orValue({}).filter(k, k.startsWith('seats-before.berth.dev/')).all(k, k in
+      oldObject.metadata.annotations && object.metadata.annotations[k] ==
+      oldObject.metadata.annotations[k]) ||
+      authorizer.group('berth.dev').resource('holds').check('create').allowed()
+    message: only Berth changes the annotations seats-before.berth.dev/<pool>
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -70,7 +70,8 @@ spec:
         == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
         && variables.oldNotes.all(k, k in variables.notes)
         && variables.notes.all(k, k in variables.oldNotes && variables.notes[k] == variables.oldNotes[k] || variables.assigns
-        && (k == 'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
+        && (k == 'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')
+        || k.startsWith('seats-before.berth.dev/')))
         && ['labels', 'finalizers', 'ownerReferences'].all(k,
         k in variables.old.metadata ? k in variables.new.metadata && variables.new.metadata[k] == variables.old.metadata[k]
         : !(k in variables.new.metadata))
@@ -105,7 +106,7 @@ spec:
       expression: >-
         request.resource.resource == 'pods'
         ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
-        : ['tokens', 'assign'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
+        : ['tokens', 'assign', 'outside'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
   validations:
     - expression: size(variables.unknown) == 0
       reason: Forbidden

@@ -18,7 +18,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "berth.clusterMetadata" "berth-viewer" }}
 rules:
-  - {apiGroups: [berth.dev], resources: [pools, claims, holds, pooltaints], verbs: [get, list, watch]}
+  - {apiGroups: [berth.dev], resources: [pools, claims, holds, pooltaints, readings], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
@@ -28,4 +28,12 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "berth.clusterMetadata" "berth-pool-admin" }}
 rules:
-  - {apiGroups: [berth.dev], resources: [pools, pooltaints], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [berth.dev], resources: [pools, pooltaints, readings], verbs: [get, list, watch, create, update, patch, delete]}
+---
+# For `berth meter`, wherever it runs. It deletes a Reading only if a wrong clock has dated it in the future.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "berth.clusterMetadata" "berth-meter" }}
+rules:
+  - {apiGroups: [berth.dev], resources: [pools], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [readings], verbs: [get, create, patch, delete]}

@@ -6,7 +6,8 @@ use super::WebhookTarget;
 use crate::admission::{ROUTE, WARN_ROUTE};
 use crate::api::keys::{
     ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, CLAIMS, COPIED, COUNTED_POLICY,
-    DEVICES_PREFIX, GATE_POLICY, GROUP, LINE_GATE, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, UNITS,
+    DEVICES_PREFIX, GATE_POLICY, GROUP, LINE_GATE, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, SEATS_BEFORE_PREFIX,
+    UNITS,
 };
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -165,6 +166,7 @@ fn annotations_policy() -> [Value; 2] {
     let given = unchanged(format!(
         "k == '{ASSIGNED_AT}' || k.startsWith('{DEVICES_PREFIX}') || k.contains('{ATTRIBUTES_INFIX}')"
     ));
+    let seats = unchanged(format!("k.startsWith('{SEATS_BEFORE_PREFIX}')"));
     policy(
         ANNOTATIONS_POLICY,
         json!({
@@ -181,6 +183,10 @@ fn annotations_policy() -> [Value; 2] {
                 {
                     "expression": format!("{given} || {} && {}", lifts(ASSIGN_GATE), is_berth()),
                     "message": format!("the annotations {DEVICES_PREFIX}<pool> and {ASSIGNED_AT}, and device attributes, cannot change once the pod exists; make a new pod"),
+                },
+                {
+                    "expression": format!("{seats} || {}", is_berth()),
+                    "message": format!("only Berth changes the annotations {SEATS_BEFORE_PREFIX}<pool>"),
                 },
             ],
         }),

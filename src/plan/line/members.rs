@@ -63,7 +63,7 @@ impl Line {
         let cleared_node = pod.preempting_on.clone().filter(|_| facts.nodes_differ_for(&pod.shape));
         let Some(waiter) = self.get_mut(uid) else { return };
         waiter.last_try = pod.last_try;
-        if std::mem::replace(&mut waiter.nudge, pod.nudge.clone()) != pod.nudge {
+        if std::mem::replace(&mut waiter.nudge, pod.nudge) != pod.nudge {
             waiter.turn_mut().into_iter().for_each(|turn| turn.wake_pending = false);
         }
         if waiter.cleared_node != cleared_node {

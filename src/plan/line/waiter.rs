@@ -51,7 +51,7 @@ pub struct Waiter {
     pub(super) lingers_until: Option<Instant>,
     /// As its pod last showed them.
     pub(super) last_try: LastTry,
-    pub(super) nudge: Name,
+    pub(super) nudge: u64,
 }
 
 #[derive(Debug, Default)]

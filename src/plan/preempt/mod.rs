@@ -45,6 +45,8 @@ pub struct VictimHints {
     pub protected: HashSet<Name>,
     /// They were chosen last time and may already have been evicted.
     pub chosen: HashSet<Name>,
+    /// Preemptors that have had their victims, while they wait.
+    pub has_evicted: HashSet<Name>,
     /// Nobody will be evicted, so Berth's own view of the nodes will do where the scheduler's is not known.
     pub dry_run: bool,
 }

@@ -194,8 +194,13 @@ impl<'a> Freeable<'a> {
                 pool.has_tokens() || offered >= ask.count as usize
             }
         };
+        // Nobody goes because outside use rose, nor because a victim's seat lingers or was taken at a desk.
+        let is_spent = pool.spec.outside.is_some() && self.hints.has_evicted.contains(&pod.object.uid);
+        let is_overdrawn = pool.usage.ceiling.is_some_and(|ceiling| ceiling.now < pool.usage.used);
         let evictable = |holder: &&Asker| {
             pool.spec.preemption == Preemption::LowerPriority
+                && !is_overdrawn
+                && (!is_spent || self.hints.chosen.contains(&holder.object.uid))
                 && holder.priority < pod.priority
                 && !self.hints.protected.contains(&holder.object.uid)
         };

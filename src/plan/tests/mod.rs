@@ -4,6 +4,7 @@ mod gate;
 mod line;
 mod nodeless;
 mod offers;
+mod outside;
 mod preemption;
 mod samples;
 mod set_aside;

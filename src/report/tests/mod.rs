@@ -151,6 +151,7 @@ fn pods_outside_the_line_are_told_why() {
     let asking = |requests: Value| json!([{"resources": {"requests": requests}}]);
     let mut huge = refused("0/3 nodes are available");
     huge["spec"] = json!({"containers": asking(json!({"cpu": 99, "berth.dev/seats": 1, "berth.dev/managed": 0}))});
+    huge["spec"]["containers"][0]["resources"]["limits"] = json!({"berth.dev/managed": 0});
     let unmarked = json!({"spec": {"containers": asking(json!({"berth.dev/seats": 1}))}});
     for (id, more, reasons, part) in [
         ("a/new", json!({}), json!(["NotTried"]), "the scheduler berth is running"),

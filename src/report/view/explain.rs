@@ -163,7 +163,8 @@ impl View {
             let holders: Vec<Holder> = pool.holders.iter().filter(matters).cloned().collect();
             let tainted = obstacles().any(|obstacle| obstacle.reason == Reason::Tainted);
             let lists = [self.holders(pool, &holders), if tainted { self.taints(pool) } else { Vec::new() }].concat();
-            (!lists.is_empty()).then(|| [self.heading(pool), lists].concat())
+            let is_licensed = pool.outside.is_some() && obstacles().next().is_some();
+            (is_licensed || !lists.is_empty()).then(|| [self.heading(pool), lists].concat())
         }))
     }
 

@@ -32,7 +32,7 @@ impl View {
         text.into().wrapped(self.screen.width)
     }
 
-    /// Held, stuck, resting, tainted and free units, each with a glyph of its own so that no colour is needed.
+    /// Held, stuck, resting, tainted, withheld and free units, each with a glyph of its own so that no colour is needed.
     fn bar(self, pool: &PoolReport) -> Text {
         let stock = &pool.units;
         if !pool.decodes {
@@ -45,6 +45,7 @@ impl View {
             (stock.stuck, Style::Alarm, "!"),
             (stock.resting, Style::Accent, self.screen.glyph("▒", "~")),
             (stock.tainted, Style::Alarm, self.screen.glyph("×", "x")),
+            (pool.outside.as_ref().map_or(0, |outside| outside.withheld), Style::Accent, self.screen.glyph("·", "o")),
             (free, Style::Faint, self.screen.glyph("░", ".")),
         ];
         let cells = apportion(parts.map(|(units, ..)| units), if self.screen.width < 60 { 10 } else { 20 });

@@ -3,6 +3,7 @@
 use super::{View, spaced, tally};
 use crate::api::pool::{CountPer, Preemption, Scope};
 use crate::report::advice::mend;
+use crate::report::outside::OutsideReport;
 use crate::report::status::{PoolReport, Status};
 use crate::report::words::{counted, span};
 use crate::terminal::Column::{Always, IfRoom};
@@ -70,10 +71,23 @@ impl View {
     pub(super) fn heading(self, pool: &PoolReport) -> Vec<Text> {
         let parts = [Style::Strong.of(&pool.name), self.bar(pool)];
         let (left, totals) = (Text::join(parts.into_iter().filter(|part| !part.is_empty()), "  "), tally(pool));
-        match left.clone() + "  " + totals.clone() {
+        let lines = match left.clone() + "  " + totals.clone() {
             line if line.width() <= self.screen.width => vec![line],
             _ => [self.prose(left), self.prose(totals)].concat(),
-        }
+        };
+        [lines, pool.outside.as_ref().map(|outside| self.prose(self.licence(outside))).unwrap_or_default()].concat()
+    }
+
+    fn licence(self, outside: &OutsideReport) -> Text {
+        let OutsideReport { server, feature, kept_free, .. } = outside;
+        let figures = outside.issued.zip(outside.used).zip(outside.taken_at).map(|((issued, used), taken_at)| {
+            format!(
+                ": {issued} issued, {used} used outside, {kept_free} kept free; read {} ago",
+                span(taken_at, self.now)
+            )
+        });
+        let trouble = outside.trouble().map(|trouble| Style::Alarm.of(format!(" {trouble}.")));
+        Text::from(format!("{feature} on {server}{}.", figures.unwrap_or_default())) + trouble.unwrap_or_default()
     }
 
     fn lists(self, pool: &PoolReport) -> Vec<Text> {
@@ -81,6 +95,7 @@ impl View {
         let lists = [
             view.holders(pool, &pool.holders),
             view.uncounted(pool),
+            view.audit(pool),
             view.resting(pool),
             view.taints(pool),
             view.evictions(pool),
@@ -90,7 +105,7 @@ impl View {
     }
 
     fn summary(self, pool: &PoolReport) -> ([Text; 4], Text) {
-        let units = &pool.units;
+        let (units, outside) = (&pool.units, pool.outside.as_ref());
         let capacity = units.capacity.filter(|_| pool.decodes);
         let used = capacity.map_or(units.used.to_string(), |capacity| format!("{}/{capacity}", units.used));
         let waiting = if pool.line_length == 0 { Style::Faint } else { Style::Warning };
@@ -98,6 +113,9 @@ impl View {
         let notes = [
             (!pool.exists).then(|| Style::Alarm.of("no such Pool")),
             (!pool.decodes).then(|| Style::Alarm.of("cannot be decoded")),
+            outside.and_then(|outside| outside.trouble()).map(|trouble| Style::Alarm.of(trouble)),
+            count(outside.and_then(|outside| outside.used).unwrap_or(0), Style::Accent, "outside"),
+            count(outside.map_or(0, |outside| outside.kept_free.into()), Style::Accent, "kept free"),
             count(units.stuck, Style::Alarm, "stuck"),
             count(units.nodeless, Style::Warning, "held with no node"),
             count(units.uncounted, Style::Alarm, "uncounted"),

@@ -2,6 +2,7 @@
 
 use super::View;
 use crate::api::hold::HolderKind;
+use crate::facts::seat_audit::{Finding, Mismatch};
 use crate::report::holders::{Holder, HolderState};
 use crate::report::obstacles::{Obstacle, Reason};
 use crate::report::status::{Eviction, PoolReport, Resting, TaintReport, Waiting};
@@ -60,14 +61,35 @@ impl View {
         })
     }
 
+    pub(super) fn audit(self, pool: &PoolReport) -> Vec<Text> {
+        let found = pool.outside.as_ref().and_then(|outside| outside.audit.as_deref()).unwrap_or_default();
+        self.table(
+            pool,
+            [Always("SEAT AUDIT"), Always("SEATS")],
+            found,
+            |Mismatch { finding, namespace, name, seats }| {
+                let note = match finding {
+                    Finding::Unasked => Style::Alarm.of("checked out without asking"),
+                    Finding::Lingering => Style::Warning.of("still out, though the pod has gone"),
+                    Finding::NotCheckedOut => Style::Warning.of("held, and not checked out"),
+                };
+                ([qualified(namespace, name).into(), seats.to_string().into()], note)
+            },
+        )
+    }
+
     pub(super) fn resting(self, pool: &PoolReport) -> Vec<Text> {
         self.table(pool, [Always("RESTING"), IfRoom("NODE"), Always("FREE")], &pool.resting, |resting| {
-            let Resting { free_at, node, device, tokens } = resting;
+            let Resting { free_at, awaits_reading, node, device, tokens } = resting;
             (
                 [
                     tokens.map_or_else(|| device.into(), |tokens| counted(tokens, "token").into()),
                     or_faint(node, "any"),
-                    Style::Accent.of(due(*free_at, self.now)),
+                    Style::Accent.of(if *awaits_reading && *free_at <= self.now {
+                        "at the next reading".into()
+                    } else {
+                        due(*free_at, self.now)
+                    }),
                 ],
                 Text::default(),
             )

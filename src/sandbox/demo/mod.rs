@@ -1,6 +1,7 @@
 //! `berth demo`: a story in chapters, one to a file. Every line of it is printed only after the
 //! API server has shown it to be true.
 
+mod desks;
 mod rancher;
 mod seats;
 mod stage;
@@ -22,6 +23,7 @@ pub async fn tell(mut options: Options) -> Result<()> {
     let sandbox = Sandbox::start(options).await?;
     let stage = Stage::new(&sandbox).await?;
     seats::tell(&stage).await?;
+    desks::tell(&stage, &sandbox).await?;
     taints::tell(&stage).await?;
     volumes::tell(&stage).await?;
     rancher::tell(&stage).await?;

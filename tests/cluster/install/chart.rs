@@ -101,6 +101,8 @@ async fn mistaken_values_are_refused_by_name() {
         (json!({"image": {"repository": "example.com:5000/berth:0.1.0"}}), "repository"),
         (json!({"certificates": {"source": "secret"}}), "needs certificates.secretName"),
         (json!({"certificates": {"secretName": "mine"}}), "certificates.source=secret"),
+        (json!({"meters": [{"server": "a", "format": "rlm"}]}), "either a command or a url"),
+        (json!({"meters": [{"server": "a", "format": "rlm", "command": ["rlmutil"]}]}), "needs the image"),
         (json!({"rancher": {"autoscaler": true}}), "needs rancher.configSecret"),
         (json!({"scheduler": {"name": "default-scheduler"}}), "scheduler.enabled=false"),
     ] {

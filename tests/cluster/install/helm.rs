@@ -110,3 +110,40 @@ async fn run_cleanup_job(cluster: &Cluster) {
     Pod::start(cluster, NAMESPACE, &job_pod["spec"]).await.until_ended_well().await;
     cluster.api.patch_status(&job_pod, json!({"phase": "Succeeded"})).await.unwrap();
 }
+
+#[tokio::test]
+async fn with_no_scheduler_and_a_meter() {
+    let (cluster, service, program) = (Cluster::start().await, Service::start().await, helm_program().await);
+    let report = "Users of solver:  (Total of 3 licenses issued;  Total of 2 licenses in use)";
+    let meter = json!({"server": "eda", "format": "flexlm", "image": "tools", "command": ["/bin/echo", report]});
+    let values = json!({"extender": false, "service": {"webhookPort": service.port}, "meters": [meter]});
+    let values_file = cluster.plane.unused_file("values", "json").display().to_string();
+    std::fs::write(&values_file, values.to_string()).unwrap();
+    cluster.create_soon(namespace(NAMESPACE)).await;
+    cluster.create_soon(Service::external_name(NAMESPACE)).await;
+    let install = ["install", "berth", CHART, "--values", &values_file, "--take-ownership", "--namespace", NAMESPACE];
+    cluster.run(&program, &install).await.unwrap();
+    assert!(!cluster.leftovers().await.contains("scheduler"));
+
+    let _scheduler = cluster.plane.start_scheduler(&cluster.plane.stock_scheduler("default-scheduler")).unwrap();
+    let pod = Pod::of_deployment(&cluster, NAMESPACE).await;
+    pod.ready().await;
+    service.route_to(&[&pod.berth]);
+    let deployment = cluster.get("apps/v1", "Deployment", NAMESPACE, "berth-meter-eda").await;
+    let meter = Pod::start(&cluster, NAMESPACE, &deployment["spec"]["template"]["spec"]).await;
+
+    let pool = cluster
+        .create_soon(merged(seats(3), json!({"spec": {"outside": {"server": "eda", "feature": "solver"}}})))
+        .await;
+    let holder = cluster.until_bound(&cluster.create_soon(asking_pod("holder")).await).await;
+    assert_eq!((devices(&holder, &pool), text(&holder["spec"]["schedulerName"])), ("0", "default-scheduler"));
+    let waiter = cluster.create_soon(asking_pod("waiter")).await;
+    let reason = |pod: &Value| text(&Lab::condition(pod, "PodScheduled")["message"]).contains("outside the cluster");
+    cluster.until(&waiter, "its reason", reason).await;
+    cluster.create_soon(namespace("berth-system")).await;
+    let example = ["apply", "--dry-run=server", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/examples/meter.yaml")];
+    assert_contains(cluster.run(&cluster.binaries.path("kubectl"), &example).await.unwrap(), "eda-meter created");
+    [&pod, &meter].into_iter().for_each(Pod::assert_permitted);
+    meter.terminate();
+    meter.until_ended_well().await;
+}

@@ -155,8 +155,10 @@ impl<'a> Host<'a> {
                 .replace(&format!(":{port}"), &format!(":{local}"))
                 .replace(&format!("={port}"), &format!("={local}"));
         }
+        // The other mounts are moved to below /tmp, so that one stays.
         self.mounts
             .iter()
+            .filter(|(path, _)| **path != "/tmp")
             .fold(text, |text, (path, volume)| text.replace(path, self.root.join(volume).to_str().unwrap()))
     }
 

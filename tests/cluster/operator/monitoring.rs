@@ -81,6 +81,14 @@ async fn the_page_is_well_formed_and_answers_every_panel() {
     until_true(&format!("berth_wait_duration_seconds_count{of_team} == 3 and rate(berth_unit_seconds_total[1m]) > 0"))
         .await;
 
+    lab.api.patch(&pool, json!({"spec": {"outside": {"server": "eda", "feature": "solver"}}})).await.unwrap();
+    let spec = json!({"issued": 9, "inUse": 1, "takenAt": jiff::Timestamp::now(), "hosts": {"desk": 1}});
+    lab.create(
+        json!({"apiVersion": "berth.dev/v1", "kind": "Reading", "metadata": {"name": name(&pool)}, "spec": spec}),
+    )
+    .await;
+    until_true("berth_outside_used_seats == 1").await;
+
     let (_, page) = lab.sandbox.berth().probe("/metrics").await.unwrap();
     std::fs::write(dir.join("page"), &page).unwrap();
     let mut check = promtool(&["check", "metrics"]).await;

@@ -21,7 +21,7 @@ fn valid(kind: &str, namespace: &str) -> Value {
         "Pool" => json!({
             "spec": {
                 "devices": [{"name": "d"}], "nodeSelector": selector, "namespaceSelector": selector, "taints": [taint],
-                "parametersRef": {"namespace": namespace, "name": "c"},
+                "parametersRef": {"namespace": namespace, "name": "c"}, "outside": {"server": "s", "feature": "f"},
             },
             "status": {"conditions": conditions, "taints": [merged(taint.clone(), json!({"firstSeen": TIME}))]},
         }),
@@ -34,6 +34,7 @@ fn valid(kind: &str, namespace: &str) -> Value {
             "spec": {"pool": "base", "scope": "Cluster", "device": "d", "holderKind": "Node", "holder": pod, "pods": [pod]},
         }),
         "PoolTaint" => json!({"spec": {"pool": "base", "taint": taint}}),
+        "Reading" => json!({"spec": {"issued": 2, "inUse": 1, "takenAt": TIME, "hosts": {"h": 1}}}),
         other => panic!("add a valid {other} here"),
     };
     merged(json!({"apiVersion": "berth.dev/v1", "kind": kind, "metadata": {"name": "base"}}), own)

@@ -1,0 +1,118 @@
+//! What the allocator does about licence servers: a Pool's figures in its status and metrics, and the
+//! lowering of a pod's count of the seats that its host had before it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::{Allocator, lead};
+use crate::Name;
+use crate::api::keys::SEATS_BEFORE_PREFIX;
+use crate::api::meta::ObjectRef;
+use crate::api::outside::OutsideStatus;
+use crate::api::path::PODS;
+use crate::cluster::queue::{Next, Queue};
+use crate::facts::outside::Freshness;
+use crate::facts::pods::Asker;
+use crate::facts::pool::PoolEntry;
+use crate::facts::seat_audit::Finding;
+use crate::facts::{Change, Facts};
+use crate::ledger::LedgerError;
+use crate::plan::State;
+
+/// In a Pool's status.
+const MOST_LINGERING: usize = 256;
+
+pub fn start(allocator: &Arc<Allocator>) {
+    let queue = Queue::new("seats-before");
+    let changed = queue.clone();
+    allocator.store.subscribe(move |change, facts| {
+        if let Change::Reading(pool) = change {
+            inheritors(facts, pool).for_each(|key| changed.add(key));
+        }
+    });
+    let all =
+        |state: &State| state.pools_with_outside().flat_map(|(pool, _)| inheritors(state, &pool.meta.name)).collect();
+    lead(allocator, "seats-before", queue, all, lower);
+    export(allocator);
+}
+
+/// The holders whose hosts have since given back some of the seats that they had before.
+fn inheritors<'a>(facts: &'a Facts, pool: &'a Name) -> impl Iterator<Item = (Name, ObjectRef)> {
+    let users = facts.holds.of_pool(pool).flat_map(|(_, hold)| facts.users_of(&hold.spec));
+    let pods = users.filter_map(|pod| facts.pods.get(&pod.uid)).filter(|pod| fewer_seats(facts, pool, pod).is_some());
+    pods.map(|pod| (pool.clone(), pod.object.clone()))
+}
+
+fn fewer_seats(facts: &Facts, pool: &str, pod: &Asker) -> Option<i64> {
+    let before = Some(i64::from(pod.seats_before(pool))).filter(|seats| *seats > 0)?;
+    let reading = facts.readings.get(pool).filter(|reading| reading.hosts.is_some() && reading.could_show(pod))?;
+    Some(reading.seats_on(&pod.host(&pod.node))).filter(|seats| *seats < before)
+}
+
+async fn lower(this: Arc<Allocator>, (pool, pod): (Name, ObjectRef)) -> Result<Next, LedgerError> {
+    let Some(seats) = this.store.read(|state| fewer_seats(state, &pool, state.pods.get(&pod.uid)?)) else {
+        return Ok(Next::Done);
+    };
+    let value = if seats == 0 { Value::Null } else { seats.to_string().into() };
+    let patch = json!({"metadata": {"uid": pod.uid, "annotations": {format!("{SEATS_BEFORE_PREFIX}{pool}"): value}}});
+    match this.context.client.merge::<IgnoredAny>(PODS.one(&pod.namespace, &pod.name).join("status"), &patch).await {
+        Err(error) if !error.is_not_found() => Err(error.into()),
+        _ => Ok(Next::Done),
+    }
+}
+
+pub fn status(facts: &Facts, pool: &PoolEntry) -> Option<OutsideStatus> {
+    let (name, _) = (&pool.meta.name, pool.spec.outside.as_ref()?);
+    let reading = facts.readings.get(name);
+    Some(OutsideStatus {
+        issued: reading.map(|reading| reading.issued),
+        used: reading.map(|_| pool.outside.used),
+        taken_at: reading.map(|reading| reading.taken_at),
+        wanted_after: facts.holds.of_pool(name).filter_map(|(_, hold)| facts.awaits_reading(&hold.spec)).max(),
+        lingering: facts.lingering_hosts(pool).take(MOST_LINGERING).collect(),
+    })
+}
+
+fn export(Allocator { context, store, .. }: &Allocator) {
+    let by_pool = |name, help| context.metrics.gauge(name, help, &["pool"]);
+    let gauges = [
+        by_pool("berth_outside_issued_seats", "Seats that the pool's licence server has."),
+        by_pool("berth_outside_used_seats", "Its seats in use that are not those of the pool's holders."),
+        by_pool("berth_outside_kept_free_seats", "Its seats that pods never take."),
+        by_pool("berth_reading_age_seconds", "Time since the pool's last reading was taken."),
+        by_pool("berth_reading_stale", "1 if the pool has a licence server, and no fresh reading of it."),
+    ];
+    let help = "Seats on which the licence server and the pool's holders disagree.";
+    let (mismatched, store) = (context.metrics.gauge("berth_audit_seats", help, &["pool", "finding"]), store.clone());
+    context.metrics.before_scrape(move || {
+        gauges.iter().chain([&mismatched]).for_each(|gauge| gauge.reset());
+        store.read(|state| {
+            for (pool, spec) in state.pools_with_outside() {
+                let reading = state.readings.get(&pool.meta.name);
+                let values = [
+                    reading.map(|reading| reading.issued as f64),
+                    reading.map(|_| pool.outside.used as f64),
+                    Some(spec.keep_free.into()),
+                    reading.map(|reading| Timestamp::now().duration_since(reading.taken_at).as_secs_f64().max(0.0)),
+                    Some(u8::from(pool.outside.freshness != Freshness::Fresh).into()),
+                ];
+                for (gauge, value) in gauges.iter().zip(values).filter_map(|(gauge, value)| Some((gauge, value?))) {
+                    gauge.with_label_values(&[&pool.meta.name]).set(value);
+                }
+            }
+            for (pool, found) in state.audit_seats(state.pools.values()) {
+                for (finding, label) in [
+                    (Finding::Unasked, "unasked"),
+                    (Finding::Lingering, "lingering"),
+                    (Finding::NotCheckedOut, "not_checked_out"),
+                ] {
+                    let seats: i64 = found.iter().filter(|each| each.finding == finding).map(|each| each.seats).sum();
+                    mismatched.with_label_values(&[pool.as_str(), label]).set(seats as f64);
+                }
+            }
+        });
+    });
+}

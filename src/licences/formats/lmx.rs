@@ -1,0 +1,59 @@
+//! Reads `lmxendutil -licstat`.
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use regex::Regex;
+
+use super::tally::{Checkout, Licence, Positions, Tally};
+use super::{cut_off, failed, fields, lines, pattern, quote};
+
+static SERVER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^LM-X License Server on"));
+static FEATURE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^Feature: (\S+)"));
+static SUMMARY: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(\S+) of (\S+) license\(s\) used"));
+static CHECKOUT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(\d+) license\(s\) used by (.*)@([^\s\[]+)"));
+static FAILURE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^There are no license server"));
+
+pub fn read(text: &str) -> Result<Tally> {
+    let mut tally = Tally::default();
+    let mut positions = Positions::default();
+    let mut blocks: Vec<(&str, String, Licence)> = Vec::new();
+    let mut is_counted = false;
+    // The feature whose summary is still to come.
+    let mut opened = None;
+    for line in lines(text) {
+        if FAILURE.is_match(line) {
+            return Err(failed(line));
+        } else if SERVER.is_match(line) {
+            // Redundant servers list the same seats, and nothing tells them from independent ones.
+            (positions, is_counted) = (Positions::default(), false);
+        } else if let Some([feature]) = fields(&FEATURE, line) {
+            if let Some(earlier) = opened.replace(feature) {
+                tally.unreadable(earlier, "no line says how many are used");
+            }
+            is_counted = false;
+        } else if let Some([in_use, issued]) = fields(&SUMMARY, line) {
+            let Some(feature) = opened.take() else { continue };
+            match Licence::parse(issued, in_use) {
+                Some(licence) => {
+                    blocks.push((feature, positions.next(feature), licence));
+                    is_counted = true;
+                }
+                None if issued.eq_ignore_ascii_case("unlimited") => tally.uncounted(feature),
+                None => tally.unreadable(feature, line),
+            }
+        } else if let Some([seats, user, host]) = fields(&CHECKOUT, line)
+            && let Some((_, _, licence)) = blocks.last_mut().filter(|_| is_counted)
+        {
+            licence.checkouts.push(Checkout::new(user, host, seats.parse().unwrap_or(0)));
+        }
+    }
+    if let Some(feature) = opened {
+        return Err(cut_off(format_args!("it ends before the counts of {}", quote(feature))));
+    }
+    if text.trim_end().ends_with("used:") {
+        return Err(cut_off("it ends before a feature's users"));
+    }
+    blocks.into_iter().for_each(|(feature, key, licence)| tally.add(feature, key, licence));
+    Ok(tally)
+}
