@@ -425,6 +425,7 @@ spec:
       expression: >-
         request.resource.resource == 'pods'
         ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
+        + dyn(object).metadata.?annotations.orValue({}).filter(key, key == 'berth.dev/units')
         : ['tokens', 'assign', 'outside'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
   validations:
     - expression: size(variables.unknown) == 0

@@ -57,8 +57,8 @@ async fn admit(
     if !creation.namespace.is_empty() {
         pod.metadata.namespace = creation.namespace.as_str().into();
     }
-    let shape = Shape::checked(&pod).map_err(Denial::forbidden)?;
-    check_amounts(&pod).and_then(|()| route::annotated(&pod)).map_err(Denial::forbidden)?;
+    let mut shape = Shape::checked(&pod).map_err(Denial::forbidden)?;
+    check_amounts(&pod).and_then(|()| route::settle_asks(&pod, &mut shape)).map_err(Denial::forbidden)?;
     if shape.asks_nothing() {
         return Ok(Admitted::default());
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::route;
 use crate::Name;
-use crate::api::keys::{COPIED, DEFAULT_SCHEDULER, UNITS, fingerprint, is_output};
+use crate::api::keys::{ASSIGN_GATE, COPIED, DEFAULT_SCHEDULER, UNITS, fingerprint, is_output};
 use crate::api::meta::null_as_default;
 use crate::model::pod::{NodeTerm, Pod};
 use crate::model::shape::Shape;
@@ -51,7 +51,10 @@ pub fn review(update: &Update) -> Admitted {
 fn restore(update: &Update) -> Result<Patch, Denial> {
     let (old, new): (Pod, Pod) = (update.old_object()?, update.object()?);
     let mut patch = Patch::default();
-    if old.is_marked() {
+    // That is Berth giving the pod its devices, which may equal those of the pod that it is a copy of.
+    if old.has_gate(ASSIGN_GATE) && !new.has_gate(ASSIGN_GATE) {
+        return Ok(patch);
+    } else if old.is_marked() {
         if new.spec.scheduler_name == DEFAULT_SCHEDULER && old.spec.scheduler_name != DEFAULT_SCHEDULER {
             patch.add(&["spec", "schedulerName"], &old.spec.scheduler_name);
         }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::lookup::Supply;
-use crate::api::keys::{ASSIGN_GATE, DEFAULT_SCHEDULER, LINE_GATE, MANAGED, RESOURCE_PREFIX, UNITS};
+use crate::api::keys::{ADMITTED_AT, ASSIGN_GATE, DEFAULT_SCHEDULER, LINE_GATE, MANAGED, RESOURCE_PREFIX, UNITS};
 use crate::api::pool::Assign;
 use crate::model::pod::Pod;
 use crate::model::resources::requests;
@@ -32,7 +32,15 @@ impl Routing {
             spec.needs_a_node() || !(self.no_extender || spec.assign == Some(Assign::BeforeScheduling))
         };
         let late = supplies.iter().filter(is_late).max_by_key(|supply| supply.spec.needs_a_node());
-        let Some(Supply { pool, spec, .. }) = late else { return Ok((Assign::BeforeScheduling, None)) };
+        let (named, ours) = (pod.spec.scheduler_name.as_str(), &self.scheduler_name);
+        let Some(Supply { pool, spec, .. }) = late else {
+            return match self.no_extender && named == ours && named != DEFAULT_SCHEDULER {
+                true => {
+                    Err(format!("no scheduler {ours:?} runs, since Berth has --no-extender; remove spec.schedulerName"))
+                }
+                false => Ok((Assign::BeforeScheduling, None)),
+            };
+        };
         if self.no_extender {
             return Err(format!(
                 "the units of pool {pool} need a node, and this Berth runs with --no-extender; use a Pool with scope \
@@ -43,7 +51,6 @@ impl Routing {
             true => format!("assign: BeforeScheduling would cure this, but the units of pool {pool} need a node"),
             false => format!("with assign: BeforeScheduling in pool {pool}, it would keep its own scheduler"),
         };
-        let (named, ours) = (pod.spec.scheduler_name.as_str(), &self.scheduler_name);
         if !["", DEFAULT_SCHEDULER, ours].contains(&named) {
             return Err(format!(
                 "the scheduler {named:?} would bind the pod without counting its units; remove spec.schedulerName \
@@ -72,6 +79,18 @@ pub fn annotated(pod: &Pod) -> Result<Units, String> {
         }
     }
     Ok(annotated)
+}
+
+/// Checks the annotation. On a second pass it has the first one's limits, so those that another webhook has added since add to it.
+pub fn settle_asks(pod: &Pod, shape: &mut Shape) -> Result<(), String> {
+    if !pod.has_gate(ASSIGN_GATE) || pod.annotation(ADMITTED_AT).is_none() {
+        return annotated(pod).map(drop);
+    }
+    let (earlier, added) = (units::parse(pod.annotation(UNITS).unwrap_or_default())?, by_limit(&requests(pod)));
+    for (pool, count) in &mut shape.units {
+        *count = earlier.get(pool).unwrap_or(&0).saturating_add(*added.get(pool).unwrap_or(&0));
+    }
+    Ok(())
 }
 
 /// `gated` puts it in the tail of the line.

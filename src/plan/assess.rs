@@ -116,6 +116,7 @@ impl<'a> Assessment<'a> {
         for ask in assessment.asks.iter_mut().filter(|_| shape.is_nodeless()) {
             let is_tied = ask.pinned.is_some() || ask.pool.is_some_and(PoolEntry::ties_claims_to_a_node);
             ask.barred = ask.barred.or(is_tied.then_some(Why::NeedsANode));
+            ask.heed_taints_on_all_nodes(facts);
         }
         let strictness = |ask: &Ask| std::cmp::Reverse(ask.taints.values().map(Vec::len).sum::<usize>());
         assessment.asks.sort_by_key(|ask| (ask.pool_name.clone(), ask.source != Source::HeldClaim, strictness(ask)));
@@ -380,7 +381,19 @@ impl Ask<'_> {
 
     /// Whether a taint keeps this ask off the device, when used from this node.
     pub fn shuns(&self, node: &str, device: &str) -> bool {
-        self.taints_on(node).any(|taint| taint.covers(node, device))
+        self.taints_on(node).any(|taint| taint.device.is_empty() || taint.device == device)
+    }
+
+    /// A pod with no node yet must not take a device that taints keep it off on every node of the pool.
+    fn heed_taints_on_all_nodes(&mut self, facts: &Facts) {
+        let Some(pool) = self.pool.filter(|_| self.taints.keys().any(|node| !node.is_empty())) else { return };
+        let nodes =
+            || facts.known_nodes().map(|(node, _)| node).filter(|node| pool.spec.node_selector.matches(&node.labels));
+        if nodes().next().is_some() && nodes().all(|node| self.taints.contains_key(node.name.as_str())) {
+            let is_everywhere = |taint: &&Taint| nodes().all(|node| self.shuns(&node.name, &taint.device));
+            let everywhere: Vec<&Taint> = self.taints.values().flatten().copied().filter(is_everywhere).collect();
+            self.taints.entry("").or_default().extend(everywhere);
+        }
     }
 
     /// The nodes from which taints keep this ask off any of these devices.

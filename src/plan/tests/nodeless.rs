@@ -85,3 +85,17 @@ fn they_preempt_and_are_preempted_with_no_node() {
     let [preemptor] = &chosen[..] else { panic!("{chosen:?}") };
     assert_eq!([&preemptor.pod.name, &preemptor.node, &preemptor.victims[0].name], ["high", "", "low"]);
 }
+
+#[test]
+fn a_device_that_is_tainted_on_every_node_of_the_pool_is_left_alone() {
+    let mut world = World::new(&["lab", "other"]);
+    let spec = |device| {
+        let taint = json!({"key": "k", "effect": "NoSchedule", "nodeName": "lab", "device": device});
+        json!({"capacity": 2, "nodeSelector": {"matchLabels": {"host": "lab"}}, "taints": [taint]})
+    };
+    world.pool("seats", spec(""));
+    let pod = waiter(&mut world, "a", 1);
+    assert!(world.woken().is_empty());
+    world.pool("seats", spec("0"));
+    assert_eq!(world.bind(&pod, "").unwrap(), ["1"]);
+}

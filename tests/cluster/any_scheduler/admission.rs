@@ -160,3 +160,19 @@ async fn an_editor_cannot_lift_the_gate_forge_devices_or_change_the_ask_with_ber
 fn label_of(value: &str) -> Value {
     json!({"metadata": {"labels": {"a": value}}})
 }
+
+#[tokio::test]
+async fn a_copy_of_a_holder_is_told_the_same_device_and_an_injected_ask_adds_up() {
+    let lab = shared().await;
+    let pool = lab.pool("rig", early(json!({"devices": [{"name": "a"}]}))).await;
+    let original = lab.holder("original", &pool, 1).await;
+    let saved = json!({"metadata": {"annotations": original["metadata"]["annotations"]}});
+    let copy = lab.create(lab.plain_pod("copy", saved)).await;
+    lab.finish(&original).await;
+    assert_eq!(devices(&lab.until_bound(&copy).await, &pool), "a");
+
+    // As it comes back to the webhook, after another has added a limit.
+    let second_pass = json!({"metadata": {"annotations": copy["metadata"]["annotations"]}, "spec": {"schedulingGates": copy["spec"]["schedulingGates"]}});
+    let injected = lab.api.dry_run(&lab.pod_asking("injected", &[(&pool, 1)], second_pass)).await.unwrap();
+    assert_eq!(injected["metadata"]["annotations"]["berth.dev/units"], format!("{}=2", name(&pool)));
+}

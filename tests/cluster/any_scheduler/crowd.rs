@@ -51,6 +51,8 @@ async fn two_hundred_pods_take_ten_seats_in_order_across_kills() {
     let tally = witness.verdict(&lab).await.unwrap();
     assert_eq!((tally.pods, tally.allocations, tally.peak), (PODS + 1, PODS + SEATS, SEATS));
 
+    let stray = lab.pod_asking("stray", &[(&pool, 1)], json!({"spec": {"schedulerName": "berth"}}));
+    assert_contains(lab.api.create(&stray).await.unwrap_err(), "remove spec.schedulerName");
     let slots = lab.pool("slots", json!({"capacity": 1, "scope": "Node"})).await;
     assert_contains(
         lab.api.create(&lab.pod_asking("slot", &[(&slots, 1)], json!({}))).await.unwrap_err(),
