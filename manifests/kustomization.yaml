@@ -16,6 +16,7 @@ components:
   # - optional/dra-eviction
   # - optional/no-extender    # installs no scheduler: pods get their units first, and keep their own
   # - optional/rancher
+  # - optional/reset-jobs
   # - optional/volumes
 
 resources:

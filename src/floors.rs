@@ -12,7 +12,7 @@ const FLOORS: &[&[&str]] = &[
     &["runtime"],
     &["ledger", "eviction", "server"],
     &["allocator"],
-    &["extender", "admission", "volumes", "rancher", "licences", "report"],
+    &["extender", "admission", "volumes", "rancher", "licences", "resets", "report"],
     &["install"],
     &["sandbox"],
     &["cli"],

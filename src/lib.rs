@@ -26,6 +26,7 @@ mod plan;
 mod proxy;
 mod rancher;
 mod report;
+mod resets;
 mod runtime;
 mod server;
 mod terminal;

@@ -10,6 +10,7 @@ mod large_asks;
 mod needle;
 mod peers;
 mod results;
+mod selectors;
 mod synthetic;
 mod throughput;
 mod unable;
@@ -48,6 +49,8 @@ enum Scenario {
     Spread,
     /// A unit is freed while 10,000 pods wait; with --shrink 10, a hundred
     Handoff,
+    /// One of 10,000 devices is freed while pods with 100 different selectors wait
+    Selectors,
     /// 3,000 pods wait for 10 seats whose holders last 1 to 3 s
     Busy,
     /// 60 pods at once ask 200 each of 100,000
@@ -83,6 +86,7 @@ async fn main() -> Result<()> {
                     Scenario::Unable => unable::round(shrink, &mut results).await?,
                     Scenario::Needle => needle::round(shrink, &mut results).await?,
                     Scenario::Handoff => handoff::round(shrink, &mut results).await?,
+                    Scenario::Selectors => selectors::round(shrink, &mut results).await?,
                     Scenario::Large => large::round(shrink, &mut results).await?,
                     Scenario::Evict => evict::round(shrink, &mut results).await?,
                 }

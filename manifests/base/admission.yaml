@@ -131,12 +131,13 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
-      && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))
+      && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))
       || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
       && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g,
-      g.name == 'berth.dev/assign')) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
+      g.name == 'berth.dev/assign') || object.metadata.?annotations.orValue({}).exists(k,
+      k.startsWith('select.berth.dev/') || k == 'berth.dev/hold-seconds')) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
       || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
       || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
@@ -167,7 +168,7 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: '(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k,
-      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))'
+      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))'
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -192,6 +193,32 @@ webhooks:
     resources:
     - jobs
     - cronjobs
+  sideEffects: None
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: berth
+      namespace: berth-system
+      path: /check/claims
+      port: 443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector
+      != object.spec.?selector)
+    name: has-a-new-selector
+  name: claims.berth.dev
+  rules:
+  - apiGroups:
+    - berth.dev
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - claims
   sideEffects: None
   timeoutSeconds: 3
 ---
@@ -259,12 +286,14 @@ spec:
       - pods
       - pods/status
   validations:
-  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units"]))
-      == size(object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units"]))
-      && object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units"]).all(k,
-      k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
-    message: the annotations berth.dev/claims, berth.dev/units cannot change once
-      the pod exists; make a new pod
+  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds"]
+      || k.startsWith('select.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k,
+      k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds"] || k.startsWith('select.berth.dev/')))
+      && object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds"]
+      || k.startsWith('select.berth.dev/')).all(k, k in oldObject.metadata.annotations
+      && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
+    message: the annotations berth.dev/claims, berth.dev/units, berth.dev/hold-seconds
+      and select.berth.dev/<pool> cannot change once the pod exists; make a new pod
   - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
       || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
       == size(object.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
@@ -325,6 +354,35 @@ spec:
       == ''berth.dev/line'')) || authorizer.group(''berth.dev'').resource(''holds'').check(''create'').allowed()'
     message: Berth lifts the gate berth.dev/line as the pod nears the front of the
       line; see `berth explain`
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-borrower
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: dyn(object).spec.?borrower.orValue('') != '' && (oldObject == null
+      || dyn(oldObject).spec.?borrower.orValue('') != dyn(object).spec.?borrower.orValue(''))
+    name: names-a-borrower
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.dev
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - claims
+  validations:
+  - expression: dyn(object).spec.?borrower.orValue('') == request.userInfo.username
+      || authorizer.group('berth.dev').resource('holds').check('create').allowed()
+    message: spec.borrower must be your own name, as `kubectl auth whoami` shows it
     reason: Forbidden
 ---
 # RBAC cannot keep an administrator, or a tool with `*`, from breaking the count by accident.
@@ -415,7 +473,7 @@ spec:
   paramKind: {apiVersion: v1, kind: Pod}
   matchConstraints:
     resourceRules:
-      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pools]}
+      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pools, claims]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   matchConditions:
     - name: it-may-run
@@ -425,8 +483,10 @@ spec:
       expression: >-
         request.resource.resource == 'pods'
         ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
-        + dyn(object).metadata.?annotations.orValue({}).filter(key, key == 'berth.dev/units')
-        : ['tokens', 'assign', 'outside'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
+        + dyn(object).metadata.?annotations.orValue({}).filter(key,
+        key in ['berth.dev/units', 'berth.dev/hold-seconds'] || key.startsWith('select.berth.dev/'))
+        : ['tokens', 'assign', 'outside', 'maxHoldSeconds', 'maxSharers', 'reset', 'selector', 'holdSeconds']
+        .filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
   validations:
     - expression: size(variables.unknown) == 0
       reason: Forbidden
@@ -464,6 +524,17 @@ metadata:
   name: berth-gate
 spec:
   policyName: berth-gate
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-borrower
+spec:
+  policyName: berth-borrower
   validationActions:
   - Deny
 ---

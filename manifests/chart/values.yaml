@@ -66,6 +66,12 @@ volumes:
   # Rules such as {driver: nfs, handle: "filer-a*", zones: [east-1], region: east, labels: {rack: r7}}.
   inventory: []
 
+# The Jobs that reset devices between holders. See docs/lab.md.
+resetJobs:
+  enabled: false
+  # The only ones in which Berth may make Jobs. They must exist.
+  namespaces: []
+
 # One for each licence server whose seats are also used outside the cluster. See docs/licences.md. For example:
 #   - {server: eda, format: flexlm, image: example.com/eda-tools, command: [lmutil, lmstat, -c, 27000@licences, -a]}
 #   - {server: cad, format: prometheus, url: "http://exporter:9319/metrics", extraArgs: [--interval=1m], env: []}

@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::lookup::Supply;
 use super::patch::Editable;
-use super::variables;
 use crate::Name;
-use crate::api::keys::{ADMITTED_AT, CLAIMS, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, UNITS, is_output};
+use crate::api::keys::{
+    ADMITTED_AT, CLAIMS, HOLD_SECONDS, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, SELECT_PREFIX, UNITS, is_output,
+};
 use crate::api::meta::null_as_default;
 use crate::api::pool::{CountPer, Device, PoolSpec};
 use crate::model::pod::{Container, Pod};
 use crate::model::shape::Shape;
+use crate::model::variables;
+use crate::model::variables::Supply;
 use crate::plan::reason::units;
 use crate::runtime::Store;
 use crate::server::review::{Admitted, Creation, Operation};
@@ -49,7 +51,7 @@ struct Templates {
 /// `/warn`, for objects that need not ask for anything. It refuses none, so that they need no Berth.
 pub fn review(store: &Store, operation: &Operation) -> Admitted {
     let (object, stray) = match operation {
-        Operation::Create(creation) => (creation.object(), stray_copy(creation)),
+        Operation::Create(creation) => (creation.object(), stray_copy(creation).or_else(|| idle_choice(creation))),
         Operation::Update(update) => (update.object(), None),
     };
     let mut pod: Annotated = object.unwrap_or_default();
@@ -84,6 +86,17 @@ fn stray_copy(creation: &Creation) -> Option<String> {
     (editable.sets(variables::tells_units) && Shape::checked(&pod).ok()?.asks_nothing()).then(|| {
         format!("this pod is a copy of one that used Berth, but it gets no units; to share the original's, copy its annotation {CLAIMS} too")
     })
+}
+
+/// A selector or a time limit on a pod that has forgotten to ask.
+fn idle_choice(creation: &Creation) -> Option<String> {
+    let pod: Pod = creation.object().ok()?;
+    let mut keys = pod.metadata.annotations.iter().flatten().map(|(key, _)| key);
+    let key = keys.find(|key| key.starts_with(SELECT_PREFIX) || *key == HOLD_SECONDS)?;
+    Shape::checked(&pod)
+        .ok()?
+        .asks_nothing()
+        .then(|| format!("{key:.100} does nothing, since the pod asks for no units; add a limit or {UNITS}"))
 }
 
 /// `kubectl debug --copy-to` keeps or drops the annotations, by its release and its flags.

@@ -9,8 +9,8 @@ use foldhash::HashSet;
 use serde::Deserialize;
 
 use super::lookup::Lookup;
-use super::variables::{OWN_PREFIX, Variables};
 use crate::Name;
+use crate::model::variables::{OWN_PREFIX, Variables};
 
 /// Each can cost a read.
 const MAX_SOURCES: usize = 32;

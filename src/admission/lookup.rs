@@ -3,14 +3,13 @@
 //! The cache answers when it says yes. Before any refusal the API server is asked, because the
 //! object may be only a moment old.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::patch::{MAX_PATCH, too_large};
-use super::variables::ENTRY_BYTES;
 use crate::Name;
 use crate::allocator::Allocator;
 use crate::api::keys::is_object_name;
@@ -21,23 +20,11 @@ use crate::api::{CLAIMS, Claim, POOLS, Pool};
 use crate::facts::pool::attributes_of;
 use crate::model::namespace::NamespaceObject;
 use crate::model::shape::Shape;
+use crate::model::variables::ENTRY_BYTES;
+use crate::model::variables::{Parameters, Supply};
 use crate::server::body::BodyError;
 use crate::server::memory::Share;
 use crate::server::review::{Denial, MAX_BODY};
-
-pub type Parameters = Arc<BTreeMap<String, String>>;
-
-/// One ask, with all that its variables are made from.
-#[derive(Clone, Default)]
-pub struct Supply {
-    pub pool: Name,
-    pub claim: Option<Name>,
-    pub count: u32,
-    pub spec: Arc<PoolSpec>,
-    pub attributes: Arc<BTreeSet<String>>,
-    pub pool_parameters: Parameters,
-    pub claim_parameters: Parameters,
-}
 
 /// The look-ups for one pod. What they read counts against its request's memory.
 pub struct Lookup<'a> {

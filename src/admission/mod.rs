@@ -1,6 +1,7 @@
 //! The webhook listener: what it does to pods.
 
 mod advice;
+mod choices;
 mod env_from;
 mod lookup;
 mod patch;
@@ -8,7 +9,7 @@ pub mod pods;
 mod reapply;
 pub mod route;
 mod safeguards;
-mod variables;
 
 pub const ROUTE: &str = "/mutate/pods";
 pub const WARN_ROUTE: &str = "/warn";
+pub const CLAIMS_ROUTE: &str = "/check/claims";

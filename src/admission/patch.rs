@@ -7,15 +7,14 @@ use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::env_from::{EnvFrom, Overrides};
-use super::variables::{Source, Variables};
 use crate::Name;
 use crate::api::keys::{ADMITTED_AT, COPIED, fingerprint, is_output};
 use crate::api::meta::null_as_default;
 use crate::model::pod::Pod;
+use crate::model::variables::{Source, Variables};
 use crate::server::review::{Denial, Patch};
 
-/// A third of what etcd stores, which leaves room for the pod itself, its annotations and its status.
-pub const MAX_PATCH: usize = 512 << 10;
+pub const MAX_PATCH: usize = crate::model::variables::MAX_BYTES;
 
 pub fn too_large() -> Denial {
     Denial::forbidden(format!(
@@ -118,7 +117,8 @@ impl Env {
     /// Whether this is the container's own value, and refers to Berth's.
     fn builds_on(&self, ours: &Source) -> bool {
         let Some(value) = &self.value else { return false };
-        value.contains(&format!("$({})", self.name)) && !matches!(ours, Source::Text(text) if text == value)
+        value.contains(&format!("$({})", self.name))
+            && !matches!(ours, Source::Text(text) if crate::model::variables::escape(text) == *value)
     }
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use axum::Router;
 
 use super::env_from::Overrides;
-use super::lookup::{Lookup, Supply};
+use super::lookup::Lookup;
 use super::patch::{self, Editable};
 use super::route::{self, Routing};
 use super::safeguards::Safeguards;
-use super::{ROUTE, WARN_ROUTE, advice, reapply, variables};
+use super::{CLAIMS_ROUTE, choices};
+use super::{ROUTE, WARN_ROUTE, advice, reapply};
 use crate::allocator::Allocator;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name};
 use crate::api::path::PODS;
@@ -18,6 +19,8 @@ use crate::api::{MAX_TOKENS, MAX_UNITS};
 use crate::model::constraints::MAX_TOLERATIONS;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
+use crate::model::variables::Supply;
+use crate::model::variables::{self, Unfit};
 use crate::server::review::Patch;
 use crate::server::review::{Admitted, Creation, Denial, Operation, Webhooks};
 
@@ -45,8 +48,14 @@ pub fn routes(allocator: &Arc<Allocator>, routing: Routing) -> Router {
             }
         }
     });
+    let known = store.clone();
+    let check = move |operation: Operation| std::future::ready(choices::of_claim(&known, &operation));
     let warn = move |operation: Operation| std::future::ready(Ok(advice::review(&store, &operation)));
-    mutate.merge(webhooks.route(WARN_ROUTE, None, warn))
+    mutate.merge(webhooks.route(WARN_ROUTE, None, warn)).merge(webhooks.route(
+        CLAIMS_ROUTE,
+        Some(crate::api::CLAIMS),
+        check,
+    ))
 }
 
 async fn admit(
@@ -68,8 +77,14 @@ async fn admit(
     let mut lookup = Lookup::new(allocator, &shape.namespace, &creation.memory);
     let supplies = lookup.supplies(&shape).await?;
     check_counts(&supplies).map_err(Denial::forbidden)?;
+    let doubts = choices::of_pod(&allocator.store, &pod, &shape).map_err(Denial::forbidden)?;
     let (assign, risk) = routing.choose(&pod, &supplies).map_err(Denial::forbidden)?;
-    let (variables, clashes) = variables::collect(&supplies, &creation.memory)?;
+    let (variables, clashes) =
+        variables::collect(&supplies, &|bytes| creation.memory.take(bytes)).map_err(|unfit| match unfit {
+            Unfit::Value(cause) => Denial::forbidden(cause),
+            Unfit::TooLarge => patch::too_large(),
+            Unfit::Memory(error) => Denial::unread(error),
+        })?;
     let overrides = Overrides::find(&lookup, editable.env_from().collect(), &variables).await;
     let (mut patch, mut warnings) = (Patch::default(), advice::shortfalls(&supplies));
     patch::annotate(&mut patch, &pod, &editable, jiff::Timestamp::now())?;
@@ -85,7 +100,7 @@ async fn admit(
         }
     }
     patch::add_variables(&mut patch, &editable, &variables, &overrides)?;
-    warnings.extend(advice::copy(&pod, &editable, &shape));
+    warnings.extend(doubts.into_iter().chain(advice::copy(&pod, &editable, &shape)));
     warnings.extend(overrides.warnings.into_iter().chain(clashes));
     Ok(Admitted { patch, warnings })
 }

@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value, json};
 
-use super::lookup::Supply;
 use crate::api::keys::{ADMITTED_AT, ASSIGN_GATE, DEFAULT_SCHEDULER, LINE_GATE, MANAGED, RESOURCE_PREFIX, UNITS};
 use crate::api::pool::Assign;
 use crate::model::pod::Pod;
 use crate::model::resources::requests;
 use crate::model::shape::{Shape, by_limit};
 use crate::model::units::{self, Units};
+use crate::model::variables::Supply;
 use crate::server::review::Patch;
 
 #[derive(clap::Args, Clone)]

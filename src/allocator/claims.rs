@@ -1,16 +1,22 @@
 //! Allocates Immediate Claims, releases finished ones, and keeps each status current.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use tracing::warn;
 
 use super::lead;
 use crate::allocator::Allocator;
+use crate::api::CLAIMS;
 use crate::api::Claim;
 use crate::api::claim::ClaimStatus;
+use crate::api::claim::EXPIRED;
 use crate::api::meta::ObjectRef;
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
+use crate::facts::time_limits::TimeLimit;
 use crate::ledger::LedgerError;
 use crate::ledger::clear::Patience;
 use crate::model::shape::Shape;
@@ -51,16 +57,46 @@ async fn reconcile(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, Ledg
             warn!(claim = %object, "not allocated: {error}");
         }
         // Its turn may outlast this, and then nothing else would bring it back.
-        next = Next::After(std::time::Duration::from_secs(1));
+        next = Next::After(Duration::from_secs(1));
     }
     let update = this.store.read(|state| {
         let claim = state.claims.find(&object)?;
         outdated_status(state, claim).map(|status| (claim.clone(), status))
     });
-    if let Some((claim, status)) = update {
-        this.ledger.write_claim_status(&claim, status).await?;
+    if let Some((claim, status)) = update
+        && this.ledger.write_claim_status(&claim, status).await?.is_expired()
+        && !claim.is_expired()
+    {
+        this.context.events.warning(CLAIMS, &object, EXPIRED, "Its time is up: it loses its pods and its units");
     }
-    Ok(next)
+    Ok(match (next, until_next_look(&this, &object)) {
+        (Next::After(soon), Some(limit)) => Next::After(soon.min(limit)),
+        (next, limit) => limit.map_or(next, Next::After),
+    })
+}
+
+/// The time to its warning or its end. It gives the warning if that is due.
+fn until_next_look(this: &Allocator, object: &ObjectRef) -> Option<Duration> {
+    let limit = this.store.read(|state| {
+        let claim = state.claims.find(object).filter(|claim| !claim.is_expired())?;
+        Some((state.claim_limit(claim)?, claim.spec.renewed))
+    });
+    let mut warned = this.warned_claims.lock();
+    let (told, (limit, is_renewed)) = (warned.remove(&object.uid), limit?);
+    let until = |time: Timestamp| Duration::try_from(time.duration_since(crate::clock::now())).ok();
+    if let Some(left) = until(limit.warning()) {
+        // Most Claims are gone long before, and should not be remembered until then.
+        return Some(left.min(Duration::from_secs(60)));
+    }
+    if told != Some(limit) && !is_renewed {
+        let message = format!(
+            "It expires at {}, and then loses its pods and its units; `berth extend` gives it longer",
+            limit.end()
+        );
+        this.context.events.warning(CLAIMS, object, "TimeAlmostUp", message);
+    }
+    warned.insert(object.uid.clone(), limit);
+    Some(until(limit.end()).unwrap_or_default())
 }
 
 /// The status that the Claim should have, if it has another.
@@ -68,9 +104,19 @@ pub fn outdated_status(state: &State, claim: &Claim) -> Option<ClaimStatus> {
     let mut status = claim.status.clone();
     let pool = state.pools.get(&claim.spec.pool);
     let mut waits = None;
-    if claim.is_deleted() && !claim.is_allocated() {
+    status.place = state.line.get(&claim.metadata.uid).and_then(|waiter| waiter.place);
+    if claim.is_expired() || (claim.is_deleted() && !claim.is_allocated()) {
         return None;
     } else if claim.is_allocated() {
+        // While its Pool is missing, the time that was set stands.
+        status.expires_at = state
+            .claim_limit(claim)
+            .map(TimeLimit::end)
+            .into_iter()
+            .chain(status.expires_at.filter(|_| pool.is_none()))
+            .min();
+        let is_up = status.expires_at.filter(|end| *end <= crate::clock::now());
+        waits = is_up.map(|end| (EXPIRED, format!("its time was up at {end}; it takes nothing again, so delete it")));
         if let Some(pool) = pool.filter(|_| status.node_name.is_empty()) {
             status.node_selector = Some(pool.spec.node_selector.clone());
         }
@@ -84,7 +130,7 @@ pub fn outdated_status(state: &State, claim: &Claim) -> Option<ClaimStatus> {
         waits = waits.or(failure.map(|failure| ("Failed", format!("will be tried again: {}", failure.cause))));
     } else if let Some((rank, first)) = state.line.wanting(&claim.key()).next() {
         let promised = state.line.promised.seen_by(&first.promises);
-        if first.turn().is_some() || state.line.is_underway(&rank.object.uid) || promised.claim(&claim.key()) {
+        if first.turn().is_some() || state.line.is_underway(&rank.object.uid) || promised.claim(&claim.key()) > 0 {
             // A commit is about to start.
             return None;
         }

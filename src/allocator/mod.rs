@@ -24,9 +24,12 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use self::metrics::PoolMetrics;
+use crate::Name;
 use crate::cluster::lease::Elector;
 use crate::cluster::queue::{Behind, Next, Queue};
 use crate::eviction::Evictor;
+use crate::facts::time_limits::TimeLimit;
+use crate::hash::HashMap;
 use crate::ledger::{Ledger, LedgerError};
 use crate::plan::State;
 use crate::runtime::{Context, Store};
@@ -36,9 +39,11 @@ const WORKERS: usize = 16;
 pub struct Allocator {
     pub store: Store,
     pub context: Context,
-    ledger: Ledger,
+    pub ledger: Ledger,
     metrics: PoolMetrics,
     gate_rights: gate::Rights,
+    /// By UID: the limit of whose end each Claim has been warned.
+    warned_claims: parking_lot::Mutex<HashMap<Name, TimeLimit>>,
 }
 
 impl Allocator {
@@ -47,7 +52,14 @@ impl Allocator {
         let store = Store::new(state);
         let ledger = Ledger::new(context, &store);
         let metrics = PoolMetrics::start(context, &store, [ledger.allocations.clone(), ledger.releases.clone()]);
-        let this = Arc::new(Self { store, context: context.clone(), ledger, metrics, gate_rights: Default::default() });
+        let this = Arc::new(Self {
+            store,
+            context: context.clone(),
+            ledger,
+            metrics,
+            gate_rights: Default::default(),
+            warned_claims: Default::default(),
+        });
         release::start(&this);
         status::start(&this, claims::start(&this));
         wake::start(&this);

@@ -16,6 +16,7 @@ use tracing::warn;
 use super::budgets::Budgets;
 use super::offers::{Inquiries, end_refused};
 use super::victims::Victims;
+use crate::Name;
 use crate::allocator::Allocator;
 use crate::api::keys::PREEMPTING;
 use crate::api::meta::ObjectRef;
@@ -48,6 +49,8 @@ struct Memory {
     /// The pods whose condition could not be written: how often, and until when it is not tried again.
     unwritable: HashMap<ObjectRef, (u32, Instant)>,
     inquiries: Inquiries,
+    /// By UID: each preemptor with each of its victims.
+    evicting: Vec<(Name, Name)>,
 }
 
 pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
@@ -88,6 +91,12 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     let concerned = this
         .store
         .read(|state| state.has_preemption() && state.line.distinct().any(|(_, waiter)| may_mark(state, waiter)));
+    this.store.read(|state| {
+        let gone =
+            memory.evicting.iter().filter(|(_, victim)| state.pods.get(victim).is_none_or(|pod| pod.terminating));
+        memory.hints.has_evicted.extend(gone.map(|(preemptor, _)| preemptor.clone()));
+        memory.hints.has_evicted.retain(|uid| state.line.get(uid).is_some());
+    });
     let chosen = if concerned { choose(this, memory).await } else { Ok(Vec::new()) };
     // A choice that cannot be checked again may have become needless.
     let mut preemptors = chosen.inspect_err(|_| this.store.read(|state| victims.replace(&[], state)))?;
@@ -108,9 +117,9 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     });
     this.store.read(|state| victims.replace(&ready, state));
     memory.hints.chosen = ready.iter().flat_map(|preemptor| &preemptor.victims).map(|pod| pod.uid.clone()).collect();
-    let evicting = ready.iter().filter(|preemptor| !preemptor.victims.is_empty());
-    memory.hints.has_evicted.extend(evicting.map(|preemptor| preemptor.pod.uid.clone()));
-    this.store.read(|state| memory.hints.has_evicted.retain(|uid| state.line.get(uid).is_some()));
+    let pairs =
+        ready.iter().flat_map(|each| each.victims.iter().map(|victim| (each.pod.uid.clone(), victim.uid.clone())));
+    memory.evicting = pairs.collect();
     let keeps_mark =
         |pod: &ObjectRef| !victims.is_dry_run() && preemptors.iter().any(|preemptor| preemptor.pod == *pod);
     // While it is being bound, here or through another replica, it must keep what was freed for it.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
 
 use super::outside;
@@ -14,6 +15,7 @@ use crate::api::POOLS;
 use crate::api::condition::condition;
 use crate::api::meta::{MetaOnly, ObjectRef};
 use crate::api::pool::{Assign, PoolStatus};
+use crate::api::reset::RESET_READY;
 use crate::api::taint::{SeenTaint, Taint};
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
@@ -56,7 +58,8 @@ fn delay(state: &State, pool: &str) -> Duration {
 }
 
 async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -> Result<Next, LedgerError> {
-    let update = this.store.read(|state| {
+    let update = this.store.update(|state| {
+        state.line.number_claims(&name);
         // A Claim's status says why it waits, which changes with its pool.
         for claim in state
             .claims
@@ -123,12 +126,14 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
         used: Some(pool.usage.used),
         waiting: Some(state.line.demand.from(&pool.meta.name, i32::MIN).waiters),
         outside: outside::status(state, pool),
+        checked_until: pool.status.checked_until,
         conditions: [("Ready", ready, reason, message)]
             .into_iter()
             .chain(pool.spec.outside.as_ref().map(|_| freshness(pool)))
             .map(|(kind, holds, reason, message)| {
                 condition(&pool.status.conditions, kind, holds, reason, message.into(), pool.meta.generation)
             })
+            .chain(reset_ready(state, pool))
             .collect(),
         taints: pool
             .spec
@@ -147,4 +152,14 @@ fn freshness(pool: &PoolEntry) -> (&'static str, bool, &'static str, &'static st
         Freshness::Duplicate => ("Duplicate", "an older Pool has the same server and feature; keep one of them"),
     };
     ("ReadingFresh", pool.outside.freshness == Freshness::Fresh, reason, message)
+}
+
+/// It stays as it was until this replica has tried.
+fn reset_ready(state: &State, pool: &PoolEntry) -> Option<Condition> {
+    let (old, _) = (&pool.status.conditions, pool.spec.reset.as_ref()?);
+    let Some(trouble) = state.reset_trouble(&pool.meta.name) else {
+        return old.iter().find(|each| each.type_ == RESET_READY).cloned();
+    };
+    let (reason, message) = trouble.clone().unwrap_or(("Ready", "a Job can be made from the PodTemplate".into()));
+    Some(condition(old, RESET_READY, trouble.is_none(), reason, message, pool.meta.generation))
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::api::meta::ObjectRef;
-use crate::eviction::{EvictionKind, Evictor, JOB_ADVICE, Order};
+use crate::eviction::{Budgets, EvictionKind, Evictor, JOB_ADVICE, Order};
 use crate::facts::pods::Asker;
 use crate::hash::HashMap;
 use crate::plan::State;
@@ -15,7 +15,7 @@ const EVICTION_KIND: EvictionKind = EvictionKind {
     condition_reason: "PreemptionByBerth",
     condition_message: "Berth: preempting to give its units to a pod of higher priority",
     event_reason: "Preempted",
-    respects_budgets: true,
+    budgets: Budgets::Respected,
     watches: &["pods", "pools", "pooltaints", "holds", "claims", "nodes", "namespaces"],
 };
 

@@ -5,9 +5,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::MAX_TOKENS;
 use super::selector::Selector;
 use super::taint::Toleration;
+use super::{MAX_HOLD_SECONDS, MAX_TOKENS};
 use crate::Name;
 use crate::api::meta::ObjectRef;
 
@@ -26,6 +26,8 @@ use crate::api::meta::ObjectRef;
     printcolumn(name = "State", type_ = "string", json_path = ".status.conditions[?(@.type==\"Allocated\")].reason"),
     printcolumn(name = "Devices", type_ = "string", json_path = ".status.devices"),
     printcolumn(name = "Node", type_ = "string", json_path = ".status.nodeName"),
+    printcolumn(name = "Expires", type_ = "string", json_path = ".status.expiresAt"),
+    printcolumn(name = "Borrower", type_ = "string", json_path = ".spec.borrower", priority = 1),
     printcolumn(name = "Detail", type_ = "string", json_path = ".status.conditions[?(@.type==\"Allocated\")].message"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
@@ -40,6 +42,21 @@ pub struct ClaimSpec {
     /// WaitForFirstConsumer holds the units from the first pod to the last. Immediate holds them until the Claim is deleted.
     #[serde(default)]
     pub allocation_mode: AllocationMode,
+    /// Which devices will do, as in model=x,firmware>=2.1.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 1_024))]
+    pub selector: Name,
+    /// The Claim expires this long after its allocation. It may change meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = MAX_HOLD_SECONDS))]
+    pub hold_seconds: Option<u32>,
+    /// Its maker keeps raising holdSeconds while it needs the units, so it gets no warning of its end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub renewed: bool,
+    /// Who borrowed the units. It must be the name by which the API server knows whoever makes the Claim.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 1_024))]
+    pub borrower: Name,
     /// A ConfigMap in this namespace whose entries reach containers as user_<key>.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parameters_ref: Option<LocalConfigMapRef>,
@@ -48,6 +65,11 @@ pub struct ClaimSpec {
     #[schemars(length(max = 64))]
     pub tolerations: Vec<Toleration>,
 }
+
+/// The type of a Claim's one condition, and its reason while the Claim has its units.
+pub const ALLOCATED: &str = "Allocated";
+/// Its reason once the Claim's time is up.
+pub const EXPIRED: &str = "Expired";
 
 fn one() -> u32 {
     1
@@ -80,6 +102,14 @@ pub struct ClaimStatus {
     pub node_name: Name,
     /// Otherwise, the nodes from which they can be used. Empty means every node.
     pub node_selector: Option<Selector>,
+    /// When it loses its pods and its units, for good.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub expires_at: Option<jiff::Timestamp>,
+    /// While an Immediate Claim waits: its place in line, rounded up to a ten past 10. Absent past 100.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1))]
+    pub place: Option<u32>,
     /// The pods that use the Claim.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<ObjectRef>,

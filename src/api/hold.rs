@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::MAX_TOKENS;
 use super::keys::digest;
 use super::pool::Scope;
+use super::reset::DueReset;
 use crate::Name;
 use crate::api::meta::ObjectRef;
 
@@ -62,6 +63,9 @@ pub struct HoldSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub free_at: Option<Timestamp>,
+    /// Set if the unit is to be reset once its holder has let go. It rests until that has succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset: Option<Box<DueReset>>,
     /// Changes whenever Berth needs the Hold's version to move. It means nothing else.
     #[serde(default, skip_serializing_if = "str::is_empty")]
     #[schemars(with = "String")]
@@ -111,6 +115,11 @@ impl HoldSpec {
 
     pub fn is_resting(&self) -> bool {
         self.free_at.is_some()
+    }
+
+    /// The reset that keeps a unit which has been let go.
+    pub fn due_reset(&self) -> Option<&DueReset> {
+        self.reset.as_deref().filter(|_| self.is_resting())
     }
 
     /// The pods that this Hold itself names. A Claim's pods are in its status.

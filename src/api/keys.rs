@@ -16,6 +16,10 @@ pub const ASSIGN_GATE: &str = "berth.dev/assign";
 
 /// On a pod: what it asks for, as in `matlab=1,solver=16`. It means the same as limits.
 pub const UNITS: &str = "berth.dev/units";
+/// On a pod, before a pool's name: which of its devices will do.
+pub const SELECT_PREFIX: &str = "select.berth.dev/";
+/// On a pod: it is evicted once it has had its units for this many seconds.
+pub const HOLD_SECONDS: &str = "berth.dev/hold-seconds";
 /// On a pod: when it got its units, if that was before scheduling.
 pub const ASSIGNED_AT: &str = "berth.dev/assigned-at";
 /// On a pod: the Claims that it uses, separated by commas.
@@ -27,9 +31,9 @@ pub const NUDGE: &str = "berth.dev/nudge";
 /// On a copy of a bound pod: a [`fingerprint`] of each device annotation that admission dropped.
 pub const COPIED: &str = "berth.dev/copied-annotations";
 /// These say what a pod asks for, and so cannot change.
-pub const ASK_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS];
+pub const ASK_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, HOLD_SECONDS];
 /// Any other pod annotation that starts with `berth.dev/` gets a warning.
-pub const POD_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED];
+pub const POD_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, HOLD_SECONDS, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED];
 /// On a bound pod, before a pool's name: the devices that it was given.
 pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
 /// On a bound pod, between a pool's name and an attribute's.
@@ -45,6 +49,12 @@ pub const PREEMPTION_FAILED: &str = "berth.dev/PreemptionFailed";
 
 /// On a Hold: its pool.
 pub const POOL_LABEL: &str = "berth.dev/pool";
+/// On a reset Job and its pods: its pool.
+pub const RESET_LABEL: &str = "berth.dev/reset";
+/// On the same: a digest of its unit's name.
+pub const RESET_UNIT_LABEL: &str = "berth.dev/reset-unit";
+/// The taint of a device whose reset has failed.
+pub const RESET_FAILED: &str = "berth.dev/reset-failed";
 /// On Holds and Claims that are in use.
 pub const FINALIZER: &str = "berth.dev/in-use";
 
@@ -56,6 +66,8 @@ pub const ANNOTATIONS_POLICY: &str = "berth-pod-annotations";
 pub const GATE_POLICY: &str = "berth-gate";
 /// The one that lets Berth's account change nothing else in a pod.
 pub const ACCOUNT_POLICY: &str = "berth-account";
+/// The one that lets nobody borrow in another's name.
+pub const BORROWER_POLICY: &str = "berth-borrower";
 
 /// Whether Berth writes this pod annotation as it gives the pod its units.
 pub fn is_output(annotation: &str) -> bool {

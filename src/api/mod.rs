@@ -12,6 +12,7 @@ pub mod outside;
 pub mod path;
 pub mod pool;
 pub mod reading;
+pub mod reset;
 mod schema;
 pub mod selector;
 pub mod taint;
@@ -34,6 +35,10 @@ pub const READINGS: Kind = Kind::new("berth.dev/v1", "Reading", "readings");
 pub const MAX_UNITS: u32 = 512;
 /// The most in a pool of tokens, and in one ask of it. They take one write.
 pub const MAX_TOKENS: u32 = 1_000_000_000;
+/// The longest time limit: ten years.
+pub const MAX_HOLD_SECONDS: u32 = 315_360_000;
+/// Each sharer is an entry in the Claim's status.
+pub const MAX_SHARERS: u32 = 2_000;
 /// Pools and Claims together, for one pod.
 pub const MAX_ASKS: usize = 64;
 
@@ -64,9 +69,16 @@ pub fn definitions() -> Vec<Value> {
         },
         {"rule": "self.metadata.name != 'managed'", "message": "the name 'managed' is reserved; choose another"},
     ]);
+    // Comparing optionals would be shorter, but the API server takes their cost to have no bound.
+    let fixed = ["parametersRef", "tolerations", "selector", "borrower", "renewed"].map(|field| {
+        let (new, old) = (format!("self.spec.{field}"), format!("oldSelf.spec.{field}"));
+        format!("(has({new}) ? has({old}) && {new} == {old} : !has({old}))")
+    });
+    let always_there =
+        ["pool", "count", "allocationMode"].map(|field| format!("self.spec.{field} == oldSelf.spec.{field}"));
     let fixed_while_allocated = json!([{
-        "rule": "!has(oldSelf.status) || !has(oldSelf.status.devices) || self.spec == oldSelf.spec",
-        "message": "the spec of an allocated Claim cannot change; make a new Claim",
+        "rule": format!("!has(oldSelf.status) || !has(oldSelf.status.devices) || {}", [&always_there[..], &fixed].concat().join(" && ")),
+        "message": "the spec of an allocated Claim cannot change, but for holdSeconds; make a new Claim",
     }]);
     [
         (pool::PoolResource::crd(), Some(pool_name)),

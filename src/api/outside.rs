@@ -61,3 +61,10 @@ pub struct OutsideStatus {
     #[schemars(with = "Vec<String>")]
     pub lingering: Vec<Name>,
 }
+
+impl OutsideSpec {
+    /// As a Reading names it.
+    pub fn source(&self) -> Name {
+        format!("{}/{}", self.server, self.feature).into()
+    }
+}

@@ -7,11 +7,12 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::MAX_TOKENS;
 use super::outside::{OutsideSpec, OutsideStatus};
+use super::reset::ResetSpec;
 use super::schema::{saturating, variable_value};
 use super::selector::Selector;
 use super::taint::{SeenTaint, Taint};
+use super::{MAX_HOLD_SECONDS, MAX_SHARERS, MAX_TOKENS};
 use crate::Name;
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +47,8 @@ use crate::Name;
         "message": "with scope Node or countPer Node, units need a node, and so cannot be assigned BeforeScheduling",
     },
     {"rule": "!has(self.outside) || self.scope == 'Cluster'", "message": "a licence server's seats belong to no node; with outside, use scope Cluster"},
+    {"rule": "!has(self.reset) || has(self.devices) || has(self.capacity)", "message": "a reset needs units with names; use devices or capacity"},
+    {"rule": "!has(self.maxSharers) || self.shareable", "message": "maxSharers needs shareable: true"},
     {"rule": "has(self.tokens) || !has(oldSelf.tokens)", "message": "a pool of tokens stays one; make a new Pool"},
     {"rule": "self.scope == oldSelf.scope", "message": "scope cannot change; make a new Pool"},
     {"rule": "self.countPer == oldSelf.countPer", "message": "countPer cannot change; make a new Pool"},
@@ -92,6 +95,14 @@ pub struct PoolSpec {
     /// Whether several pods may use one Claim at once.
     #[serde(default)]
     pub shareable: bool,
+    /// The most pods on one Claim. 2,000 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = MAX_SHARERS))]
+    pub max_sharers: Option<u32>,
+    /// The longest that a pod or Claim may have its units. A pod is then evicted, and a Claim expires.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = MAX_HOLD_SECONDS))]
+    pub max_hold_seconds: Option<u32>,
     /// Spread prefers the nodes that use the pool least; Pack, those that use it most.
     #[serde(default)]
     pub placement: Placement,
@@ -109,6 +120,9 @@ pub struct PoolSpec {
     /// The licence server behind the pool, if its seats are also used outside the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside: Option<OutsideSpec>,
+    /// A Job that must succeed on each used device before its next holder gets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset: Option<ResetSpec>,
     /// Variables that every container of a holder gets, under exactly these names.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 256, "additionalProperties" = variable_value(), "x-kubernetes-validations" = [{
@@ -133,9 +147,19 @@ impl PoolSpec {
         self.scope == Scope::Node || self.count_per == CountPer::Node
     }
 
-    /// How long a used unit rests at the least, if it rests at all. With `outside` it also waits for a reading.
+    /// How long a used unit rests at the least, if it rests at all. It may also wait for a reading or a reset.
     pub fn rest_seconds(&self) -> Option<u32> {
-        (self.release_delay_seconds > 0 || self.outside.is_some()).then_some(self.release_delay_seconds)
+        (self.release_delay_seconds > 0 || self.outside.is_some() || self.reset.is_some())
+            .then_some(self.release_delay_seconds)
+    }
+
+    pub fn most_sharers(&self) -> usize {
+        if self.shareable { self.max_sharers.unwrap_or(MAX_SHARERS) as usize } else { 1 }
+    }
+
+    /// The lesser of a holder's own time limit and the pool's.
+    pub fn hold_limit(&self, own: Option<u32>) -> Option<u32> {
+        own.into_iter().chain(self.max_hold_seconds).min()
     }
 
     /// How long a pod may hold units with no node, if there is a limit.
@@ -223,6 +247,10 @@ pub struct PoolStatus {
     /// The use of its licence server by others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside: Option<OutsideStatus>,
+    /// The health checks that were due up to this time have been started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub checked_until: Option<jiff::Timestamp>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

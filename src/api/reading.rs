@@ -35,6 +35,10 @@ const LONGEST_HOST: usize = 63;
     "message": "the stored Reading is newer; if its takenAt is wrong, delete it first",
 }]))]
 pub struct ReadingSpec {
+    /// The server and feature that were read, as in eda/solver. If set, it counts only while the Pool names those.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 1_024))]
+    pub source: Name,
     /// The seats that the server has.
     #[schemars(with = "i32", range(min = 0))]
     pub issued: u32,

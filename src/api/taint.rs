@@ -86,6 +86,13 @@ pub struct PoolTaintSpec {
     pub taint: Taint,
 }
 
+impl PoolTaintSpec {
+    /// Named after its content, so that two who set one taint at once make one object.
+    pub fn name(&self) -> Name {
+        format!("{}-{}", self.pool, super::keys::digest(serde_json::json!(self.taint).to_string(), 12)).into()
+    }
+}
+
 /// Shaped as a pod's toleration, and as DRA's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

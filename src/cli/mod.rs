@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod borrow;
 mod certs;
 mod completions;
 mod demo;
@@ -40,6 +41,14 @@ enum Command {
     Status(status::Args),
     /// Say why a pod, Job, Deployment or Claim waits, and what would help
     Explain(explain::Args),
+    /// Take units for yourself or for a command, waiting in line if need be
+    Borrow(borrow::BorrowArgs),
+    /// Keep borrowed units for longer
+    Extend(borrow::ExtendArgs),
+    /// Give borrowed units back
+    Return(borrow::ReturnArgs),
+    #[command(hide = true)]
+    Tether(borrow::TetherArgs),
     /// Keep new holders off a pool, a node's units or a device, or evict the present ones
     Taint(taint::TaintArgs),
     /// Remove taints that `berth taint` set
@@ -76,7 +85,7 @@ pub fn main() -> ExitCode {
     let command = Cli::parse_from(plugin::arguments()).command;
     let runtime = runtime().map_err(anyhow::Error::from);
     match runtime.and_then(|runtime| runtime.block_on(run(command))) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -94,8 +103,12 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     builder.enable_all().build()
 }
 
-async fn run(command: Command) -> Result<()> {
-    match command {
+async fn run(command: Command) -> Result<ExitCode> {
+    let outcome = match command {
+        Command::Borrow(args) => return borrow::borrow(args).await,
+        Command::Tether(args) => return borrow::tether(args),
+        Command::Extend(args) => borrow::extend(args).await,
+        Command::Return(args) => borrow::give_back(args).await,
         Command::Serve(args) => serve::run(*args).await,
         Command::Status(args) => status::run(args).await,
         Command::Explain(args) => explain::run(args).await,
@@ -112,7 +125,8 @@ async fn run(command: Command) -> Result<()> {
         Command::Supervise(args) => supervise::run(args).await,
         Command::CopySelf(args) => supervise::copy_self(&args),
         Command::Uninstall(args) => uninstall::run(args).await,
-    }
+    };
+    outcome.map(|()| ExitCode::SUCCESS)
 }
 
 /// Starts listening at once, and resolves on SIGTERM or Ctrl-C.

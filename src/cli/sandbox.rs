@@ -52,7 +52,7 @@ async fn host(args: Args) -> Result<()> {
     let options = Options {
         nodes: args.nodes.into(),
         rancher: args.rancher,
-        serve_flags: args.serve_flags,
+        serve_flags: [vec!["--reset-jobs".into()], args.serve_flags].concat(),
         ..args.binaries.options().await?
     };
     eprintln!("Starting etcd, kube-apiserver, kube-scheduler, kube-controller-manager and Berth...");

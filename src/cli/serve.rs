@@ -48,6 +48,9 @@ pub struct Args {
     /// How many of a pool's waiting pods the scheduler sees; the rest wait behind a scheduling gate. 0 gates none
     #[arg(long, default_value_t = crate::plan::line::FRONT_LENGTH, value_name = "N")]
     line_front: usize,
+    /// Run the Jobs that reset the devices of a Pool with `reset`
+    #[arg(long, overrides_with = "reset_jobs")]
+    reset_jobs: bool,
     /// Leave the check of cpu, memory and other node resources to kube-scheduler
     #[arg(long)]
     no_fit: bool,
@@ -95,6 +98,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     allocator.start_preemption(crate::eviction::start(&context, &args.eviction, &allocator.store));
 
+    crate::resets::start(&allocator, args.reset_jobs);
     crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;
 
     let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);

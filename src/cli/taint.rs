@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::print;
 use crate::Name;
-use crate::api::keys::{POOL_LABEL, digest};
+use crate::api::keys::POOL_LABEL;
 use crate::api::meta::Meta;
 use crate::api::pool::Scope;
 use crate::api::taint::{PoolTaintSpec, Taint};
@@ -246,18 +246,13 @@ fn differs_in_value(one: &Taint, other: &Taint) -> bool {
     one.value != other.value && Taint { value: other.value.clone(), ..one.clone() } == *other
 }
 
-/// Named after its content, so that two people who set one taint at once make one object.
-fn object_name(spec: &PoolTaintSpec) -> Name {
-    format!("{}-{}", spec.pool, digest(json!(spec.taint).to_string(), 12)).into()
-}
-
 fn imagine(spec: PoolTaintSpec, now: Timestamp) -> PoolTaint {
-    let metadata = Meta { name: object_name(&spec), creation_timestamp: Some(now), ..Meta::default() };
+    let metadata = Meta { name: spec.name(), creation_timestamp: Some(now), ..Meta::default() };
     PoolTaint { metadata, spec, ..PoolTaint::default() }
 }
 
 async fn create(client: &ApiClient, spec: PoolTaintSpec) -> Result<PoolTaint> {
-    let name = object_name(&spec);
+    let name = spec.name();
     let metadata = json!({"name": name, "labels": {POOL_LABEL: spec.pool}});
     let object =
         json!({"apiVersion": POOL_TAINTS.api_version, "kind": POOL_TAINTS.kind, "metadata": metadata, "spec": spec});

@@ -14,10 +14,18 @@ pub struct EvictionKind {
     pub condition_message: &'static str,
     /// For the Events that mark and cancel the deletion.
     pub event_reason: &'static str,
-    /// Use the Eviction API even without `--eviction-api`.
-    pub respects_budgets: bool,
+    pub budgets: Budgets,
     /// The watches that its orders rest on. One that is behind may be hiding that they no longer hold.
     pub watches: &'static [&'static str],
+}
+
+/// Whether a PodDisruptionBudget can hold the eviction up. The orders that are least held up go first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Budgets {
+    Ignored,
+    /// Only with `--eviction-api`.
+    ByFlag,
+    Respected,
 }
 
 /// One source's wish that a pod should go.
@@ -92,7 +100,7 @@ impl Case {
     /// The order to carry out now. One that a budget cannot hold up comes first.
     pub fn due(&self, now: Timestamp) -> Option<&Order> {
         let due = self.orders.iter().filter(|order| order.due <= now);
-        due.min_by_key(|order| (order.kind.respects_budgets, order.due))
+        due.min_by_key(|order| (order.kind.budgets, order.due))
     }
 
     /// The next order to fall due.
@@ -107,7 +115,7 @@ mod tests {
     use super::*;
 
     const FIRM: EvictionKind = device_taint("firm", &[]);
-    const POLITE: EvictionKind = EvictionKind { respects_budgets: true, ..device_taint("polite", &[]) };
+    const POLITE: EvictionKind = EvictionKind { budgets: Budgets::Respected, ..device_taint("polite", &[]) };
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::info;
 
-use super::agenda::{Attempts, Case, Stage};
+use super::agenda::{Attempts, Budgets, Case, Stage};
 use super::metrics::EvictionMetrics;
 use super::pace::Pace;
 use super::removal::{Target, is_budget_refusal};
@@ -291,7 +291,8 @@ impl Engine {
     }
 
     fn target<'a>(&'a self, pod: &'a ObjectRef, kind: &'static EvictionKind) -> Target<'a> {
-        let through_eviction_api = self.args.eviction_api || kind.respects_budgets;
+        let through_eviction_api =
+            kind.budgets == Budgets::Respected || (self.args.eviction_api && kind.budgets == Budgets::ByFlag);
         Target { client: &self.context.client, pod, kind, through_eviction_api }
     }
 }

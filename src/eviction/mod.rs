@@ -5,17 +5,17 @@ mod deadline;
 mod dra;
 mod engine;
 mod metrics;
-mod nodeless;
 pub mod notation;
 mod pace;
 mod pools;
 mod removal;
+mod time_limits;
 
-pub use self::agenda::{EvictionKind, Order};
+pub use self::agenda::{Budgets, EvictionKind, Order};
 pub use self::engine::Evictor;
-pub use self::nodeless::start_deadline;
 use self::pace::Rate;
 pub use self::pools::verdict::{deadlines, pending_evictions};
+pub use self::time_limits::start_deadline;
 use crate::runtime::Context;
 use crate::runtime::Store;
 
@@ -41,7 +41,7 @@ pub struct Args {
 pub fn start(context: &Context, args: &Args, store: &Store) -> Evictor {
     let evictor = Evictor::start(context, args);
     pools::start(context, evictor.clone(), store.clone());
-    nodeless::start(context, evictor.clone(), store.clone());
+    time_limits::start(context, evictor.clone(), store.clone());
     if args.evict_dra {
         dra::start(context, evictor.clone(), args.eviction_dry_run);
     }
@@ -59,7 +59,7 @@ const fn device_taint(source: &'static str, watches: &'static [&'static str]) ->
         condition_reason: "DeletionByDeviceTaintManager",
         condition_message: "Device Taint manager: deleting due to NoExecute taint",
         event_reason: "DeviceTaintManagerEviction",
-        respects_budgets: false,
+        budgets: Budgets::ByFlag,
         watches,
     }
 }

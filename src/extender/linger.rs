@@ -42,7 +42,7 @@ impl Linger {
             {
                 let held = state.holds.of_user(&pod.uid).map(|(_, hold)| &hold.spec.pool);
                 for pool in held.chain(state.claims.of_pod(&pod.uid).map(|claim| &claim.spec.pool)) {
-                    if state.pools.get(pool).is_some_and(|pool| pool.spec.release_delay_seconds == 0) {
+                    if state.pools.get(pool).is_some_and(|pool| pool.spec.rest_seconds().is_none()) {
                         this.ended.lock().insert(pool.clone(), Instant::now());
                     }
                 }

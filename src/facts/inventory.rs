@@ -69,6 +69,12 @@ impl Inventory {
         }
     }
 
+    /// By number: each unit's name, and its position in the spec's device list.
+    pub fn listed(&self, domain: &str) -> &[(Name, usize)] {
+        let Self::Named(domains) = self else { return &[] };
+        domains.get(domain).map_or(&[], |domain| &domain.devices)
+    }
+
     /// The unit's position in the spec's device list.
     pub fn position(&self, domain: &str, device: &str) -> Option<usize> {
         let Self::Named(domains) = self else { return None };

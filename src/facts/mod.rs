@@ -3,6 +3,7 @@
 //! Nothing here does I/O or decides anything. It may lag, so it only says what to try; the API server judges.
 
 pub mod annotations;
+pub mod catalogue;
 pub mod claims;
 pub mod holds;
 pub mod inventory;
@@ -11,6 +12,7 @@ pub mod pods;
 pub mod pool;
 pub mod seat_audit;
 pub mod stock;
+pub mod time_limits;
 pub mod uncounted;
 pub mod undecodable;
 pub mod usage;
@@ -76,6 +78,8 @@ pub struct Facts {
     pub fit: Option<Ignored>,
     /// This Berth serves no scheduler, so every pod must get its units before scheduling.
     pub lacks_extender: bool,
+    /// By pool, once the leader has tried: why its reset Jobs cannot be made, if they cannot.
+    reset_troubles: HashMap<Name, Option<(&'static str, String)>>,
     pub resizes: Resizes,
     /// Every watch has delivered its first list.
     pub synced: bool,

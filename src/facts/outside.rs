@@ -27,6 +27,9 @@ pub struct Snapshot {
     pub in_use: i64,
     pub taken_at: Timestamp,
     pub hosts: Option<HashMap<Name, i64>>,
+    source: Name,
+    /// Its Pool has since been given another server or feature.
+    is_for_another: bool,
 }
 
 #[derive(Default)]
@@ -64,6 +67,11 @@ pub struct Outside {
 
 impl Readings {
     pub fn get(&self, pool: &str) -> Option<&Snapshot> {
+        self.stored(pool).filter(|reading| !reading.is_for_another)
+    }
+
+    /// Even one that does not count.
+    pub fn stored(&self, pool: &str) -> Option<&Snapshot> {
         self.by_pool.get(pool)
     }
 }
@@ -91,7 +99,16 @@ impl Facts {
             short
         });
         let (issued, in_use) = (spec.issued.into(), spec.in_use.into());
-        let snapshot = Snapshot { uid: metadata.uid, generation: metadata.generation, issued, in_use, taken_at, hosts };
+        let snapshot = Snapshot {
+            uid: metadata.uid,
+            generation: metadata.generation,
+            issued,
+            in_use,
+            taken_at,
+            hosts,
+            source: spec.source,
+            is_for_another: false,
+        };
         self.readings.by_pool.insert(metadata.name.clone(), snapshot);
         self.credit_holds(&metadata.name);
     }
@@ -142,11 +159,19 @@ impl Facts {
         let Some((pool, spec)) = self.pools.get(name).and_then(|pool| Some((pool, pool.spec.outside.as_ref()?))) else {
             return;
         };
+        if let Some(stored) = self.readings.by_pool.get_mut(name) {
+            stored.is_for_another = !stored.source.is_empty() && stored.source != spec.source();
+        }
         let reading = self.readings.get(name);
         let credits = reading.map(|reading| self.credits_in(pool, spec, reading)).unwrap_or_default();
         let remembered = pool.status.outside.iter().flat_map(|status| &status.lingering);
         let has_seats = |host: &&Name| reading.is_some_and(|reading| reading.seats_on(host) > 0);
-        let departed = pool.outside.departed.iter().chain(remembered).filter(has_seats).cloned().collect();
+        // A Claim keeps its Hold when a pod leaves it.
+        let credited = |credits: &HashMap<Name, Vec<(Name, i64)>>| {
+            HashSet::from_iter(credits.values().flatten().map(|(host, _)| host.clone()))
+        };
+        let left = &credited(&pool.outside.credits) - &credited(&credits);
+        let departed = pool.outside.departed.iter().chain(remembered).chain(&left).filter(has_seats).cloned().collect();
         let ours = credits.values().flatten().map(|(_, seats)| seats).sum();
         if let Some(Outside { credits: old, ours: total, departed: gone, .. }) =
             self.pools.get_mut(name).map(|pool| &mut pool.outside)
@@ -167,6 +192,13 @@ impl Facts {
         holds.sort_by_key(|(name, hold)| (pods_of(hold).next().is_some(), *name));
         // By host: how many of its seats are spoken for.
         let mut levels: HashMap<Name, i64> = HashMap::default();
+        let shown = |hold| pods_of(hold).filter(|pod| reading.could_show(pod) && pod.had_its_host_in_time());
+        // Of pods that share a host, the one that came last knows best how many of its seats are others'.
+        let mut foreign: HashMap<Name, i64> = HashMap::default();
+        for pod in holds.iter().flat_map(|(_, hold)| shown(hold)) {
+            let most = foreign.entry(pod.host(&pod.node)).or_default();
+            *most = i64::from(pod.seats_before(name)).max(*most);
+        }
         let mut credit = |hold_name: &Name, hold| -> Vec<(Name, i64)> {
             let mut budget = HoldSpec::units(hold);
             if reading.hosts.is_none() {
@@ -176,10 +208,10 @@ impl Facts {
                     pods_of(hold).any(|pod| has_checked_out(pod) == Some(true)).then(|| (Name::default(), budget)),
                 );
             }
-            let present = pods_of(hold).filter(|pod| reading.could_show(pod));
-            let mut hosts: Vec<(Name, i64)> =
-                present.map(|pod| (pod.host(&pod.node), pod.seats_before(name).into())).collect();
-            if pods_of(hold).next().is_none() {
+            let mut hosts =
+                Vec::from_iter(shown(hold).map(|pod| pod.host(&pod.node)).map(|host| (host.clone(), foreign[&host])));
+            // An Immediate Claim's unit is owed to its next pod, so a seat that lingers is outside.
+            if pods_of(hold).next().is_none() && !self.outlives_its_pods(hold) {
                 hosts = former_hosts(pool, hold_name, hold).into_iter().map(|host| (host, 0)).collect();
             }
             let take = |(host, before): (Name, i64)| {
@@ -259,12 +291,21 @@ impl Facts {
                 .is_some_and(|hold| self.users_of(&hold.spec).iter().any(|pod| self.pods.get(&pod.uid).is_some()))
         };
         let credits = pool.outside.credits.iter().take_while(|_| seats > 0).filter(|(hold, _)| is_running(hold));
-        seats
-            - credits
-                .flat_map(|(_, credit)| credit)
-                .filter(|(each, _)| each == host)
-                .map(|(_, seats)| seats)
-                .sum::<i64>()
+        let explained: i64 =
+            credits.flat_map(|(_, credit)| credit).filter(|(each, _)| each == host).map(|(_, seats)| seats).sum();
+        // A namesake that has just ended may have checked out since the Reading.
+        let holds = self.holds.of_pool(&pool.meta.name).take_while(|_| pool.spec.outside.is_some());
+        let is_unread = |hold: &HoldSpec| {
+            if hold.is_resting() {
+                self.awaits_reading(hold).is_some()
+            } else {
+                self.pods.get(&hold.holder.uid).is_none()
+            }
+        };
+        let namesakes = holds
+            .map(|(_, hold)| &hold.spec)
+            .filter(|hold| hold.holder_kind == HolderKind::Pod && hold.holder.name == host && is_unread(hold));
+        (seats - explained).max(namesakes.map(HoldSpec::units).sum())
     }
 
     /// When a resting unit was let go, if it must rest until a later reading. Its pod may have checked a

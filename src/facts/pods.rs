@@ -59,6 +59,7 @@ fn hash_of(text: &str) -> u64 {
 struct Rare {
     /// As [`Pod::other_host`].
     host: Option<Name>,
+    hold_seconds: Option<u32>,
     /// By pool.
     seats_before: Vec<(Name, u32)>,
 }
@@ -125,7 +126,11 @@ impl Asker {
             .iter()
             .flatten()
             .filter_map(|(key, seats)| Some((key.strip_prefix(SEATS_BEFORE_PREFIX)?.into(), seats.parse().ok()?)));
-        let rare = Rare { host: pod.other_host().map(short_host), seats_before: seats_before.collect() };
+        let rare = Rare {
+            hold_seconds: pod.hold_seconds().unwrap_or_default(),
+            host: pod.other_host().map(short_host),
+            seats_before: seats_before.collect(),
+        };
         let is_nodeless = shape.is_nodeless();
         let gate = if is_nodeless { ASSIGN_GATE } else { LINE_GATE };
         let scheduled = pod.condition("PodScheduled");
@@ -184,6 +189,15 @@ impl Asker {
             Some(host) if host.is_empty() => short_host(node),
             Some(host) => host.clone(),
         }
+    }
+
+    /// False if its host is its node and it got its units first, so that nobody noted the seats which that had.
+    pub fn had_its_host_in_time(&self) -> bool {
+        self.assigned_at.is_none() || !self.host("").is_empty()
+    }
+
+    pub fn hold_seconds(&self) -> Option<u32> {
+        self.rare.as_ref()?.hold_seconds
     }
 
     /// The seats of this pool that its host had before it came, and still may.

@@ -1,11 +1,12 @@
 //! Pools, each with its usage and its taints from both sources.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::annotations::AnnotationSizes;
+use super::catalogue::Catalogue;
 use super::outside::Outside;
 use super::usage::Usage;
 use super::{Change, Facts};
@@ -15,6 +16,7 @@ use crate::api::pool::{CountPer, PoolSpec, PoolStatus, Scope};
 use crate::api::taint::Taint;
 use crate::api::{Pool, PoolTaint};
 use crate::model::shape::Shape;
+use crate::model::variables::{self, Supply};
 
 #[derive(Debug)]
 pub struct PoolEntry {
@@ -29,6 +31,7 @@ pub struct PoolEntry {
     /// Every attribute that some device has.
     pub attributes: Arc<BTreeSet<String>>,
     pub annotation_sizes: AnnotationSizes,
+    pub catalogue: Catalogue,
     /// The units have changed, and no audit has yet shown that no Hold was left behind.
     /// This replica's cache might not show such a Hold.
     pub unaudited: bool,
@@ -64,6 +67,17 @@ impl PoolEntry {
         let mut listed = self.spec.devices.iter().flatten();
         self.usage.inventory.number("", device).is_some()
             || listed.any(|each| each.name == device && (node.is_empty() || each.node_name == node))
+    }
+
+    /// The variables that a pod with these units would see.
+    pub fn variables(&self, supply: Supply, node: &str, devices: &[Name]) -> Result<BTreeMap<String, String>, String> {
+        let supply = Supply {
+            pool: self.meta.name.clone(),
+            spec: self.spec.clone(),
+            attributes: self.attributes.clone(),
+            ..supply
+        };
+        variables::values(supply, self.annotations(node, devices), node).map_err(|error| error.to_string())
     }
 
     /// Whether one node may be able to have a unit that another cannot.
@@ -107,8 +121,19 @@ impl Facts {
                 let (annotation_sizes, spec) = (AnnotationSizes::new(&name, &spec, &attributes), Arc::new(spec));
                 let has_outside = spec.outside.is_some();
                 let outside = if has_outside { outside } else { Outside::default() };
-                let entry =
-                    PoolEntry { meta, spec, status, usage, outside, taints, attributes, annotation_sizes, unaudited };
+                let catalogue = Catalogue::new(spec.clone());
+                let entry = PoolEntry {
+                    meta,
+                    catalogue,
+                    spec,
+                    status,
+                    usage,
+                    outside,
+                    taints,
+                    attributes,
+                    annotation_sizes,
+                    unaudited,
+                };
                 self.pools.insert(name.clone(), entry);
                 self.note(Change::Rules(name.clone()));
                 self.note(Change::Room { freed: true });
@@ -130,6 +155,18 @@ impl Facts {
             self.note(Change::Taints(name.clone()));
             self.note(Change::Pool(name.clone()));
             self.note(Change::Room { freed: false });
+        }
+    }
+
+    /// `None` if nobody has tried, and `Some(None)` if all is well. A trouble is a reason and a message.
+    pub fn reset_trouble(&self, pool: &str) -> Option<&Option<(&'static str, String)>> {
+        self.reset_troubles.get(pool)
+    }
+
+    pub fn note_reset_trouble(&mut self, pool: &Name, trouble: Option<(&'static str, String)>) {
+        self.reset_troubles.retain(|name, _| self.pools.contains_key(name));
+        if self.reset_troubles.insert(pool.clone(), trouble.clone()) != Some(trouble) {
+            self.note(Change::Pool(pool.clone()));
         }
     }
 

@@ -99,12 +99,11 @@ impl Usage {
     }
 
     /// The numbers of the units that have no Hold, lowest first.
-    pub fn untaken(&self, domain: &str, limit: usize) -> Vec<u32> {
+    pub fn untaken(&self, domain: &str) -> impl Iterator<Item = u32> + use<> {
         let all = 0..if let Inventory::Tokens(_) = self.inventory { 0 } else { self.inventory.capacity(domain) };
-        match self.domains.get(domain) {
-            Some(domain) => domain.taken.gaps(&all).flatten().take(limit).collect(),
-            None => all.take(limit).collect(),
-        }
+        let gaps =
+            self.domains.get(domain).map_or_else(|| vec![all.clone()], |domain| domain.taken.gaps(&all).collect());
+        gaps.into_iter().flatten()
     }
 
     pub fn is_taken(&self, domain: &str, number: u32) -> bool {
@@ -253,7 +252,7 @@ mod tests {
             }
             let untaken: Vec<u32> = (0..6).filter(|number| !held.iter().any(|(each, _)| each == number)).collect();
             let usable = untaken.iter().filter(|number| **number != 3).count() as i64;
-            assert_eq!(usage.untaken("", 99), untaken);
+            assert_eq!(Vec::from_iter(usage.untaken("").take(99)), untaken);
             assert_eq!(usage.free("", &[3]), usable.min(6 - held.len() as i64));
             assert_eq!(usage.used as usize, held.len());
         }

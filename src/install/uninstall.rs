@@ -10,7 +10,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::api::keys::{
-    ACCOUNT_POLICY, ANNOTATIONS_POLICY, ASSIGN_GATE, COUNTED_POLICY, FINALIZER, GATE_POLICY, GROUP, LINE_GATE,
+    ACCOUNT_POLICY, ANNOTATIONS_POLICY, ASSIGN_GATE, BORROWER_POLICY, COUNTED_POLICY, FINALIZER, GATE_POLICY, GROUP,
+    LINE_GATE,
 };
 use crate::api::meta::{Meta, MetaOnly, ObjectRef};
 use crate::api::path::Kind;
@@ -25,7 +26,8 @@ const DEFINITIONS: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDe
 const RESOURCES: [Kind; 5] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS, READINGS];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
-const OTHER_POLICIES: [&str; 5] = [COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY, "berth-upgrade"];
+const OTHER_POLICIES: [&str; 6] =
+    [BORROWER_POLICY, COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY, "berth-upgrade"];
 const WEBHOOKS: [&str; 3] = ["berth", "berth-volumes", crate::install::manifests::pod_admission::LATE_CONFIGURATION];
 /// Without any progress.
 const PATIENCE: Duration = Duration::from_secs(45);

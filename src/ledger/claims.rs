@@ -11,7 +11,7 @@ use super::LedgerError;
 use super::clear::Patience;
 use super::holds::Use;
 use super::locks::{Held, Lock};
-use crate::api::claim::ClaimStatus;
+use crate::api::claim::{ALLOCATED, ClaimStatus, EXPIRED};
 use crate::api::condition::condition;
 use crate::api::keys::{FINALIZER, fresh_value};
 use crate::api::meta::ObjectRef;
@@ -22,19 +22,21 @@ use crate::cluster::queue::Next;
 use crate::facts::pods::Asker;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
-use crate::plan::assess::MAX_SHARERS;
 use crate::plan::reason::units;
 use crate::plan::reserve::ClaimWrite;
 
 /// Those listed together must all be bound before another replica calls their binds abandoned.
 const LARGEST_BATCH: usize = 64;
-pub const ALLOCATED: &str = "Allocated";
 
 impl Claim {
     /// The status with its `Allocated` condition set. `waits` is the reason and message if it has no units.
     pub fn described(&self, mut status: ClaimStatus, waits: Option<(&str, String)>) -> ClaimStatus {
         let allocated = !status.devices.is_empty();
         let (reason, message) = match waits {
+            Some((EXPIRED, message)) => (EXPIRED, message),
+            _ if self.is_expired() => {
+                (EXPIRED, self.status.conditions.first().map(|old| old.message.clone()).unwrap_or_default())
+            }
             _ if allocated => (ALLOCATED, format!("holds {} of pool {}", units(self.spec.count), self.spec.pool)),
             Some(waits) => waits,
             None if self.is_immediate() => ("Waiting", "its units are being taken".into()),
@@ -63,15 +65,15 @@ impl Ledger {
     }
 
     pub(super) async fn commit_claim(&self, write: &ClaimWrite, pod: Option<&ObjectRef>) -> Result<(), LedgerError> {
-        let ClaimWrite { seen, devices, node_name, node_selector, is_shareable } = write;
+        let ClaimWrite { seen, devices, node_name, node_selector, most_sharers } = write;
         let (key, mut pods) = (seen.key(), seen.status.pods.clone());
         if pod.is_some_and(|pod| self.joiners.is_listed(&key, pod) && pods.contains(pod)) {
             return Ok(());
         }
         pods.extend(pod.filter(|pod| !seen.status.pods.contains(pod)).cloned());
-        let mut joiners = if *is_shareable && seen.is_allocated() { self.joiners.unlisted(&key) } else { Vec::new() };
+        let mut joiners = if seen.is_allocated() { self.joiners.unlisted(&key) } else { Vec::new() };
         joiners.retain(|(joiner, _)| !pods.contains(joiner));
-        joiners.truncate(MAX_SHARERS.saturating_sub(pods.len()).min(LARGEST_BATCH));
+        joiners.truncate(most_sharers.saturating_sub(pods.len()).min(LARGEST_BATCH));
         pods.extend(joiners.iter().map(|(joiner, _)| joiner.clone()));
         let status = ClaimStatus {
             devices: devices.clone(),
@@ -79,6 +81,7 @@ impl Ledger {
             node_selector: node_name.is_empty().then(|| node_selector.clone()),
             pods,
             former_users: seen.status.former_users.or((!seen.is_allocated()).then_some(0)),
+            expires_at: seen.status.expires_at,
             ..ClaimStatus::default()
         };
         self.write_claim_status(seen, seen.described(status, None)).await?;
@@ -131,13 +134,21 @@ impl Ledger {
 
         let committed = holds.iter().filter(|(_, hold)| claim.has_committed(&hold.spec)).count();
         let unused = claim.is_allocated() && claim.status.pods.is_empty();
-        let finished =
-            unused && (claim.is_deleted() || !claim.is_immediate() || self.lost_its_holds(&claim, committed).await?);
+        let finished = unused
+            && (claim.is_deleted()
+                || claim.is_expired()
+                || !claim.is_immediate()
+                || self.lost_its_holds(&claim, committed).await?);
         if finished {
             // An Immediate Claim's owner needs no pod to use a device, and earlier releases counted no users.
             let used =
                 if claim.is_immediate() || claim.status.former_users.is_none() { Use::Maybe } else { Use::Never };
-            let status = ClaimStatus { former_users: used.tally(claim.status.former_users), ..ClaimStatus::default() };
+            let expires_at = claim.status.expires_at.filter(|_| claim.is_expired());
+            let status = ClaimStatus {
+                expires_at,
+                former_users: used.tally(claim.status.former_users),
+                ..ClaimStatus::default()
+            };
             claim = self.write_claim_status(&claim, claim.described(status, None)).await?;
             self.release_claimed(&holds, claim.status.former_users).await?;
             info!(claim = %object, "released its units");

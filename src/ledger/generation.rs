@@ -52,7 +52,7 @@ impl Facts {
     pub(super) fn generations(&self, reservation: &Reservation) -> Vec<PoolGeneration> {
         let of_pool = |pool: &PoolEntry| {
             let (name, Meta { uid, generation, .. }) = (&pool.meta.name, &pool.meta);
-            let reading = self.readings.get(name).filter(|_| pool.spec.outside.is_some());
+            let reading = self.readings.stored(name).filter(|_| pool.spec.outside.is_some());
             let objects = [(POOLS, uid, *generation)]
                 .into_iter()
                 .chain(reading.map(|each| (READINGS, &each.uid, each.generation)));

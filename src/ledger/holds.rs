@@ -11,6 +11,7 @@ use crate::Name;
 use crate::api::hold::{HoldSpec, HolderKind};
 use crate::api::keys::{FINALIZER, POOL_LABEL, fresh_value};
 use crate::api::meta::{ObjectRef, Version};
+use crate::api::reset::DueReset;
 use crate::api::{HOLDS, Hold};
 use crate::cluster::client::ApiError;
 use crate::facts::holds::HoldEntry;
@@ -88,7 +89,9 @@ impl Ledger {
         let body = json!({"apiVersion": HOLDS.api_version, "kind": HOLDS.kind, "metadata": metadata, "spec": hold});
         match self.context.client.create::<Hold>(HOLDS.all(""), &body).await {
             Ok(created) => {
-                self.allocations.with_label_values(&[&hold.pool]).inc_by(hold.units() as f64);
+                if !hold.is_resting() {
+                    self.allocations.with_label_values(&[&hold.pool]).inc_by(hold.units() as f64);
+                }
                 let version = created.metadata.resource_version;
                 self.observe_hold(created);
                 Ok(version)
@@ -145,8 +148,13 @@ impl Ledger {
     /// Marks the Hold as let go, after which nobody can adopt or join it, and removes it unless it must rest.
     pub(super) async fn release_hold(&self, name: &Name, seen: &HoldEntry, used: Use) -> Result<(), ApiError> {
         let pool = &seen.spec.pool;
-        let rest = self.store.read(|state| state.pools.get(pool)?.spec.rest_seconds()).filter(|_| used == Use::Maybe);
-        let mut patch = json!({"spec": {"freeAt": crate::clock::now() + SignedDuration::from_secs(rest.unwrap_or(0).into()), "pods": null}});
+        // While its Pool is missing, a unit that was to be reset still is.
+        let (rest, resets) = self.store.read(|state| match state.pools.get(pool) {
+            _ if used == Use::Never => (None, false),
+            Some(pool) => (pool.spec.rest_seconds(), pool.spec.reset.is_some() && seen.spec.count.is_none()),
+            None => (seen.spec.reset.as_ref().map(|_| 0), seen.spec.reset.is_some()),
+        });
+        let mut patch = json!({"spec": {"freeAt": crate::clock::now() + SignedDuration::from_secs(rest.unwrap_or(0).into()), "pods": null, "reset": resets.then(DueReset::default)}});
         if rest.is_none() {
             patch["metadata"] = json!({"finalizers": null});
         }
@@ -177,6 +185,17 @@ impl Ledger {
             .await
             .into_iter()
             .collect()
+    }
+
+    /// Notes how far the reset of a resting unit has got; `None` once it is done.
+    pub async fn note_reset(&self, name: &Name, seen: &HoldEntry, reset: Option<DueReset>) -> Result<(), ApiError> {
+        self.patch_hold(name, seen, json!({"spec": {"reset": reset}})).await.map(drop)
+    }
+
+    /// Whether the Hold is still as seen, by a consistent read.
+    pub async fn is_current(&self, name: &Name, seen: &HoldEntry) -> Result<bool, ApiError> {
+        let found = self.context.client.get_meta(HOLDS.one("", name)).await?;
+        Ok(found.is_some_and(|found| found.resource_version == seen.version))
     }
 
     /// Removes a Hold whose rest is over.

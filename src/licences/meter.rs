@@ -19,12 +19,15 @@ use crate::api::outside::{OutsideSpec, OutsideStatus};
 use crate::api::reading::{MAX_HOSTS, Reading, ReadingSpec, short_host};
 use crate::api::{Object, POOLS, READINGS};
 use crate::backoff::Backoff;
-use crate::cluster::client::ApiClient;
+use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::health::Check;
 use crate::cluster::watch::{Listed, Sink};
 
 /// A slow server is left alone for this many times as long as it took.
 const IDLE_FACTOR: u32 = 4;
+
+/// The API server notes the time of a write only to the second.
+const STORED_WITHIN: SignedDuration = SignedDuration::from_secs(1);
 
 /// A Reading dated this far past its writing comes from a wrong clock.
 const WRONG_CLOCK: SignedDuration = SignedDuration::from_secs(60);
@@ -46,6 +49,7 @@ type Pool = Object<Spec, Status>;
 struct Target {
     uid: Name,
     feature: Name,
+    source: Name,
     wanted_after: Option<Timestamp>,
 }
 
@@ -70,7 +74,9 @@ impl Meter {
             let hint = nearest.map_or("give one spec.outside".into(), |real| format!("the nearest is {real}"));
             bail!("no Pool has the outside.server {}; {hint}", self.server);
         }
-        self.read_for(&targets).await.map(|()| targets.into_keys().collect())
+        let failures = self.read_for(&targets).await?;
+        ensure!(failures.is_empty(), "{}", failures.join("; "));
+        Ok(targets.into_keys().collect())
     }
 
     /// Reads every `interval`, and sooner when a Pool asks, but never within `shortest` of the last time.
@@ -91,12 +97,13 @@ impl Meter {
                 }
                 let outcome = self.read_for(&known).await;
                 let earliest = began + shortest.max(began.elapsed() * (1 + IDLE_FACTOR)).min(backoff.longest);
-                if let Err(error) = outcome {
+                if let Err(error) = &outcome {
                     warn!(server = %self.server, "{error:#}");
                     sleep_until(earliest.max(Instant::now() + backoff.after(failures))).await;
                     failures = failures.saturating_add(1);
                     continue;
                 }
+                outcome.iter().flatten().for_each(|failure| warn!(server = %self.server, "{failure}"));
                 if std::mem::take(&mut failures) > 0 {
                     info!(server = %self.server, "reading again");
                 }
@@ -119,17 +126,18 @@ impl Meter {
         }
     }
 
-    /// One Pool's failure does not cost the others their readings.
-    async fn read_for(&self, targets: &Targets) -> Result<()> {
+    /// One Pool's failure does not cost the others their readings. Returns the failures, unless all failed.
+    async fn read_for(&self, targets: &Targets) -> Result<Vec<String>> {
         let (taken_at, report) = self.reader.take().await?;
         let mut failures = Vec::new();
         for (pool, target) in targets {
-            let written =
-                async { self.write(pool, &target.uid, &reading(report.feature(&target.feature)?, taken_at)).await };
+            let written = async {
+                self.write(pool, &target.uid, &reading(target, report.feature(&target.feature)?, taken_at)).await
+            };
             failures.extend(written.await.err().map(|error| format!("no reading for pool {pool}: {error:#}")));
         }
-        ensure!(failures.is_empty(), "{}", failures.join("; "));
-        Ok(())
+        ensure!(failures.len() < targets.len(), "{}", failures.join("; "));
+        Ok(failures)
     }
 
     async fn write(&self, pool: &Name, uid: &Name, spec: &ReadingSpec) -> Result<()> {
@@ -138,16 +146,26 @@ impl Meter {
         let object =
             json!({"apiVersion": READINGS.api_version, "kind": READINGS.kind, "metadata": metadata, "spec": spec});
         let path = || READINGS.one("", pool);
-        let apply = || self.client.apply::<IgnoredAny>(path(), "berth-meter", &object);
+        let apply = async || {
+            let stored: Reading = self.client.apply(path(), "berth-meter", &object).await?;
+            // An apply leaves alone what another writer has set.
+            if stored.spec.hosts.is_some() && spec.hosts.is_none() {
+                self.client.merge::<IgnoredAny>(path(), &json!({"spec": {"hosts": null}})).await?;
+            }
+            Ok::<(), ApiError>(())
+        };
         let error = match apply().await {
             Err(error) if error.code() == Some(422) => error,
-            outcome => return Ok(outcome.map(drop)?),
+            outcome => return Ok(outcome?),
         };
         match self.client.get::<Reading>(path()).await?.filter(|stored| stored.spec.taken_at > spec.taken_at) {
-            Some(stored) if stored.spec.taken_at.duration_since(stored.taken_at()) > WRONG_CLOCK => {
+            Some(stored)
+                if stored.spec.taken_at.duration_since(stored.taken_at()) > WRONG_CLOCK
+                    && spec.taken_at + STORED_WITHIN >= stored.taken_at() =>
+            {
                 warn!(%pool, "replacing a Reading that was dated in the future, at {}", stored.spec.taken_at);
                 self.client.delete(path(), &stored.metadata.uid).await?;
-                Ok(apply().await.map(drop)?)
+                Ok(apply().await?)
             }
             Some(stored) => bail!(
                 "its Reading of {:.0} is newer than this report of {:.0}; if no other meter writes it, check this machine's clock",
@@ -160,20 +178,27 @@ impl Meter {
 }
 
 /// Hosts past the limit are left out, so their seats count as outside.
-fn reading(feature: &Feature, taken_at: Timestamp) -> ReadingSpec {
+fn reading(target: &Target, feature: &Feature, taken_at: Timestamp) -> ReadingSpec {
     let clamped = |count: u64| count.min(i32::MAX as u64) as u32;
     let hosts = feature.hosts.as_ref().map(|hosts| {
         let mut short: BTreeMap<String, u64> = BTreeMap::new();
         hosts.iter().for_each(|(host, seats)| *short.entry(short_host(host).into()).or_default() += seats);
         short.into_iter().take(MAX_HOSTS).map(|(host, seats)| (host, clamped(seats))).collect()
     });
-    ReadingSpec { issued: clamped(feature.issued), in_use: clamped(feature.in_use), taken_at, hosts }
+    ReadingSpec {
+        source: target.source.clone(),
+        issued: clamped(feature.issued),
+        in_use: clamped(feature.in_use),
+        taken_at,
+        hosts,
+    }
 }
 
 fn target(server: &Name, Pool { metadata, spec, status }: &Pool) -> Option<(Name, Target)> {
-    let feature = spec.outside.as_ref().filter(|outside| outside.server == *server)?.feature.clone();
+    let outside = spec.outside.as_ref().filter(|outside| outside.server == *server)?;
+    let (feature, source) = (outside.feature.clone(), outside.source());
     let wanted_after = status.outside.as_ref().and_then(|outside| outside.wanted_after);
-    Some((metadata.name.clone(), Target { uid: metadata.uid.clone(), feature, wanted_after }))
+    Some((metadata.name.clone(), Target { uid: metadata.uid.clone(), feature, source, wanted_after }))
 }
 
 struct Watched {

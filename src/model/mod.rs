@@ -1,6 +1,7 @@
 //! Pods and nodes as Berth reads them, and whether one can run on the other apart from Berth's pools.
 
 pub mod constraints;
+pub mod device_selector;
 pub mod interner;
 pub mod namespace;
 pub mod node;
@@ -11,4 +12,5 @@ pub mod resources;
 pub mod second;
 pub mod shape;
 pub mod units;
+pub mod variables;
 pub mod verdict;

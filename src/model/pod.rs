@@ -8,7 +8,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, MANAGED};
+use crate::api::MAX_HOLD_SECONDS;
+use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, HOLD_SECONDS, MANAGED};
 use crate::api::meta::{ObjectRef, Version, null_as_default};
 use crate::api::pool::Assign;
 use crate::api::selector::{Labels, Requirement};
@@ -323,6 +324,12 @@ impl Pod {
         let PodSpec { hostname, hostname_override, host_network, .. } = &self.spec;
         let named = hostname_override.as_deref().or(Some(hostname.as_str())).filter(|name| !name.is_empty());
         if *host_network { Some("") } else { named }
+    }
+
+    /// Its own time limit. `Err` has the annotation, if that is not one.
+    pub fn hold_seconds(&self) -> Result<Option<u32>, &str> {
+        let parse = |text: &str| text.trim().parse().ok().filter(|seconds| (1..=MAX_HOLD_SECONDS).contains(seconds));
+        self.annotation(HOLD_SECONDS).map(|text| parse(text).ok_or(text)).transpose()
     }
 
     /// Since when all its containers have run.

@@ -2,7 +2,7 @@
 
 use crate::Name;
 use crate::api::MAX_ASKS;
-use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, UNITS};
+use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, SELECT_PREFIX, UNITS};
 use crate::api::pool::Assign;
 use crate::model::constraints::Constraints;
 use crate::model::pod::{Pod, ResourceList, Volume};
@@ -21,6 +21,8 @@ pub struct Shape {
     pub assign: Assign,
     /// Units asked for by limit or annotation, by pool.
     pub units: Vec<(Name, u32)>,
+    /// By pool: which devices will do for those units.
+    pub selectors: Vec<(Name, Name)>,
     /// Sorted, without repeats.
     pub claims: Vec<Name>,
     pub requests: Resources,
@@ -58,6 +60,12 @@ impl Shape {
         let asks = Self {
             namespace: pod.metadata.namespace.clone(),
             assign: pod.assign(),
+            selectors: units
+                .keys()
+                .filter_map(|pool| {
+                    Some((pool.clone(), pod.annotation(&format!("{SELECT_PREFIX}{pool}"))?.trim().into()))
+                })
+                .collect(),
             units: units.into_iter().collect(),
             claims,
             annotation_bytes: own_annotation_bytes(pod),
@@ -86,6 +94,11 @@ impl Shape {
 
     pub fn asks_nothing(&self) -> bool {
         self.units.is_empty() && self.claims.is_empty()
+    }
+
+    /// Empty if any device will do.
+    pub fn selector_of(&self, pool: &str) -> &str {
+        self.selectors.iter().find(|(each, _)| each == pool).map_or("", |(_, selector)| selector)
     }
 
     pub fn units_of(&self, pool: &str) -> u32 {

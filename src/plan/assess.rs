@@ -4,6 +4,8 @@
 //! The work that does not depend on the node is done once, in [`Assessment::new`]. What is left
 //! costs a few look-ups for each node, however many pods and Holds there are.
 
+use std::cell::OnceCell;
+
 use super::promises::ToOthers;
 use super::reason::Why;
 use super::score::shares_units;
@@ -15,15 +17,13 @@ use crate::api::undecodable::Undecodable;
 use crate::api::{Claim, MAX_UNITS};
 use crate::facts::Facts;
 use crate::facts::annotations::ANNOTATIONS_LIMIT;
+use crate::facts::catalogue::Selection;
 use crate::facts::holds::HoldEntry;
 use crate::facts::pool::PoolEntry;
 use crate::hash::HashMap;
 use crate::model::node::Node;
 use crate::model::shape::Shape;
 use crate::plan::line::Who;
-
-/// Each sharer is an entry in the Claim's status.
-pub const MAX_SHARERS: usize = 2_000;
 
 /// Where an ask's units come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +45,10 @@ pub struct Ask<'a> {
     /// Its count plus those of the asks on the same pool that are served before it.
     pub together: u32,
     pub source: Source,
+    /// Empty if any device will do.
+    pub selector: &'a str,
+    /// The devices that it matches.
+    pub selection: Option<Selection>,
     pub pool: Option<&'a PoolEntry>,
     pub claim: Option<&'a Claim>,
     /// A reason that holds on every node.
@@ -61,10 +65,11 @@ pub struct Ask<'a> {
     pub quota: i64,
     /// Holders of the pool are being evicted for some other pod.
     contested: bool,
+    usual_choice: OnceCell<Vec<u32>>,
 }
 
 /// What one ask would take from one node's domain.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Take {
     /// Units that need a new Hold.
     pub new: i64,
@@ -72,6 +77,8 @@ pub struct Take {
     pub quota: i64,
     /// The units that it may choose from; negative if the domain is overdrawn.
     pub room: i64,
+    /// If it has a selector: the numbers of the devices that it would take, as far as there are any.
+    pub devices: Vec<u32>,
 }
 
 /// The first ask that a node cannot meet, by its index.
@@ -100,7 +107,7 @@ impl<'a> Assessment<'a> {
         let mut assessment = Self { facts, namespace: &shape.namespace, promised, contested, asks: Vec::new() };
         let keyed = shape.constraints.tolerations.iter().filter(|toleration| toleration.is_for_devices_too());
         for (pool, count) in &shape.units {
-            let mut ask = assessment.ask(pool, *count, keyed.clone());
+            let mut ask = assessment.ask(pool, *count, shape.selector_of(pool), keyed.clone());
             if ask.pool.is_some_and(PoolEntry::is_per_host) {
                 ask.source = Source::Host;
             } else {
@@ -118,7 +125,10 @@ impl<'a> Assessment<'a> {
             ask.barred = ask.barred.or(is_tied.then_some(Why::NeedsANode));
             ask.heed_taints_on_all_nodes(facts);
         }
-        let strictness = |ask: &Ask| std::cmp::Reverse(ask.taints.values().map(Vec::len).sum::<usize>());
+        let strictness = |ask: &Ask| {
+            let matching = ask.selection.as_ref().map_or(usize::MAX, |selection| selection.count_ones(..));
+            (matching, std::cmp::Reverse(ask.taints.values().map(Vec::len).sum::<usize>()))
+        };
         assessment.asks.sort_by_key(|ask| (ask.pool_name.clone(), ask.source != Source::HeldClaim, strictness(ask)));
         for at in 1..assessment.asks.len() {
             if let [before, ask] = &mut assessment.asks[at - 1..=at]
@@ -136,7 +146,13 @@ impl<'a> Assessment<'a> {
         assessment
     }
 
-    fn ask(&self, pool_name: &Name, count: u32, tolerations: impl Iterator<Item = &'a Toleration> + Clone) -> Ask<'a> {
+    fn ask(
+        &self,
+        pool_name: &Name,
+        count: u32,
+        selector: &'a str,
+        tolerations: impl Iterator<Item = &'a Toleration> + Clone,
+    ) -> Ask<'a> {
         let pool = self.facts.pools.get(pool_name);
         let mut taints: HashMap<&str, Vec<&Taint>> = HashMap::default();
         for taint in pool.into_iter().flat_map(|pool| &pool.taints).map(|active| &active.taint) {
@@ -154,10 +170,17 @@ impl<'a> Assessment<'a> {
                     .is_some_and(|namespace| selector.matches(&namespace.labels))
         };
         let undecodable = self.facts.undecodable.blocking(pool_name);
+        let selection = pool.filter(|_| !selector.is_empty()).map(|pool| pool.catalogue.select(selector));
         let barred = match pool {
             _ if undecodable.is_some() => Some(Why::Undecodable),
             None => Some(Why::NoPool),
             Some(pool) if count > MAX_UNITS && !pool.has_tokens() => Some(Why::TooMany),
+            _ if selection.as_ref().is_some_and(|selection| {
+                selection.as_ref().map_or(true, |all| all.count_ones(..) < count as usize)
+            }) =>
+            {
+                Some(Why::NoMatch)
+            }
             Some(pool) => (!welcome(pool)).then_some(Why::NamespaceBarred),
         };
         let quota = pool.and_then(|pool| {
@@ -170,6 +193,8 @@ impl<'a> Assessment<'a> {
             count,
             together: count,
             source: Source::Own,
+            selector,
+            selection: selection.and_then(Result::ok),
             pool,
             claim: None,
             barred,
@@ -179,6 +204,7 @@ impl<'a> Assessment<'a> {
             taints,
             quota: quota.unwrap_or(i64::MAX),
             contested: self.contested.contains(pool_name),
+            usual_choice: OnceCell::new(),
         }
     }
 
@@ -186,10 +212,12 @@ impl<'a> Assessment<'a> {
         let undecodable = self.facts.undecodable.claim(self.namespace, name);
         let Some(claim) = self.facts.claims.get(self.namespace, name).filter(|_| undecodable.is_none()) else {
             let barred = Some(undecodable.map_or(Why::NoClaim, |_| Why::Undecodable));
-            let ask = self.ask(&Name::default(), 0, [].iter());
+            let ask = self.ask(&Name::default(), 0, "", [].iter());
             return Ask { claim_name: Some(name.clone()), source: Source::NewClaim, barred, undecodable, ..ask };
         };
-        let mut ask = self.ask(&claim.spec.pool, claim.spec.count, claim.spec.tolerations.iter());
+        // Once it has its devices, they need not match any more.
+        let selector = if claim.is_allocated() { "" } else { claim.spec.selector.trim() };
+        let mut ask = self.ask(&claim.spec.pool, claim.spec.count, selector, claim.spec.tolerations.iter());
         (ask.claim_name, ask.claim) = (Some(name.clone()), Some(claim.as_ref()));
         ask.source = if claim.is_allocated() { Source::HeldClaim } else { Source::NewClaim };
         let holds = self.facts.holds.of_user(&claim.metadata.uid).filter(|(_, hold)| hold.spec.pool == claim.spec.pool);
@@ -199,7 +227,8 @@ impl<'a> Assessment<'a> {
 
         let others = claim.status.pods.iter().filter(|pod| pod.uid != uid).count();
         let exclusive = ask.pool.is_some_and(|pool| !pool.spec.shareable);
-        let spoken_for = self.promised.claim(&claim.key());
+        let promised = self.promised.claim(&claim.key());
+        let (spoken_for, most) = (promised > 0, ask.pool.map_or(usize::MAX, |pool| pool.spec.most_sharers()));
         let pending = match ask.source {
             // The status is not proof: only the Holds are.
             Source::HeldClaim => ask.held.len() < claim.status.devices.len(),
@@ -207,10 +236,11 @@ impl<'a> Assessment<'a> {
         };
         let problems = [
             (claim.is_deleted(), Why::ClaimDeleted),
+            (claim.is_expired(), Why::ClaimExpired),
             (pending, Why::ClaimPending),
             (exclusive && (others > 0 || spoken_for), Why::ClaimInUse),
             (spoken_for && !claim.is_allocated(), Why::ClaimPending),
-            (others >= MAX_SHARERS, Why::ClaimCrowded),
+            (others + promised >= most, Why::ClaimCrowded),
             (ask.contested && !claim.is_immediate() && self.any_leaving(&claim.status.pods), Why::BeingPreempted),
         ];
         ask.barred = ask.barred.or(problems.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why));
@@ -252,6 +282,10 @@ impl<'a> Assessment<'a> {
             }
             let mut take = self.weigh(ask, node)?;
             take.room -= earlier.new;
+            if ask.selection.is_some() && take.room > 0 && take.new > 0 {
+                self.narrow(ask, node, &mut take, &earlier.devices);
+                earlier.devices.extend(&take.devices);
+            }
             earlier.new += take.new;
             earlier.quota += take.quota;
             // A namespace that is over a lowered limit may not even join its own per-host units.
@@ -261,6 +295,16 @@ impl<'a> Assessment<'a> {
                 Ok(take)
             }
         })
+    }
+
+    /// Leaves an ask with a selector only the room that it can use. For a whole pool that is the same on most nodes.
+    fn narrow(&self, ask: &Ask, node: Option<&Node>, take: &mut Take, spoken_for: &[u32]) {
+        let (name, count) = (node.map_or("", |node| &node.name), take.new.min(take.room) as usize);
+        let choose = || ask.choose(name, self.promised, spoken_for, count);
+        let is_usual =
+            ask.pool.is_some_and(|pool| !pool.ties_claims_to_a_node()) && ask.taints.keys().all(|node| node.is_empty());
+        take.devices = if is_usual { ask.usual_choice.get_or_init(choose).clone() } else { choose() };
+        take.room = take.devices.len() as i64;
     }
 
     fn weigh(&self, ask: &Ask, node: Option<&Node>) -> Result<Take, Why> {
@@ -289,6 +333,9 @@ impl<'a> Assessment<'a> {
                 for (_, hold) in self.shared(ask, name) {
                     if ask.shuns(name, &hold.spec.device) {
                         return Err(Why::Tainted);
+                    }
+                    if !ask.selects(name, &hold.spec.device) {
+                        return Err(Why::NoMatchHere);
                     }
                     if ask.contested && self.any_leaving(&hold.spec.pods) {
                         return Err(Why::BeingPreempted);
@@ -319,6 +366,22 @@ impl<'a> Assessment<'a> {
             _ if capacity - (avoid.len() as i64) < ask.together.into() => return Err(Why::Tainted),
             _ => {}
         }
+        if let Some(selection) = ask.selection.as_ref().filter(|_| !domain.is_empty() || !avoid.is_empty()) {
+            let listed = pool.usage.inventory.listed(domain);
+            let matches = |number: &u32| listed.get(*number as usize).is_some_and(|(_, at)| selection.contains(*at));
+            let matching = if domain.is_empty() {
+                selection.count_ones(..)
+            } else {
+                (0..listed.len() as u32).filter(matches).count()
+            };
+            match matching {
+                _ if matching < ask.count as usize => return Err(Why::NoMatchHere),
+                _ if matching - avoid.iter().copied().filter(matches).count() < ask.count as usize => {
+                    return Err(Why::Tainted);
+                }
+                _ => {}
+            }
+        }
         let free = pool.usage.free(domain, &avoid);
         let room =
             match (free - self.promised.units(&ask.pool_name, domain), self.promised.own_units(&ask.pool_name, domain))
@@ -327,7 +390,7 @@ impl<'a> Assessment<'a> {
                 // What others were promised may be tainted units, which are not among ours to begin with.
                 (room, own) => room.max(own.min(free)),
             };
-        Ok(Take { new: count - have, quota: count - counted, room })
+        Ok(Take { new: count - have, quota: count - counted, room, devices: Vec::new() })
     }
 
     /// The Holds of this node that a pod would join: as many as it asks for, at most.

@@ -79,8 +79,10 @@ impl Filtered {
         let (reason, unresolvable) = match cause {
             Cause::UnknownNode => (format!("{REASON_PREFIX}{UNKNOWN_NODE}"), true),
             Cause::Units(refusal) => {
-                self.outranked |=
-                    matches!(refusal.why, Why::Full | Why::NamespaceLimit | Why::ClaimInUse | Why::ClaimPending);
+                self.outranked |= matches!(
+                    refusal.why,
+                    Why::Full | Why::NamespaceLimit | Why::ClaimInUse | Why::ClaimCrowded | Why::ClaimPending
+                );
                 (format!("{REASON_PREFIX}{}", assessment.explain(*refusal)), true)
             }
             Cause::Fit(misfit) => (misfit.to_string(), misfit.unresolvable),

@@ -6,6 +6,7 @@
 //! - `filter`, `score`, `reserve`, `gate` and `preempt` answer one question each.
 
 pub mod assess;
+mod choice;
 pub mod filter;
 mod gate;
 pub mod line;

@@ -5,6 +5,7 @@
 
 use super::State;
 use super::assess::Assessment;
+use super::choice::Wanted;
 use super::line::{Assignment, Gate, Line, Plan, Waiter};
 use super::planner::{Planner, Share};
 use super::promises::Promises;
@@ -17,6 +18,7 @@ const MOST_CALLED_WITHOUT_SCHEDULER: usize = 64;
 pub fn plan(state: &State) -> Plan {
     let line = &state.line;
     let mut planner = Planner::new(state, line.set_aside().chain(line.stalls.overbooking()).collect());
+    planner.promised.wanted = Wanted::of_line(state);
     let is_overbooked = line.stalls.overbooking().next().is_some();
     let (mut plan, mut front) = (Plan::default(), Front::new(state));
     let (writes_underway, mut is_held_up) = (line.writes_underway(), false);
@@ -58,7 +60,7 @@ pub fn plan(state: &State) -> Plan {
         }
         plan.assignments.push(Assignment { rank: rank.clone(), share, is_called, is_next });
     }
-    plan
+    Plan { wanted: planner.promised.wanted, ..plan }
 }
 
 /// Those so far whom the scheduler sees, and who still wait.

@@ -296,13 +296,22 @@ pub fn promises_for(
         let Some(entry) = ask.pool else { continue };
         let pool = ask.pool_name.clone();
         if take.new > 0 {
-            let domain = entry.usage.domain(node.map_or("", |node| &node.name)).into();
+            let domain: Name = entry.usage.domain(node.map_or("", |node| &node.name)).into();
+            let device = |number: &u32| Promise::Device {
+                pool: pool.clone(),
+                domain: Name::clone(&domain),
+                number: *number,
+                count: 1,
+            };
+            promises.extend(take.devices.iter().map(device));
             promises.push(Promise::Units { pool: pool.clone(), domain, count: take.new });
         }
         if take.quota > 0 && entry.spec.max_per_namespace.is_some() {
             promises.push(Promise::Quota { pool, namespace: shape.namespace.clone(), count: take.quota });
         }
-        if let Some(claim) = ask.claim.filter(|claim| !claim.is_allocated() || !entry.spec.shareable) {
+        if let Some(claim) =
+            ask.claim.filter(|claim| !claim.is_allocated() || !entry.spec.shareable || entry.spec.max_sharers.is_some())
+        {
             promises.push(Promise::Claim(claim.key()));
         }
     }

@@ -1,16 +1,22 @@
 //! What is set aside for waiters, and so not on offer to anyone else.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::choice::Wanted;
 use crate::Name;
 use crate::facts::claims::ClaimKey;
-use crate::hash::{HashMap, HashSet};
+use crate::hash::HashMap;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Promise {
     /// Negative counts stand for units that are expected to come back.
     Units { pool: Name, domain: Name, count: i64 },
+    /// Which device one of those units is, for a waiter that has a selector. It too may be negative.
+    Device { pool: Name, domain: Name, number: u32, count: i64 },
     /// Part of a namespace's `maxPerNamespace`.
     Quota { pool: Name, namespace: Name, count: i64 },
-    /// The right to allocate a Claim, or to be its only pod.
+    /// The right to allocate a Claim, or to be one of the few pods that it may have.
     Claim(ClaimKey),
 }
 
@@ -27,12 +33,15 @@ impl Promise {
 #[derive(Clone, Debug, Default)]
 pub struct Promises {
     pools: HashMap<Name, PoolPromises>,
-    claims: HashSet<ClaimKey>,
+    claims: HashMap<ClaimKey, i64>,
+    /// By pool, if any of its waiters has a selector.
+    pub wanted: HashMap<Name, Arc<Wanted>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct PoolPromises {
     domains: HashMap<Name, i64>,
+    devices: HashMap<Name, BTreeMap<u32, i64>>,
     namespaces: HashMap<Name, i64>,
 }
 
@@ -67,8 +76,11 @@ impl Promises {
                 *self.pools.entry(pool.clone()).or_default().namespaces.entry(namespace.clone()).or_default() +=
                     sign * count;
             }
-            Promise::Claim(key) if sign > 0 => drop(self.claims.insert(key.clone())),
-            Promise::Claim(key) => drop(self.claims.remove(key)),
+            Promise::Device { pool, domain, number, count } => {
+                let devices = self.pools.entry(pool.clone()).or_default().devices.entry(domain.clone()).or_default();
+                *devices.entry(*number).or_default() += sign * count;
+            }
+            Promise::Claim(key) => *self.claims.entry(key.clone()).or_default() += sign,
         }
     }
 
@@ -112,8 +124,27 @@ impl ToOthers<'_> {
         }
     }
 
-    pub fn claim(&self, key: &ClaimKey) -> bool {
-        self.all.claims.contains(key)
-            && !self.own.iter().any(|promise| matches!(promise, Promise::Claim(own) if own == key))
+    /// How many have that Claim's promise.
+    pub fn claim(&self, key: &ClaimKey) -> usize {
+        let own = self.own.iter().filter(|promise| matches!(promise, Promise::Claim(own) if own == key)).count();
+        usize::try_from(self.all.claims.get(key).copied().unwrap_or(0)).unwrap_or(0).saturating_sub(own)
+    }
+
+    /// By number: how often each of the domain's devices is promised, less how often it is expected back.
+    pub fn devices(&self, pool: &str, domain: &str) -> BTreeMap<u32, i64> {
+        let mut all = self.all.pools.get(pool).and_then(|pool| pool.devices.get(domain)).cloned().unwrap_or_default();
+        for promise in self.own {
+            if let Promise::Device { pool: p, domain: d, number, count } = promise
+                && p == pool
+                && d == domain
+            {
+                all.entry(*number).and_modify(|sum| *sum -= count);
+            }
+        }
+        all
+    }
+
+    pub fn wanted(&self, pool: &str) -> Option<&Wanted> {
+        self.all.wanted.get(pool).map(Arc::as_ref)
     }
 }

@@ -3,7 +3,7 @@
 //! The words hold no number that changes as units come and go, and nothing that differs by node:
 //! the scheduler writes to the pod whenever they change, and merges equal ones.
 
-use super::assess::{Ask, MAX_SHARERS};
+use super::assess::Ask;
 use crate::api::MAX_UNITS;
 use crate::api::pool::Scope;
 use crate::facts::annotations::ANNOTATIONS_LIMIT;
@@ -20,9 +20,12 @@ pub enum Why {
     TooLong,
     /// It waits for its units before scheduling, and the Pool has since been made again.
     NeedsANode,
+    /// Too few of the pool's devices match its selector, or that is not one.
+    NoMatch,
     NamespaceBarred,
     NamespaceLimit,
     ClaimDeleted,
+    ClaimExpired,
     ClaimPending,
     ClaimInUse,
     ClaimCrowded,
@@ -30,6 +33,7 @@ pub enum Why {
     /// Joining would keep shared units from the pod that is preempting them.
     BeingPreempted,
     NotOffered,
+    NoMatchHere,
     Tainted,
     /// Nothing says how many of its licence server's seats are free.
     NoReading,
@@ -65,9 +69,20 @@ impl Ask<'_> {
                 format!("pool {pool} gives one namespace at most {}", units(limit))
             }
             Why::ClaimDeleted => format!("claim {claim} is being deleted"),
+            Why::ClaimExpired => format!("claim {claim} has expired"),
+            Why::NoMatch => match self.pool.map(|entry| entry.catalogue.shortfall(pool, self.selector, count)) {
+                Some(Ok(Some(cause)) | Err(cause)) => cause,
+                _ => format!("pool {pool} has no such device"),
+            },
+            Why::NoMatchHere => format!("pool {pool} has too few devices that match {:?} on the node", self.selector),
+            Why::Full if self.selection.is_some() => {
+                format!("pool {pool} has too few free devices that match {:?}{here}", self.selector)
+            }
             Why::ClaimPending => format!("claim {claim} has no units of pool {pool} yet"),
             Why::ClaimInUse => format!("claim {claim} is in use by another pod and pool {pool} is not shareable"),
-            Why::ClaimCrowded => format!("claim {claim} has reached the limit of {MAX_SHARERS} pods"),
+            Why::ClaimCrowded => {
+                format!("claim {claim} has reached the limit of {} pods", spec.map_or(0, |spec| spec.most_sharers()))
+            }
             Why::ClaimElsewhere => format!("claim {claim} has its units of pool {pool} on another node"),
             Why::BeingPreempted => format!("shared units of pool {pool} are being freed for a pod of higher priority"),
             Why::NotOffered => format!("pool {pool} is not offered on the node"),

@@ -56,7 +56,7 @@ pub struct ClaimWrite {
     pub devices: Vec<Name>,
     pub node_name: Name,
     pub node_selector: Selector,
-    pub is_shareable: bool,
+    pub most_sharers: usize,
 }
 
 /// A limit that unique names do not enforce, to be checked once the watch has delivered the writes.
@@ -167,7 +167,7 @@ impl State {
                 hold.spec.node_name == template.node_name
                     && pool.usage.offers(&hold.spec)
                     && hold.spec.count == template.count
-                    && !ask.shuns(&node_name, &hold.spec.device)
+                    && ask.could_use(&node_name, &hold.spec.device)
             };
             let held = ask.held.iter().filter(|(_, hold)| ask.source == Source::HeldClaim || adoptable(hold));
             let is_one = template.count.is_some() && ask.source != Source::HeldClaim;
@@ -178,10 +178,17 @@ impl State {
             if missing > take.room.max(0) {
                 return Err(ask.explain(Why::Full));
             }
-            let contended = promised.units(&ask.pool_name, pool.usage.domain(&node_name)) > 0;
+            let (inventory, domain) = (&pool.usage.inventory, pool.usage.domain(&node_name));
+            let pick = |count: usize| {
+                let spoken_for: Vec<u32> =
+                    chosen.iter().filter_map(|device| inventory.number(domain, device)).collect();
+                let numbers = ask.choose(&node_name, promised, &spoken_for, count);
+                Some(Vec::from_iter(numbers.into_iter().filter_map(|number| inventory.device(domain, number))))
+                    .filter(|all| all.len() == count)
+            };
             let fresh = match template.count {
                 Some(_) => Some(Vec::from_iter((missing > 0).then(|| self.unused_token_name(&template)))),
-                None => pick(ask, pool, &node_name, missing.max(0) as usize, chosen, contended),
+                None => pick(missing.max(0) as usize),
             };
             let fresh = fresh.ok_or_else(|| ask.explain(Why::Full))?;
             reservation.holds.extend(
@@ -201,13 +208,13 @@ impl State {
             reservation.audits.extend(audit(ask, pool, &node_name, &shape.namespace, missing > 0, unproven));
             if let Some(seen) = ask.claim.and_then(|claim| self.claims.find(&claim.metadata.to_ref())) {
                 let node_name = if seen.is_allocated() { seen.status.node_name.clone() } else { template.node_name };
-                let (node_selector, is_shareable) = (pool.spec.node_selector.clone(), pool.spec.shareable);
+                let (node_selector, most_sharers) = (pool.spec.node_selector.clone(), pool.spec.most_sharers());
                 reservation.claims.push(ClaimWrite {
                     seen: seen.clone(),
                     devices,
                     node_name,
                     node_selector,
-                    is_shareable,
+                    most_sharers,
                 });
             }
         }
@@ -251,6 +258,7 @@ fn template(ask: &Ask, pool: &PoolEntry, asker: &ObjectRef, node: &Name) -> Hold
         scope: pool.spec.scope,
         node_name: node.clone(),
         count: pool.has_tokens().then_some(ask.count),
+        reset: pool.spec.reset.as_ref().map(|_| Box::default()),
         ..HoldSpec::default()
     };
     match ask.claim {
@@ -262,25 +270,6 @@ fn template(ask: &Ask, pool: &PoolEntry, asker: &ObjectRef, node: &Name) -> Hold
         None if ask.source == Source::Host => HoldSpec::shared_by(asker, hold),
         None => HoldSpec { holder_kind: HolderKind::Pod, holder: asker.clone(), ..hold },
     }
-}
-
-/// The lowest free units. One with a tolerated taint comes last, unless others wait for the
-/// domain, who may not tolerate it.
-fn pick(ask: &Ask, pool: &PoolEntry, node: &str, count: usize, chosen: &[Name], contended: bool) -> Option<Vec<Name>> {
-    let (usage, avoid) = (&pool.usage, ask.avoided(node));
-    let domain = usage.domain(node);
-    let taints =
-        pool.taints.iter().map(|active| &active.taint).filter(|taint| taint.keeps_off() && taint.covers_node(node));
-    let tainted: Vec<u32> = taints.filter_map(|taint| usage.inventory.number(domain, &taint.device)).collect();
-    let mut numbers = usage.untaken(domain, count + chosen.len() + avoid.len() + tainted.len());
-    numbers.extend(tainted.iter().filter(|number| !usage.is_taken(domain, **number)));
-    numbers.sort_unstable_by_key(|number| (tainted.contains(number) != contended, *number));
-    numbers.dedup();
-    let devices = numbers
-        .into_iter()
-        .filter(|number| !avoid.contains(number))
-        .filter_map(|number| usage.inventory.device(domain, number));
-    Some(Vec::from_iter(devices.filter(|device| !chosen.contains(device)).take(count))).filter(|all| all.len() == count)
 }
 
 fn sort_devices(pool: &PoolEntry, node: &str, devices: &mut [Name]) {

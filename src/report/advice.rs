@@ -10,10 +10,12 @@ use super::growth::{Raise, doubt, growth};
 use super::holders::{Holder, HolderState, User};
 use super::obstacles::{Obstacle, Reason};
 use super::rollout::{Cure, Rollout};
+use super::status::ResetState;
 use super::status::{PoolReport, Waiting};
 use super::words::{all_of, capitalised, counted, due, qualified, some_of};
 use crate::api::MAX_UNITS;
 use crate::api::hold::HolderKind;
+use crate::api::keys::RESET_FAILED;
 use crate::api::pool::{Preemption, Scope};
 use crate::api::undecodable::Undecodable;
 use crate::model::shape::Shape;
@@ -76,6 +78,11 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
                 full.push(pool);
                 all.extend(wasted(state, about, pool));
                 all.extend(super::outside::advise(pool));
+                let first_end =
+                    pool.holders.iter().filter(|holder| !holder.renewed).filter_map(|holder| holder.expires_at).min();
+                all.extend(first_end.map(|end| {
+                    say(format!("Wait: the time of a holder of {} is up {}.", pool.name, due(end.max(now), now)))
+                }));
                 all.extend(returning(pool, now).filter(|_| !asking.preempting));
             }
             (Reason::NoReading, Some(pool)) => all.extend(super::outside::advise(pool)),
@@ -118,6 +125,8 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
         }
         Reason::NeedsANode => "Delete the pod and make it again, so that it goes through Berth's scheduler.".into(),
         Reason::NoReading => format!("Check that `berth meter` writes the Reading of pool {pool}."),
+        Reason::NoMatch => format!("Ask again with a looser selector, or add such a device to pool {pool}."),
+        Reason::ClaimExpired => format!("Delete the Claim {claim} and make it again."),
         Reason::Undecodable => "Correct that field.".into(),
         Reason::TooManyUnits => {
             format!("Ask for at most {MAX_UNITS} units, or give pool {pool} tokens in place of its capacity.")
@@ -206,6 +215,13 @@ fn returning(pool: &PoolReport, now: Timestamp) -> Option<Advice> {
     };
     let name = &pool.name;
     Some(say(match pool.holders.iter().filter(leaving).map(|holder| pool.would_return(holder)).sum::<usize>() {
+        0 if pool.resting.first()?.reset.is_some() => match &pool.reset_trouble {
+            Some(trouble) => format!("Devices of {name} cannot be reset: {trouble}."),
+            None if pool.resting.iter().all(|each| each.reset == Some(ResetState::Failed)) => {
+                format!("A device of {name} has failed its reset. Lifting its taint {RESET_FAILED} tries again.")
+            }
+            None => format!("Wait: a device of {name} is being reset."),
+        },
         0 if pool.resting.first()?.awaits_reading => {
             format!("Wait: a freed unit of {name} rests until the licence server is read again.")
         }

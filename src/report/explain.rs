@@ -16,6 +16,7 @@ use crate::facts::pods::{Asker, LastTry};
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::plan::State;
+use crate::plan::assess::Assessment;
 use crate::plan::line::Who;
 
 #[derive(Debug, Serialize)]
@@ -150,6 +151,7 @@ impl Explanation {
             advice: Vec::new(),
             pools: state.pools_of(shape).iter().map(|pool| PoolReport::of(state, pool)).collect(),
         };
+        about.leave_out_other_devices(state, shape);
         let claims = shape.claims.iter().map(|name| {
             let spec = state.claims.get(&shape.namespace, name).map(|claim| claim.spec.clone()).unwrap_or_default();
             (spec.pool, name.clone(), spec.count)
@@ -161,6 +163,20 @@ impl Explanation {
         });
         about.asks = asks.collect();
         about
+    }
+
+    /// For a waiter with a selector, the holders of other devices do not matter.
+    fn leave_out_other_devices(&mut self, state: &State, shape: &Shape) {
+        let uid = &self.subject.uid;
+        let assessment = Assessment::new(state, shape, self.who(), uid, state.line.promised_to_others(uid));
+        for pool in self.pools.iter_mut().filter(|_| state.line.get(uid).is_some()) {
+            let asks: Vec<_> = assessment.asks.iter().filter(|ask| ask.pool_name == pool.name).collect();
+            if asks.iter().all(|ask| ask.selection.is_some()) {
+                let matters = |node: &Name, device: &Name| asks.iter().any(|ask| ask.selects(node, device));
+                pool.holders.retain(|holder| holder.devices.iter().any(|device| matters(&holder.node, device)));
+                pool.resting.retain(|resting| matters(&resting.node, &resting.device));
+            }
+        }
     }
 
     pub fn who(&self) -> Who {

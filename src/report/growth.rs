@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::explain::{Explanation, Stage};
 use super::obstacles::{Obstacle, Reason, obstacles};
-use super::status::{PoolReport, Waiting, line};
+use super::status::{PoolReport, Waiting, line, selectors};
 use super::words::counted;
 use crate::Name;
 use crate::api::pool::{CountPer, Device, Scope};
@@ -21,11 +21,14 @@ use crate::plan::line::Who;
 /// Each round plans the whole line. A guess doubles, so these reach any size that a Pool may have.
 const ROUNDS: usize = 32;
 const MOST_UNITS: u32 = 1_000_000;
+const MOST_DEVICES: u32 = 10_000;
 
 /// A change to one Pool.
 pub struct Raise {
     pub before: Pool,
     units: u32,
+    /// If the waiter has a selector: a device that it matches, of which the new ones are copies.
+    like: Option<Device>,
     /// Added to its `maxPerNamespace`.
     allowance: u32,
 }
@@ -109,11 +112,15 @@ fn try_out(
             steps.push((&first.pool, Step { units, allowance }));
         }
         for (pool, step) in steps {
-            let Some(raise) = raise_of(state, raises, pool) else { continue };
-            let most = if raise.before.spec.tokens.is_some() { MAX_TOKENS } else { MOST_UNITS };
+            let Some(raise) = raise_of(state, raises, pool, shape) else { continue };
+            let most = match &raise.before.spec {
+                spec if spec.tokens.is_some() => MAX_TOKENS,
+                spec if spec.devices.is_some() => MOST_DEVICES,
+                _ => MOST_UNITS,
+            };
             let size = raise.before.spec.tokens.or(raise.before.spec.capacity).unwrap_or(0);
             raise.units = raise.units.saturating_add(step.units).min(most.saturating_sub(size));
-            raise.allowance = raise.allowance.saturating_add(step.allowance).min(most);
+            raise.allowance = raise.allowance.saturating_add(step.allowance).min(most.max(MOST_UNITS));
             state.edit().apply_pool(raise.after());
         }
         state.plan(now);
@@ -122,11 +129,14 @@ fn try_out(
     left
 }
 
-fn raise_of<'a>(state: &State, raises: &'a mut Vec<Raise>, pool: &Name) -> Option<&'a mut Raise> {
+fn raise_of<'a>(state: &State, raises: &'a mut Vec<Raise>, pool: &Name, shape: &Shape) -> Option<&'a mut Raise> {
     if !raises.iter().any(|raise| raise.before.metadata.name == *pool) {
         let entry = state.pools.get(pool)?;
         let before = Pool { metadata: entry.meta.clone(), spec: (*entry.spec).clone(), status: entry.status.clone() };
-        raises.push(Raise { before, units: 0, allowance: 0 });
+        let selection =
+            selectors(state, shape, pool).first().and_then(|selector| entry.catalogue.select(selector).ok());
+        let like = selection.and_then(|selection| entry.spec.devices.as_ref()?.get(selection.minimum()?).cloned());
+        raises.push(Raise { before, like, units: 0, allowance: 0 });
     }
     raises.iter_mut().find(|raise| raise.before.metadata.name == *pool)
 }
@@ -213,8 +223,10 @@ impl Raise {
         spec.tokens = spec.tokens.map(|tokens| tokens.saturating_add(self.units));
         spec.max_per_namespace = spec.max_per_namespace.map(|limit| limit.saturating_add(self.allowance));
         if let Some(devices) = &mut spec.devices {
+            let mut like = self.like.clone().unwrap_or_default();
+            like.attributes.entry("name".into()).or_insert_with(|| like.name.as_str().into());
             // No real device has a space in its name.
-            devices.extend((0..self.units).map(|at| Device { name: format!("new {at}").into(), ..Device::default() }));
+            devices.extend((0..self.units).map(|at| Device { name: format!("new {at}").into(), ..like.clone() }));
         }
         pool
     }
@@ -223,7 +235,8 @@ impl Raise {
     pub fn phrases(&self) -> Vec<String> {
         let Pool { metadata, spec, .. } = &self.before;
         let (name, place) = (&metadata.name, if spec.scope == Scope::Node { "on each node of" } else { "in" });
-        let units = (self.units > 0).then(|| format!("{} {place} pool {name}", counted(self.units, "more unit")));
+        let like = self.like.as_ref().map(|device| format!(" like {}", device.name)).unwrap_or_default();
+        let units = (self.units > 0).then(|| format!("{}{like} {place} pool {name}", counted(self.units, "more unit")));
         let limit = self.after().spec.max_per_namespace.filter(|_| self.allowance > 0);
         units.into_iter().chain(limit.map(|limit| format!("a maxPerNamespace of {limit} in pool {name}"))).collect()
     }

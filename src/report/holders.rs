@@ -28,6 +28,14 @@ pub struct Holder {
     pub created: Option<Timestamp>,
     /// When it took the first of its units.
     pub held_since: Option<Timestamp>,
+    /// When its time is up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+    /// That time moves on for as long as the borrower's command runs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub renewed: bool,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub borrower: Name,
     /// The pods that use the units. A pod lists itself.
     pub pods: Vec<User>,
 }
@@ -107,8 +115,14 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
     let pods: Vec<User> = users.iter().map(|pod| user(state, pod)).collect();
     let claim = spec.claim().and_then(|claim| state.claims.find(claim));
     let oldest_pod = || users.iter().filter_map(|pod| Some(state.pods.get(&pod.uid)?.created)).min();
+    let end = |pod: &&ObjectRef| state.time_is_up_at(state.pods.get(&pod.uid)?);
+    let last_pods_end = || users.iter().map(end).collect::<Option<Vec<_>>>()?.into_iter().max();
     let unused = match claim {
         _ if spec.claim().is_some_and(|claim| state.undecodable.claim(&claim.namespace, &claim.name).is_some()) => {
+            HolderState::Active
+        }
+        Some(claim) if claim.is_expired() => HolderState::Releasing,
+        Some(claim) if claim.is_immediate() && !claim.is_deleted() && !claim.spec.borrower.is_empty() => {
             HolderState::Active
         }
         Some(claim) if claim.is_immediate() && !claim.is_deleted() => HolderState::Idle,
@@ -127,6 +141,9 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
         devices,
         state: pods.iter().map(|pod| pod.state).min().unwrap_or(unused),
         created: claim.map_or_else(oldest_pod, |claim| claim.metadata.creation_timestamp),
+        expires_at: claim.map_or_else(last_pods_end, |claim| claim.status.expires_at),
+        renewed: claim.is_some_and(|claim| claim.spec.renewed),
+        borrower: claim.map(|claim| claim.spec.borrower.clone()).unwrap_or_default(),
         held_since: holds.iter().filter_map(|hold| hold.created).min(),
         pods,
     }

@@ -19,5 +19,5 @@ pub mod taints;
 mod tests;
 mod uncounted;
 pub mod view;
-mod words;
+pub mod words;
 pub mod workload;

@@ -50,6 +50,8 @@ pub enum Reason {
     Undecodable,
     NeedsANode,
     NoReading,
+    NoMatch,
+    ClaimExpired,
 }
 
 impl Reason {
@@ -69,6 +71,8 @@ impl From<Why> for Reason {
             Why::TooLong => Self::AnnotationsTooLong,
             Why::NeedsANode => Self::NeedsANode,
             Why::NoReading => Self::NoReading,
+            Why::NoMatch | Why::NoMatchHere => Self::NoMatch,
+            Why::ClaimExpired => Self::ClaimExpired,
             Why::NamespaceBarred => Self::NamespaceBarred,
             Why::NamespaceLimit => Self::NamespaceLimit,
             Why::ClaimDeleted => Self::ClaimDeleted,
@@ -94,6 +98,9 @@ impl Obstacle {
         // The scheduler's wording is about one node, and has to keep still as units come and go.
         let message = match why {
             Why::Undecodable => ask.undecodable.map(Undecodable::problem).unwrap_or_default(),
+            Why::Full if ask.selection.is_some() => {
+                format!("pool {pool} has too few devices to spare that match {:?}", ask.selector)
+            }
             Why::Full if ask.count == 1 => format!("pool {pool} has no unit to spare"),
             Why::Full => format!("pool {pool} does not have {} to spare", counted(ask.count, "unit")),
             Why::NotOffered => format!("pool {pool} is not offered on any node that it can use"),

@@ -15,12 +15,14 @@ use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::meta::ObjectRef;
 use crate::api::pool::{CountPer, Preemption, Scope};
+use crate::api::reset::RESET_READY;
 use crate::api::taint::{NO_EXECUTE, NO_SCHEDULE, Taint};
 use crate::api::undecodable::Undecodable;
 use crate::eviction::pending_evictions;
 use crate::facts::pods::Asker;
 use crate::facts::pool::PoolEntry;
 use crate::facts::stock::Stock;
+use crate::model::shape::Shape;
 use crate::plan::State;
 use crate::plan::line::Who;
 use crate::plan::promises::Promise;
@@ -46,6 +48,9 @@ pub struct PoolReport {
     pub units: Stock,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside: Option<OutsideReport>,
+    /// Why its reset Jobs cannot be made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset_trouble: Option<String>,
     /// This and the next three count all namespaces, even if the lists are narrowed to one.
     pub line_length: usize,
     /// When the oldest in line was created.
@@ -69,6 +74,9 @@ pub struct PoolReport {
 #[serde(rename_all = "camelCase")]
 pub struct Resting {
     pub free_at: Timestamp,
+    /// It also waits for its reset to succeed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset: Option<ResetState>,
     /// It also waits for the next reading of its licence server.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_reading: bool,
@@ -76,6 +84,12 @@ pub struct Resting {
     pub device: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum ResetState {
+    Underway,
+    Failed,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -109,6 +123,9 @@ pub struct Waiting {
     pub priority: i32,
     pub created: Timestamp,
     pub wants: u32,
+    /// Which devices will do; empty for any.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub selector: String,
     /// Free units that are kept for it.
     pub set_aside: i64,
     pub preempting: bool,
@@ -121,7 +138,11 @@ impl Status {
     pub fn of(state: &State, only: Option<&str>, namespace: Option<&str>) -> Self {
         let held = state.holds.all().map(|(_, hold)| hold.spec.pool.clone());
         let wanted = unbound(state).flat_map(|pod| state.pools_of(&pod.shape));
-        let claimed = state.claims.all().filter(|claim| claim.is_immediate()).map(|claim| claim.spec.pool.clone());
+        let claimed = state
+            .claims
+            .all()
+            .filter(|claim| claim.is_immediate() && !claim.is_expired())
+            .map(|claim| claim.spec.pool.clone());
         let broken = state.undecodable.all().map(|object| object.pool.clone()).filter(|pool| !pool.is_empty());
         let names: BTreeSet<Name> =
             state.pools.keys().cloned().chain(held).chain(wanted).chain(claimed).chain(broken).collect();
@@ -157,6 +178,10 @@ impl PoolReport {
                 let (node, device) = (hold.node_name.clone(), hold.device.clone());
                 Some(Resting {
                     free_at: hold.free_at?,
+                    reset: hold
+                        .reset
+                        .as_ref()
+                        .map(|reset| if reset.failed { ResetState::Failed } else { ResetState::Underway }),
                     awaits_reading: state.awaits_reading(hold).is_some(),
                     node,
                     device,
@@ -192,6 +217,9 @@ impl PoolReport {
             max_per_namespace: spec.max_per_namespace,
             units: pool.map_or_else(leftovers, |pool| state.stock(pool)),
             outside: pool.and_then(|pool| OutsideReport::of(state, pool)),
+            reset_trouble: (pool.iter().flat_map(|pool| &pool.status.conditions))
+                .find(|each| each.type_ == RESET_READY && each.status == "False")
+                .map(|each| each.message.clone()),
             line_length,
             waiting_since,
             set_aside: waiting.iter().map(|waiting| waiting.set_aside).sum(),
@@ -230,6 +258,15 @@ impl TaintReport {
     }
 }
 
+/// Those of its asks of the pool that have yet to be met.
+pub(super) fn selectors<'a>(state: &'a State, shape: &'a Shape, pool: &str) -> Vec<&'a str> {
+    let claims = shape.claims.iter().filter_map(|name| state.claims.get(&shape.namespace, name));
+    let claimed = claims
+        .filter(|claim| claim.spec.pool == pool && !claim.is_allocated())
+        .map(|claim| claim.spec.selector.as_str());
+    claimed.chain([shape.selector_of(pool)]).filter(|selector| !selector.is_empty()).collect()
+}
+
 fn unbound(state: &State) -> impl Iterator<Item = &Asker> {
     state.pods.askers().filter(|pod| !pod.is_served() && !pod.terminating)
 }
@@ -256,6 +293,7 @@ pub(super) fn line(state: &State, pool: &str) -> Vec<Waiting> {
             priority: pod.map_or(0, |pod| pod.priority),
             created: rank.created,
             wants: state.wanted_by(&waiter.shape, pool),
+            selector: selectors(state, &waiter.shape, pool).join(" and "),
             set_aside: set_aside.sum(),
             preempting: pod.is_some_and(|pod| pod.preempting_on.is_some()),
             obstacles: answers.entry(alike).or_insert_with(weigh).clone(),
@@ -278,6 +316,7 @@ fn bystanders(state: &State, pool: &Name) -> Vec<Waiting> {
         priority: pod.priority,
         created: pod.created,
         wants: state.wanted_by(&pod.shape, pool),
+        selector: selectors(state, &pod.shape, pool).join(" and "),
         set_aside: 0,
         preempting: pod.preempting_on.is_some(),
         obstacles: vec![out_of_line(pod)],

@@ -21,11 +21,11 @@ struct Part {
     /// Any of these turns it on.
     flags: &'static [&'static str],
     manifests: &'static str,
-    /// Of the object in `manifests` that has its rules.
+    /// Of the objects in `manifests` that have its rules.
     kind: &'static str,
 }
 
-const PARTS: [Part; 3] = [
+const PARTS: [Part; 4] = [
     Part {
         name: "berth-dra-eviction",
         flags: &["--evict-dra"],
@@ -36,6 +36,12 @@ const PARTS: [Part; 3] = [
         name: "berth-volumes",
         flags: &["--volume-providers", "--volume-inventory"],
         manifests: include_str!("../../manifests/optional/volumes/volumes.yaml"),
+        kind: "ClusterRole",
+    },
+    Part {
+        name: "berth-resets",
+        flags: &["--reset-jobs"],
+        manifests: include_str!("../../manifests/optional/reset-jobs/reset-jobs.yaml"),
         kind: "ClusterRole",
     },
     // An installation in another namespace has the Role for its Lease there.
@@ -69,7 +75,8 @@ pub async fn install(objects: &Objects) -> Result<()> {
     all.extend(serde_saphyr::from_multiple::<Value>(USER_ROLES)?);
     for Part { name, manifests, kind, .. } in PARTS {
         let shipped: Vec<Value> = serde_saphyr::from_multiple(&manifests.replace(DRA_GROUP.0, DRA_GROUP.1))?;
-        let rules = shipped.iter().find(|object| object["kind"] == kind).map(|role| &role["rules"]);
+        let roles = shipped.iter().filter(|object| object["kind"] == kind);
+        let rules: Vec<&Value> = roles.filter_map(|role| role["rules"].as_array()).flatten().collect();
         let (api_version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": name}));
         all.push(json!({"apiVersion": api_version, "kind": "ClusterRole", "metadata": metadata, "rules": rules}));
         all.push(json!({

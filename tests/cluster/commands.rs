@@ -69,6 +69,10 @@ async fn the_examples_run_in_a_sandbox_that_cleans_up_even_when_killed() {
     until("the Events", || async { kubectl("get events").await.contains("Given 0 of pool matlab").then_some(()) })
         .await;
 
+    kubectl("apply -f examples/lab.yaml").await;
+    kubectl("wait --timeout=90s --for=condition=Ready pod/hardware-test").await;
+    kubectl("wait --timeout=90s --for=condition=ResetReady pool/benches").await;
+
     sandbox.kill().await.unwrap();
     until_cleaned_up(scratch.path()).await;
 }

@@ -14,6 +14,7 @@ mod eviction;
 mod faults;
 mod fit;
 mod install;
+mod lab;
 mod last_release;
 mod licences;
 mod line;

@@ -107,11 +107,27 @@ spec:
                     a variable's name may hold only letters, digits, '_', '-' and '.', and may not
                     start with a digit
                   rule: self.all(name, name.matches('^[-._a-zA-Z][-._a-zA-Z0-9]*$'))
+              maxHoldSeconds:
+                description: >-
+                  The longest that a pod or Claim may have its units. A pod is then evicted, and
+                  a Claim expires.
+                format: int32
+                maximum: 315360000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               maxPerNamespace:
                 description: The most units that one namespace may hold, by pods and Claims together.
                 format: int32
                 maximum: 2147483647.0
                 minimum: 0.0
+                nullable: true
+                type: integer
+              maxSharers:
+                description: The most pods on one Claim. 2,000 by default.
+                format: int32
+                maximum: 2000.0
+                minimum: 1.0
                 nullable: true
                 type: integer
               namespaceSelector:
@@ -280,6 +296,39 @@ spec:
                 maximum: 2592000.0
                 minimum: 0.0
                 type: integer
+              reset:
+                description: A Job that must succeed on each used device before its next holder gets it.
+                nullable: true
+                properties:
+                  everySeconds:
+                    description: Also run it on idle devices this often, as a health check.
+                    format: int32
+                    maximum: 31536000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  namespace:
+                    description: Where the PodTemplate is, and the Jobs run. The installation must allow it.
+                    maxLength: 63
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  podTemplate:
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  timeoutSeconds:
+                    default: 600
+                    description: A Job that has not succeeded by then has failed.
+                    format: int32
+                    maximum: 2592000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - namespace
+                - podTemplate
+                type: object
               scope:
                 default: Cluster
                 description: "Cluster: any selected node may use any unit. Node: each selected node has units of its own."
@@ -361,6 +410,10 @@ spec:
               rule: "!has(self.assign) || self.assign == 'AtBind' || (self.scope == 'Cluster' && self.countPer == 'Pod')"
             - message: a licence server's seats belong to no node; with outside, use scope Cluster
               rule: "!has(self.outside) || self.scope == 'Cluster'"
+            - message: a reset needs units with names; use devices or capacity
+              rule: "!has(self.reset) || has(self.devices) || has(self.capacity)"
+            - message: "maxSharers needs shareable: true"
+              rule: "!has(self.maxSharers) || self.shareable"
             - message: a pool of tokens stays one; make a new Pool
               rule: has(self.tokens) || !has(oldSelf.tokens)
             - message: scope cannot change; make a new Pool
@@ -375,6 +428,12 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              checkedUntil:
+                description: The health checks that were due up to this time have been started.
+                format: date-time
+                nullable: true
+                pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
               conditions:
                 items:
                   description: >-
@@ -558,6 +617,13 @@ spec:
     - jsonPath: .status.nodeName
       name: Node
       type: string
+    - jsonPath: .status.expiresAt
+      name: Expires
+      type: string
+    - jsonPath: .spec.borrower
+      name: Borrower
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Allocated")].message
       name: Detail
       type: string
@@ -582,12 +648,25 @@ spec:
                 - WaitForFirstConsumer
                 - Immediate
                 type: string
+              borrower:
+                description: >-
+                  Who borrowed the units. It must be the name by which the API server knows
+                  whoever makes the Claim.
+                maxLength: 1024
+                type: string
               count:
                 default: 1
                 description: At most 512, unless the pool has tokens.
                 format: int32
                 maximum: 1000000000.0
                 minimum: 1.0
+                type: integer
+              holdSeconds:
+                description: The Claim expires this long after its allocation. It may change meanwhile.
+                format: int32
+                maximum: 315360000.0
+                minimum: 1.0
+                nullable: true
                 type: integer
               parametersRef:
                 description: A ConfigMap in this namespace whose entries reach containers as user_<key>.
@@ -604,6 +683,15 @@ spec:
                 maxLength: 63
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              renewed:
+                description: >-
+                  Its maker keeps raising holdSeconds while it needs the units, so it gets no
+                  warning of its end.
+                type: boolean
+              selector:
+                description: Which devices will do, as in model=x,firmware>=2.1.
+                maxLength: 1024
                 type: string
               tolerations:
                 description: The device taints that this Claim's pods accept.
@@ -706,6 +794,12 @@ spec:
                 items:
                   type: string
                 type: array
+              expiresAt:
+                description: When it loses its pods and its units, for good.
+                format: date-time
+                nullable: true
+                pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
               formerUsers:
                 description: >-
                   How many pods have left the Claim after being bound. A unit rests only if this
@@ -762,6 +856,13 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              place:
+                description: "While an Immediate Claim waits: its place in line, rounded up to a ten past 10. Absent past 100."
+                format: int32
+                maximum: 2147483647.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               pods:
                 description: The pods that use the Claim.
                 items:
@@ -789,8 +890,10 @@ spec:
         title: ClaimResource
         type: object
         x-kubernetes-validations:
-        - message: the spec of an allocated Claim cannot change; make a new Claim
-          rule: "!has(oldSelf.status) || !has(oldSelf.status.devices) || self.spec == oldSelf.spec"
+        - message: >-
+            the spec of an allocated Claim cannot change, but for holdSeconds; make a new
+            Claim
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.devices) || self.spec.pool == oldSelf.spec.pool && self.spec.count == oldSelf.spec.count && self.spec.allocationMode == oldSelf.spec.allocationMode && (has(self.spec.parametersRef) ? has(oldSelf.spec.parametersRef) && self.spec.parametersRef == oldSelf.spec.parametersRef : !has(oldSelf.spec.parametersRef)) && (has(self.spec.tolerations) ? has(oldSelf.spec.tolerations) && self.spec.tolerations == oldSelf.spec.tolerations : !has(oldSelf.spec.tolerations)) && (has(self.spec.selector) ? has(oldSelf.spec.selector) && self.spec.selector == oldSelf.spec.selector : !has(oldSelf.spec.selector)) && (has(self.spec.borrower) ? has(oldSelf.spec.borrower) && self.spec.borrower == oldSelf.spec.borrower : !has(oldSelf.spec.borrower)) && (has(self.spec.renewed) ? has(oldSelf.spec.renewed) && self.spec.renewed == oldSelf.spec.renewed : !has(oldSelf.spec.renewed))"
     served: true
     storage: true
     subresources:
@@ -919,6 +1022,28 @@ spec:
                 type: array
               pool:
                 type: string
+              reset:
+                description: >-
+                  Set if the unit is to be reset once its holder has let go. It rests until that
+                  has succeeded.
+                nullable: true
+                properties:
+                  failed:
+                    default: false
+                    description: It has failed, and the device has been tainted.
+                    type: boolean
+                  namespace:
+                    default: ""
+                    description: Where the present Job is. Empty until one may have been made.
+                    type: string
+                  retries:
+                    default: 0
+                    description: How many Jobs came before the present one.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               revision:
                 description: Changes whenever Berth needs the Hold's version to move. It means nothing else.
                 type: string
@@ -1090,6 +1215,12 @@ spec:
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
+              source:
+                description: >-
+                  The server and feature that were read, as in eda/solver. If set, it counts only
+                  while the Pool names those.
+                maxLength: 1024
+                type: string
               takenAt:
                 description: When the query began.
                 format: date-time

@@ -96,7 +96,7 @@ spec:
   paramKind: {apiVersion: v1, kind: Pod}
   matchConstraints:
     resourceRules:
-      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pools]}
+      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pools, claims]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   matchConditions:
     - name: it-may-run
@@ -106,8 +106,10 @@ spec:
       expression: >-
         request.resource.resource == 'pods'
         ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
-        + dyn(object).metadata.?annotations.orValue({}).filter(key, key == 'berth.dev/units')
-        : ['tokens', 'assign', 'outside'].filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
+        + dyn(object).metadata.?annotations.orValue({}).filter(key,
+        key in ['berth.dev/units', 'berth.dev/hold-seconds'] || key.startsWith('select.berth.dev/'))
+        : ['tokens', 'assign', 'outside', 'maxHoldSeconds', 'maxSharers', 'reset', 'selector', 'holdSeconds']
+        .filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
   validations:
     - expression: size(variables.unknown) == 0
       reason: Forbidden

@@ -105,6 +105,9 @@ spec:
             {{- with .Values.ignoredResourceGroups }}
             - {{ print "--ignored-resource-groups=" (join "," .) | quote }}
             {{- end }}
+            {{- if and .Values.resetJobs .Values.resetJobs.enabled }}
+            - --reset-jobs
+            {{- end }}
             {{- if .Values.eviction.dra }}
             - --evict-dra
             {{- end }}

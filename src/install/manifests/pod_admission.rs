@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::WebhookTarget;
-use crate::admission::{ROUTE, WARN_ROUTE};
+use crate::admission::{CLAIMS_ROUTE, ROUTE, WARN_ROUTE};
 use crate::api::keys::{
-    ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, CLAIMS, COPIED, COUNTED_POLICY,
-    DEVICES_PREFIX, GATE_POLICY, GROUP, LINE_GATE, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, SEATS_BEFORE_PREFIX,
-    UNITS,
+    ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, BORROWER_POLICY, CLAIMS, COPIED,
+    COUNTED_POLICY, DEVICES_PREFIX, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED, POD_ANNOTATIONS,
+    RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS,
 };
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -43,7 +43,13 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
             json!({"apiGroups": [group], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": resources})
         });
     let (asks, prepared) = (asks(), prepared("object"));
-    let odd_pod = format!("{} || (({prepared}) && !({asks}))", has_unknown_annotation("object"));
+    let selects = format!(
+        "object.metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{SELECT_PREFIX}') || k == '{HOLD_SECONDS}')"
+    );
+    let odd_pod = format!("{} || (({prepared} || {selects}) && !({asks}))", has_unknown_annotation("object"));
+    let claims = json!([{"apiGroups": [GROUP], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["claims"]}]);
+    let new_selector =
+        "has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector != object.spec.?selector)";
     let odd_workload =
         has_unknown_annotation("(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template");
     let late = vec![
@@ -51,12 +57,13 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
         webhook("applied-pods", ROUTE, pods("UPDATE"), "undoes-admission", undoes_admission()),
         webhook("pod-warnings", WARN_ROUTE, pods("CREATE"), "looks-mistaken", odd_pod),
         webhook("workload-warnings", WARN_ROUTE, json!(workloads), "looks-mistaken", odd_workload),
+        webhook("claims", CLAIMS_ROUTE, claims, "has-a-new-selector", new_selector.into()),
     ];
     let configurations = [("berth", vec![preparing("pods", "asks-for-something", asks)]), (LATE_CONFIGURATION, late)];
     let configurations = configurations.map(|(name, webhooks)| {
         json!({"apiVersion": API_VERSION, "kind": "MutatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": webhooks})
     });
-    [configurations, counted_policy(), annotations_policy(), gate_policy()].concat()
+    [configurations, counted_policy(), annotations_policy(), gate_policy(), borrower_policy()].concat()
 }
 
 /// CEL: the webhook has sent the pod to the extender, or put it behind the gate for its units.
@@ -162,7 +169,7 @@ fn annotations_policy() -> [Value; 2] {
         let same = "k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k]";
         format!("size({}) == size({1}) && {1}.all(k, {same})", keys("oldObject"), keys("object"))
     };
-    let asks = unchanged(format!("k in {}", json!(ASK_ANNOTATIONS)));
+    let asks = unchanged(format!("k in {} || k.startsWith('{SELECT_PREFIX}')", json!(ASK_ANNOTATIONS)));
     let given = unchanged(format!(
         "k == '{ASSIGNED_AT}' || k.startsWith('{DEVICES_PREFIX}') || k.contains('{ATTRIBUTES_INFIX}')"
     ));
@@ -178,7 +185,7 @@ fn annotations_policy() -> [Value; 2] {
             "validations": [
                 {
                     "expression": asks,
-                    "message": format!("the annotations {} cannot change once the pod exists; make a new pod", ASK_ANNOTATIONS.join(", ")),
+                    "message": format!("the annotations {} and {SELECT_PREFIX}<pool> cannot change once the pod exists; make a new pod", ASK_ANNOTATIONS.join(", ")),
                 },
                 {
                     "expression": format!("{given} || {} && {}", lifts(ASSIGN_GATE), is_berth()),
@@ -214,6 +221,25 @@ fn gate_policy() -> [Value; 2] {
                     "message": format!("Berth lifts the gate {LINE_GATE} as the pod nears the front of the line; see `berth explain`"),
                 },
             ],
+        }),
+    )
+}
+
+/// Those who may write Holds can restore another's Claim from a backup.
+fn borrower_policy() -> [Value; 2] {
+    let rule = json!({"apiGroups": [GROUP], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["claims"]});
+    let borrower = |claim| format!("dyn({claim}).spec.?borrower.orValue('')");
+    let (new, old) = (borrower("object"), borrower("oldObject"));
+    policy(
+        BORROWER_POLICY,
+        json!({
+            "matchConstraints": {"resourceRules": [rule]},
+            "matchConditions": [{"name": "names-a-borrower", "expression": format!("{new} != '' && (oldObject == null || {old} != {new})")}],
+            "validations": [{
+                "expression": format!("{new} == request.userInfo.username || {}", is_berth()),
+                "reason": "Forbidden",
+                "message": "spec.borrower must be your own name, as `kubectl auth whoami` shows it",
+            }],
         }),
     )
 }

@@ -78,7 +78,9 @@ impl Line {
 
     fn follow_claim(&mut self, object: &ObjectRef, facts: &Facts) {
         let claim = facts.claims.find(object);
-        match claim.filter(|claim| claim.is_immediate() && !claim.is_allocated() && !claim.is_deleted()) {
+        match claim
+            .filter(|claim| claim.is_immediate() && !claim.is_allocated() && !claim.is_deleted() && !claim.is_expired())
+        {
             Some(claim) => {
                 // Claims have no priority, and no finer age than the second: they follow that second's pods.
                 let created = claim.metadata.creation_timestamp.unwrap_or_default();

@@ -133,6 +133,27 @@ impl Line {
         self.iter().filter(move |(_, waiter)| waiter.pools.iter().any(|each| each == pool))
     }
 
+    /// Tells the Claims among a pool's first hundred waiters their places. Past ten those are rounded up, so
+    /// that a hand-off changes few of them.
+    pub fn number_claims(&mut self, pool: &str) {
+        const MOST: u32 = 100;
+        let claims: Vec<&Rank> = self
+            .front
+            .iter()
+            .filter(|rank| {
+                self.waiters[*rank].who == Who::Claim && self.waiters[*rank].pools.iter().any(|each| each == pool)
+            })
+            .collect();
+        let Some(last) = claims.last() else { return };
+        let places: BTreeMap<&Rank, u32> =
+            self.waiting_for(pool).map(|(rank, _)| rank).take_while(|rank| rank <= last).zip(1..=MOST).collect();
+        let place =
+            |rank: &Rank| places.get(rank).map(|place| if *place > 10 { place.next_multiple_of(10) } else { *place });
+        for (rank, place) in Vec::from_iter(claims.into_iter().map(|rank| (rank.clone(), place(rank)))) {
+            self.waiters.entry(rank).and_modify(|waiter| waiter.place = place);
+        }
+    }
+
     pub fn get(&self, uid: &str) -> Option<&Waiter> {
         self.waiters.get(self.ranks.get(uid)?).map(Box::as_ref)
     }

@@ -1,5 +1,6 @@
 //! Turns: how a plan starts them, how the scheduler's tries bear on them, and how they run out.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -11,8 +12,9 @@ use crate::Name;
 use crate::backoff::Backoff;
 use crate::facts::Facts;
 use crate::facts::pods::LastTry;
-use crate::hash::HashSet;
+use crate::hash::{HashMap, HashSet};
 use crate::model::rank::Rank;
+use crate::plan::choice::Wanted;
 use crate::plan::planner::Share;
 
 /// The longest that units stay idle for a pod that has yet to pass filter.
@@ -33,6 +35,7 @@ pub struct Plan {
     pub contested: HashSet<Name>,
     /// The Holds that the large asks among the called will write.
     pub called_writes: u32,
+    pub wanted: HashMap<Name, Arc<Wanted>>,
 }
 
 pub struct Assignment {
@@ -44,8 +47,13 @@ pub struct Assignment {
 }
 
 impl Line {
-    pub(in crate::plan) fn adopt(&mut self, Plan { assignments, contested, called_writes }: Plan, now: Instant) {
+    pub(in crate::plan) fn adopt(
+        &mut self,
+        Plan { assignments, contested, called_writes, wanted }: Plan,
+        now: Instant,
+    ) {
         self.promised = self.set_aside().collect();
+        self.promised.wanted = wanted;
         (self.contested, self.called_writes, self.last_served, self.outdated) = (contested, called_writes, None, None);
         self.next_deadline = self.next_lapse();
         let mut calling: HashSet<Name> = self.underway.values().flat_map(|each| each.pools.iter().cloned()).collect();

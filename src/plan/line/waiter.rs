@@ -45,6 +45,8 @@ pub struct Waiter {
     pub refused_here: bool,
     /// That refusal was for cpu or the like. The scheduler found room, so this cache is behind.
     pub refused_for_fit: bool,
+    /// Of a Claim near the front, as its status shows it.
+    pub place: Option<u32>,
     /// It is the first without a turn in one of its pools.
     pub(super) is_next: bool,
     /// Until then the scheduler is waiting for an answer about it, so it needs no wake.

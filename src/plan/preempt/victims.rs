@@ -24,6 +24,8 @@ const MAX_RECONSIDERED: usize = 256;
 /// A taken unit or a Hold of tokens, and the pods that must go to free it: none if it is coming back anyway.
 struct Unit<'a> {
     hold: &'a HoldSpec,
+    /// If it is a listed device.
+    number: Option<u32>,
     pods: Vec<&'a Asker>,
 }
 
@@ -43,7 +45,7 @@ struct Group<'a> {
 
 /// `None` if no eviction can be counted on to free the unit.
 fn must_go<'a>(state: &'a State, hold: &'a HoldSpec) -> Option<Vec<&'a Asker>> {
-    if state.outlives_its_pods(hold) {
+    if state.outlives_its_pods(hold) || hold.due_reset().is_some_and(|reset| reset.failed) {
         return None;
     }
     let mut pods: Vec<&Asker> = state.users_of(hold).iter().filter_map(|user| state.pods.get(&user.uid)).collect();
@@ -59,13 +61,19 @@ impl<'a> Freeable<'a> {
     pub fn new(state: &'a State, pools: &HashSet<Name>, hints: &'a VictimHints) -> Self {
         let mut units: HashMap<_, Vec<Unit>> = HashMap::default();
         for (name, pool) in pools.iter().filter_map(|name| state.pools.get_key_value(name)) {
+            let number = |hold: &HoldSpec| {
+                pool.usage
+                    .inventory
+                    .number(pool.usage.domain(&hold.node_name), &hold.device)
+                    .filter(|_| pool.spec.devices.is_some())
+            };
             for hold in state.holds.of_pool(name).map(|(_, hold)| &hold.spec) {
                 let domain = units.entry((name.as_str(), pool.usage.domain(&hold.node_name))).or_default();
-                domain.extend(must_go(state, hold).map(|pods| Unit { hold, pods }));
+                domain.extend(must_go(state, hold).map(|pods| Unit { hold, number: number(hold), pods }));
             }
             for hold in state.fleeting_charges(name) {
                 let domain = units.entry((name.as_str(), pool.usage.domain(&hold.node_name))).or_default();
-                domain.push(Unit { hold, pods: Vec::new() });
+                domain.push(Unit { hold, number: number(hold), pods: Vec::new() });
             }
         }
         Self { units, doomed: HashSet::default(), hints }
@@ -77,17 +85,21 @@ impl<'a> Freeable<'a> {
 
     /// The units for which `freed` holds, as promises of their return.
     fn returns(&self, freed: impl Fn(&Unit) -> bool) -> Vec<Promise> {
-        let counts = self.units.iter().map(|(key, units)| {
-            (key, units.iter().filter(|unit| freed(unit)).map(|unit| unit.hold.units()).sum::<i64>())
-        });
-        let counts = counts.filter(|(_, count)| *count > 0);
-        counts
-            .map(|((pool, domain), count)| Promise::Units {
-                pool: (*pool).into(),
-                domain: (*domain).into(),
-                count: -count,
-            })
-            .collect()
+        let mut promises = Vec::new();
+        for ((pool, domain), units) in &self.units {
+            let (pool, domain, mut count) = (Name::from(*pool), Name::from(*domain), 0);
+            for unit in units.iter().filter(|unit| freed(unit)) {
+                count -= unit.hold.units();
+                promises.extend(unit.number.map(|number| Promise::Device {
+                    pool: pool.clone(),
+                    domain: domain.clone(),
+                    number,
+                    count: -1,
+                }));
+            }
+            promises.extend((count < 0).then_some(Promise::Units { pool, domain, count }));
+        }
+        promises
     }
 
     pub fn leaving(&self) -> Vec<Promise> {
@@ -150,7 +162,11 @@ impl<'a> Freeable<'a> {
             // Units on their way back were all counted as room, even those that it cannot use.
             let domain = self.units.get(&(ask.pool_name.as_str(), ask.pool?.usage.domain(node))).into_iter().flatten();
             take.room -= domain
-                .filter(|unit| ask.shuns(node, &unit.hold.device) && unit.pods.iter().all(|pod| self.is_gone(pod)))
+                .filter(|unit| {
+                    ask.selection.is_none()
+                        && ask.shuns(node, &unit.hold.device)
+                        && unit.pods.iter().all(|pod| self.is_gone(pod))
+                })
                 .map(|unit| unit.hold.units())
                 .sum::<i64>();
             if take.is_short() {
@@ -181,15 +197,14 @@ impl<'a> Freeable<'a> {
         let domain = pool.usage.domain(node);
         let avoid = ask.avoided(node);
         // Freeing a removed unit makes room in the count, but some offered unit must be there to take.
-        let offered = pool
-            .usage
-            .untaken(domain, ask.count as usize + avoid.len())
-            .iter()
-            .filter(|number| !avoid.contains(number))
-            .count();
+        let is_usable = |number: &u32| {
+            !avoid.contains(number)
+                && pool.usage.inventory.device(domain, *number).is_some_and(|device| ask.selects(node, &device))
+        };
+        let offered = pool.usage.untaken(domain).filter(is_usable).take(ask.count as usize).count();
         let useful = |hold: &HoldSpec| {
             if pool.usage.offers(hold) {
-                !ask.shuns(node, &hold.device)
+                ask.could_use(node, &hold.device)
             } else {
                 pool.has_tokens() || offered >= ask.count as usize
             }

@@ -7,6 +7,7 @@ mod offers;
 mod outside;
 mod preemption;
 mod samples;
+mod selectors;
 mod set_aside;
 mod tokens;
 mod uncounted;

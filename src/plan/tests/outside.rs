@@ -92,6 +92,43 @@ fn a_pod_with_a_desktops_name_does_not_hide_its_seats() {
 }
 
 #[test]
+fn a_seat_that_a_namesake_took_after_the_last_reading_is_not_its_successors() {
+    let mut world = world(json!({}));
+    world.read(0, json!({}));
+    world.start(with(seat("web-0"), "metadata", "uid", "first".into()), 5);
+    world.state.edit().remove_pod(&"first".into(), crate::api::meta::Version(1_000));
+    world.start(seat("web-0"), 0);
+    world.end("first");
+    world.read(1, json!({"web-0": 1}));
+    assert_eq!(world.free(), 10 - 1 - 1);
+}
+
+#[test]
+fn pods_of_one_host_do_not_hide_a_seat_that_came_between_them() {
+    let mut world = world(json!({}));
+    let on_the_node = |name| with(seat(name), "spec", "hostNetwork", true.into());
+    world.read(0, json!({}));
+    world.start(on_the_node("a"), 5);
+    world.read(2, json!({"n": 2}));
+    world.start(on_the_node("b"), 5);
+    world.read(2, json!({"n": 2}));
+    assert_eq!(world.free(), 10 - 1 - 2);
+}
+
+#[test]
+fn a_reading_of_another_feature_is_no_reading() {
+    for (source, free) in [("eda/solver", 10), ("eda/viewer", 0)] {
+        let mut world = world(json!({}));
+        let spec = json!({"source": source, "issued": 10, "inUse": 0, "takenAt": ago(0)});
+        world
+            .state
+            .edit()
+            .apply_reading(serde_json::from_value(json!({"metadata": {"name": "seats"}, "spec": spec})).unwrap());
+        assert_eq!(world.free(), free);
+    }
+}
+
+#[test]
 fn with_totals_only_a_holder_counts_twice_until_its_checkout_time() {
     for (outside, free) in [(json!({}), 6), (json!({"checkoutSeconds": 60}), 7)] {
         let mut world = world(outside);

@@ -21,6 +21,8 @@ pub struct Site {
     load: Load,
     /// Units of Node-scoped pools that the ledger does not show: coming back, or (negative) taken by daemons.
     extra: HashMap<Name, i64>,
+    /// By pool: the devices among those that are coming back.
+    returning: Vec<(Name, Name)>,
     /// Per-host units that the pods placed here have taken, and that later ones share.
     shared: HashMap<Name, i64>,
 }
@@ -37,7 +39,13 @@ impl Site {
     pub fn new_node(prospect: &Prospect, number: usize, state: &State) -> Option<Self> {
         let node = prospect.node.as_ref()?;
         let node = Node { name: format!("{} {number}", node.name).into(), ..node.clone() };
-        let mut site = Self { node, load: Load::default(), extra: HashMap::default(), shared: HashMap::default() };
+        let mut site = Self {
+            node,
+            load: Load::default(),
+            extra: HashMap::default(),
+            returning: Vec::new(),
+            shared: HashMap::default(),
+        };
         for daemon in &prospect.daemons {
             site.load.add(&daemon.requests);
             for (name, count) in &daemon.units {
@@ -63,15 +71,19 @@ impl Site {
                     Some(free_at) => free_at.duration_since(now) <= SOON,
                     None => rests_briefly && !state.outlives_its_pods(hold) && users().all(|pod| pod.terminating),
                 };
-                let Some(entry) = state.nodes.get(&hold.node_name).filter(|_| returns) else { continue };
+                let Some(entry) = state.nodes.get(&hold.node_name).filter(|_| returns && hold.reset.is_none()) else {
+                    continue;
+                };
                 let Some(node) = &entry.node else { continue };
                 let site = sites.entry(&node.name).or_insert_with(|| Self {
                     node: node.clone(),
                     load: entry.load.clone(),
                     extra: HashMap::default(),
+                    returning: Vec::new(),
                     shared: HashMap::default(),
                 });
                 *site.extra.entry(name.clone()).or_default() += hold.units();
+                site.returning.push((name.clone(), hold.device.clone()));
                 for pod in users().filter(|pod| pod.node == node.name && departed.insert(&pod.object.uid)) {
                     site.load.remove(&pod.shape.requests);
                 }
@@ -91,7 +103,10 @@ impl Site {
         let outcomes = assessment.asks.iter().zip(assessment.outcomes(Some(&self.node))).enumerate();
         let takes = outcomes.map(|(index, (ask, outcome))| {
             let mut take = outcome.map_err(|why| Obstacle::Units { ask: index, why })?;
-            take.room += self.extra.get(&ask.pool_name).unwrap_or(&0);
+            let is_useless =
+                |(pool, device): &&(Name, Name)| *pool == ask.pool_name && !ask.selects(&self.node.name, device);
+            take.room +=
+                self.extra.get(&ask.pool_name).unwrap_or(&0) - self.returning.iter().filter(is_useless).count() as i64;
             if let (Source::Host, Some(shared)) = (ask.source, self.shared.get(&ask.pool_name)) {
                 (take.new, take.quota) = ((take.new - shared).max(0), (take.quota - shared).max(0));
             }

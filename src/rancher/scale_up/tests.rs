@@ -98,6 +98,21 @@ fn machines_are_added_only_for_as_many_pods_as_have_a_seat() {
 }
 
 #[test]
+fn machines_are_added_only_for_as_many_pods_as_have_a_device_that_they_select() {
+    let device = |name, model| json!({"name": name, "attributes": {"model": model}});
+    for (selector, expected) in [("model=x", 1), ("model=y", 2), ("model=z", 0), ("model", 3)] {
+        let mut state = state_with(json!({"devices": [device("a", "x"), device("b", "y"), device("c", "y")]}));
+        for number in 0..5 {
+            let mut pod = pod(&format!("w{number}"), &json!({"berth.dev/p": 1, "cpu": 3}));
+            pod["metadata"]["annotations"] = json!({"select.berth.dev/p": selector});
+            state.edit().apply_pod(&read(pod));
+        }
+        state.plan(Instant::now());
+        assert_eq!(machines(&state), expected, "{selector}");
+    }
+}
+
+#[test]
 fn a_seat_that_another_pod_is_about_to_take_adds_nothing() {
     let mut state = state_with(json!({"capacity": 1}));
     state.edit().apply_node(Node { allocatable: Default::default(), ..node("tiny") });

@@ -184,7 +184,10 @@ impl View {
                 let line = Text::from(format!("{devices} of {}{through}.", pool.name));
                 let stuck =
                     user.state.is_stuck().then(|| Style::Alarm.of(format!(" STUCK: {} does not answer.", user.node)));
-                lines.extend(self.prose(line + stuck.unwrap_or_default()));
+                let left = Some(self.time_left(holder))
+                    .filter(|left| !left.is_empty())
+                    .map(|left| Text::from(" (") + left + ")");
+                lines.extend(self.prose(line + left.unwrap_or_default() + stuck.unwrap_or_default()));
             }
             for eviction in pool.evictions.iter().filter(|each| is_it(&each.namespace, &each.name)) {
                 let (when, device, taint) = (due(eviction.at, self.now), &eviction.device, &eviction.taint);

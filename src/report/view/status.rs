@@ -58,6 +58,7 @@ impl View {
     fn rules(self, pool: &PoolReport) -> Vec<Text> {
         let rules = [
             (!pool.exists).then(|| "there is no such Pool".to_owned()),
+            pool.reset_trouble.as_ref().map(|trouble| format!("CANNOT RESET: {trouble}")),
             (pool.scope == Scope::Node).then(|| "each node has its own units".to_owned()),
             (pool.count_per == CountPer::Node).then(|| "pods on one node share a unit".to_owned()),
             pool.max_per_namespace.map(|limit| format!("at most {} per namespace", counted(limit, "unit"))),
@@ -116,6 +117,7 @@ impl View {
             outside.and_then(|outside| outside.trouble()).map(|trouble| Style::Alarm.of(trouble)),
             count(outside.and_then(|outside| outside.used).unwrap_or(0), Style::Accent, "outside"),
             count(outside.map_or(0, |outside| outside.kept_free.into()), Style::Accent, "kept free"),
+            pool.reset_trouble.as_ref().map(|_| Style::Alarm.of("cannot reset")),
             count(units.stuck, Style::Alarm, "stuck"),
             count(units.nodeless, Style::Warning, "held with no node"),
             count(units.uncounted, Style::Alarm, "uncounted"),

@@ -5,6 +5,7 @@ use crate::api::hold::HolderKind;
 use crate::facts::seat_audit::{Finding, Mismatch};
 use crate::report::holders::{Holder, HolderState};
 use crate::report::obstacles::{Obstacle, Reason};
+use crate::report::status::ResetState;
 use crate::report::status::{Eviction, PoolReport, Resting, TaintReport, Waiting};
 use crate::report::words::{counted, devices, due, qualified, some_of, span};
 use crate::terminal::Column::{Always, IfRoom};
@@ -50,8 +51,25 @@ impl View {
             let held = Text::from(holder.tokens().unwrap_or_else(|| devices(&holder.devices)))
                 .shortened(WIDEST_DEVICES, self.screen.glyph("…", ".."));
             let anywhere = if holder.kind == HolderKind::Pod { "none" } else { "any" };
-            ([name, held, or_faint(&holder.node, anywhere), self.age(holder.held_since)], holder_note(holder))
+            (
+                [name, held, or_faint(&holder.node, anywhere), self.age(holder.held_since)],
+                Text::join(
+                    [holder_note(holder), self.time_left(holder)].into_iter().filter(|note| !note.is_empty()),
+                    "; ",
+                ),
+            )
         })
+    }
+
+    /// With who borrowed it, if anyone did.
+    pub(super) fn time_left(self, holder: &Holder) -> Text {
+        let borrower = (!holder.borrower.is_empty()).then(|| Text::from(format!("borrowed by {}", holder.borrower)));
+        let left = holder.expires_at.map(|end| match end > self.now {
+            true if holder.renewed => Text::from("while its command runs"),
+            true => Style::Accent.of(format!("{} left", span(self.now, end))),
+            false => Style::Warning.of("its time is up"),
+        });
+        Text::join(borrower.into_iter().chain(left), ", ")
     }
 
     pub(super) fn uncounted(self, pool: &PoolReport) -> Vec<Text> {
@@ -80,16 +98,17 @@ impl View {
 
     pub(super) fn resting(self, pool: &PoolReport) -> Vec<Text> {
         self.table(pool, [Always("RESTING"), IfRoom("NODE"), Always("FREE")], &pool.resting, |resting| {
-            let Resting { free_at, awaits_reading, node, device, tokens } = resting;
+            let Resting { free_at, reset, awaits_reading, node, device, tokens } = resting;
             (
                 [
                     tokens.map_or_else(|| device.into(), |tokens| counted(tokens, "token").into()),
                     or_faint(node, "any"),
-                    Style::Accent.of(if *awaits_reading && *free_at <= self.now {
-                        "at the next reading".into()
-                    } else {
-                        due(*free_at, self.now)
-                    }),
+                    match reset {
+                        Some(ResetState::Failed) => Style::Alarm.of("RESET FAILED"),
+                        Some(ResetState::Underway) => Style::Accent.of("after its reset"),
+                        None if *awaits_reading && *free_at <= self.now => Style::Accent.of("at the next reading"),
+                        None => Style::Accent.of(due(*free_at, self.now)),
+                    },
                 ],
                 Text::default(),
             )
@@ -166,5 +185,9 @@ pub(super) fn waiting_note(pool: &PoolReport, waiting: &Waiting) -> Text {
     let is_plain =
         |each: &Obstacle| matches!(each.reason, Reason::PoolFull | Reason::Undecodable) && each.pool == pool.name;
     let notable = waiting.obstacles.iter().filter(|each| !is_plain(each));
-    Text::join(preempting.into_iter().chain(kept).chain(notable.map(|each| Style::Warning.of(brief(each)))), "; ")
+    let selector = (!waiting.selector.is_empty()).then(|| Style::Faint.of(&waiting.selector));
+    Text::join(
+        selector.into_iter().chain(preempting).chain(kept).chain(notable.map(|each| Style::Warning.of(brief(each)))),
+        "; ",
+    )
 }

@@ -1,6 +1,6 @@
 //! A licence that is shared with a desktop.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
 use super::stage::{Stage, heading, pod_asking, step};
@@ -13,7 +13,7 @@ pub async fn tell(stage: &Stage, sandbox: &Sandbox) -> Result<()> {
     let spec = json!({"capacity": 2, "outside": {"server": "eda", "feature": "solver"}});
     let pool = json!({"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": {"name": POOL}, "spec": spec});
     stage.api.create(&pool).await?;
-    meter(sandbox, &["ws-12"]).await?;
+    meter(stage, sandbox, &["ws-12"]).await?;
     stage.until(&pool, "the desk to be counted", |pool| pool["status"]["outside"]["used"] == 1).await?;
     step("A pretend licence server has 2 seats. `berth meter` reads its report, and finds one in use at desk ws-12.")?;
 
@@ -22,13 +22,13 @@ pub async fn tell(stage: &Stage, sandbox: &Sandbox) -> Result<()> {
     stage.until_refused(&second).await?;
     step("solve-1 gets the other seat. solve-2 waits, though only one of the pool's 2 units is held.")?;
 
-    meter(sandbox, &["solve-1"]).await?;
+    meter(stage, sandbox, &["solve-1"]).await?;
     stage.until_bound(&second).await?;
     step("The desk gives its seat back. The next report shows only solve-1, and solve-2 starts.")
 }
 
 /// Runs the real meter on a FlexNet report in which these hosts have a seat each.
-async fn meter(sandbox: &Sandbox, hosts: &[&str]) -> Result<()> {
+async fn meter(stage: &Stage, sandbox: &Sandbox, hosts: &[&str]) -> Result<()> {
     let rows: String =
         hosts.iter().map(|host| format!("    user {host} {host} (v1) (eda/27000 101), start Mon 1/4 9:00\n")).collect();
     let report = format!(
@@ -38,9 +38,8 @@ async fn meter(sandbox: &Sandbox, hosts: &[&str]) -> Result<()> {
     );
     let file = sandbox.plane().unused_file("lmstat", "txt");
     tokio::fs::write(&file, report).await?;
-    let mut meter = tokio::process::Command::new(&sandbox.options().berth);
-    meter.args(["meter", "--server=eda", "--format=flexlm", "--once", "--kubeconfig"]).arg(sandbox.kubeconfig());
-    let output = meter.arg("--file").arg(file).output().await?;
-    ensure!(output.status.success(), "the meter failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
+    stage
+        .berth(&["meter", "--server=eda", "--format=flexlm", "--once", "--file", &file.to_string_lossy()])
+        .await
+        .map(drop)
 }

@@ -2,6 +2,7 @@
 //! API server has shown it to be true.
 
 mod desks;
+mod lab;
 mod rancher;
 mod seats;
 mod stage;
@@ -14,16 +15,15 @@ use self::stage::Stage;
 use crate::sandbox::{Options, Sandbox};
 
 pub async fn tell(mut options: Options) -> Result<()> {
-    options.controller_manager_flags = None;
+    options.serve_flags.push("--reset-jobs".into());
     options.rancher = true;
-    stage::say(
-        "Starting a real etcd, kube-apiserver and kube-scheduler on loopback, with Berth and 3 pretend nodes...",
-    )?;
+    stage::say("Starting a real Kubernetes control plane on loopback, with Berth and 3 pretend nodes...")?;
     let _inventory = volumes::prepare(&mut options)?;
     let sandbox = Sandbox::start(options).await?;
     let stage = Stage::new(&sandbox).await?;
     seats::tell(&stage).await?;
     desks::tell(&stage, &sandbox).await?;
+    lab::tell(&stage).await?;
     taints::tell(&stage).await?;
     volumes::tell(&stage).await?;
     rancher::tell(&stage).await?;

@@ -1,5 +1,7 @@
 //! What the chapters share.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
@@ -8,6 +10,8 @@ use crate::sandbox::{Objects, Sandbox, wait_for};
 
 pub struct Stage {
     pub api: Objects,
+    berth: PathBuf,
+    kubeconfig: PathBuf,
 }
 
 pub fn say(line: &str) -> Result<()> {
@@ -46,7 +50,25 @@ pub fn pod_asking(name: &str, pool: &str) -> Value {
 
 impl Stage {
     pub async fn new(sandbox: &Sandbox) -> Result<Self> {
-        Ok(Self { api: sandbox.plane().objects().await? })
+        Ok(Self {
+            api: sandbox.plane().objects().await?,
+            berth: sandbox.options().berth.clone(),
+            kubeconfig: sandbox.kubeconfig(),
+        })
+    }
+
+    /// Runs the real command, and returns what it prints.
+    pub async fn berth(&self, arguments: &[&str]) -> Result<String> {
+        let mut command = tokio::process::Command::new(&self.berth);
+        let output =
+            command.args(arguments).arg("--kubeconfig").arg(&self.kubeconfig).kill_on_drop(true).output().await?;
+        anyhow::ensure!(
+            output.status.success(),
+            "berth {} failed: {}",
+            arguments[0],
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(String::from_utf8(output.stdout)?)
     }
 
     /// Waits until the object passes `test`, and returns it.

@@ -40,7 +40,7 @@ async fn a_rule_that_cannot_be_judged_says_why_and_follows_its_class_and_slices(
     let (pool, class_name) = (lab.unique("pool"), lab.unique("class"));
     let pod = holder(&lab, "pod", &pool, &[]).await;
     let device = lab.create(slice(&pool, 1, "d0", &[])).await;
-    let proxy = crate::support::proxy::Proxy::start_for(lab.sandbox.plane(), "--evict-dra").await;
+    let proxy = crate::support::proxy::Proxy::start_for(lab.sandbox.plane(), &["--evict-dra".into()]).await;
     proxy.always("GET /deviceclasses", crate::support::proxy::Fault::Refuse(403));
     let berth = start_as(&lab, &proxy.kubeconfig, &[]).await;
     let evicting = async |name, selector| lab.create(rule(&lab.unique(name), selector, taint("NoExecute"))).await;
@@ -71,7 +71,7 @@ async fn a_broken_watch_of_classes_holds_up_only_the_evictions_that_rest_on_a_cl
         lab.create(slice(pool, 1, "d0", &[])).await;
     }
     lab.create(class(&class_name, json!([]))).await;
-    let proxy = crate::support::proxy::Proxy::start_for(lab.sandbox.plane(), "--evict-dra").await;
+    let proxy = crate::support::proxy::Proxy::start_for(lab.sandbox.plane(), &["--evict-dra".into()]).await;
     let berth = start_as(&lab, &proxy.kubeconfig, &[]).await;
     let by_class = |name, effect| rule(&lab.unique(name), json!({"deviceClassName": class_name}), taint(effect));
     lab.until_event(&lab.create(by_class("trial", "NoSchedule")).await, "EvictionPreview", "2 pods").await;

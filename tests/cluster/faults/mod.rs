@@ -11,7 +11,15 @@ use crate::support::*;
 
 /// A control plane with no Berth, no scheduler and no kubelets. Pods come from [`admitted`].
 pub async fn bare_sandbox() -> Arc<Sandbox> {
-    let sandbox = Lab::start(|options| (options.scheduler, options.kubelets) = (false, false)).await;
+    bare_sandbox_with(|_| {}).await
+}
+
+pub async fn bare_sandbox_with(adjust: impl FnOnce(&mut Options)) -> Arc<Sandbox> {
+    let sandbox = Lab::start(|options| {
+        (options.scheduler, options.kubelets) = (false, false);
+        adjust(options);
+    })
+    .await;
     sandbox.berth().process.kill();
     let lab = Lab::on(sandbox.clone()).await;
     for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
@@ -63,9 +71,9 @@ impl Proxied {
 
     /// As [`Self::start`], for a replica that may never be ready.
     pub async fn launch(lab: &Lab, flags: &[String], prepare: impl FnOnce(&Proxy)) -> Self {
-        let proxy = Proxy::start(lab.sandbox.plane()).await;
-        prepare(&proxy);
         let flags = [flags, &[format!("--namespace={}", lab.id)]].concat();
+        let proxy = Proxy::start_for(lab.sandbox.plane(), &flags).await;
+        prepare(&proxy);
         let replica = Replica::start(lab.sandbox.plane(), BERTH.as_ref(), &proxy.kubeconfig, &flags).unwrap();
         Self { replica, proxy }
     }

@@ -62,10 +62,11 @@ async fn generate() -> Tree {
 }
 
 /// Each kustomize component, and the chart's values that it stands for.
-pub fn optional_parts() -> [(&'static str, Value); 4] {
+pub fn optional_parts() -> [(&'static str, Value); 5] {
     [
         ("dra-eviction", json!({"eviction": {"dra": true}})),
         ("no-extender", json!({"extender": false})),
+        ("reset-jobs", json!({"resetJobs": {"enabled": true}})),
         ("volumes", json!({"volumes": {"providers": ["aws", "gce", "azure"]}})),
         ("rancher", json!({"rancher": {"configSecret": "berth-rancher", "autoscaler": true}})),
     ]

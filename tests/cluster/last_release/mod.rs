@@ -183,7 +183,9 @@ async fn what_an_earlier_release_would_misread_is_refused_until_its_pods_are_gon
     lab.api.patch_status(&evicted, json!({"phase": "Failed"})).await.unwrap();
     let gated = lab.plain_pod("gated", json!({"spec": {"schedulingGates": [{"name": "berth.dev/assign"}]}}));
     let annotated = lab.plain_pod("annotated", json!({"metadata": {"annotations": {"berth.dev/units": "none=0"}}}));
+    let claim = json!({"apiVersion": "berth.dev/v1", "kind": "Claim", "metadata": {"namespace": lab.id, "name": "c"}, "spec": {"pool": "p", "holdSeconds": 1}});
     let novelties = [
+        claim,
         annotated,
         pool(json!({"tokens": 5})),
         pool(json!({"capacity": 5, "assign": "BeforeScheduling"})),

@@ -54,7 +54,7 @@ async fn urgent_pod(lab: &Lab, pool: &Value) -> Value {
 }
 
 /// A kubeconfig whose user is a ServiceAccount with no rights but these.
-async fn account(lab: &Lab, user: &str, rules: Value) -> PathBuf {
+pub async fn account(lab: &Lab, user: &str, rules: Value) -> PathBuf {
     let (rbac, named) = ("rbac.authorization.k8s.io", json!({"name": lab.unique(user)}));
     let account =
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": lab.id, "name": user}});

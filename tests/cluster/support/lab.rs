@@ -27,7 +27,12 @@ impl Lab {
         static SHARED: OnceCell<Arc<Sandbox>> = OnceCell::const_new();
         Self::on(
             SHARED
-                .get_or_init(|| Self::start(|options| options.controller_manager_flags = Some(Vec::new())))
+                .get_or_init(|| {
+                    Self::start(|options| {
+                        (options.controller_manager_flags, options.serve_flags) =
+                            (Some(Vec::new()), strings(&["--reset-jobs"]))
+                    })
+                })
                 .await
                 .clone(),
         )

@@ -203,16 +203,16 @@ pub fn server_tls(certs: &std::path::Path) -> rustls::ServerConfig {
 
 impl Proxy {
     pub async fn start(plane: &ControlPlane) -> Self {
-        Self::start_for(plane, "--namespace").await
+        Self::start_for(plane, &["--namespace".into()]).await
     }
 
-    /// With the permissions of a Berth that has this flag.
-    pub async fn start_for(plane: &ControlPlane, flag: &str) -> Self {
+    /// With the permissions of a Berth that has these flags.
+    pub async fn start_for(plane: &ControlPlane, flags: &[String]) -> Self {
         let tls = server_tls(&plane.api_cert_dir());
         let port = super::free_port().unwrap();
         let socket = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let shared = Arc::new(Shared {
-            upstream: Upstream { token: plane.berth_token(&[flag.into()]), ..Upstream::new(plane) },
+            upstream: Upstream { token: plane.berth_token(flags), ..Upstream::new(plane) },
             rules: Mutex::default(),
             watches: Default::default(),
             faults: AtomicU64::new(0),

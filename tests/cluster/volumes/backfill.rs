@@ -95,7 +95,7 @@ async fn a_volume_waits_for_a_node_in_its_place_and_then_gets_the_rules_labels()
 async fn a_replica_that_may_not_watch_volumes_is_ready_and_says_so() {
     let site = Site::new().await;
     let (plane, inventory) = (site.lab.sandbox.plane(), site.write_inventory("[]"));
-    let proxy = Proxy::start_for(plane, &inventory).await;
+    let proxy = Proxy::start_for(plane, std::slice::from_ref(&inventory)).await;
     proxy.always("GET /persistentvolumes", proxy::Fault::Refuse(403));
     let flags = [inventory, format!("--namespace={}", site.lab.id)];
     let replica = Replica::start(plane, BERTH.as_ref(), &proxy.kubeconfig, &flags).unwrap();

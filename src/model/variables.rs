@@ -1,15 +1,14 @@
 //! The environment variables that tell a container what it was given.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::lookup::Supply;
-use super::patch::{MAX_PATCH, too_large};
+use crate::Name;
 use crate::api::keys::{DEVICES_PREFIX, attribute_annotation};
-use crate::server::memory::Share;
-use crate::server::review::Denial;
+use crate::api::pool::PoolSpec;
 
 /// Starts the names that Berth makes up.
 pub const OWN_PREFIX: &str = "BERTH_";
@@ -20,29 +19,73 @@ const OFFER_BYTES: usize = 512;
 /// Linux starts no program that has a longer `NAME=value`, with its closing NUL.
 const MAX_VARIABLE: usize = 128 << 10;
 
+/// What all the variables may add to a pod. A third of what etcd stores, which leaves room for the pod itself.
+pub const MAX_BYTES: usize = 512 << 10;
+
+pub type Parameters = Arc<BTreeMap<String, String>>;
+
+/// One ask, with all that its variables are made from.
+#[derive(Clone, Default)]
+pub struct Supply {
+    pub pool: Name,
+    pub claim: Option<Name>,
+    pub count: u32,
+    pub spec: Arc<PoolSpec>,
+    pub attributes: Arc<BTreeSet<String>>,
+    pub pool_parameters: Parameters,
+    pub claim_parameters: Parameters,
+}
+
+/// Why there are no variables.
+#[derive(Debug, thiserror::Error)]
+pub enum Unfit<E> {
+    #[error("{0}")]
+    Value(String),
+    #[error("the variables would take more than the limit of {} KiB", MAX_BYTES >> 10)]
+    TooLarge,
+    #[error(transparent)]
+    Memory(E),
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Source {
-    /// As it stands in the pod, escaped for the kubelet.
     Text(String),
-    /// A field of the pod that is only known once it is bound.
-    Field(String),
+    /// One of the pod's, which it has only once it has its units.
+    Annotation(String),
+    Node,
 }
 
 pub type Variables = BTreeMap<String, Source>;
 
 impl Source {
     pub fn to_env(&self, name: &str) -> Value {
-        match self {
-            Self::Text(text) => json!({"name": name, "value": text}),
-            Self::Field(path) => {
-                json!({"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}})
-            }
-        }
+        let path = match self {
+            Self::Text(text) => return json!({"name": name, "value": escape(text)}),
+            Self::Annotation(key) => format!("metadata.annotations['{key}']"),
+            Self::Node => "spec.nodeName".into(),
+        };
+        json!({"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}})
     }
 }
 
+/// The values that a holder would see, for one that is not a pod. `annotations` are those that a pod would get.
+pub fn values(
+    supply: Supply,
+    annotations: Vec<(String, String)>,
+    node: &str,
+) -> Result<BTreeMap<String, String>, Unfit<std::convert::Infallible>> {
+    let (variables, _) = collect(&[supply], &|_| Ok(()))?;
+    let annotations = BTreeMap::from_iter(annotations);
+    let value = |source| match source {
+        Source::Text(text) => text,
+        Source::Annotation(key) => annotations.get(&key).cloned().unwrap_or_default(),
+        Source::Node => node.into(),
+    };
+    Ok(variables.into_iter().map(|(name, source)| (name, value(source))).collect())
+}
+
 /// The kubelet expands `$(NAME)` and turns `$$` into `$`. Any other `$` is left alone.
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for (at, character) in text.char_indices() {
         escaped.push(character);
@@ -68,15 +111,15 @@ struct Offer {
     rival: Option<String>,
 }
 
-struct Offers<'a> {
+struct Offers<'a, E> {
     by_name: BTreeMap<String, Offer>,
     /// What they would add to one container.
     size: usize,
-    memory: &'a Share,
+    take_memory: &'a dyn Fn(usize) -> Result<(), E>,
 }
 
-impl Offers<'_> {
-    fn add(&mut self, name: String, source: Source, origin: &str) -> Result<(), Denial> {
+impl<E> Offers<'_, E> {
+    fn add(&mut self, name: String, source: Source, origin: &str) -> Result<(), Unfit<E>> {
         match self.by_name.entry(name) {
             Entry::Occupied(taken) => {
                 let first = taken.into_mut();
@@ -85,38 +128,41 @@ impl Offers<'_> {
                 }
             }
             Entry::Vacant(free) => {
-                let (Source::Text(value) | Source::Field(value)) = &source;
-                let size = free.key().len() + value.len() + ENTRY_BYTES;
+                let length =
+                    if let Source::Text(value) | Source::Annotation(value) = &source { value.len() } else { 0 };
+                let size = free.key().len() + length + ENTRY_BYTES;
                 self.size += size;
-                if self.size > MAX_PATCH {
-                    return Err(too_large());
+                if self.size > MAX_BYTES {
+                    return Err(Unfit::TooLarge);
                 }
-                self.memory.take(size + origin.len() + OFFER_BYTES).map_err(Denial::unread)?;
+                (self.take_memory)(size + origin.len() + OFFER_BYTES).map_err(Unfit::Memory)?;
                 free.insert(Offer { source, origin: origin.into(), rival: None });
             }
         }
         Ok(())
     }
 
-    fn add_text(&mut self, name: String, text: &str, origin: &str) -> Result<(), Denial> {
+    fn add_text(&mut self, name: String, text: &str, origin: &str) -> Result<(), Unfit<E>> {
         if text.contains('\0') {
-            return Err(Denial::forbidden(format!("{origin} holds a NUL character, which no variable can; remove it")));
+            return Err(Unfit::Value(format!("{origin} holds a NUL character, which no variable can; remove it")));
         }
         if name.len() + text.len() + 2 > MAX_VARIABLE {
-            return Err(Denial::forbidden(format!(
+            return Err(Unfit::Value(format!(
                 "{origin} is longer than the limit of {} KiB for a variable; mount it as a file instead",
                 MAX_VARIABLE >> 10
             )));
         }
-        self.add(name, Source::Text(escape(text)), origin)
+        self.add(name, Source::Text(text.into()), origin)
     }
 }
 
 /// The variables for these asks, and a warning for each name that had to be dropped.
-pub fn collect(supplies: &[Supply], memory: &Share) -> Result<(Variables, Vec<String>), Denial> {
-    let annotation = |key: String| Source::Field(format!("metadata.annotations['{key}']"));
+pub fn collect<E>(
+    supplies: &[Supply],
+    take_memory: &dyn Fn(usize) -> Result<(), E>,
+) -> Result<(Variables, Vec<String>), Unfit<E>> {
     let mut fixed = Variables::new();
-    let mut offers = Offers { by_name: BTreeMap::new(), size: 0, memory };
+    let mut offers = Offers { by_name: BTreeMap::new(), size: 0, take_memory };
     for (at, supply) in supplies.iter().enumerate() {
         let (pool, prefix) = (&supply.pool, format!("{OWN_PREFIX}{}", upper(&supply.pool)));
         if !supplies[..at].iter().any(|earlier| earlier.pool == *pool) {
@@ -125,12 +171,16 @@ pub fn collect(supplies: &[Supply], memory: &Share) -> Result<(Variables, Vec<St
                     supplies.iter().filter(|each| each.pool == *pool).map(|each| u64::from(each.count)).sum();
                 fixed.insert(format!("{prefix}_COUNT"), Source::Text(count.to_string()));
             } else {
-                fixed.insert(format!("{prefix}_DEVICES"), annotation(format!("{DEVICES_PREFIX}{pool}")));
+                fixed.insert(format!("{prefix}_DEVICES"), Source::Annotation(format!("{DEVICES_PREFIX}{pool}")));
             }
-            fixed.insert(format!("{prefix}_NODE"), Source::Field("spec.nodeName".into()));
+            fixed.insert(format!("{prefix}_NODE"), Source::Node);
             for attribute in supply.attributes.iter() {
                 let (name, origin) = (upper(attribute), format!("attribute {attribute:?} of pool {pool}"));
-                offers.add(format!("{prefix}_{name}"), annotation(attribute_annotation(pool, attribute)), &origin)?;
+                offers.add(
+                    format!("{prefix}_{name}"),
+                    Source::Annotation(attribute_annotation(pool, attribute)),
+                    &origin,
+                )?;
             }
             for (name, value) in &supply.spec.env {
                 offers.add_text(name.clone(), value, &format!("{name} in the env of pool {pool}"))?;
@@ -203,8 +253,7 @@ mod tests {
             pool_parameters: BTreeMap::from([("Port".into(), port.into()), ("site".into(), "east".into())]).into(),
             ..Supply::default()
         };
-        let memory = crate::server::memory::Budget::new(1 << 20).share();
-        let (variables, warnings) = collect(&[supply("a-b", "1"), supply("c", "2")], &memory).unwrap();
+        let (variables, warnings) = collect(&[supply("a-b", "1"), supply("c", "2")], &|_| Ok::<(), ()>(())).unwrap();
         assert_eq!(
             warnings,
             ["admin_port is not set, because parameter Port of pool a-b and parameter Port of pool c disagree"]

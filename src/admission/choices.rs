@@ -1,0 +1,64 @@
+//! Checks selectors and time limits: a mistake is refused, and what no device or pool allows gets a warning.
+
+use serde::Deserialize;
+
+use crate::api::MAX_HOLD_SECONDS;
+use crate::api::claim::ClaimSpec;
+use crate::api::keys::{HOLD_SECONDS, SELECT_PREFIX};
+use crate::model::device_selector::DeviceSelector;
+use crate::model::pod::Pod;
+use crate::model::shape::Shape;
+use crate::runtime::Store;
+use crate::server::review::{Admitted, Denial, Operation};
+
+/// For a pod that asks. Returns its warnings.
+pub fn of_pod(store: &Store, pod: &Pod, shape: &Shape) -> Result<Vec<String>, String> {
+    let own_limit = pod.hold_seconds().map_err(|text| {
+        let text = String::from_iter(text.chars().take(40));
+        format!("{HOLD_SECONDS} is {text:?}; write a number of seconds from 1 to {MAX_HOLD_SECONDS}, such as \"600\"")
+    })?;
+    let mut warnings = Vec::new();
+    for (key, selector) in pod.metadata.annotations.iter().flatten() {
+        let Some(pool) = key.strip_prefix(SELECT_PREFIX) else { continue };
+        if shape.units_of(pool) == 0 {
+            return Err(format!(
+                "{key} selects among pool {pool:?}, of which the pod asks for no units of its own; correct the name, or give its Claim the selector"
+            ));
+        }
+        warnings.extend(
+            shortfall(store, pool, selector, shape.units_of(pool)).map_err(|mistake| format!("in {key}, {mistake}"))?,
+        );
+    }
+    for (pool, _) in &shape.units {
+        let most =
+            store.read(|facts| facts.pools.get(pool)?.spec.max_hold_seconds).filter(|most| own_limit > Some(*most));
+        warnings.extend(most.map(|most| {
+            format!("pool {pool} lets a pod have its units for {most} s, which is less than its {HOLD_SECONDS}")
+        }));
+    }
+    Ok(warnings)
+}
+
+pub fn of_claim(store: &Store, operation: &Operation) -> Result<Admitted, Denial> {
+    #[derive(Deserialize)]
+    struct Claim {
+        spec: ClaimSpec,
+    }
+    let claim = match operation {
+        Operation::Create(creation) => creation.object::<Claim>(),
+        Operation::Update(update) => update.object(),
+    };
+    // The API server has yet to check the rest, and says better what is wrong with it.
+    let Ok(Claim { spec }) = claim else { return Ok(Admitted::default()) };
+    let warning = shortfall(store, &spec.pool, &spec.selector, spec.count).map_err(Denial::forbidden)?;
+    Ok(Admitted { warnings: Vec::from_iter(warning), ..Admitted::default() })
+}
+
+fn shortfall(store: &Store, pool: &str, selector: &str, count: u32) -> Result<Option<String>, String> {
+    if selector.parse::<DeviceSelector>()?.0.is_empty() {
+        return Ok(None);
+    }
+    let found =
+        store.read(|facts| facts.pools.get(pool).map(|entry| entry.catalogue.shortfall(pool, selector.trim(), count)));
+    Ok(found.transpose()?.flatten().map(|shortfall| format!("{shortfall}. It will wait until the pool has more")))
+}

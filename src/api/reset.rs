@@ -1,0 +1,45 @@
+//! The Job that makes a device fit for its next holder.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+/// The Pool's condition that says whether its reset Jobs can be made.
+pub const RESET_READY: &str = "ResetReady";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResetSpec {
+    /// Where the PodTemplate is, and the Jobs run. The installation must allow it.
+    #[schemars(with = "String", length(min = 1, max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace: Name,
+    #[schemars(with = "String", length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub pod_template: Name,
+    /// A Job that has not succeeded by then has failed.
+    #[serde(default = "ten_minutes")]
+    #[schemars(with = "i32", range(min = 1, max = 2_592_000))]
+    pub timeout_seconds: u32,
+    /// Also run it on idle devices this often, as a health check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 31_536_000))]
+    pub every_seconds: Option<u32>,
+}
+
+fn ten_minutes() -> u32 {
+    600
+}
+
+/// On a Hold: its unit must be reset before anyone else has it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DueReset {
+    /// How many Jobs came before the present one.
+    #[schemars(with = "i32", range(min = 0))]
+    pub retries: u32,
+    /// Where the present Job is. Empty until one may have been made.
+    #[schemars(with = "String")]
+    pub namespace: Name,
+    /// It has failed, and the device has been tainted.
+    pub failed: bool,
+}

@@ -1,0 +1,131 @@
+//! Health checks: each idle device has its reset once in every period.
+//!
+//! A device's moment in the period follows from its name, which spreads the checks out. The Pool's
+//! status says how far the checks have got, so a new leader carries on from there.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::Resets;
+use crate::Name;
+use crate::api::POOLS;
+use crate::api::hold::{HoldSpec, HolderKind};
+use crate::api::meta::ObjectRef;
+use crate::api::pool::Scope;
+use crate::cluster::queue::Next;
+use crate::facts::pool::PoolEntry;
+use crate::plan::State;
+
+/// In one pool, so that after a long outage its devices are not all checked at once.
+const MOST_AT_ONCE: usize = 16;
+const HOLDER: &str = "health-check";
+
+impl Resets {
+    pub(super) async fn start_checks(&self, name: Name) -> Result<Next> {
+        let (store, now) = (&self.allocator.store, Timestamp::now().as_second());
+        let found = store.read(|state| {
+            let pool = state.pools.get(&name)?;
+            let period = i64::from(pool.spec.reset.as_ref()?.every_seconds?);
+            let from = pool.status.checked_until.map(Timestamp::as_second);
+            // With no Job to be had, a check would only take the device away.
+            let can_run = state.reset_trouble(&name).is_some_and(Option::is_none);
+            let due = from.filter(|_| can_run).map(|from| due(state, pool, period, from.max(now - period), now));
+            Some((period, from, due.unwrap_or_default()))
+        });
+        let Some((period, from, (holds, until))) = found else { return Ok(Next::Done) };
+        for hold in &holds {
+            match self.allocator.ledger.create_hold(hold).await {
+                Err(error) if !error.is_conflict() => return Err(error.into()),
+                _ => {}
+            }
+        }
+        if let Some(until) = until.or(from.is_none().then_some(now)) {
+            let patch = json!({"status": {"checkedUntil": Timestamp::from_second(until)?}});
+            self.allocator.context.client.merge::<IgnoredAny>(POOLS.one("", &name).join("status"), &patch).await?;
+        }
+        Ok(Next::After(Duration::from_secs((period as u64 / 20).clamp(1, 300))))
+    }
+}
+
+/// The Holds for the checks that fell due after `from`, and the time up to which they are all, if any moment has passed.
+fn due(state: &State, pool: &PoolEntry, period: i64, from: i64, now: i64) -> (Vec<HoldSpec>, Option<i64>) {
+    let (name, usage) = (&pool.meta.name, &pool.usage);
+    let selected = state.known_nodes().filter(|(node, _)| pool.spec.node_selector.matches(&node.labels));
+    let domains: Vec<&str> = match pool.spec.scope {
+        Scope::Cluster => vec![""],
+        Scope::Node => selected.map(|(node, _)| node.name.as_str()).collect(),
+    };
+    let is_tainted = |domain: &str, device: &str| {
+        pool.taints.iter().any(|active| active.taint.keeps_off() && active.taint.covers(domain, device))
+    };
+    let (promised, mut found, mut passed) = (state.line.promised.seen_by(&[]), Vec::new(), false);
+    for domain in domains {
+        let kept = promised.devices(name, domain);
+        let mut spare = usage.free(domain, &[]) - promised.units(name, domain);
+        for (number, device) in (0..).map_while(|number| Some((number, usage.inventory.device(domain, number)?))) {
+            let moment = now - (now - phase(domain, &device)).rem_euclid(period);
+            passed |= moment > from;
+            let is_idle = || !usage.is_taken(domain, number) && kept.get(&number).is_none_or(|count| *count == 0);
+            if moment > from && spare > 0 && is_idle() && !is_tainted(domain, &device) {
+                spare -= 1;
+                found.push((moment, domain, device));
+            }
+        }
+    }
+    let is_a_check =
+        |hold: &HoldSpec| hold.holder.name == HOLDER && hold.due_reset().is_some_and(|reset| !reset.failed);
+    let room =
+        MOST_AT_ONCE.saturating_sub(state.holds.of_pool(name).filter(|(_, hold)| is_a_check(&hold.spec)).count());
+    found.sort();
+    // Those of one second go together, so that none is started twice or never.
+    let until = match found.get(room) {
+        None => now,
+        Some(_) if room == 0 => return (Vec::new(), None),
+        Some(_) => found[room - 1].0,
+    };
+    let hold = |(_, domain, device): (i64, &str, Name)| HoldSpec {
+        pool: name.clone(),
+        scope: pool.spec.scope,
+        device,
+        node_name: domain.into(),
+        holder_kind: HolderKind::Node,
+        holder: ObjectRef { name: HOLDER.into(), ..ObjectRef::default() },
+        free_at: Some(Timestamp::now()),
+        reset: Some(Box::default()),
+        ..HoldSpec::default()
+    };
+    (found.into_iter().take_while(|(moment, ..)| *moment <= until).map(hold).collect(), passed.then_some(until))
+}
+
+fn phase(domain: &str, device: &str) -> i64 {
+    i64::from_str_radix(&crate::api::keys::digest(format!("{domain}/{device}"), 8), 16).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::testing::{World, pod};
+
+    #[test]
+    fn each_idle_device_is_due_once_in_a_period_and_few_at_a_time() {
+        let mut world = World::new(&["n"]);
+        world.pool("rigs", json!({"capacity": 40, "taints": [{"key": "k", "effect": "NoSchedule", "device": "1"}]}));
+        world.run(pod("holder", &[("rigs", 1)]), "n");
+        for step in [7, 1_000] {
+            let (mut from, mut now, mut checked) = (5_000, 5_000, Vec::new());
+            while from < 6_000 {
+                now = (now + step).min(6_000);
+                let (holds, until) = due(&world.state, &world.state.pools["rigs"], 1_000, from, now);
+                assert!(holds.len() <= MOST_AT_ONCE + 1);
+                checked.extend(holds.iter().map(|hold| hold.device.parse::<u32>().unwrap()));
+                from = until.unwrap_or(now);
+            }
+            checked.sort_unstable();
+            assert_eq!(checked, Vec::from_iter(2..40));
+        }
+    }
+}

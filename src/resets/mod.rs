@@ -1,0 +1,97 @@
+//! Runs a Job on each device that has been used, and on idle ones as a health check.
+//!
+//! The unit's Hold says how far its reset has got, and keeps everyone else off it meanwhile. Each Job
+//! has a name that follows from that Hold, so two leaders make the same one.
+
+mod checks;
+mod job;
+mod steps;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Name;
+use crate::allocator::Allocator;
+use crate::cluster::queue::{Next, Queue};
+use crate::facts::{Change, Facts};
+
+const WORKERS: usize = 8;
+
+/// How often a pool's template and Berth's rights are tried, while they work and while they do not.
+const RECHECK: Duration = Duration::from_secs(300);
+const RECHECK_TROUBLE: Duration = Duration::from_secs(10);
+
+struct Resets {
+    allocator: Arc<Allocator>,
+    /// Whether Berth may make Jobs at all.
+    is_enabled: bool,
+    /// The names of Holds.
+    units: Queue<Name>,
+    /// Those whose templates are to be tried.
+    pools: Queue<Name>,
+}
+
+pub fn start(allocator: &Arc<Allocator>, is_enabled: bool) {
+    let (units, pools, checks) = (Queue::new("resets"), Queue::new("reset templates"), Queue::new("health checks"));
+    let queues = (units.clone(), pools.clone(), checks.clone());
+    allocator.store.subscribe(move |change, facts| match change {
+        Change::Resting(name) if facts.holds.get(name).is_some_and(|hold| hold.spec.reset.is_some()) => {
+            queues.0.add(name.clone())
+        }
+        Change::Rules(pool) => {
+            dirty(facts, pool).for_each(|name| queues.0.add(name));
+            queues.1.add(pool.clone());
+            queues.2.add(pool.clone());
+        }
+        Change::Taints(pool) => dirty(facts, pool).for_each(|name| queues.0.add(name)),
+        _ => {}
+    });
+    let this = Resets { allocator: allocator.clone(), is_enabled, units, pools: pools.clone() };
+    allocator.context.tasks.spawn("resets", async move {
+        let Allocator { store, context, .. } = this.allocator.as_ref();
+        store.synced().await;
+        let names = || store.read(|facts| Vec::from_iter(facts.pools.keys().cloned()));
+        let all_units = || {
+            store.read(|facts| {
+                facts.pools.keys().flat_map(|pool| dirty(facts, pool)).for_each(|name| this.units.add(name))
+            })
+        };
+        tokio::join!(
+            this.units.run_as_leader(&context.leadership, all_units, WORKERS, |name| this.advance(name)),
+            pools.run_as_leader(
+                &context.leadership,
+                || names().into_iter().for_each(|pool| pools.add(pool)),
+                1,
+                |pool| this.rehearse(pool)
+            ),
+            checks.run_as_leader(
+                &context.leadership,
+                || names().into_iter().for_each(|pool| checks.add(pool)),
+                1,
+                |pool| this.start_checks(pool)
+            ),
+        );
+    });
+}
+
+/// The names of the pool's Holds that await a reset.
+fn dirty(facts: &Facts, pool: &str) -> impl Iterator<Item = Name> {
+    facts.holds.of_pool(pool).filter(|(_, hold)| hold.spec.due_reset().is_some()).map(|(name, _)| name.clone())
+}
+
+impl Resets {
+    /// Tries whether a Job could be made, so that the Pool says what is missing before any device needs one.
+    async fn rehearse(&self, pool: Name) -> anyhow::Result<Next> {
+        let store = &self.allocator.store;
+        let Some(spec) = store.read(|facts| facts.pools.get(&pool)?.spec.reset.clone()) else { return Ok(Next::Done) };
+        let sample = job::Unit::sample(&pool);
+        let trouble = self.try_job(&spec, &sample).await?.err();
+        let was_troubled = store.read(|facts| facts.reset_trouble(&pool).is_some_and(Option::is_some));
+        let next = if trouble.is_some() { RECHECK_TROUBLE } else { RECHECK };
+        if was_troubled && trouble.is_none() {
+            store.read(|facts| dirty(facts, &pool).for_each(|name| self.units.add(name)));
+        }
+        store.edit(|facts| facts.note_reset_trouble(&pool, trouble));
+        Ok(Next::After(next))
+    }
+}

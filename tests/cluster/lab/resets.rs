@@ -1,0 +1,120 @@
+//! The reset between holders, quarantine, and health checks.
+
+use super::*;
+
+async fn next_reset(lab: &Lab) -> Value {
+    let mut pods =
+        until("a reset to run", || async { Some(resetting(lab).await).filter(|pods| !pods.is_empty()) }).await;
+    assert_eq!(pods.len(), 1);
+    pods.remove(0)
+}
+
+async fn until_jobs(lab: &Lab, count: usize) -> Vec<Value> {
+    let jobs = || async {
+        Some(lab.api.list("batch/v1", "Job", &lab.id, "").await.unwrap()).filter(|jobs| jobs.len() == count)
+    };
+    until(&format!("{count} Jobs"), jobs).await
+}
+
+async fn until_quarantined(lab: &Lab, pool: &Value) -> Value {
+    let label = format!("berth.dev/pool={}", name(pool));
+    let taint =
+        until("a taint", || async { lab.api.list("berth.dev/v1", "PoolTaint", "", &label).await.unwrap().pop() }).await;
+    lab.until(&lab.holds(pool).await[0], "the failure", |hold| hold["spec"]["reset"]["failed"] == true).await;
+    taint
+}
+
+#[tokio::test]
+async fn a_used_rig_goes_on_only_after_a_reset_has_succeeded() {
+    let lab = Lab::with_nodes(1).await;
+    template(&lab).await;
+    let rig = json!({"devices": [{"name": "rig", "attributes": {"address": "$(HOME)"}}]});
+    let pool = lab.pool("rigs", merged(rig, with_reset(&lab, json!({})))).await;
+    let (first, second) = (lab.holder("first", &pool, 1).await, lab.waiter("second", &pool, 1).await);
+    lab.finish(&first).await;
+
+    // Two failures, of which the last is kept.
+    for _ in 0..2 {
+        let pod = next_reset(&lab).await;
+        assert_eq!([variable(&pod, "_DEVICES"), variable(&pod, "_ADDRESS")], ["rig", "$$(HOME)"]);
+        end(&lab, &pod, "Failed").await;
+        assert_eq!(until_quarantined(&lab, &pool).await["spec"]["taint"]["key"], "berth.dev/reset-failed");
+        assert_eq!(
+            name(&until_jobs(&lab, 1).await[0]),
+            name(&json!({"metadata": pod["metadata"]["ownerReferences"][0]}))
+        );
+        assert_contains(lab.berth(&["status", name(&pool)]).await.unwrap(), "RESET FAILED");
+        lab.until_refused(&second, "").await;
+        lab.berth(&["untaint", name(&pool), "--device=rig", "berth.dev/reset-failed"]).await.unwrap();
+    }
+    lab.until_event(&pool, "ResetFailed", "kubectl logs").await;
+
+    let pod = next_reset(&lab).await;
+    assert_contains(lab.berth(&["explain", "-n", &lab.id, "second"]).await.unwrap(), "being reset");
+    lab.until_refused(&second, "").await;
+    end(&lab, &pod, "Succeeded").await;
+    lab.until_bound(&second).await;
+    assert_eq!(Lab::condition(&until_jobs(&lab, 1).await[0], "Failed")["status"], "True");
+}
+
+#[tokio::test]
+async fn a_reset_that_hangs_fails_and_is_not_repeated_beside_its_pod() {
+    let lab = Lab::with_nodes(2).await;
+    template(&lab).await;
+    let card = json!({"scope": "Node", "devices": [{"name": "card", "nodeName": lab.unique("n2")}]});
+    let pool = lab.pool("cards", merged(card, with_reset(&lab, json!({})))).await;
+    lab.finish(&lab.holder("first", &pool, 1).await).await;
+    let hung = lab.until_bound(&next_reset(&lab).await).await;
+    assert_eq!(node_of(&hung), lab.unique("n2"));
+    let job = until_jobs(&lab, 1).await.remove(0);
+    assert_eq!(job["spec"]["activeDeadlineSeconds"], 600);
+    lab.api.patch(&job, json!({"spec": {"activeDeadlineSeconds": 1}})).await.unwrap();
+
+    // Its pod is deleted then, and does not stop.
+    lab.api.delete(&until_quarantined(&lab, &pool).await).await.unwrap();
+    let next = lab.waiter("next", &pool, 1).await;
+    assert_eq!(name(&next_reset(&lab).await), name(&hung));
+    end(&lab, &hung, "Failed").await;
+    end(&lab, &next_reset(&lab).await, "Succeeded").await;
+    lab.until_bound(&next).await;
+}
+
+#[tokio::test]
+async fn a_missing_template_is_reported_and_the_rig_waits_for_it() {
+    let lab = Lab::with_nodes(1).await;
+    let pool = lab.pool("rigs", merged(json!({"capacity": 1}), with_reset(&lab, json!({})))).await;
+    until_condition(&lab, &pool, "ResetReady", "TemplateMissing").await;
+    let loan = until_allocated(&lab, &immediate(&lab, "loan", &pool, json!({})).await).await;
+    lab.api.delete(&loan).await.unwrap();
+    lab.until_gone(&loan).await;
+    let next = lab.waiter("next", &pool, 1).await;
+    assert_contains(lab.berth(&["explain", "-n", &lab.id, "next"]).await.unwrap(), "no PodTemplate reflash");
+
+    template(&lab).await;
+    until_condition(&lab, &pool, "ResetReady", "Ready").await;
+    next_reset(&lab).await;
+    // Without the reset, the rig is free once that pod has ended.
+    lab.api.patch(&pool, json!({"spec": {"reset": null}})).await.unwrap();
+    let pod = lab
+        .until(&next_reset(&lab).await, "its deletion", |pod| pod["metadata"]["deletionTimestamp"].is_string())
+        .await;
+    lab.until_refused(&next, "").await;
+    end(&lab, &pod, "Failed").await;
+    lab.until_bound(&next).await;
+}
+
+#[tokio::test]
+async fn idle_rigs_are_checked_and_held_ones_left_alone() {
+    let lab = Lab::with_nodes(1).await;
+    template(&lab).await;
+    let pool = lab.pool("rigs", json!({"capacity": 2})).await;
+    assert_eq!(devices(&lab.holder("holder", &pool, 1).await, &pool), "0");
+    lab.api.patch(&pool, json!({"spec": with_reset(&lab, json!({"everySeconds": 2}))})).await.unwrap();
+    for phase in ["Succeeded", "Failed"] {
+        let check = next_reset(&lab).await;
+        assert_eq!((variable(&check, "_DEVICES"), lab.holds(&pool).await.len()), ("1", 2));
+        end(&lab, &check, phase).await;
+    }
+    lab.until_event(&pool, "ResetFailed", "device 1").await;
+    lab.waiter("next", &pool, 1).await;
+}
