@@ -3,12 +3,16 @@
 use jiff::Timestamp;
 
 #[cfg(test)]
-pub use self::simulated::follow_tokio;
+pub use self::simulated::{follow_tokio, stop_at};
 
 pub fn now() -> Timestamp {
     #[cfg(test)]
     if let Some(origin) = simulated::ORIGIN.get() {
         return Timestamp::UNIX_EPOCH + origin.elapsed();
+    }
+    #[cfg(test)]
+    if let Some(stopped) = simulated::STOPPED.get() {
+        return stopped;
     }
     Timestamp::now()
 }
@@ -21,6 +25,12 @@ mod simulated {
 
     thread_local! {
         pub static ORIGIN: Cell<Option<Instant>> = const { Cell::new(None) };
+        pub static STOPPED: Cell<Option<jiff::Timestamp>> = const { Cell::new(None) };
+    }
+
+    /// For the rest of this thread's test.
+    pub fn stop_at(time: jiff::Timestamp) {
+        STOPPED.set(Some(time));
     }
 
     pub struct Following;

@@ -4,12 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use berth::sandbox::{Objects, Replica};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{
-    BoundPods, askers, create_all, finish, metric, peak_mib, pod, pool, scheduled_sandbox, until_in_line,
-};
+use crate::harness::{BoundPods, askers, create_all, metric, peak_mib, pod, pool, scheduled_sandbox, until_in_line};
 use crate::results::{BEFORE_SCHEDULING, BERTH, Results, quantile};
 
 const FILTER_CALLS: &str = "berth_request_duration_seconds_count{route=\"/filter\"";
@@ -21,20 +19,35 @@ const CHURN_EVERY: Duration = Duration::from_millis(200);
 const QUIET_FOR: Duration = Duration::from_millis(1_100);
 
 pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
-    hand_on(BERTH, "AtBind", shrink, results).await?;
-    hand_on(BEFORE_SCHEDULING, "BeforeScheduling", shrink, results).await
+    hand_on(BERTH, json!({}), 1, shrink, results).await?;
+    hand_on(BEFORE_SCHEDULING, json!({"assign": "BeforeScheduling"}), 1, shrink, results).await
 }
 
-async fn hand_on(who: &'static str, assign: &str, shrink: usize, results: &mut Results) -> Result<()> {
+pub async fn among_teams(shrink: usize, results: &mut Results) -> Result<()> {
+    hand_on(BERTH, json!({"order": "FairShare"}), 100, shrink, results).await
+}
+
+async fn hand_on(who: &'static str, mut spec: Value, teams: usize, shrink: usize, results: &mut Results) -> Result<()> {
     let waiters = 10_000 / shrink / shrink;
     let sandbox = scheduled_sandbox(NODES).await?;
     let (api, berth) = (sandbox.plane().objects().await?, sandbox.berth());
     results.record("An idle cluster", "peak MiB", who, peak_mib(&berth.process)?);
-    api.create(&pool(json!({"capacity": 1, "assign": assign}))).await?;
+    spec["capacity"] = 1.into();
+    api.create(&pool(spec)).await?;
+    create_all(
+        &api,
+        (0..teams)
+            .map(|team| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": format!("team-{team}")}})),
+    )
+    .await?;
     let mut bound = BoundPods::watch(sandbox.plane()).await?;
     // Enough that the line is never shorter than stated.
     let queued = 1 + waiters + QUIET_HANDOFFS + CHURN_HANDOFFS;
-    let line = create_all(&api, askers(0..queued, 1)).await?;
+    let in_its_team = |(number, mut pod): (usize, Value)| {
+        pod["metadata"]["namespace"] = format!("team-{}", number % teams).into();
+        pod
+    };
+    let line = create_all(&api, askers(0..queued, 1).enumerate().map(in_its_team)).await?;
     let mut holder = bound.next_bound().await?.1;
     until_in_line(&api, &line[queued - 1]).await?;
 
@@ -48,12 +61,14 @@ async fn hand_on(who: &'static str, assign: &str, shrink: usize, results: &mut R
                 until_quiet(berth).await?;
             }
             let freed = Instant::now();
-            finish(&api, &holder).await?;
+            api.patch_status(&line[holder["pod-".len()..].parse::<usize>()?], json!({"phase": "Succeeded"})).await?;
             let (at, next) = bound.next_bound().await?;
             times.push((at - freed).as_secs_f64() * 1e3);
             holder = next;
         }
-        let work = format!("A unit is freed while {waiters} pods wait{}", if churn { ", under churn" } else { "" });
+        let among = if teams > 1 { format!(" in {teams} namespaces") } else { String::new() };
+        let work =
+            format!("A unit is freed while {waiters} pods wait{among}{}", if churn { ", under churn" } else { "" });
         results.record(&work, "median ms to the next bind", who, quantile(&times, 0.5));
         results.record(&work, "slowest ms to the next bind", who, quantile(&times, 1.0));
         results.record(

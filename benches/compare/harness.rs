@@ -91,7 +91,7 @@ impl BoundPods {
     pub async fn watch(plane: &ControlPlane) -> Result<Self> {
         let client = kube_client(plane).await?;
         let get = |query: String| {
-            http::Request::get(format!("/api/v1/namespaces/default/pods?{query}"))
+            http::Request::get(format!("/api/v1/pods?{query}"))
                 .header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
                 .body(Vec::new())
         };
@@ -102,7 +102,7 @@ impl BoundPods {
         tokio::spawn(async move {
             // The server hangs up on a watcher that falls behind in a burst.
             while let Some(from) = version.as_str() {
-                let request = get(format!("watch=true&resourceVersion={from}&fieldSelector=spec.nodeName!%3D")).ok()?;
+                let request = get(format!("watch=true&resourceVersion={from}&fieldSelector=spec.nodeName!%3D,metadata.namespace!%3Dkube-public")).ok()?;
                 let mut lines = Box::pin(client.request_stream(request).await.ok()?.lines());
                 while let Some(Ok(line)) = lines.next().await {
                     let event: Value = serde_json::from_str(&line).ok()?;

@@ -13,6 +13,7 @@ mod results;
 mod selectors;
 mod synthetic;
 mod throughput;
+mod timing;
 mod unable;
 
 use anyhow::Result;
@@ -51,6 +52,12 @@ enum Scenario {
     Handoff,
     /// One of 10,000 devices is freed while pods with 100 different selectors wait
     Selectors,
+    /// As handoff, in a FairShare pool with 100 namespaces
+    Teams,
+    /// Expected starts on a steady line, against the real ones
+    Forecast,
+    /// Large and small asks, with and without time limits
+    Backfill,
     /// 3,000 pods wait for 10 seats whose holders last 1 to 3 s
     Busy,
     /// 60 pods at once ask 200 each of 100,000
@@ -87,6 +94,9 @@ async fn main() -> Result<()> {
                     Scenario::Needle => needle::round(shrink, &mut results).await?,
                     Scenario::Handoff => handoff::round(shrink, &mut results).await?,
                     Scenario::Selectors => selectors::round(shrink, &mut results).await?,
+                    Scenario::Teams => handoff::among_teams(shrink, &mut results).await?,
+                    Scenario::Forecast => timing::forecast(&mut results).await?,
+                    Scenario::Backfill => timing::backfill(&mut results).await?,
                     Scenario::Large => large::round(shrink, &mut results).await?,
                     Scenario::Evict => evict::round(shrink, &mut results).await?,
                 }

@@ -8,7 +8,8 @@ use serde::de::IgnoredAny;
 use super::patch::Editable;
 use crate::Name;
 use crate::api::keys::{
-    ADMITTED_AT, CLAIMS, HOLD_SECONDS, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, SELECT_PREFIX, UNITS, is_output,
+    ADMITTED_AT, CLAIMS, GANG_SIZE, HOLD_SECONDS, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, SELECT_PREFIX, UNITS,
+    is_output,
 };
 use crate::api::meta::null_as_default;
 use crate::api::pool::{CountPer, Device, PoolSpec};
@@ -92,7 +93,7 @@ fn stray_copy(creation: &Creation) -> Option<String> {
 fn idle_choice(creation: &Creation) -> Option<String> {
     let pod: Pod = creation.object().ok()?;
     let mut keys = pod.metadata.annotations.iter().flatten().map(|(key, _)| key);
-    let key = keys.find(|key| key.starts_with(SELECT_PREFIX) || *key == HOLD_SECONDS)?;
+    let key = keys.find(|key| key.starts_with(SELECT_PREFIX) || *key == HOLD_SECONDS || *key == GANG_SIZE)?;
     Shape::checked(&pod)
         .ok()?
         .asks_nothing()
@@ -134,7 +135,7 @@ fn ask_of(container: &Container) -> Option<&Name> {
 }
 
 /// Asks that the pool cannot meet as it stands. The pod is admitted, since pools grow.
-pub fn shortfalls(supplies: &[Supply]) -> Vec<String> {
+pub fn shortfalls(namespace: &str, supplies: &[Supply]) -> Vec<String> {
     let mut wanted: BTreeMap<&str, (&PoolSpec, u32)> = BTreeMap::new();
     for supply in supplies {
         let (spec, count) = wanted.entry(&supply.pool).or_insert((&supply.spec, 0));
@@ -146,7 +147,7 @@ pub fn shortfalls(supplies: &[Supply]) -> Vec<String> {
     }
     let warn = |(pool, (spec, count)): (&str, (&PoolSpec, u32))| {
         let listed = spec.devices.as_deref().map(most_on_one_node);
-        let most = [spec.capacity, spec.tokens, listed, spec.max_per_namespace].into_iter().flatten().min()?;
+        let most = [spec.capacity, spec.tokens, listed, spec.limit_for(namespace)].into_iter().flatten().min()?;
         (count > most).then(|| format!("the pod needs {} of pool {pool}, which can give it at most {most}; it will wait until the pool allows more", units(count)))
     };
     wanted.into_iter().filter_map(warn).collect()

@@ -3,6 +3,7 @@
 mod advice;
 mod choices;
 mod env_from;
+mod gangs;
 mod lookup;
 mod patch;
 pub mod pods;

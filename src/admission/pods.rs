@@ -86,11 +86,15 @@ async fn admit(
             Unfit::Memory(error) => Denial::unread(error),
         })?;
     let overrides = Overrides::find(&lookup, editable.env_from().collect(), &variables).await;
-    let (mut patch, mut warnings) = (Patch::default(), advice::shortfalls(&supplies));
+    let (mut patch, mut warnings) = (Patch::default(), advice::shortfalls(&shape.namespace, &supplies));
     patch::annotate(&mut patch, &pod, &editable, jiff::Timestamp::now())?;
+    warnings.extend(super::gangs::admit(&mut patch, &creation, &pod, &supplies)?);
     match assign {
         Assign::AtBind => {
-            let gated = allocator.should_gate(&shape, pod.spec.priority.unwrap_or_default());
+            if shape.gang.is_some() {
+                safeguards.check(&allocator.context.client).await?;
+            }
+            let gated = shape.gang.is_some() || allocator.should_gate(&shape, pod.spec.priority.unwrap_or_default());
             route::to_extender(&mut patch, &pod, &routing.scheduler_name, gated);
             warnings.extend(risk.into_iter().chain(advice::old_kubelet(&allocator.store, &pod, &shape)));
         }

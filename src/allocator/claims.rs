@@ -11,12 +11,11 @@ use super::lead;
 use crate::allocator::Allocator;
 use crate::api::CLAIMS;
 use crate::api::Claim;
-use crate::api::claim::ClaimStatus;
-use crate::api::claim::EXPIRED;
+use crate::api::claim::{BOOKED, ClaimStatus, EXPIRED};
+use crate::api::condition::condition;
 use crate::api::meta::ObjectRef;
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
-use crate::facts::time_limits::TimeLimit;
 use crate::ledger::LedgerError;
 use crate::ledger::clear::Patience;
 use crate::model::shape::Shape;
@@ -59,6 +58,19 @@ async fn reconcile(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, Ledg
         // Its turn may outlast this, and then nothing else would bring it back.
         next = Next::After(Duration::from_secs(1));
     }
+    let booked_from =
+        this.store.read(|state| state.claims.find(&object).filter(|claim| claim.is_pending())?.spec.not_before);
+    if let Some(start) = booked_from {
+        match Duration::try_from(start.duration_since(crate::clock::now())) {
+            Ok(left) => next = Next::After(left.min(Duration::from_secs(60))),
+            Err(_) if this.store.read(|state| state.line.get(&object.uid).is_none()) => {
+                this.store.edit(|facts| facts.begin_booking(&object))
+            }
+            Err(_) => {}
+        }
+    }
+    // Each booking must see the one before it.
+    let _one_at_a_time = if booked_from.is_some() { Some(this.booking.lock().await) } else { None };
     let update = this.store.read(|state| {
         let claim = state.claims.find(&object)?;
         outdated_status(state, claim).map(|status| (claim.clone(), status))
@@ -79,7 +91,7 @@ async fn reconcile(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, Ledg
 fn until_next_look(this: &Allocator, object: &ObjectRef) -> Option<Duration> {
     let limit = this.store.read(|state| {
         let claim = state.claims.find(object).filter(|claim| !claim.is_expired())?;
-        Some((state.claim_limit(claim)?, claim.spec.renewed))
+        Some((claim.granted_limit()?, claim.spec.renewed))
     });
     let mut warned = this.warned_claims.lock();
     let (told, (limit, is_renewed)) = (warned.remove(&object.uid), limit?);
@@ -108,18 +120,29 @@ pub fn outdated_status(state: &State, claim: &Claim) -> Option<ClaimStatus> {
     if claim.is_expired() || (claim.is_deleted() && !claim.is_allocated()) {
         return None;
     } else if claim.is_allocated() {
-        // While its Pool is missing, the time that was set stands.
-        status.expires_at = state
-            .claim_limit(claim)
-            .map(TimeLimit::end)
-            .into_iter()
-            .chain(status.expires_at.filter(|_| pool.is_none()))
-            .min();
+        status.expires_at = state.expiry_of(claim);
         let is_up = status.expires_at.filter(|end| *end <= crate::clock::now());
         waits = is_up.map(|end| (EXPIRED, format!("its time was up at {end}; it takes nothing again, so delete it")));
         if let Some(pool) = pool.filter(|_| status.node_name.is_empty()) {
             status.node_selector = Some(pool.spec.node_selector.clone());
         }
+    } else if let Some(start) = claim.begins_after(crate::clock::now()) {
+        let booked = state.book_units(claim, start, crate::clock::now());
+        let (reason, message) = booked.as_ref().map_or_else(
+            |doubt| (doubt.reason, doubt.message.clone()),
+            |_| (BOOKED, "its units are kept for it".into()),
+        );
+        status.conditions = vec![condition(
+            &claim.status.conditions,
+            BOOKED,
+            booked.is_ok(),
+            reason,
+            message,
+            claim.metadata.generation,
+        )];
+        status.first_free_at = booked.as_ref().err().and_then(|doubt| doubt.first_free_at);
+        status.booked_devices = booked.unwrap_or_default();
+        waits = Some(("Waiting", format!("it begins at {start:.0}")));
     } else if state.holds.gained_at(&claim.metadata.uid).is_some() {
         // A commit is in flight, and this write would fail it.
         return None;

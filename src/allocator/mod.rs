@@ -42,6 +42,7 @@ pub struct Allocator {
     pub ledger: Ledger,
     metrics: PoolMetrics,
     gate_rights: gate::Rights,
+    booking: tokio::sync::Mutex<()>,
     /// By UID: the limit of whose end each Claim has been warned.
     warned_claims: parking_lot::Mutex<HashMap<Name, TimeLimit>>,
 }
@@ -58,6 +59,7 @@ impl Allocator {
             ledger,
             metrics,
             gate_rights: Default::default(),
+            booking: Default::default(),
             warned_claims: Default::default(),
         });
         release::start(&this);

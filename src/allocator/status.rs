@@ -36,6 +36,12 @@ pub fn start(allocator: &Arc<Allocator>, claims: Queue<ObjectRef>) {
         Change::Pool(pool) => changed.add_after(pool.clone(), delay(state, pool)),
         // Evictions wait until a new taint's time has been stored.
         Change::Taints(pool) => changed.add(pool.clone()),
+        // A booking that has gone may make another certain.
+        Change::Claim(_) => state
+            .pools
+            .values()
+            .filter(|pool| pool.spec.max_booking_days.is_some())
+            .for_each(|pool| changed.add_after(pool.meta.name.clone(), delay(state, &pool.meta.name))),
         Change::Nodes => {
             state.pools.keys().for_each(|pool| changed.add_after(pool.clone(), delay(state, pool) + COALESCE))
         }
@@ -59,7 +65,7 @@ fn delay(state: &State, pool: &str) -> Duration {
 
 async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -> Result<Next, LedgerError> {
     let update = this.store.update(|state| {
-        state.line.number_claims(&name);
+        state.number_claims(&name);
         // A Claim's status says why it waits, which changes with its pool.
         for claim in state
             .claims
@@ -127,6 +133,7 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
         waiting: Some(state.line.demand.from(&pool.meta.name, i32::MIN).waiters),
         outside: outside::status(state, pool),
         checked_until: pool.status.checked_until,
+        recent_hold_seconds: state.recent_hold_seconds(pool).into(),
         conditions: [("Ready", ready, reason, message)]
             .into_iter()
             .chain(pool.spec.outside.as_ref().map(|_| freshness(pool)))

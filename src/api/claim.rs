@@ -32,6 +32,10 @@ use crate::api::meta::ObjectRef;
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.notBefore) || (self.allocationMode == 'Immediate' && has(self.holdSeconds) && !(has(self.renewed) && self.renewed))",
+    "message": "a booking (notBefore) needs allocationMode: Immediate and holdSeconds, and cannot be renewed",
+}]))]
 pub struct ClaimSpec {
     #[schemars(with = "String", length(min = 1, max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub pool: Name,
@@ -50,6 +54,10 @@ pub struct ClaimSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = MAX_HOLD_SECONDS))]
     pub hold_seconds: Option<u32>,
+    /// Books the units from this time on, for holdSeconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub not_before: Option<jiff::Timestamp>,
     /// Its maker keeps raising holdSeconds while it needs the units, so it gets no warning of its end.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub renewed: bool,
@@ -66,7 +74,9 @@ pub struct ClaimSpec {
     pub tolerations: Vec<Toleration>,
 }
 
-/// The type of a Claim's one condition, and its reason while the Claim has its units.
+/// The condition that says whether a booking is certain.
+pub const BOOKED: &str = "Booked";
+/// The type of a Claim's first condition, and its reason while the Claim has its units.
 pub const ALLOCATED: &str = "Allocated";
 /// Its reason once the Claim's time is up.
 pub const EXPIRED: &str = "Expired";
@@ -106,6 +116,14 @@ pub struct ClaimStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub expires_at: Option<jiff::Timestamp>,
+    /// The units that are kept for it, while its condition Booked is true.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub booked_devices: Vec<Name>,
+    /// If its booking clashes: the first time after notBefore that is free.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub first_free_at: Option<jiff::Timestamp>,
     /// While an Immediate Claim waits: its place in line, rounded up to a ten past 10. Absent past 100.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1))]

@@ -20,6 +20,10 @@ pub const UNITS: &str = "berth.dev/units";
 pub const SELECT_PREFIX: &str = "select.berth.dev/";
 /// On a pod: it is evicted once it has had its units for this many seconds.
 pub const HOLD_SECONDS: &str = "berth.dev/hold-seconds";
+/// On a pod: all or none of this many pods start.
+pub const GANG_SIZE: &str = "berth.dev/gang-size";
+/// On a pod: the name of its gang. Every pod of a gang also gets an empty label with this key.
+pub const GANG: &str = "berth.dev/gang";
 /// On a pod: when it got its units, if that was before scheduling.
 pub const ASSIGNED_AT: &str = "berth.dev/assigned-at";
 /// On a pod: the Claims that it uses, separated by commas.
@@ -31,9 +35,10 @@ pub const NUDGE: &str = "berth.dev/nudge";
 /// On a copy of a bound pod: a [`fingerprint`] of each device annotation that admission dropped.
 pub const COPIED: &str = "berth.dev/copied-annotations";
 /// These say what a pod asks for, and so cannot change.
-pub const ASK_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, HOLD_SECONDS];
+pub const ASK_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG];
 /// Any other pod annotation that starts with `berth.dev/` gets a warning.
-pub const POD_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, HOLD_SECONDS, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED];
+pub const POD_ANNOTATIONS: &[&str] =
+    &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED];
 /// On a bound pod, before a pool's name: the devices that it was given.
 pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
 /// On a bound pod, between a pool's name and an attribute's.

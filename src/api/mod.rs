@@ -15,6 +15,7 @@ pub mod reading;
 pub mod reset;
 mod schema;
 pub mod selector;
+pub mod shares;
 pub mod taint;
 pub mod undecodable;
 
@@ -77,8 +78,13 @@ pub fn definitions() -> Vec<Value> {
     let always_there =
         ["pool", "count", "allocationMode"].map(|field| format!("self.spec.{field} == oldSelf.spec.{field}"));
     let fixed_while_allocated = json!([{
-        "rule": format!("!has(oldSelf.status) || !has(oldSelf.status.devices) || {}", [&always_there[..], &fixed].concat().join(" && ")),
-        "message": "the spec of an allocated Claim cannot change, but for holdSeconds; make a new Claim",
+        "rule": format!("(!has(oldSelf.spec.notBefore) && (!has(oldSelf.status) || !has(oldSelf.status.devices))) || {}", [&always_there[..], &fixed].concat().join(" && ")),
+        "message": "the spec of an allocated or booked Claim cannot change, but for holdSeconds; make a new Claim",
+    }, {
+        "rule": "has(self.spec.notBefore) ? has(oldSelf.spec.notBefore) && self.spec.notBefore == oldSelf.spec.notBefore \
+            && (self.spec.holdSeconds == oldSelf.spec.holdSeconds || (has(oldSelf.status) && has(oldSelf.status.devices))) \
+            : !has(oldSelf.spec.notBefore)",
+        "message": "notBefore cannot change, nor a booking's holdSeconds before it begins; make a new Claim",
     }]);
     [
         (pool::PoolResource::crd(), Some(pool_name)),

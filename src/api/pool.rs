@@ -11,6 +11,7 @@ use super::outside::{OutsideSpec, OutsideStatus};
 use super::reset::ResetSpec;
 use super::schema::{saturating, variable_value};
 use super::selector::Selector;
+use super::shares::{NamespaceShare, Order};
 use super::taint::{SeenTaint, Taint};
 use super::{MAX_HOLD_SECONDS, MAX_SHARERS, MAX_TOKENS};
 use crate::Name;
@@ -48,6 +49,10 @@ use crate::Name;
     },
     {"rule": "!has(self.outside) || self.scope == 'Cluster'", "message": "a licence server's seats belong to no node; with outside, use scope Cluster"},
     {"rule": "!has(self.reset) || has(self.devices) || has(self.capacity)", "message": "a reset needs units with names; use devices or capacity"},
+    {
+        "rule": "!has(self.maxBookingDays) || ((has(self.devices) || has(self.capacity)) && self.scope == 'Cluster' && self.countPer == 'Pod' && !has(self.outside))",
+        "message": "bookings need devices or capacity, with scope Cluster, countPer Pod and no outside",
+    },
     {"rule": "!has(self.maxSharers) || self.shareable", "message": "maxSharers needs shareable: true"},
     {"rule": "has(self.tokens) || !has(oldSelf.tokens)", "message": "a pool of tokens stays one; make a new Pool"},
     {"rule": "self.scope == oldSelf.scope", "message": "scope cannot change; make a new Pool"},
@@ -103,6 +108,17 @@ pub struct PoolSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1, max = MAX_HOLD_SECONDS))]
     pub max_hold_seconds: Option<u32>,
+    /// How far ahead a Claim may be booked. Without it, none can be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 3_650))]
+    pub max_booking_days: Option<u32>,
+    /// Within one priority: Age, the default, serves the oldest first. FairShare goes by shares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
+    /// A namespace that is not listed has the weight 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1_024), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["namespace"]))]
+    pub shares: Vec<NamespaceShare>,
     /// Spread prefers the nodes that use the pool least; Pack, those that use it most.
     #[serde(default)]
     pub placement: Placement,
@@ -155,6 +171,11 @@ impl PoolSpec {
 
     pub fn most_sharers(&self) -> usize {
         if self.shareable { self.max_sharers.unwrap_or(MAX_SHARERS) as usize } else { 1 }
+    }
+
+    /// The longest from a holder's end until its unit is free, unless a reset fails.
+    pub fn turnaround(&self) -> u32 {
+        self.release_delay_seconds.max(self.reset.as_ref().map_or(0, |reset| reset.timeout_seconds))
     }
 
     /// The lesser of a holder's own time limit and the pool's.
@@ -247,6 +268,10 @@ pub struct PoolStatus {
     /// The use of its licence server by others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside: Option<OutsideStatus>,
+    /// How long holds have lately lasted, as evenly spaced quantiles. Expected starts rest on them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<i32>", length(max = 64), inner(range(min = 0)))]
+    pub recent_hold_seconds: Vec<u32>,
     /// The health checks that were due up to this time have been started.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]

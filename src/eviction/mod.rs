@@ -4,8 +4,10 @@ mod agenda;
 mod deadline;
 mod dra;
 mod engine;
+mod gangs;
 mod metrics;
 pub mod notation;
+mod overstays;
 mod pace;
 mod pools;
 mod removal;
@@ -41,6 +43,8 @@ pub struct Args {
 pub fn start(context: &Context, args: &Args, store: &Store) -> Evictor {
     let evictor = Evictor::start(context, args);
     pools::start(context, evictor.clone(), store.clone());
+    gangs::start(context, evictor.clone(), store.clone());
+    overstays::start(context, &evictor, store.clone());
     time_limits::start(context, evictor.clone(), store.clone());
     if args.evict_dra {
         dra::start(context, evictor.clone(), args.eviction_dry_run);

@@ -119,7 +119,7 @@ impl Limits {
     fn warn(&self, facts: &Facts, pod: &Asker, now: Timestamp) -> Option<Timestamp> {
         let claims = facts.claims.of_pod(&pod.object.uid).filter(|claim| !claim.spec.renewed);
         let limits =
-            claims.filter_map(|claim| facts.claim_limit(claim)).chain(facts.pod_limit(pod).map(|(limit, _)| limit));
+            claims.filter_map(|claim| claim.granted_limit()).chain(facts.pod_limit(pod).map(|(limit, _)| limit));
         let limit = limits.min_by_key(|limit| limit.end())?;
         if limit.warning() <= now && self.warned.lock().insert(pod.object.uid.clone(), limit.end()) != Some(limit.end())
         {
@@ -157,6 +157,8 @@ fn time_is_up(facts: &Facts, pod: &Asker) -> Option<(Timestamp, String)> {
 /// When the pod is evicted unless it has a node by then, and the pool whose limit that is.
 pub fn start_deadline(facts: &Facts, pod: &Asker) -> Option<(Timestamp, Name)> {
     let since = pod.nodeless_since()?;
-    let deadline = |pool: Name| Some((since.plus(facts.pools.get(&pool)?.spec.start_limit()?), pool));
+    // Its whole gang goes first.
+    let more = if pod.shape.gang.is_some() { 5 } else { 0 };
+    let deadline = |pool: Name| Some((since.plus(facts.pools.get(&pool)?.spec.start_limit()? + more), pool));
     facts.pools_of(&pod.shape).into_iter().filter_map(deadline).min()
 }

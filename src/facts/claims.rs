@@ -149,6 +149,7 @@ impl Facts {
             self.note(Change::Pod(pod.clone()));
         }
 
+        self.bookings.replace(old.as_ref(), new.as_ref());
         for claim in old.iter().chain(&new) {
             self.note(Change::Claim(claim.metadata.to_ref()));
         }

@@ -157,6 +157,9 @@ impl Facts {
             self.drop_credit(name, &old.spec);
         }
         let freed = after.is_none_or(HoldSpec::is_resting);
+        if let Some(old) = old.as_ref().filter(|old| freed && !old.spec.is_resting()) {
+            self.note_hold_length(old);
+        }
         self.note(Change::Room { freed });
         if let Some(new) = new {
             self.holds.by_name.insert(name.clone(), Box::new(new));

@@ -3,8 +3,11 @@
 //! Nothing here does I/O or decides anything. It may lag, so it only says what to try; the API server judges.
 
 pub mod annotations;
+pub mod bookings;
 pub mod catalogue;
 pub mod claims;
+pub mod gangs;
+mod hold_lengths;
 pub mod holds;
 pub mod inventory;
 pub mod outside;
@@ -28,6 +31,7 @@ use crate::api::PoolTaint;
 use crate::api::meta::ObjectRef;
 use crate::api::selector::Labels;
 use crate::hash::HashMap;
+use crate::model::gang::GangId;
 use crate::model::node::{Load, Node};
 use crate::model::resources::{Resizes, Resources};
 use crate::model::verdict::{self, Ignored, Misfit};
@@ -49,6 +53,8 @@ pub enum Change {
     Reading(Name),
     /// A pool's taints, or the times at which they were first seen.
     Taints(Name),
+    /// A gang's pods.
+    Gang(GangId),
     /// The pods that lack Holds.
     Uncounted,
     /// A node came, went or changed.
@@ -69,9 +75,15 @@ pub struct Facts {
     pub pods: Pods,
     pub holds: Holds,
     pub claims: Claims,
+    pub gangs: gangs::Gangs,
+    bookings: bookings::Bookings,
+    /// By pool.
+    hold_lengths: HashMap<Name, hold_lengths::HoldLengths>,
     pub readings: outside::Readings,
     /// The Pools whose licence server and feature an older one has too.
     duplicate_pools: crate::hash::HashSet<Name>,
+    /// The deleted Pools that had a reset.
+    pub had_reset: crate::hash::HashSet<Name>,
     pub uncounted: Uncounted,
     pub undecodable: Undecodables,
     /// `None` leaves resource fit to kube-scheduler.

@@ -59,7 +59,6 @@ fn hash_of(text: &str) -> u64 {
 struct Rare {
     /// As [`Pod::other_host`].
     host: Option<Name>,
-    hold_seconds: Option<u32>,
     /// By pool.
     seats_before: Vec<(Name, u32)>,
 }
@@ -126,12 +125,8 @@ impl Asker {
             .iter()
             .flatten()
             .filter_map(|(key, seats)| Some((key.strip_prefix(SEATS_BEFORE_PREFIX)?.into(), seats.parse().ok()?)));
-        let rare = Rare {
-            hold_seconds: pod.hold_seconds().unwrap_or_default(),
-            host: pod.other_host().map(short_host),
-            seats_before: seats_before.collect(),
-        };
-        let is_nodeless = shape.is_nodeless();
+        let rare = Rare { host: pod.other_host().map(short_host), seats_before: seats_before.collect() };
+        let (is_nodeless, is_single) = (shape.is_nodeless(), shape.gang.is_none());
         let gate = if is_nodeless { ASSIGN_GATE } else { LINE_GATE };
         let scheduled = pod.condition("PodScheduled");
         let last_try = match scheduled {
@@ -159,7 +154,8 @@ impl Asker {
                 [only] if only.name == gate => Gated::InLine,
                 _ => Gated::ByOthers,
             },
-            may_preempt: pod.spec.preemption_policy.as_deref() != Some("Never")
+            may_preempt: is_single
+                && pod.spec.preemption_policy.as_deref() != Some("Never")
                 && pod.condition(PREEMPTION_FAILED).is_none(),
             // The message ends with the node's name.
             preempting_on: pod.condition(PREEMPTING).and_then(|condition| {
@@ -194,10 +190,6 @@ impl Asker {
     /// False if its host is its node and it got its units first, so that nobody noted the seats which that had.
     pub fn had_its_host_in_time(&self) -> bool {
         self.assigned_at.is_none() || !self.host("").is_empty()
-    }
-
-    pub fn hold_seconds(&self) -> Option<u32> {
-        self.rare.as_ref()?.hold_seconds
     }
 
     /// The seats of this pool that its host had before it came, and still may.
@@ -311,6 +303,7 @@ impl Facts {
         self.pods.preemptors.remove(uid);
         if let Some(asker) = self.pods.askers.remove(uid) {
             self.note(Change::Asker(uid.clone()));
+            self.follow_member(&asker, Some(&asker));
             self.note(Change::Pod(asker.object));
         }
     }
@@ -354,6 +347,7 @@ impl Facts {
         }
 
         self.note(Change::Asker(uid.clone()));
+        self.follow_member(&asker, old);
         if asker.terminating && old.is_some_and(|old| !old.terminating) {
             self.note(Change::Room { freed: false });
         }

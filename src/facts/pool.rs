@@ -147,7 +147,10 @@ impl Facts {
     }
 
     pub fn remove_pool(&mut self, name: &Name) {
+        self.hold_lengths.remove(name);
         if let Some(old) = self.pools.remove(name) {
+            self.had_reset.retain(|pool| pool != name && self.holds.of_pool(pool).next().is_some());
+            self.had_reset.extend(old.spec.reset.as_ref().map(|_| name.clone()));
             if old.spec.outside.is_some() {
                 self.follow_outside_specs(name);
             }

@@ -11,7 +11,7 @@ use super::LedgerError;
 use super::clear::Patience;
 use super::holds::Use;
 use super::locks::{Held, Lock};
-use crate::api::claim::{ALLOCATED, ClaimStatus, EXPIRED};
+use crate::api::claim::{ALLOCATED, BOOKED, ClaimStatus, EXPIRED};
 use crate::api::condition::condition;
 use crate::api::keys::{FINALIZER, fresh_value};
 use crate::api::meta::ObjectRef;
@@ -43,7 +43,10 @@ impl Claim {
             None => ("WaitingForFirstConsumer", "takes its units when its first pod is bound".into()),
         };
         let generation = self.metadata.generation;
-        status.conditions = vec![condition(&self.status.conditions, ALLOCATED, allocated, reason, message, generation)];
+        status.conditions.retain(|each| each.type_ == BOOKED && !allocated);
+        status
+            .conditions
+            .insert(0, condition(&self.status.conditions, ALLOCATED, allocated, reason, message, generation));
         status.observed_generation = Some(generation);
         status
     }

@@ -152,7 +152,8 @@ impl Ledger {
         let (rest, resets) = self.store.read(|state| match state.pools.get(pool) {
             _ if used == Use::Never => (None, false),
             Some(pool) => (pool.spec.rest_seconds(), pool.spec.reset.is_some() && seen.spec.count.is_none()),
-            None => (seen.spec.reset.as_ref().map(|_| 0), seen.spec.reset.is_some()),
+            None if seen.spec.reset.is_some() || state.had_reset.contains(pool) => (Some(0), true),
+            None => (None, false),
         });
         let mut patch = json!({"spec": {"freeAt": crate::clock::now() + SignedDuration::from_secs(rest.unwrap_or(0).into()), "pods": null, "reset": resets.then(DueReset::default)}});
         if rest.is_none() {

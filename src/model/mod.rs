@@ -2,6 +2,7 @@
 
 pub mod constraints;
 pub mod device_selector;
+pub mod gang;
 pub mod interner;
 pub mod namespace;
 pub mod node;

@@ -44,6 +44,9 @@ pub struct PodMeta {
 #[serde(default)]
 pub struct Owner {
     pub kind: Name,
+    pub uid: Name,
+    #[serde(deserialize_with = "null_as_default")]
+    pub controller: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -56,6 +59,7 @@ pub struct PodSpec {
     pub scheduler_name: Name,
     pub priority: Option<i32>,
     pub preemption_policy: Option<Name>,
+    pub termination_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "null_as_default")]
     pub containers: Vec<Container>,
     #[serde(deserialize_with = "null_as_default")]

@@ -35,6 +35,11 @@ impl Rank {
         Self(Arc::new(Place { preempting, priority, created, admitted, object: object.clone() }))
     }
 
+    /// Its own object, with the age of one rank and the priority of another.
+    pub fn within_gang(&self, age: &Self, priority: i32) -> Self {
+        Self::new(false, priority, age.created, age.admitted, &self.object)
+    }
+
     pub fn is_preempting(&self) -> bool {
         self.preempting.0
     }

@@ -5,6 +5,7 @@ use crate::api::MAX_ASKS;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, SELECT_PREFIX, UNITS};
 use crate::api::pool::Assign;
 use crate::model::constraints::Constraints;
+use crate::model::gang::GangId;
 use crate::model::pod::{Pod, ResourceList, Volume};
 use crate::model::resources::{Resources, requests};
 use crate::model::units::{self, Units};
@@ -13,6 +14,9 @@ use crate::model::units::{self, Units};
 const HEADROOM: usize = 8 << 10;
 /// Sizes are rounded up to this, so that pods which differ in little else share a shape.
 const STEP: usize = 16 << 10;
+
+/// Kubernetes' default, in seconds.
+const USUAL_GRACE: i64 = 30;
 
 /// Pods of one shape get the same answers, so they share one copy and are weighed once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,6 +29,10 @@ pub struct Shape {
     pub selectors: Vec<(Name, Name)>,
     /// Sorted, without repeats.
     pub claims: Vec<Name>,
+    pub gang: Option<GangId>,
+    /// Its own time limit, and how long it may take to end after that or any other.
+    pub hold_seconds: Option<u32>,
+    pub grace_seconds: u32,
     pub requests: Resources,
     pub constraints: Constraints,
     /// The scheduler may wait for a volume between choosing a node and binding.
@@ -68,6 +76,10 @@ impl Shape {
                 .collect(),
             units: units.into_iter().collect(),
             claims,
+            gang: GangId::of(pod).unwrap_or_default(),
+            hold_seconds: pod.hold_seconds().unwrap_or_default(),
+            grace_seconds: pod.spec.termination_grace_period_seconds.unwrap_or(USUAL_GRACE).clamp(0, i32::MAX.into())
+                as u32,
             annotation_bytes: own_annotation_bytes(pod),
             ..Self::default()
         };

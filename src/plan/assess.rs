@@ -6,6 +6,8 @@
 
 use std::cell::OnceCell;
 
+use jiff::Timestamp;
+
 use super::promises::ToOthers;
 use super::reason::Why;
 use super::score::shares_units;
@@ -61,8 +63,13 @@ pub struct Ask<'a> {
     pub held: Vec<(&'a Name, &'a HoldEntry)>,
     /// The taints that it does not tolerate, by node; `""` has those on every node.
     taints: HashMap<&'a str, Vec<&'a Taint>>,
-    /// How many more units its namespace may take.
+    /// The most that its namespace may hold, and how many more it may take.
+    pub limit: Option<u32>,
     pub quota: i64,
+    /// When its units would be free again at the latest, if it has a time limit.
+    pub back_by: Option<Timestamp>,
+    /// The units that are booked for before then, in order.
+    pub booked: Vec<Name>,
     /// Holders of the pool are being evicted for some other pod.
     contested: bool,
     usual_choice: OnceCell<Vec<u32>>,
@@ -91,7 +98,7 @@ pub struct Refusal {
 pub struct Assessment<'a> {
     facts: &'a Facts,
     namespace: &'a Name,
-    promised: ToOthers<'a>,
+    pub(super) promised: ToOthers<'a>,
     /// The pools in which other pods are preempting, if this one could share their victims' units.
     contested: Vec<Name>,
     /// Asks on one pool are adjacent, the one with the fewest usable units first.
@@ -120,6 +127,7 @@ impl<'a> Assessment<'a> {
             let ask = assessment.claim_ask(name, who, uid);
             assessment.asks.push(ask);
         }
+        assessment.asks.iter_mut().for_each(|ask| ask.heed_time(facts, shape));
         for ask in assessment.asks.iter_mut().filter(|_| shape.is_nodeless()) {
             let is_tied = ask.pinned.is_some() || ask.pool.is_some_and(PoolEntry::ties_claims_to_a_node);
             ask.barred = ask.barred.or(is_tied.then_some(Why::NeedsANode));
@@ -183,8 +191,9 @@ impl<'a> Assessment<'a> {
             }
             Some(pool) => (!welcome(pool)).then_some(Why::NamespaceBarred),
         };
+        let limit = pool.and_then(|pool| pool.spec.limit_for(self.namespace));
         let quota = pool.and_then(|pool| {
-            let left = i64::from(pool.spec.max_per_namespace?) - pool.usage.used_by(self.namespace);
+            let left = i64::from(limit?) - pool.usage.used_by(self.namespace);
             Some(self.promised.quota_of(left, pool_name, self.namespace))
         });
         Ask {
@@ -202,7 +211,10 @@ impl<'a> Assessment<'a> {
             pinned: None,
             held: Vec::new(),
             taints,
+            limit,
             quota: quota.unwrap_or(i64::MAX),
+            back_by: None,
+            booked: Vec::new(),
             contested: self.contested.contains(pool_name),
             usual_choice: OnceCell::new(),
         }
@@ -359,11 +371,11 @@ impl<'a> Assessment<'a> {
         if pool.outside.blocks && have < count {
             return Err(Why::NoReading);
         }
-        let avoid = ask.avoided(name);
+        let (avoid, kept_off) = (ask.avoided(name), if ask.booked.is_empty() { Why::Tainted } else { Why::Booked });
         match capacity {
             0 if !domain.is_empty() => return Err(Why::NotOffered),
             _ if pool.usage.most(domain) < ask.together.into() => return Err(Why::TooSmall),
-            _ if capacity - (avoid.len() as i64) < ask.together.into() => return Err(Why::Tainted),
+            _ if capacity - (avoid.len() as i64) < ask.together.into() => return Err(kept_off),
             _ => {}
         }
         if let Some(selection) = ask.selection.as_ref().filter(|_| !domain.is_empty() || !avoid.is_empty()) {
@@ -377,19 +389,20 @@ impl<'a> Assessment<'a> {
             match matching {
                 _ if matching < ask.count as usize => return Err(Why::NoMatchHere),
                 _ if matching - avoid.iter().copied().filter(matches).count() < ask.count as usize => {
-                    return Err(Why::Tainted);
+                    return Err(kept_off);
                 }
                 _ => {}
             }
         }
         let free = pool.usage.free(domain, &avoid);
-        let room =
-            match (free - self.promised.units(&ask.pool_name, domain), self.promised.own_units(&ask.pool_name, domain))
-            {
-                (room, 0) => room,
-                // What others were promised may be tainted units, which are not among ours to begin with.
-                (room, own) => room.max(own.min(free)),
-            };
+        let room = match (
+            free - self.promised.until(ask.back_by).units(&ask.pool_name, domain),
+            self.promised.own_units(&ask.pool_name, domain),
+        ) {
+            (room, 0) => room,
+            // What others were promised may be tainted units, which are not among ours to begin with.
+            (room, own) => room.max(own.min(free)),
+        };
         Ok(Take { new: count - have, quota: count - counted, room, devices: Vec::new() })
     }
 
@@ -431,9 +444,9 @@ impl Take {
 }
 
 impl Ask<'_> {
-    /// Whether the ask would be within `maxPerNamespace` if its namespace held nothing else.
+    /// Whether the ask would be within its namespace's limit if that held nothing else.
     pub fn could_fit_quota(&self) -> bool {
-        self.pool.is_some_and(|pool| pool.spec.max_per_namespace.is_none_or(|most| self.together <= most))
+        self.pool.is_some() && self.limit.is_none_or(|most| self.together <= most)
     }
 
     fn taints_on<'s>(&'s self, node: &'s str) -> impl Iterator<Item = &'s Taint> {
@@ -468,7 +481,7 @@ impl Ask<'_> {
     /// The numbers of the units on the node's domain that this ask cannot have, taken or not.
     pub fn avoided(&self, node: &str) -> Vec<u32> {
         let Some(usage) = self.pool.map(|pool| &pool.usage) else { return Vec::new() };
-        let devices = self.taints_on(node).map(|taint| &taint.device).chain(&usage.unplaced);
+        let devices = self.taints_on(node).map(|taint| &taint.device).chain(&usage.unplaced).chain(&self.booked);
         let mut numbers: Vec<u32> =
             devices.filter_map(|device| usage.inventory.number(usage.domain(node), device)).collect();
         numbers.sort_unstable();

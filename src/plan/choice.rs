@@ -59,13 +59,15 @@ impl Ask<'_> {
 
     /// Whether it could take this device, were that free.
     pub fn could_use(&self, node: &str, device: &str) -> bool {
-        !self.shuns(node, device) && self.selects(node, device)
+        !self.shuns(node, device)
+            && self.selects(node, device)
+            && self.booked.binary_search_by_key(&device, Name::as_str).is_err()
     }
 
     /// The numbers of up to `count` devices that it may take, the best first. Others of its pod have `spoken_for`.
     pub fn choose(&self, node: &str, promised: ToOthers, spoken_for: &[u32], count: usize) -> Vec<u32> {
         let Some(pool) = self.pool.filter(|_| count > 0 && self.source != Source::HeldClaim) else { return Vec::new() };
-        let (usage, avoid) = (&pool.usage, self.avoided(node));
+        let (usage, avoid, promised) = (&pool.usage, self.avoided(node), promised.until(self.back_by));
         let domain = usage.domain(node);
         let (listed, others) = (usage.inventory.listed(domain), promised.devices(&self.pool_name, domain));
         let position = |number: u32| listed.get(number as usize).map(|(_, position)| *position);

@@ -193,6 +193,9 @@ impl State {
     fn judge(&self, pod: &Pod, shape: &Shape, offered: &[Offered], shortlist: usize) -> Filtered {
         let (uid, shortlist) = (&pod.metadata.uid, Shortlist::new(self, pod, shape, offered.len(), shortlist));
         let assessment = Assessment::new(self, shape, Who::Pod, uid, self.line.promised_to_others(uid));
+        if shape.gang.as_ref().is_some_and(|id| !self.line.gang_lets_go(id, uid)) {
+            return Filtered::refusing_all(offered, "it waits until there are units for its whole gang");
+        }
         let mut filtered = Filtered::default();
         let mut known: HashMap<Cause, usize> = HashMap::default();
         let idle = Load::default();

@@ -3,11 +3,15 @@
 //! - `assess` says whether a node can meet an ask; everything else builds on it.
 //! - `pass` goes down the line with a `planner` and returns a plan. It changes nothing.
 //! - `line` keeps who waits, adopts each plan, and runs the clocks.
-//! - `filter`, `score`, `reserve`, `gate` and `preempt` answer one question each.
+//! - `filter`, `score`, `reserve`, `gate`, `gang`, `backfill`, `bookings`, `forecast` and `preempt` answer one question each.
 
 pub mod assess;
+mod backfill;
+pub mod bookings;
 mod choice;
 pub mod filter;
+pub mod forecast;
+mod gang;
 mod gate;
 pub mod line;
 mod pass;

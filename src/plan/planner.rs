@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::State;
 use super::assess::{Ask, Assessment, Source, Take};
+use super::backfill::Returns;
 use super::line::{Gate, Waiter, Who};
 use super::promises::{Promise, Promises};
 use super::reason::Why;
@@ -45,6 +46,8 @@ pub struct Planner<'a> {
     hopeless: HashSet<*const Shape>,
     /// The per-host units that waiters were placed to take, by pool and node.
     hosts: Vec<(Name, &'a Name)>,
+    /// By pool and domain, once needed.
+    pub(super) returns: HashMap<(Name, Name), Returns>,
 }
 
 impl State {
@@ -84,11 +87,30 @@ impl<'a> Planner<'a> {
             tried: HashMap::default(),
             hopeless: Default::default(),
             hosts: Vec::new(),
+            returns: HashMap::default(),
         }
     }
 
     /// Sets aside all that the waiter needs, or as much as it may keep.
     pub fn serve(&mut self, waiter: &Waiter, uid: &str) -> Share {
+        let mut share = self.place_or_collect(waiter, uid);
+        if !share.is_complete && !share.promises.is_empty() {
+            let wanted = |pool: &Name| (pool.clone(), i64::from(self.state.wanted_by(&waiter.shape, pool)));
+            let wanted = Vec::from_iter(waiter.pools.iter().map(wanted));
+            let loans = self.lend(&Vec::from_iter(&share.promises), &wanted);
+            share.promises.extend(loans);
+        }
+        share
+    }
+
+    /// Takes back the room on a node that [`Self::place`] gave the waiter.
+    pub(super) fn unplace(&mut self, waiter: &Waiter, node: Option<&Name>) {
+        if let Some(load) = node.and_then(|node| self.loads.get_mut(node.as_str())) {
+            load.remove(&waiter.shape.requests);
+        }
+    }
+
+    pub(super) fn place_or_collect(&mut self, waiter: &Waiter, uid: &str) -> Share {
         let shape = Arc::as_ptr(&waiter.shape);
         let typical = self.is_typical(waiter, uid);
         if typical && self.hopeless.contains(&shape) {
@@ -215,7 +237,7 @@ impl<'a> Planner<'a> {
     }
 
     /// A node where nothing but a shortage of units stands in the waiter's way.
-    fn find_short(
+    pub(super) fn find_short(
         &mut self,
         assessment: &Assessment,
         waiter: &Waiter,
@@ -306,7 +328,7 @@ pub fn promises_for(
             promises.extend(take.devices.iter().map(device));
             promises.push(Promise::Units { pool: pool.clone(), domain, count: take.new });
         }
-        if take.quota > 0 && entry.spec.max_per_namespace.is_some() {
+        if take.quota > 0 && (ask.limit.is_some() || entry.spec.is_fair()) {
             promises.push(Promise::Quota { pool, namespace: shape.namespace.clone(), count: take.quota });
         }
         if let Some(claim) =

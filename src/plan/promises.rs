@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::choice::Wanted;
 use crate::Name;
 use crate::facts::claims::ClaimKey;
@@ -14,10 +16,21 @@ pub enum Promise {
     Units { pool: Name, domain: Name, count: i64 },
     /// Which device one of those units is, for a waiter that has a selector. It too may be negative.
     Device { pool: Name, domain: Name, number: u32, count: i64 },
-    /// Part of a namespace's `maxPerNamespace`.
+    /// Those of the units and devices that may go meanwhile to a holder who gives them back in time.
+    Lendable(Box<Loan>),
+    /// What counts towards a namespace's limit or share.
     Quota { pool: Name, namespace: Name, count: i64 },
     /// The right to allocate a Claim, or to be one of the few pods that it may have.
     Claim(ClaimKey),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Loan {
+    pub pool: Name,
+    pub domain: Name,
+    pub count: i64,
+    pub devices: Vec<u32>,
+    pub needed_at: Timestamp,
 }
 
 impl Promise {
@@ -43,6 +56,7 @@ pub struct PoolPromises {
     domains: HashMap<Name, i64>,
     devices: HashMap<Name, BTreeMap<u32, i64>>,
     namespaces: HashMap<Name, i64>,
+    lendable: Vec<Loan>,
 }
 
 impl<'a> FromIterator<&'a Promise> for Promises {
@@ -80,13 +94,21 @@ impl Promises {
                 let devices = self.pools.entry(pool.clone()).or_default().devices.entry(domain.clone()).or_default();
                 *devices.entry(*number).or_default() += sign * count;
             }
+            Promise::Lendable(loan) => {
+                let all = &mut self.pools.entry(loan.pool.clone()).or_default().lendable;
+                match all.iter().position(|each| each == &**loan) {
+                    _ if sign > 0 => all.push((**loan).clone()),
+                    Some(at) => drop(all.swap_remove(at)),
+                    None => {}
+                }
+            }
             Promise::Claim(key) => *self.claims.entry(key.clone()).or_default() += sign,
         }
     }
 
     /// The promises as one waiter sees them: without those made to itself.
     pub fn seen_by<'a>(&'a self, own: &'a [Promise]) -> ToOthers<'a> {
-        ToOthers { all: self, own }
+        ToOthers { all: self, own, back_by: None }
     }
 }
 
@@ -94,12 +116,30 @@ impl Promises {
 pub struct ToOthers<'a> {
     all: &'a Promises,
     own: &'a [Promise],
+    /// When the asker would give its units back, at the latest.
+    back_by: Option<Timestamp>,
 }
 
 impl ToOthers<'_> {
+    /// Without what may be lent for that long.
+    pub fn until(self, back_by: Option<Timestamp>) -> Self {
+        Self { back_by, ..self }
+    }
+
+    fn loans(&self, pool: &str, domain: &str) -> impl Iterator<Item = &Loan> {
+        let all = self.back_by.and_then(|_| self.all.pools.get(pool)).into_iter().flat_map(|pool| &pool.lendable);
+        let is_own = |loan: &Loan| self.own.iter().any(|own| matches!(own, Promise::Lendable(own) if **own == *loan));
+        all.filter(move |loan| loan.domain == domain && Some(loan.needed_at) >= self.back_by && !is_own(loan))
+    }
+
+    /// What the namespace is about to get, less what it is about to give back.
+    pub fn for_namespace(&self, pool: &str, namespace: &str) -> i64 {
+        self.all.pools.get(pool).and_then(|pool| pool.namespaces.get(namespace)).copied().unwrap_or(0)
+    }
+
     pub fn units(&self, pool: &str, domain: &str) -> i64 {
         let Some(all) = self.all.pools.get(pool).and_then(|pool| pool.domains.get(domain)) else { return 0 };
-        all - self.own_units(pool, domain)
+        all - self.own_units(pool, domain) - self.loans(pool, domain).map(|loan| loan.count).sum::<i64>()
     }
 
     pub fn own_units(&self, pool: &str, domain: &str) -> i64 {
@@ -141,6 +181,9 @@ impl ToOthers<'_> {
                 all.entry(*number).and_modify(|sum| *sum -= count);
             }
         }
+        self.loans(pool, domain)
+            .flat_map(|loan| &loan.devices)
+            .for_each(|number| *all.entry(*number).or_default() -= 1);
         all
     }
 

@@ -35,6 +35,8 @@ pub enum Why {
     NotOffered,
     NoMatchHere,
     Tainted,
+    /// It would still have the units when a booking of them begins.
+    Booked,
     /// Nothing says how many of its licence server's seats are free.
     NoReading,
     /// Not even an idle domain has enough.
@@ -65,10 +67,13 @@ impl Ask<'_> {
             Why::NeedsANode => format!("the units of pool {pool} now need a node, so make the pod again"),
             Why::NamespaceBarred => format!("pool {pool} is closed to this namespace by its namespaceSelector"),
             Why::NamespaceLimit => {
-                let limit = spec.and_then(|spec| spec.max_per_namespace).unwrap_or_default();
-                format!("pool {pool} gives one namespace at most {}", units(limit))
+                let whom = if spec.is_some_and(|spec| spec.max_per_namespace == self.limit) { "one" } else { "this" };
+                format!("pool {pool} gives {whom} namespace at most {}", units(self.limit.unwrap_or_default()))
             }
             Why::ClaimDeleted => format!("claim {claim} is being deleted"),
+            Why::Booked => {
+                format!("the units of pool {pool} are booked, and go only to holders whose time limit ends before that")
+            }
             Why::ClaimExpired => format!("claim {claim} has expired"),
             Why::NoMatch => match self.pool.map(|entry| entry.catalogue.shortfall(pool, self.selector, count)) {
                 Some(Ok(Some(cause)) | Err(cause)) => cause,

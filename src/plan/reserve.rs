@@ -283,7 +283,7 @@ fn audit(ask: &Ask, pool: &PoolEntry, node: &Name, namespace: &Name, creates: bo
         || pool.spec.outside.is_some()
         || pool.unaudited
         || pool.usage.has_leftovers(pool.usage.domain(node));
-    let has_quota = pool.spec.max_per_namespace.is_some() && ask.source != Source::HeldClaim;
+    let has_quota = ask.limit.is_some() && ask.source != Source::HeldClaim;
     ((took && capacity_in_doubt) || has_quota || host_units.is_some()).then(|| Audit {
         pool: ask.pool_name.clone(),
         spec: pool.spec.clone(),

@@ -1,5 +1,6 @@
 //! A state that tests fill by hand, with a clock that they move.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -19,6 +20,8 @@ pub struct World {
     pub state: State,
     pub now: Instant,
     pub shortlist: usize,
+    /// What the pods that are served from now on say of when that was.
+    pub served_at: Option<jiff::Timestamp>,
     version: u64,
     last_served: Value,
 }
@@ -51,6 +54,7 @@ impl World {
             state: State::new(Some(Default::default())),
             now: Instant::now(),
             shortlist: 0,
+            served_at: None,
             version: 0,
             last_served: Value::Null,
         };
@@ -58,6 +62,7 @@ impl World {
             let node = json!({"metadata": {"name": name, "labels": {"host": name}}, "status": {"allocatable": {"cpu": 4, "pods": 2_000}}});
             world.state.edit().apply_node(serde_json::from_value(node).unwrap());
         }
+        world.state.edit().retain_gang_pods(|_| true);
         world
     }
 
@@ -147,7 +152,10 @@ impl World {
         self.state.end_bind(&parsed.metadata.uid, Outcome::Served, self.now);
         let mut served = with(with(pod, "spec", "nodeName", node.into()), "spec", "schedulingGates", Value::Null);
         if node.is_empty() {
-            served["metadata"]["annotations"]["berth.dev/assigned-at"] = json!(jiff::Timestamp::UNIX_EPOCH);
+            served["metadata"]["annotations"]["berth.dev/assigned-at"] = json!(self.served_at.unwrap_or_default());
+        } else if let Some(at) = self.served_at {
+            served["status"]["conditions"] =
+                json!([{"type": "PodScheduled", "status": "True", "lastTransitionTime": at}]);
         }
         self.last_served = self.apply(served);
         Ok(reservation.devices.into_values().flatten().collect())
@@ -158,6 +166,22 @@ impl World {
         let pod = self.apply(pod);
         self.bind(&pod, node).unwrap();
         self.last_served.take()
+    }
+
+    /// Serves whoever has a turn, until nobody has, and returns their names. `pods` has each waiter by its name.
+    pub fn serve_called(&mut self, pods: &BTreeMap<String, Value>) -> Vec<String> {
+        let mut served = Vec::new();
+        loop {
+            self.woken();
+            let called = self.state.line.iter().find(|(_, waiter)| waiter.turn().is_some());
+            let Some((name, node)) = called
+                .map(|(rank, waiter)| (rank.object.name.to_string(), if waiter.needs_scheduler() { "a" } else { "" }))
+            else {
+                return served;
+            };
+            self.bind(&pods[&name], node).unwrap();
+            served.push(name);
+        }
     }
 
     /// Ends a pod and removes its Holds.

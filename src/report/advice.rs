@@ -126,6 +126,11 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
         Reason::NeedsANode => "Delete the pod and make it again, so that it goes through Berth's scheduler.".into(),
         Reason::NoReading => format!("Check that `berth meter` writes the Reading of pool {pool}."),
         Reason::NoMatch => format!("Ask again with a looser selector, or add such a device to pool {pool}."),
+        Reason::Booked => format!("Ask again with a time limit that ends before the next booking of pool {pool}."),
+        Reason::GangIncomplete => {
+            "Create the gang's other pods. For a Job, parallelism must be at least the gang's size.".into()
+        }
+        Reason::GangWaiting => "Wait until the pools and nodes have room for the whole gang.".into(),
         Reason::ClaimExpired => format!("Delete the Claim {claim} and make it again."),
         Reason::Undecodable => "Correct that field.".into(),
         Reason::TooManyUnits => {
@@ -143,6 +148,9 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
         Reason::Tainted => format!("Remove the taint from pool {pool}, or use a Claim that tolerates it."),
         Reason::NamespaceBarred => {
             format!("Label namespace {namespace} to match the namespaceSelector of pool {pool}.")
+        }
+        Reason::NamespaceLimit if about.pool(pool).is_some_and(|pool| pool.has_a_max_for(namespace)) => {
+            format!("Wait for a holder in namespace {namespace} to end, or raise its max in the shares of pool {pool}.")
         }
         Reason::NamespaceLimit => {
             let limit = about.pool(pool).and_then(|pool| pool.max_per_namespace).unwrap_or_default();

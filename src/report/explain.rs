@@ -17,6 +17,7 @@ use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::plan::State;
 use crate::plan::assess::Assessment;
+use crate::plan::forecast::ExpectedStart;
 use crate::plan::line::Who;
 
 #[derive(Debug, Serialize)]
@@ -30,6 +31,8 @@ pub struct Explanation {
     /// When it is evicted, unless it has a node by then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_by: Option<Timestamp>,
+    /// That of the pool that it waits longest for. `None` if it is not in line, or Berth cannot tell.
+    pub expected_start: Option<ExpectedStart>,
     pub priority: i32,
     pub created: Timestamp,
     pub asks: Vec<Asked>,
@@ -85,14 +88,14 @@ impl Explanation {
         let tried = pod.condition("PodScheduled").filter(|_| !asker.is_bound());
         let mut found = match stage {
             Stage::InLine | Stage::OutOfLine => obstacles(state, &shape, Who::Pod, &object.uid),
-            Stage::Assigned => vec![out_of_line(&asker)],
+            Stage::Assigned => vec![out_of_line(state, &asker)],
             _ => Vec::new(),
         };
         if stage == Stage::OutOfLine {
             let cause = if asker.last_try != LastTry::Berth && !pod.is_prepared() {
                 Obstacle::general(Reason::NotAdmitted, "it did not pass through Berth's webhook")
             } else {
-                out_of_line(&asker)
+                out_of_line(state, &asker)
             };
             // Where Berth can tell why no node will do, that says more.
             if !found.iter().any(|obstacle| obstacle.reason == cause.reason) {
@@ -143,6 +146,7 @@ impl Explanation {
             state: Stage::OutOfLine,
             node: Name::default(),
             start_by: None,
+            expected_start: None,
             priority: 0,
             created,
             asks: Vec::new(),
@@ -162,6 +166,8 @@ impl Explanation {
             Asked { pool, claim, count, place }
         });
         about.asks = asks.collect();
+        let starts: Option<Vec<_>> = about.pools.iter().map(|pool| about.entry(pool)?.expected_start).collect();
+        about.expected_start = starts.and_then(|starts| starts.into_iter().max_by_key(|start| start.likely));
         about
     }
 

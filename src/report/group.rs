@@ -85,6 +85,13 @@ impl Group {
         let found = obstacles(state, &Shape::of_claim(namespace, name), Who::Claim, &claim.metadata.uid);
         let found = found.first().filter(|_| unexplained);
         let holds = match claim.is_allocated() {
+            false if claim.begins_after(crate::clock::now()).is_some() => claim
+                .status
+                .conditions
+                .iter()
+                .map(|each| super::words::capitalised(&each.message) + ".")
+                .collect::<Vec<_>>()
+                .join(" "),
             false if claim.is_expired() => "It has expired, and takes nothing again.".into(),
             true if state.pools.get(&claim.spec.pool).is_some_and(|pool| pool.has_tokens()) => {
                 format!("It holds {} of {pool}.", counted(claim.spec.count, "token"))

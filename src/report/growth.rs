@@ -61,7 +61,7 @@ pub fn doubt(state: &State, about: &Explanation, raises: &[Raise]) -> Option<&'s
     }
     // A waiter collects in each pool that it has ever found full, which only the running Berth remembers.
     let is_tangled = |pool: &PoolReport| {
-        let mut ahead = about.ahead(pool).into_iter().zip(state.line.waiting_for(&pool.name));
+        let mut ahead = about.ahead(pool).into_iter().zip(state.waiting_for(&pool.name));
         ahead.any(|(other, (_, waiter))| state.pools_of(&waiter.shape).len() > 1 && other.obstacles != about.obstacles)
     };
     if about.pools.len() > 1 && about.pools.iter().any(is_tangled) {
@@ -165,7 +165,8 @@ fn can_be_raised(state: &State, obstacle: &Obstacle) -> bool {
     let Some(pool) = state.pools.get(&obstacle.pool) else { return false };
     // Where each node lists its own devices, a number would not say where to put them.
     let has_a_size = pool.spec.devices.is_none() || pool.spec.scope == Scope::Cluster;
-    obstacle.reason == Reason::NamespaceLimit || (obstacle.reason.is_shortage() && has_a_size)
+    (obstacle.reason == Reason::NamespaceLimit && pool.spec.shares.iter().all(|share| share.max.is_none()))
+        || (obstacle.reason.is_shortage() && has_a_size)
 }
 
 /// What the pool and the namespace's allowance lack for the waiter and those who would be served
@@ -175,7 +176,7 @@ fn shortfall(state: &State, about: &Explanation, own: &Shape, name: &Name) -> St
         return Step::default();
     };
     let limit = pool.spec.max_per_namespace.map_or(i64::MAX, i64::from);
-    let waiters: Vec<_> = state.line.waiting_for(name).zip(line(state, name)).collect();
+    let waiters: Vec<_> = state.waiting_for(name).zip(line(state, name)).collect();
     let is_own = |uid: &Name, who, shape: &Shape| {
         let its_claim = who == Who::Claim && shape.namespace == own.namespace;
         *uid == about.subject.uid || (its_claim && shape.claims.iter().all(|claim| own.claims.contains(claim)))

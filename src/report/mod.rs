@@ -15,6 +15,7 @@ pub mod rollout;
 pub mod scene;
 pub mod status;
 pub mod taints;
+mod teams;
 #[cfg(test)]
 mod tests;
 mod uncounted;

@@ -52,6 +52,9 @@ pub enum Reason {
     NoReading,
     NoMatch,
     ClaimExpired,
+    Booked,
+    GangIncomplete,
+    GangWaiting,
 }
 
 impl Reason {
@@ -72,6 +75,7 @@ impl From<Why> for Reason {
             Why::NeedsANode => Self::NeedsANode,
             Why::NoReading => Self::NoReading,
             Why::NoMatch | Why::NoMatchHere => Self::NoMatch,
+            Why::Booked => Self::Booked,
             Why::ClaimExpired => Self::ClaimExpired,
             Why::NamespaceBarred => Self::NamespaceBarred,
             Why::NamespaceLimit => Self::NamespaceLimit,
@@ -111,7 +115,22 @@ impl Obstacle {
 }
 
 /// Why an unbound pod has no place in the line, or no node though it has its units.
-pub fn out_of_line(pod: &Asker) -> Obstacle {
+pub fn out_of_line(state: &State, pod: &Asker) -> Obstacle {
+    if let Some(id) = pod.shape.gang.as_ref().filter(|_| pod.can_be_served()) {
+        return match state.gangs.waiting_and_needed(id) {
+            (waiting, needed) if waiting < needed => {
+                let message = format!(
+                    "its gang starts {needed} pods together, and lacks {} that no other gate holds back",
+                    needed - waiting
+                );
+                Obstacle::general(Reason::GangIncomplete, message)
+            }
+            (_, needed) => Obstacle::general(
+                Reason::GangWaiting,
+                format!("{} of its gang must start first", counted(needed, "older pod")),
+            ),
+        };
+    }
     match pod.last_try {
         _ if pod.gated != Gated::No => Obstacle::general(Reason::Gated, "a scheduling gate holds it back"),
         LastTry::None => Obstacle::general(Reason::NotTried, "no scheduler has tried it yet"),
@@ -122,6 +141,17 @@ pub fn out_of_line(pod: &Asker) -> Obstacle {
 /// Nothing, if it could have everything now. A Claim that has no units yet is followed by the cause of that.
 pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
     let mut all = own_obstacles(state, shape, who, uid);
+    if let Some(id) = shape
+        .gang
+        .as_ref()
+        .filter(|id| all.is_empty() && state.line.get(uid).is_some() && !state.line.gang_lets_go(id, uid))
+    {
+        let message = format!(
+            "its gang waits until all {} can start together",
+            counted(state.gangs.waiting_and_needed(id).1, "pod")
+        );
+        all.push(Obstacle::general(Reason::GangWaiting, message));
+    }
     let pending = all.iter().filter(|obstacle| obstacle.reason == Reason::ClaimPending);
     let takers = pending.filter_map(|obstacle| {
         let claim = state.claims.get(&shape.namespace, &obstacle.claim).filter(|claim| !claim.is_allocated())?;

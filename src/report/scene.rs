@@ -125,6 +125,7 @@ impl Scene {
     }
 
     pub fn planned(&mut self) -> &mut State {
+        crate::clock::stop_at(NOW);
         self.state.plan(Instant::now());
         &mut self.state
     }

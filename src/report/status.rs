@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::holders::{Holder, holders};
 use super::obstacles::{Obstacle, obstacles, out_of_line};
 use super::outside::OutsideReport;
+use super::teams::{self, BookingReport, ShareReport};
 use super::uncounted::Uncounted;
 use crate::Name;
 use crate::api::hold::HolderKind;
@@ -24,6 +25,7 @@ use crate::facts::pool::PoolEntry;
 use crate::facts::stock::Stock;
 use crate::model::shape::Shape;
 use crate::plan::State;
+use crate::plan::forecast::ExpectedStart;
 use crate::plan::line::Who;
 use crate::plan::promises::Promise;
 
@@ -61,6 +63,10 @@ pub struct PoolReport {
     /// The namespace to which the lists are narrowed, if any.
     #[serde(skip)]
     pub narrowed_to: Option<Name>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<ShareReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bookings: Vec<BookingReport>,
     pub holders: Vec<Holder>,
     pub uncounted: Vec<Uncounted>,
     pub resting: Vec<Resting>,
@@ -129,6 +135,8 @@ pub struct Waiting {
     /// Free units that are kept for it.
     pub set_aside: i64,
     pub preempting: bool,
+    /// `None` if Berth cannot tell.
+    pub expected_start: Option<ExpectedStart>,
     /// Empty if it is its turn.
     pub obstacles: Vec<Obstacle>,
 }
@@ -156,6 +164,7 @@ impl Status {
                 pool.uncounted.retain(|pod| pod.namespace == namespace);
                 let audit = pool.outside.iter_mut().flat_map(|outside| &mut outside.audit);
                 audit.for_each(|found| found.retain(|each| each.namespace == namespace));
+                pool.bookings.retain(|booking| booking.namespace == namespace);
                 pool.evictions.retain(|eviction| eviction.namespace == namespace);
                 pool.waiting.retain(|waiting| waiting.namespace == namespace);
             }
@@ -202,6 +211,9 @@ impl PoolReport {
             TaintReport { key, value, effect, device, node, since: active.since }
         });
         let mut waiting = line(state, name);
+        let now = crate::clock::now();
+        pool.into_iter().for_each(|pool| teams::expect_starts(state, pool, &mut waiting, now));
+        let shares = pool.map(|pool| teams::shares(state, pool, &waiting)).unwrap_or_default();
         let line_length = waiting.len();
         let waiting_since = waiting.iter().map(|waiting| waiting.created).min();
         waiting.extend(bystanders(state, name));
@@ -225,6 +237,8 @@ impl PoolReport {
             set_aside: waiting.iter().map(|waiting| waiting.set_aside).sum(),
             eviction_count: evictions.len(),
             narrowed_to: None,
+            shares,
+            bookings: pool.map(|pool| teams::bookings(state, pool, now)).unwrap_or_default(),
             holders: holders(state, name),
             uncounted: Uncounted::of_pool(state, name),
             resting,
@@ -274,7 +288,7 @@ fn unbound(state: &State) -> impl Iterator<Item = &Asker> {
 pub(super) fn line(state: &State, pool: &str) -> Vec<Waiting> {
     // A long line is mostly copies of a few pods, and each answer weighs every node.
     let mut answers = HashMap::default();
-    let waiters = state.line.waiting_for(pool).zip(1..).map(|((rank, waiter), place)| {
+    let waiters = state.waiting_for(pool).zip(1..).map(|((rank, waiter), place)| {
         let ObjectRef { namespace, name, uid } = rank.object.clone();
         let pod = state.pods.get(&uid);
         let special = !waiter.promises.is_empty()
@@ -295,6 +309,7 @@ pub(super) fn line(state: &State, pool: &str) -> Vec<Waiting> {
             wants: state.wanted_by(&waiter.shape, pool),
             selector: selectors(state, &waiter.shape, pool).join(" and "),
             set_aside: set_aside.sum(),
+            expected_start: None,
             preempting: pod.is_some_and(|pod| pod.preempting_on.is_some()),
             obstacles: answers.entry(alike).or_insert_with(weigh).clone(),
             namespace,
@@ -318,8 +333,9 @@ fn bystanders(state: &State, pool: &Name) -> Vec<Waiting> {
         wants: state.wanted_by(&pod.shape, pool),
         selector: selectors(state, &pod.shape, pool).join(" and "),
         set_aside: 0,
+        expected_start: None,
         preempting: pod.preempting_on.is_some(),
-        obstacles: vec![out_of_line(pod)],
+        obstacles: vec![out_of_line(state, pod)],
     };
     pods.into_iter().map(describe).collect()
 }

@@ -62,6 +62,9 @@ fn due(state: &State, pool: &PoolEntry, period: i64, from: i64, now: i64) -> (Ve
     let is_tainted = |domain: &str, device: &str| {
         pool.taints.iter().any(|active| active.taint.keeps_off() && active.taint.covers(domain, device))
     };
+    let done_by = now + i64::from(pool.spec.turnaround());
+    let soon = state.bookings(pool).filter(|booking| booking.start.as_second() <= done_by);
+    let booked: crate::hash::HashSet<&Name> = soon.flat_map(|booking| &booking.claim.status.booked_devices).collect();
     let (promised, mut found, mut passed) = (state.line.promised.seen_by(&[]), Vec::new(), false);
     for domain in domains {
         let kept = promised.devices(name, domain);
@@ -70,7 +73,7 @@ fn due(state: &State, pool: &PoolEntry, period: i64, from: i64, now: i64) -> (Ve
             let moment = now - (now - phase(domain, &device)).rem_euclid(period);
             passed |= moment > from;
             let is_idle = || !usage.is_taken(domain, number) && kept.get(&number).is_none_or(|count| *count == 0);
-            if moment > from && spare > 0 && is_idle() && !is_tainted(domain, &device) {
+            if moment > from && spare > 0 && is_idle() && !is_tainted(domain, &device) && !booked.contains(&device) {
                 spare -= 1;
                 found.push((moment, domain, device));
             }

@@ -92,7 +92,10 @@ impl Resets {
         let found = self.allocator.store.read(|facts| {
             let hold = facts.holds.get(&name)?;
             // Without its Pool, the unit stays as it is.
-            Some((hold.clone(), hold.spec.due_reset()?.clone(), facts.pools.get(&hold.spec.pool)?.spec.reset.clone()))
+            let (reset, pool) = (hold.spec.due_reset()?, facts.pools.get(&hold.spec.pool)?);
+            // The Hold of a broken rig that has been retired would cost the pool a sound one. Its taint stays.
+            let is_retired = reset.failed && !pool.usage.offers(&hold.spec);
+            Some((hold.clone(), reset.clone(), pool.spec.reset.clone().filter(|_| !is_retired)))
         });
         let Some((hold, reset, spec)) = found else { return Ok(Next::Done) };
         let unit = Unit { name, hold };

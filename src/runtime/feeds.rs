@@ -95,6 +95,29 @@ impl Tracked for Pod {
     }
 }
 
+/// A pod of a gang, finished or not.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+pub(super) struct GangPod(Pod);
+
+impl Tracked for GangPod {
+    fn path() -> Path {
+        PODS.all("").query("labelSelector", crate::api::keys::GANG)
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.apply_gang_pod(&self.0);
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_gang_pod(&meta.uid);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        facts.retain_gang_pods(|uid| listed.contains(uid));
+    }
+}
+
 impl Tracked for Node {
     fn path() -> Path {
         NODES.all("")

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, SetOnce};
 use tokio::time::Instant;
 
 use super::Context;
+use super::feeds::GangPod;
 use super::feeds::Tracked;
 use crate::Name;
 use crate::api::meta::Version;
@@ -135,6 +136,7 @@ impl Store {
             follow_holds.await;
         });
         context.tasks.spawn("readings", self.clone().follow_readings(context.client.clone()));
+        context.tasks.spawn("gangs", self.clone().follow_gangs(context.client.clone()));
         let (store, ready) = (self.clone(), context.health.require("state"));
         tokio::spawn(async move {
             for check in checks {
@@ -148,17 +150,7 @@ impl Store {
     /// Only once a Pool needs them, so that a cluster with none needs no right to them. Readiness does not
     /// wait for this watch: if it fails, the readings go stale.
     async fn follow_readings(self, client: ApiClient) {
-        let changed = Arc::new(Notify::new());
-        let notify = changed.clone();
-        self.subscribe(move |change, _| {
-            if matches!(change, Change::Rules(_)) {
-                notify.notify_one();
-            }
-        });
-        self.synced().await;
-        while !self.needs_readings() {
-            changed.notified().await;
-        }
+        self.until_needed(|change| matches!(change, Change::Rules(_)), Self::needs_readings).await;
         let age = async {
             loop {
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -167,6 +159,30 @@ impl Store {
         };
         let follow = watch::watch(client, Reading::path(), self.feed::<Reading>(), Check::new("readings"));
         tokio::select! { () = follow => {}, () = age => {} }
+    }
+
+    /// Only once there is a gang.
+    async fn follow_gangs(self, client: ApiClient) {
+        self.until_needed(|change| matches!(change, Change::Gang(_)), Self::has_gangs).await;
+        watch::watch(client, GangPod::path(), self.feed::<GangPod>(), Check::new("gangs")).await;
+    }
+
+    async fn until_needed(&self, may_matter: fn(&Change) -> bool, is_needed: fn(&Self) -> bool) {
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        self.subscribe(move |change, _| {
+            if may_matter(change) {
+                notify.notify_one();
+            }
+        });
+        self.synced().await;
+        while !is_needed(self) {
+            changed.notified().await;
+        }
+    }
+
+    fn has_gangs(&self) -> bool {
+        self.read(|state| state.gangs.ids().next().is_some())
     }
 
     fn needs_readings(&self) -> bool {
@@ -188,6 +204,9 @@ impl Store {
         )?;
         if store.needs_readings() {
             store.list::<Reading>(client).await?;
+        }
+        if store.has_gangs() {
+            store.list::<GangPod>(client).await?;
         }
         store.mark_synced();
         store.confirm_uncounted(client).await?;

@@ -23,6 +23,7 @@ mod protocols;
 mod races;
 mod rancher;
 mod schemas;
+mod teams;
 mod tokens;
 mod uncounted;
 mod volumes;

@@ -107,8 +107,9 @@ spec:
         request.resource.resource == 'pods'
         ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
         + dyn(object).metadata.?annotations.orValue({}).filter(key,
-        key in ['berth.dev/units', 'berth.dev/hold-seconds'] || key.startsWith('select.berth.dev/'))
-        : ['tokens', 'assign', 'outside', 'maxHoldSeconds', 'maxSharers', 'reset', 'selector', 'holdSeconds']
+        key in ['berth.dev/units', 'berth.dev/hold-seconds', 'berth.dev/gang-size'] || key.startsWith('select.berth.dev/'))
+        : ['tokens', 'assign', 'outside', 'maxHoldSeconds', 'maxSharers', 'reset', 'order', 'shares',
+        'maxBookingDays', 'selector', 'holdSeconds']
         .filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
   validations:
     - expression: size(variables.unknown) == 0

@@ -49,15 +49,15 @@ pub struct Run<'a> {
 
 /// Time since a moment, by whichever clock says more: only the wall clock runs while a laptop sleeps.
 #[derive(Clone, Copy)]
-struct Stopwatch(Instant, SystemTime);
+struct Stopwatch(Instant, SystemTime, Duration);
 
 impl Stopwatch {
-    fn start() -> Self {
-        Self(Instant::now(), SystemTime::now())
+    fn started(ago: Duration) -> Self {
+        Self(Instant::now(), SystemTime::now(), ago)
     }
 
     fn elapsed(self) -> Duration {
-        self.0.elapsed().max(self.1.elapsed().unwrap_or_default())
+        self.0.elapsed().max(self.1.elapsed().unwrap_or_default()) + self.2
     }
 }
 
@@ -98,21 +98,43 @@ impl Run<'_> {
                 cause = &mut lost => break cause,
             }
         };
-        send(&child, Signal::TERM);
-        if timeout(self.time_to_stop(), child.wait()).await.is_err() {
-            send(&child, Signal::KILL);
+        // Before any of them ends, and its children lose their parent.
+        let mut family = Vec::from_iter(child.id().into_iter().flat_map(|id| descendants(id as i32)));
+        let send_all = |child: &Child, family: &[Pid], signal| {
+            send(child, signal);
+            family
+                .iter()
+                .filter(|_| shares_terminal || signal == Signal::KILL)
+                .for_each(|pid| rustix::process::kill_process(*pid, signal).unwrap_or_default());
+        };
+        send_all(&child, &family, Signal::TERM);
+        let all_ended = async {
+            while {
+                family.retain(|pid| parent_of(*pid).is_some());
+                !family.is_empty()
+            } {
+                sleep(Duration::from_millis(50)).await;
+            }
+            child.wait().await
+        };
+        if timeout(self.time_to_stop(), all_ended).await.is_err() {
+            send_all(&child, &family, Signal::KILL);
             child.wait().await?;
         }
         Err(anyhow!("the command was stopped, since {cause}"))
     }
 
     fn time_to_stop(&self) -> Duration {
-        TO_STOP.min(Duration::from_secs(self.grace.into()) / RENEWALS_PER_GRACE)
+        TO_STOP.min(Duration::from_secs(self.grace.min(self.limit.unwrap_or(u32::MAX)).into()) / RENEWALS_PER_GRACE)
     }
 
     /// Ends when the command must stop, with the reason. That is before the units can go to anyone else, where this can know it.
     async fn keep_alive(&self, loan: &mut Loan) -> String {
-        let (held, step) = (Stopwatch::start(), Duration::from_secs(self.grace.into()) / RENEWALS_PER_GRACE);
+        let (grace, since) =
+            (Duration::from_secs(self.grace.into()), loan.latest().and_then(|claim| claim.allocated_at()));
+        // The units may have come a while ago. This machine's clock may also be ahead, so that is believed only so far.
+        let late = since.and_then(|since| Duration::try_from(jiff::Timestamp::now().duration_since(since.time())).ok());
+        let (held, step) = (Stopwatch::started(late.unwrap_or_default().min(grace / 2)), grace / RENEWALS_PER_GRACE);
         let granted =
             |claim: &Claim| Some(claim.status.expires_at?.duration_since(claim.allocated_at()?.time()).unsigned_abs());
         let mut claim = loan.latest();
@@ -124,7 +146,8 @@ impl Run<'_> {
             let Some(granted) = granted(now).filter(|_| !now.is_expired()) else {
                 return "its Claim has expired".into();
             };
-            let is_final = self.limit.is_some_and(|limit| granted.as_secs() >= limit.into())
+            let is_final = !now.spec.renewed
+                || self.limit.is_some_and(|limit| granted.as_secs() >= limit.into())
                 || (now.status.observed_generation == Some(now.metadata.generation)
                     && Some(granted.as_secs()) < now.spec.hold_seconds.map(u64::from));
             // The allocation's time is rounded down, and was a moment before this began.
@@ -152,6 +175,30 @@ impl Run<'_> {
             }
         }
     }
+}
+
+/// `None` once the process has ended, and wherever there is no `/proc`.
+fn parent_of(pid: Pid) -> Option<i32> {
+    let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z").and(fields.next())?.parse().ok()
+}
+
+fn descendants(root: i32) -> Vec<Pid> {
+    let pids = std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
+    let mut others = Vec::from_iter(pids.filter_map(|pid| Some((pid, parent_of(pid)?))));
+    let (mut found, mut parents) = (Vec::new(), vec![root]);
+    while let Some(parent) = parents.pop() {
+        for (child, _) in others.extract_if(.., |(_, of)| *of == parent) {
+            parents.push(child.as_raw_nonzero().get());
+            found.push(child);
+        }
+    }
+    found
 }
 
 #[derive(clap::Args)]

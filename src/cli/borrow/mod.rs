@@ -1,5 +1,6 @@
 //! `berth borrow`, `extend` and `return`: units for a person or a CI job, held by an Immediate Claim.
 
+mod booking;
 mod command;
 mod loan;
 
@@ -55,6 +56,9 @@ pub struct BorrowArgs {
     /// For how long, as in 30m or 2h [default: 1h, or for as long as the command runs]
     #[arg(long = "for", value_name = "DURATION", value_parser = seconds)]
     time: Option<u32>,
+    /// Book it from then on, in your time zone: 09:00, "tomorrow 09:00", "monday 14:30" or "2027-01-04 09:00"
+    #[arg(long, value_name = "TIME", value_parser = booking::parse)]
+    at: Option<Timestamp>,
     /// The Claim's name [default: the pool's, with a random ending]
     #[arg(long, value_parser = object_name)]
     name: Option<String>,
@@ -131,11 +135,12 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
     if let Some(most) = pool.status.capacity.filter(|most| *most < args.count.into()) {
         bail!("pool {} has only {}", args.pool, counted(most, "unit"));
     }
-    let is_renewed = !args.command.is_empty();
+    let has_command = !args.command.is_empty();
+    let is_renewed = has_command && args.at.is_none();
     let limit = args.time.or((!is_renewed).then_some(DEFAULT_TIME.as_secs() as u32));
     let first = if is_renewed { Some(args.grace.min(limit.unwrap_or(u32::MAX))) } else { limit };
     let spec = json!({
-        "pool": args.pool, "count": args.count, "allocationMode": "Immediate", "holdSeconds": first,
+        "pool": args.pool, "count": args.count, "allocationMode": "Immediate", "holdSeconds": first, "notBefore": args.at,
         "selector": Some(selector).filter(|text| !text.is_empty()), "renewed": is_renewed, "borrower": who_am_i(&client).await?,
     });
     let metadata =
@@ -147,6 +152,15 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
     let mut loan = Loan::follow(client.clone(), &claim);
 
     let take = async {
+        if let Some(start) = args.at {
+            let booked = booking::until_certain(&mut loan).await?;
+            let end = crate::facts::time_limits::later(start, pool.spec.hold_limit(limit).unwrap_or(0));
+            let ([from, to], units) = ([start, end].map(booking::local), booked.status.booked_devices.join(", "));
+            note(format!("Booked {units} of {} as claim {}, from {from} to {to}.", args.pool, booked.metadata.name));
+            if !has_command {
+                return Ok((Vec::new(), booked));
+            }
+        }
         let claim = wait_in_line(&mut loan).await?;
         // It may have changed during a long wait.
         let facts = read_pool(&client, &args.pool).await?;
@@ -159,7 +173,7 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
         _ = interruptions.next() => Err(anyhow::anyhow!("interrupted; nothing is borrowed")),
     };
     let outcome = match taken {
-        Ok((variables, claim)) if !is_renewed => {
+        Ok((variables, claim)) if !has_command => {
             let (program, name) = (super::plugin::program(), &claim.metadata.name);
             note(format!(
                 "`{program} return -n {namespace} {name}` gives it back, and `{program} extend` keeps it longer."
@@ -194,9 +208,10 @@ async fn who_am_i(client: &ApiClient) -> Result<Value> {
 }
 
 async fn wait_in_line(loan: &mut Loan) -> Result<Claim> {
-    let mut shown = String::new();
+    let (mut shown, mut is_first) = (String::new(), true);
     loop {
-        let claim = loan.next().await.context("its Claim was deleted")?;
+        let claim = if std::mem::take(&mut is_first) { loan.latest() } else { loan.next().await };
+        let claim = claim.context("its Claim was deleted")?;
         ensure!(!claim.is_expired() && !claim.is_deleted(), "its Claim has expired or was deleted");
         if claim.is_allocated() && claim.status.expires_at.is_some() {
             return Ok(claim);
@@ -235,7 +250,7 @@ fn describe(pool: &PoolEntry, claim: &Claim, asked: Option<u32>) {
 }
 
 fn when(end: Timestamp) -> String {
-    format!("{end:.0} ({} from now)", span(Timestamp::now(), end))
+    format!("{} ({} from now)", booking::local(end), span(Timestamp::now(), end))
 }
 
 async fn variables(client: &ApiClient, pool: &PoolEntry, claim: &Claim) -> Result<Vec<(String, String)>> {
@@ -284,7 +299,12 @@ pub async fn extend(ExtendArgs { name, time, place }: ExtendArgs) -> Result<()> 
     let Some((before, end)) = claim.status.expires_at.zip(now.status.expires_at) else {
         return super::print(&format!("Claim {name} will have its units for that much longer, once it gets them.\n"));
     };
-    let capped = format!("pool {} lends for no longer, by its maxHoldSeconds", claim.spec.pool);
+    let most =
+        read_pool(&place.connect().await?.0, &claim.spec.pool).await?.pools[&claim.spec.pool].spec.max_hold_seconds;
+    let capped = match now.granted_limit().map(|limit| limit.seconds) {
+        granted if granted == most => format!("pool {} lends for no longer, by its maxHoldSeconds", claim.spec.pool),
+        _ => "a booking, a large ask or a gang counts on its units then".into(),
+    };
     ensure!(end > before, "claim {name} still ends at {}: {capped}", when(end));
     let remark = if end.duration_since(before).as_secs() < time.into() { format!(": {capped}") } else { String::new() };
     super::print(&format!("Claim {name} now ends at {}{remark}.\n", when(end)))

@@ -6,7 +6,7 @@ use super::WebhookTarget;
 use crate::admission::{CLAIMS_ROUTE, ROUTE, WARN_ROUTE};
 use crate::api::keys::{
     ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, BORROWER_POLICY, CLAIMS, COPIED,
-    COUNTED_POLICY, DEVICES_PREFIX, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED, POD_ANNOTATIONS,
+    COUNTED_POLICY, DEVICES_PREFIX, GANG_SIZE, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED, POD_ANNOTATIONS,
     RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS,
 };
 
@@ -44,7 +44,7 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
         });
     let (asks, prepared) = (asks(), prepared("object"));
     let selects = format!(
-        "object.metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{SELECT_PREFIX}') || k == '{HOLD_SECONDS}')"
+        "object.metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{SELECT_PREFIX}') || k in ['{HOLD_SECONDS}', '{GANG_SIZE}'])"
     );
     let odd_pod = format!("{} || (({prepared} || {selects}) && !({asks}))", has_unknown_annotation("object"));
     let claims = json!([{"apiGroups": [GROUP], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["claims"]}]);

@@ -19,9 +19,12 @@ impl Line {
     pub(in crate::plan) fn follow(&mut self, change: &Change, facts: &Facts) {
         match change {
             Change::Asker(uid) => match facts.pods.get(uid) {
+                // It comes and goes with its gang.
+                Some(pod) if pod.can_be_served() && pod.shape.gang.is_some() => {}
                 Some(pod) if pod.can_be_served() => self.follow_pod(pod, facts),
                 other => self.dismiss(uid, other.is_some_and(Asker::is_served)),
             },
+            Change::Gang(id) => self.follow_gang(id, facts),
             Change::Claim(claim) => self.follow_claim(claim, facts),
             Change::Room { freed: true } => self.disturb(Urgency::BeforeNextAnswer),
             Change::Room { freed: false } => self.disturb(Urgency::Soon),
@@ -54,12 +57,17 @@ impl Line {
 
     /// Adds the pod, or brings its entry up to date.
     pub(in crate::plan) fn join_pod(&mut self, pod: &Asker, facts: &Facts) {
+        let rank = if pod.shape.gang.is_some() { self.ranks.get(&pod.object.uid).cloned() } else { Some(pod.rank()) };
+        rank.into_iter().for_each(|rank| self.join_as(rank, pod, facts));
+    }
+
+    pub(super) fn join_as(&mut self, rank: Rank, pod: &Asker, facts: &Facts) {
         let uid = &pod.object.uid;
         if pod.gated == Gated::InLine && !pod.has_reason && self.get(uid).is_none() {
             self.signal(Signal::Gated(pod.object.clone()));
         }
         self.demand.remove_untried(uid);
-        self.join(pod.rank(), &pod.shape, Some(pod), facts);
+        self.join(rank, &pod.shape, Some(pod), facts);
         let cleared_node = pod.preempting_on.clone().filter(|_| facts.nodes_differ_for(&pod.shape));
         let Some(waiter) = self.get_mut(uid) else { return };
         waiter.last_try = pod.last_try;
@@ -78,13 +86,12 @@ impl Line {
 
     fn follow_claim(&mut self, object: &ObjectRef, facts: &Facts) {
         let claim = facts.claims.find(object);
-        match claim
-            .filter(|claim| claim.is_immediate() && !claim.is_allocated() && !claim.is_deleted() && !claim.is_expired())
-        {
+        match claim.filter(|claim| claim.is_pending() && claim.begins_after(crate::clock::now()).is_none()) {
             Some(claim) => {
                 // Claims have no priority, and no finer age than the second: they follow that second's pods.
-                let created = claim.metadata.creation_timestamp.unwrap_or_default();
-                let rank = Rank::new(false, 0, created, jiff::Timestamp::MAX, object);
+                let created = claim.metadata.creation_timestamp.max(claim.spec.not_before).unwrap_or_default();
+                let priority = if claim.is_certain() { i32::MAX } else { 0 };
+                let rank = Rank::new(false, priority, created, jiff::Timestamp::MAX, object);
                 let shape = Arc::new(Shape::of_claim(&object.namespace, &object.name));
                 self.join(rank, &shape, None, facts);
             }
@@ -135,16 +142,16 @@ impl Line {
     }
 
     /// It has its units, or no longer wants them.
-    fn dismiss(&mut self, uid: &str, served: bool) {
+    pub(super) fn dismiss(&mut self, uid: &str, served: bool) {
         self.demand.remove_untried(uid);
         self.withdraw_set_aside(uid);
-        let was_preempting = self.ranks.get(uid).is_some_and(Rank::is_preempting);
-        let Some(waiter) = self.leave(uid) else { return };
+        let Some((rank, waiter)) = self.ranks.get(uid).cloned().zip(self.leave(uid)) else { return };
         self.end_underway(uid);
         if served {
             self.stalls.end(&waiter.pools);
+            waiter.shape.gang.iter().for_each(|id| self.drop_member(id, &rank));
             // Other preemptors may have been waiting to see where this one leaves them room.
-            if was_preempting {
+            if rank.is_preempting() {
                 self.offers.outdate();
             }
         }

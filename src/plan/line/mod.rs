@@ -6,6 +6,7 @@
 
 mod binds;
 pub mod demand;
+mod gangs;
 mod members;
 pub mod offers;
 mod stalls;
@@ -73,6 +74,7 @@ pub struct Line {
     tail: HashMap<Lane, BTreeSet<Rank>>,
     /// The waiters that name each Claim.
     claims_wanted: HashMap<ClaimKey, BTreeSet<Rank>>,
+    gangs: gangs::Gangs,
     pub demand: Demand,
     /// By UID. These need not be waiters.
     underway: HashMap<Name, Underway>,
@@ -101,6 +103,7 @@ impl Default for Line {
             front: BTreeSet::new(),
             tail: HashMap::default(),
             claims_wanted: HashMap::default(),
+            gangs: gangs::Gangs::default(),
             demand: Demand::default(),
             underway: HashMap::default(),
             stalls: Stalls::default(),
@@ -126,32 +129,6 @@ impl Line {
     pub fn distinct(&self) -> impl Iterator<Item = (&Rank, &Waiter)> {
         let ranks = self.front.iter().chain(self.tail.values().filter_map(BTreeSet::first));
         ranks.filter_map(|rank| self.entry(rank))
-    }
-
-    /// Those who wait for this pool, in the order of service.
-    pub fn waiting_for<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = (&'a Rank, &'a Waiter)> {
-        self.iter().filter(move |(_, waiter)| waiter.pools.iter().any(|each| each == pool))
-    }
-
-    /// Tells the Claims among a pool's first hundred waiters their places. Past ten those are rounded up, so
-    /// that a hand-off changes few of them.
-    pub fn number_claims(&mut self, pool: &str) {
-        const MOST: u32 = 100;
-        let claims: Vec<&Rank> = self
-            .front
-            .iter()
-            .filter(|rank| {
-                self.waiters[*rank].who == Who::Claim && self.waiters[*rank].pools.iter().any(|each| each == pool)
-            })
-            .collect();
-        let Some(last) = claims.last() else { return };
-        let places: BTreeMap<&Rank, u32> =
-            self.waiting_for(pool).map(|(rank, _)| rank).take_while(|rank| rank <= last).zip(1..=MOST).collect();
-        let place =
-            |rank: &Rank| places.get(rank).map(|place| if *place > 10 { place.next_multiple_of(10) } else { *place });
-        for (rank, place) in Vec::from_iter(claims.into_iter().map(|rank| (rank.clone(), place(rank)))) {
-            self.waiters.entry(rank).and_modify(|waiter| waiter.place = place);
-        }
     }
 
     pub fn get(&self, uid: &str) -> Option<&Waiter> {
@@ -212,5 +189,24 @@ impl Line {
 
     pub(super) fn take_signals(&mut self) -> Vec<Signal> {
         std::mem::take(&mut self.signals)
+    }
+}
+
+impl super::State {
+    /// Tells the Claims among a pool's first hundred waiters their places. Past ten those are rounded up, so
+    /// that a hand-off changes few of them.
+    pub fn number_claims(&mut self, pool: &str) {
+        const MOST: u32 = 100;
+        let is_its_claim = |waiter: &Waiter| waiter.who == Who::Claim && waiter.pools.iter().any(|each| each == pool);
+        let claims =
+            Vec::from_iter(self.line.front.iter().filter(|rank| is_its_claim(&self.line.waiters[*rank])).cloned());
+        if claims.is_empty() {
+            return;
+        }
+        let places: BTreeMap<Rank, u32> = self.waiting_for(pool).map(|(rank, _)| rank.clone()).zip(1..=MOST).collect();
+        for rank in claims {
+            let place = places.get(&rank).map(|place| if *place > 10 { place.next_multiple_of(10) } else { *place });
+            self.line.waiters.entry(rank).and_modify(|waiter| waiter.place = place);
+        }
     }
 }

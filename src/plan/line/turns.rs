@@ -13,6 +13,7 @@ use crate::backoff::Backoff;
 use crate::facts::Facts;
 use crate::facts::pods::LastTry;
 use crate::hash::{HashMap, HashSet};
+use crate::model::gang::GangId;
 use crate::model::rank::Rank;
 use crate::plan::choice::Wanted;
 use crate::plan::planner::Share;
@@ -36,6 +37,7 @@ pub struct Plan {
     /// The Holds that the large asks among the called will write.
     pub called_writes: u32,
     pub wanted: HashMap<Name, Arc<Wanted>>,
+    pub called_gangs: HashSet<GangId>,
 }
 
 pub struct Assignment {
@@ -49,13 +51,17 @@ pub struct Assignment {
 impl Line {
     pub(in crate::plan) fn adopt(
         &mut self,
-        Plan { assignments, contested, called_writes, wanted }: Plan,
+        Plan { assignments, contested, called_writes, wanted, called_gangs }: Plan,
         now: Instant,
     ) {
         self.promised = self.set_aside().collect();
         self.promised.wanted = wanted;
         (self.contested, self.called_writes, self.last_served, self.outdated) = (contested, called_writes, None, None);
-        self.next_deadline = self.next_lapse();
+        self.next_deadline = self.next_lapse().into_iter().chain(self.next_end_of_a_gang_pause()).min();
+        self.gangs.called = called_gangs;
+        for rank in std::mem::take(&mut self.gangs.collecting) {
+            self.waiters.entry(rank).and_modify(|waiter| waiter.promises.clear());
+        }
         let mut calling: HashSet<Name> = self.underway.values().flat_map(|each| each.pools.iter().cloned()).collect();
         for Assignment { rank, share, is_called, is_next } in assignments {
             let Some(waiter) = self.waiters.get_mut(&rank) else { continue };
@@ -73,6 +79,12 @@ impl Line {
             self.next_deadline = self.next_deadline.into_iter().chain(waiter.deadline()).min();
             if !waiter.promises.is_empty() {
                 self.last_served = Some(rank.clone());
+            }
+            if waiter.gate == Gate::Closed
+                && waiter.shape.gang.as_ref().is_some_and(|id| !self.gangs.called.contains(id))
+            {
+                self.gangs.collecting.push(rank);
+                continue;
             }
             let (needs_scheduler, gate, who, object) =
                 (waiter.needs_scheduler(), waiter.gate, waiter.who, rank.object.clone());
@@ -97,7 +109,8 @@ impl Line {
 
     /// Brings a pod from the tail to the front.
     pub fn open_gate(&mut self, uid: &str) {
-        let is_in_tail = |waiter: &Waiter| waiter.gate == Gate::Closed && waiter.needs_scheduler();
+        let is_in_tail =
+            |waiter: &Waiter| waiter.gate == Gate::Closed && waiter.needs_scheduler() && waiter.shape.gang.is_none();
         if let Some(rank) = self.ranks.get(uid).filter(|rank| is_in_tail(&self.waiters[rank])).cloned() {
             self.move_to_front(&rank, Gate::Opening);
             self.signal(Signal::Lift(rank.object.clone()));
@@ -107,6 +120,7 @@ impl Line {
     /// Ends whatever has run out.
     pub(in crate::plan) fn run_clocks(&mut self, facts: &Facts, now: Instant) {
         self.end_overdue(now);
+        self.end_gang_pauses(now);
         let mut unplaceable = Vec::new();
         for rank in self.front.iter().filter(|rank| !self.underway.contains_key(&rank.object.uid)) {
             let (Some(waiter), uid) = (self.waiters.get_mut(rank), &rank.object.uid) else { continue };
@@ -120,7 +134,11 @@ impl Line {
                     if tried {
                         self.stalls.note_miss(&waiter.pools, uid, &[], now);
                     }
-                    if facts.pods.get(uid).is_some_and(|pod| pod.last_try == LastTry::Elsewhere) {
+                    if facts
+                        .pods
+                        .get(uid)
+                        .is_some_and(|pod| pod.last_try == LastTry::Elsewhere && pod.shape.gang.is_none())
+                    {
                         unplaceable.push(uid.clone());
                     }
                 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use self::nodes::Arriving;
 pub use self::nodes::Refused;
-use self::victims::Freeable;
+use self::victims::{Contest, Freeable};
 use super::State;
 use super::assess::Assessment;
 use super::line::offers::Offer;
@@ -80,8 +80,8 @@ impl State {
         let mut hopeless = HashSet::default();
         let mut arriving = Arriving::marked(self);
         let (mut preemptors, mut searches, mut guesses) = (Vec::new(), 0, 0);
-        let mut walk = self.line.walk();
-        while let Some((rank, waiter)) = walk.next() {
+        let mut walk = self.walk();
+        while let Some((rank, waiter)) = walk.next(&planner.promised) {
             let uid = &rank.object.uid;
             // A follower is looked at again once the other is bound, and by then may need nothing.
             if self.line.is_underway(uid) || waiter.is_paused() || planner.would_follow(waiter, uid) {
@@ -174,7 +174,8 @@ impl State {
             let Some(node) = self.node(name) else { continue };
             let freed = freeable.doom(&victims.iter().filter_map(|uid| self.pods.get(uid)).collect::<Vec<_>>());
             freed.iter().for_each(|promise| returning.make(promise));
-            let assessment = Assessment::new(self, &pod.shape, Who::Pod, &pod.object.uid, returning.seen_by(&[]));
+            let assessment =
+                Contest::new(Assessment::new(self, &pod.shape, Who::Pod, &pod.object.uid, returning.seen_by(&[])));
             if freeable.victims(&assessment, Some(node), pod).is_some_and(|more| more.is_empty() || pod.may_preempt) {
                 worthwhile.insert(name);
             }

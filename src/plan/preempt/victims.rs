@@ -7,15 +7,16 @@ use super::VictimHints;
 use crate::Name;
 use crate::api::hold::HoldSpec;
 use crate::api::pool::{Preemption, Scope};
+use crate::api::shares::ShareUsed;
 use crate::facts::pods::Asker;
 use crate::hash::{HashMap, HashSet};
 use crate::model::node::Node;
 use crate::model::shape::Shape;
 use crate::plan::State;
-use crate::plan::assess::{Ask, Assessment};
+use crate::plan::assess::{Ask, Assessment, Source};
 use crate::plan::line::{Waiter, Who};
 use crate::plan::planner::Planner;
-use crate::plan::promises::Promise;
+use crate::plan::promises::{Promise, ToOthers};
 
 /// These bound the work for an ask of tokens, which can have thousands of victims.
 const MAX_SORTS: usize = 64;
@@ -35,20 +36,44 @@ pub(super) struct Freeable<'a> {
     /// Pods that count as gone.
     pub doomed: HashSet<&'a str>,
     hints: &'a VictimHints,
+    state: &'a State,
 }
 
 /// Pods that go together, and the useful units that they free.
 struct Group<'a> {
     pods: Vec<&'a Asker>,
     units: i64,
+    /// In a FairShare pool: how far their namespace is into its share, once its likelier victims have gone.
+    share_used: ShareUsed,
+}
+
+/// A pod's asks, as if its namespace's limit in a FairShare pool were no obstacle: for that it can evict its own.
+pub(super) struct Contest<'a> {
+    assessment: Assessment<'a>,
+    /// For each ask: by how much it is over that limit.
+    over_limit: Vec<i64>,
+}
+
+impl<'a> Contest<'a> {
+    pub fn new(mut assessment: Assessment<'a>) -> Self {
+        let lift =
+            |ask: &mut Ask| match ask.pool.is_some_and(|pool| pool.spec.is_fair()) && ask.source != Source::HeldClaim {
+                true => i64::from(ask.together).saturating_sub(std::mem::replace(&mut ask.quota, i64::MAX)).max(0),
+                false => 0,
+            };
+        Self { over_limit: assessment.asks.iter_mut().map(lift).collect(), assessment }
+    }
 }
 
 /// `None` if no eviction can be counted on to free the unit.
-fn must_go<'a>(state: &'a State, hold: &'a HoldSpec) -> Option<Vec<&'a Asker>> {
+fn must_go<'a>(state: &'a State, hold: &'a HoldSpec, waves: &HashMap<&Name, &[&'a Asker]>) -> Option<Vec<&'a Asker>> {
     if state.outlives_its_pods(hold) || hold.due_reset().is_some_and(|reset| reset.failed) {
         return None;
     }
     let mut pods: Vec<&Asker> = state.users_of(hold).iter().filter_map(|user| state.pods.get(&user.uid)).collect();
+    if let Some(wave) = pods.first().and_then(|pod| waves.get(&pod.object.uid)) {
+        pods = wave.to_vec();
+    }
     // A pod on a dead node cannot be seen to end.
     if pods.iter().any(|pod| !pod.is_served() || state.is_lost(&pod.node)) {
         return None;
@@ -60,6 +85,10 @@ fn must_go<'a>(state: &'a State, hold: &'a HoldSpec) -> Option<Vec<&'a Asker>> {
 impl<'a> Freeable<'a> {
     pub fn new(state: &'a State, pools: &HashSet<Name>, hints: &'a VictimHints) -> Self {
         let mut units: HashMap<_, Vec<Unit>> = HashMap::default();
+        // A gang goes whole or not at all.
+        let all_waves = Vec::from_iter(state.gangs.ids().flat_map(|id| state.waves(id)));
+        let waves =
+            all_waves.iter().flat_map(|wave| wave.iter().map(|pod| (&pod.object.uid, wave.as_slice()))).collect();
         for (name, pool) in pools.iter().filter_map(|name| state.pools.get_key_value(name)) {
             let number = |hold: &HoldSpec| {
                 pool.usage
@@ -69,14 +98,14 @@ impl<'a> Freeable<'a> {
             };
             for hold in state.holds.of_pool(name).map(|(_, hold)| &hold.spec) {
                 let domain = units.entry((name.as_str(), pool.usage.domain(&hold.node_name))).or_default();
-                domain.extend(must_go(state, hold).map(|pods| Unit { hold, number: number(hold), pods }));
+                domain.extend(must_go(state, hold, &waves).map(|pods| Unit { hold, number: number(hold), pods }));
             }
             for hold in state.fleeting_charges(name) {
                 let domain = units.entry((name.as_str(), pool.usage.domain(&hold.node_name))).or_default();
                 domain.push(Unit { hold, number: number(hold), pods: Vec::new() });
             }
         }
-        Self { units, doomed: HashSet::default(), hints }
+        Self { units, doomed: HashSet::default(), hints, state }
     }
 
     fn is_gone(&self, pod: &Asker) -> bool {
@@ -90,6 +119,13 @@ impl<'a> Freeable<'a> {
             let (pool, domain, mut count) = (Name::from(*pool), Name::from(*domain), 0);
             for unit in units.iter().filter(|unit| freed(unit)) {
                 count -= unit.hold.units();
+                let is_fair = self.state.pools.get(&pool).is_some_and(|pool| pool.spec.is_fair());
+                let owners = crate::facts::usage::namespaces_of(unit.hold).into_iter().filter(|_| is_fair);
+                promises.extend(owners.map(|owner| Promise::Quota {
+                    pool: pool.clone(),
+                    namespace: owner.clone(),
+                    count: -unit.hold.units(),
+                }));
                 promises.extend(unit.number.map(|number| Promise::Device {
                     pool: pool.clone(),
                     domain: domain.clone(),
@@ -125,10 +161,16 @@ impl<'a> Freeable<'a> {
         allowed: impl Fn(&Name) -> bool,
     ) -> Option<(&'a str, Vec<&'a Asker>)> {
         let shape: &Shape = &waiter.shape;
-        let assessment =
-            Assessment::new(planner.state, shape, Who::Pod, &pod.object.uid, planner.promised.seen_by(&[]));
+        let contest = Contest::new(Assessment::new(
+            planner.state,
+            shape,
+            Who::Pod,
+            &pod.object.uid,
+            planner.promised.seen_by(&[]),
+        ));
+        let assessment = &contest.assessment;
         if shape.is_nodeless() {
-            return Some(("", self.victims(&assessment, None, pod)?));
+            return Some(("", self.victims(&contest, None, pod)?));
         }
         let mut nodes: Vec<&Node> = planner
             .state
@@ -141,9 +183,8 @@ impl<'a> Freeable<'a> {
         if assessment.asks.iter().all(|ask| ask.pool.is_some_and(|pool| pool.spec.scope == Scope::Cluster)) {
             nodes.truncate(1);
         }
-        let options = nodes
-            .into_iter()
-            .filter_map(|node| Some((node.name.as_str(), self.victims(&assessment, Some(node), pod)?)));
+        let options =
+            nodes.into_iter().filter_map(|node| Some((node.name.as_str(), self.victims(&contest, Some(node), pod)?)));
         options.min_by_key(|(_, victims)| {
             let priorities = victims.iter().map(|victim| i64::from(victim.priority));
             (self.newly_chosen(victims) > 0, priorities.clone().max(), victims.len(), priorities.sum::<i64>())
@@ -155,33 +196,44 @@ impl<'a> Freeable<'a> {
     }
 
     /// Who must go for every ask to be met on this node. `None` if no such pods exist.
-    pub fn victims(&self, assessment: &Assessment, site: Option<&Node>, pod: &Asker) -> Option<Vec<&'a Asker>> {
+    pub fn victims(
+        &self,
+        Contest { assessment, over_limit }: &Contest,
+        site: Option<&Node>,
+        pod: &Asker,
+    ) -> Option<Vec<&'a Asker>> {
         let (mut victims, mut shortages, node) = (Vec::new(), Vec::new(), site.map_or("", |node| &node.name));
-        for (ask, outcome) in assessment.asks.iter().zip(assessment.outcomes(site)) {
+        let promised = assessment.promised;
+        for ((ask, outcome), over) in assessment.asks.iter().zip(assessment.outcomes(site)).zip(over_limit) {
             let mut take = outcome.ok()?;
+            if *over > 0 {
+                let (_, mut groups) = self.groups(ask, node, pod, &victims, promised)?;
+                groups.retain(|group| group.pods.iter().all(|each| each.object.namespace == pod.object.namespace));
+                victims.extend(self.fewest(groups, *over)?);
+            }
             // Units on their way back were all counted as room, even those that it cannot use.
             let domain = self.units.get(&(ask.pool_name.as_str(), ask.pool?.usage.domain(node))).into_iter().flatten();
             take.room -= domain
                 .filter(|unit| {
                     ask.selection.is_none()
-                        && ask.shuns(node, &unit.hold.device)
+                        && !ask.could_use(node, &unit.hold.device)
                         && unit.pods.iter().all(|pod| self.is_gone(pod))
                 })
                 .map(|unit| unit.hold.units())
                 .sum::<i64>();
             if take.is_short() {
-                let (already, groups) = self.groups(ask, node, pod, &victims)?;
+                let (already, groups) = self.groups(ask, node, pod, &victims, promised)?;
                 victims.extend(self.fewest(groups, take.new - take.room - already)?);
                 shortages.push((ask, take.new - take.room));
             }
         }
-        if shortages.len() > 1 && victims.len() <= MAX_RECONSIDERED {
+        if shortages.len() > 1 && over_limit.iter().all(|over| *over == 0) && victims.len() <= MAX_RECONSIDERED {
             // A victim for a later ask can make one for an earlier ask needless.
             victims.sort_by_key(|victim| victim.priority);
             for at in (0..victims.len()).rev() {
                 let spared = victims.remove(at);
                 let is_met = |(ask, missing): &(&Ask, i64)| {
-                    self.groups(ask, node, pod, &victims).is_some_and(|(freed, _)| freed >= *missing)
+                    self.groups(ask, node, pod, &victims, promised).is_some_and(|(freed, _)| freed >= *missing)
                 };
                 if !shortages.iter().all(is_met) {
                     victims.insert(at, spared);
@@ -192,7 +244,14 @@ impl<'a> Freeable<'a> {
     }
 
     /// The units that the victims so far free for this ask, and the groups that could free more.
-    fn groups(&self, ask: &Ask, node: &str, pod: &Asker, victims: &[&Asker]) -> Option<(i64, Vec<Group<'a>>)> {
+    fn groups(
+        &self,
+        ask: &Ask,
+        node: &str,
+        pod: &Asker,
+        victims: &[&Asker],
+        promised: ToOthers,
+    ) -> Option<(i64, Vec<Group<'a>>)> {
         let pool = ask.pool?;
         let domain = pool.usage.domain(node);
         let avoid = ask.avoided(node);
@@ -212,11 +271,16 @@ impl<'a> Freeable<'a> {
         // Nobody goes because outside use rose, nor because a victim's seat lingers or was taken at a desk.
         let is_spent = pool.spec.outside.is_some() && self.hints.has_evicted.contains(&pod.object.uid);
         let is_overdrawn = pool.usage.ceiling.is_some_and(|ceiling| ceiling.now < pool.usage.used);
+        let held_by =
+            |namespace: &str| pool.usage.used_by(namespace) + promised.for_namespace(&ask.pool_name, namespace);
+        // It takes back only what keeps it within its guarantee, and leaves others theirs. So none takes back in turn.
+        let own = &pod.object.namespace;
+        let takes_back = pool.spec.is_fair() && held_by(own) + i64::from(ask.together) <= pool.spec.guarantee_of(own);
         let evictable = |holder: &&Asker| {
             pool.spec.preemption == Preemption::LowerPriority
                 && !is_overdrawn
                 && (!is_spent || self.hints.chosen.contains(&holder.object.uid))
-                && holder.priority < pod.priority
+                && (holder.priority < pod.priority || (holder.priority == pod.priority && takes_back))
                 && !self.hints.protected.contains(&holder.object.uid)
         };
         let (mut already, victims) = (0, victims.iter().map(|victim| &victim.object.uid).collect::<HashSet<_>>());
@@ -230,15 +294,31 @@ impl<'a> Freeable<'a> {
             } else if pods.iter().all(evictable) {
                 groups
                     .entry(pods.iter().map(|pod| &pod.object.uid).collect())
-                    .or_insert(Group { pods, units: 0 })
+                    .or_insert(Group { pods, units: 0, share_used: ShareUsed::LEAST })
                     .units += unit.hold.units();
             }
         }
-        Some((already, groups.into_values().collect()))
+        let mut groups = Vec::from_iter(groups.into_values());
+        if pool.spec.is_fair() {
+            groups.sort_by_cached_key(|group| {
+                (self.newly_chosen(&group.pods) > 0, group.priority(), Reverse(group.youngest()))
+            });
+            let mut left: HashMap<&Name, i64> = HashMap::default();
+            groups.retain_mut(|group| {
+                let namespace = &group.pods[0].object.namespace;
+                let left = left.entry(namespace).or_insert_with(|| held_by(namespace));
+                let may_go =
+                    group.priority() < Some(pod.priority) || *left - group.units >= pool.spec.guarantee_of(namespace);
+                group.share_used = pool.spec.share_used(namespace, *left);
+                *left -= if may_go { group.units } else { 0 };
+                may_go
+            });
+        }
+        Some((already, groups))
     }
 
     /// Reaches no higher in priority than it must. Below that, it takes whoever frees the most
-    /// for each pod evicted, and of equals the least important and the youngest.
+    /// for each pod evicted, and of equals the least important, the furthest above its share, and the youngest.
     fn fewest(&self, mut groups: Vec<Group<'a>>, missing: i64) -> Option<Vec<&'a Asker>> {
         if missing <= 0 {
             return Some(Vec::new());
@@ -257,10 +337,16 @@ impl<'a> Freeable<'a> {
         while freed < missing {
             // The order changes only once a group could free more than is still missing.
             if sorts == 0 || (missing - freed < largest && sorts < MAX_SORTS) {
-                groups.sort_by_cached_key(|group @ Group { pods, units }| {
+                groups.sort_by_cached_key(|group @ Group { pods, units, share_used }| {
                     let pods_per_unit = ((pods.len() as i128) << 64) / i128::from((missing - freed).min(*units));
-                    let youngest = pods.iter().map(|pod| pod.rank().age_order()).max();
-                    Reverse((self.newly_chosen(pods) > 0, pods_per_unit, group.priority(), *units, Reverse(youngest)))
+                    Reverse((
+                        self.newly_chosen(pods) > 0,
+                        pods_per_unit,
+                        group.priority(),
+                        Reverse(*share_used),
+                        *units,
+                        Reverse(group.youngest()),
+                    ))
                 });
                 sorts += 1;
             }
@@ -283,6 +369,10 @@ impl<'a> Freeable<'a> {
 }
 
 impl Group<'_> {
+    fn youngest(&self) -> Option<(jiff::Timestamp, jiff::Timestamp)> {
+        self.pods.iter().map(|pod| pod.rank().age_order()).max()
+    }
+
     fn priority(&self) -> Option<i32> {
         self.pods.iter().map(|pod| pod.priority).max()
     }

@@ -1,5 +1,7 @@
 //! The decisions, on states built by hand.
 
+mod fair_share;
+mod gangs;
 mod gate;
 mod line;
 mod nodeless;
@@ -9,6 +11,7 @@ mod preemption;
 mod samples;
 mod selectors;
 mod set_aside;
+mod time;
 mod tokens;
 mod uncounted;
 mod units;

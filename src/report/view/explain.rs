@@ -140,7 +140,11 @@ impl View {
                 Some(some_of(ahead)).filter(|names| !names.is_empty()).map(|names| format!(", behind {names}"));
             Some(self.prose(place + format!(" for {}{}.", pool.name, behind.unwrap_or_default())))
         };
-        about.pools.iter().filter_map(place).flatten().collect()
+        let start = (about.state == Stage::InLine).then(|| match about.expected_start {
+            Some(start) => self.prose(Text::from(format!("It is expected to start {}.", self.expected(start)))),
+            None => self.prose(Style::Faint.of("Berth cannot tell when it will start.")),
+        });
+        about.pools.iter().filter_map(place).chain(start).flatten().collect()
     }
 
     /// For each pool that holds it up, the holders whose going would matter.

@@ -94,7 +94,9 @@ impl View {
     fn lists(self, pool: &PoolReport) -> Vec<Text> {
         let view = self.narrowed(INDENT);
         let lists = [
+            view.shares(pool),
             view.holders(pool, &pool.holders),
+            view.bookings(pool),
             view.uncounted(pool),
             view.audit(pool),
             view.resting(pool),

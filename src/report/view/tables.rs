@@ -3,6 +3,7 @@
 use super::View;
 use crate::api::hold::HolderKind;
 use crate::facts::seat_audit::{Finding, Mismatch};
+use crate::plan::forecast::ExpectedStart;
 use crate::report::holders::{Holder, HolderState};
 use crate::report::obstacles::{Obstacle, Reason};
 use crate::report::status::ResetState;
@@ -141,8 +142,71 @@ impl View {
                 self.age(Some(waiting.created)),
                 waiting.priority.to_string().into(),
             ];
-            (cells, waiting_note(pool, waiting))
+            let start = waiting.expected_start.filter(|_| !waiting.obstacles.is_empty());
+            let start = start.map(|start| Style::Faint.of(format!("starts {}", self.expected(start))));
+            (
+                cells,
+                Text::join(
+                    Some(waiting_note(pool, waiting)).filter(|note| !note.is_empty()).into_iter().chain(start),
+                    "; ",
+                ),
+            )
         })
+    }
+
+    /// Such as "in 5m to 12m".
+    pub(super) fn expected(self, ExpectedStart { earliest, latest, .. }: ExpectedStart) -> String {
+        match [earliest, latest].map(|time| span(self.now, time.max(self.now))) {
+            [from, to] if from == to => format!("in about {to}"),
+            [_, to] if earliest.duration_since(self.now).as_secs() < 1 => format!("within {to}"),
+            [from, to] => format!("in {from} to {to}"),
+        }
+    }
+
+    pub(super) fn shares(self, pool: &PoolReport) -> Vec<Text> {
+        let columns = [
+            Always("NAMESPACE"),
+            Always("USED"),
+            Always("SHARE"),
+            Always("WAITING"),
+            IfRoom("WEIGHT"),
+            IfRoom("GUARANTEED"),
+            IfRoom("MAX"),
+        ];
+        self.table(pool, columns, &pool.shares, |each| {
+            let figure =
+                |figure: Option<i64>| or_faint(&figure.map(|figure| figure.to_string()).unwrap_or_default(), "-");
+            let figures = [
+                Some(each.used),
+                each.share,
+                Some(each.waiting as i64),
+                Some(each.weight.into()),
+                Some(each.guaranteed),
+                each.max.map(i64::from),
+            ];
+            let [used, share, waiting, weight, guaranteed, max] = figures.map(figure);
+            ([each.namespace.to_string().into(), used, share, waiting, weight, guaranteed, max], Text::default())
+        })
+    }
+
+    pub(super) fn bookings(self, pool: &PoolReport) -> Vec<Text> {
+        self.table(
+            pool,
+            [Always("BOOKED"), Always("BEGINS"), Always("FOR"), IfRoom("DEVICES")],
+            &pool.bookings,
+            |each| {
+                let name = title(HolderKind::Claim, &each.namespace, &each.name);
+                let doubt = each.doubt.as_ref().map(|doubt| Style::Warning.of(format!("not certain: {doubt}")));
+                let borrower = (!each.borrower.is_empty()).then(|| Text::from(format!("by {}", each.borrower)));
+                let cells = [
+                    name.into(),
+                    due(each.start, self.now).into(),
+                    span(each.start, each.end).into(),
+                    or_faint(&devices(&each.devices), "-"),
+                ];
+                (cells, Text::join(borrower.into_iter().chain(doubt), "; "))
+            },
+        )
     }
 }
 

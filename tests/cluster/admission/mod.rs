@@ -159,8 +159,8 @@ async fn patches_touch_only_our_own_paths_and_only_once() {
     let steps: Vec<String> =
         patch.as_array().unwrap().iter().map(|step| format!("{} {}", text(&step["op"]), text(&step["path"]))).collect();
     let expected = [
-        "add /spec/schedulerName",
         "add /metadata/annotations",
+        "add /spec/schedulerName",
         "add /spec/containers/0/resources/limits/berth.dev~1managed",
         "add /spec/initContainers/0/env",
         "add /spec/containers/0/env",

@@ -108,6 +108,12 @@ impl Running {
         found.unwrap_or_else(|error| panic!("{error}; it printed: {}", printed()))
     }
 
+    /// Returns the process ID that it prints.
+    async fn until_started(&self) -> String {
+        self.until_printed(" started").await;
+        self.until_printed("pid ").await.split(' ').next().unwrap().into()
+    }
+
     fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), signal).unwrap();
     }
@@ -115,6 +121,11 @@ impl Running {
     async fn exit_code(&mut self) -> Option<i32> {
         tokio::time::timeout(std::time::Duration::from_secs(90), self.child.wait()).await.unwrap().unwrap().code()
     }
+}
+
+async fn until_dead(pid: &str) {
+    let stat = || std::fs::read_to_string(format!("/proc/{pid}/stat")).ok();
+    until("the process to die", || async { stat().is_none_or(|stat| stat.contains(") Z")).then_some(()) }).await;
 }
 
 #[tokio::test]
@@ -176,17 +187,13 @@ async fn after_kill_9_the_command_dies_and_the_rig_comes_back_by_itself() {
     let borrower = Borrower::new().await;
     let (lab, pool) = (&borrower.lab, &borrower.pool);
     let (running, _keyboard) = borrower.start_on_terminal("trap '' HUP; echo pid $$ started; exec sleep 300");
-    running.until_printed(" started").await;
-    let stat = format!("/proc/{}/stat", running.until_printed("pid ").await.split(' ').next().unwrap());
+    let command = running.until_started().await;
     let next = lab.create(choosing(lab, "next", pool, "name=new")).await;
     lab.until(&borrower.mine(), "a renewal", |claim| claim["spec"]["holdSeconds"].as_u64() > Some(20)).await;
     lab.until_refused(&next, "").await;
 
     running.signal(Signal::KILL);
-    until("the command to die", || async {
-        std::fs::read_to_string(&stat).ok().is_none_or(|stat| stat.contains(") Z")).then_some(())
-    })
-    .await;
+    until_dead(&command).await;
     lab.until_bound(&next).await;
     until_condition(lab, &borrower.mine(), "Allocated", "Expired").await;
 }
@@ -201,11 +208,12 @@ async fn in_ci_signals_and_the_status_pass_through_and_a_lost_hold_stops_the_com
     assert_eq!(cancelled.exit_code().await, Some(9));
     borrower.lab.until_gone(&borrower.mine()).await;
 
-    let mut robbed = borrower.start(script);
-    robbed.until_printed("started").await;
+    let mut robbed = borrower.start("sh -c 'trap \"\" TERM; echo pid $$ started; exec sleep 300'; true");
+    let deaf = robbed.until_started().await;
     borrower.lab.api.delete(&borrower.mine()).await.unwrap();
     robbed.until_printed("the command was stopped, since its Claim was deleted").await;
     assert_eq!(robbed.exit_code().await, Some(1));
+    until_dead(&deaf).await;
 
     let pool = name(&borrower.pool);
     assert_contains(

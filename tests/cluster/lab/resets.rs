@@ -117,4 +117,7 @@ async fn idle_rigs_are_checked_and_held_ones_left_alone() {
     }
     lab.until_event(&pool, "ResetFailed", "device 1").await;
     lab.waiter("next", &pool, 1).await;
+    // Retiring the broken rig ends its Hold.
+    lab.api.patch(&pool, json!({"spec": {"capacity": 1}})).await.unwrap();
+    lab.until_holds(&pool, 1).await;
 }

@@ -68,3 +68,15 @@ async fn an_expired_claim_loses_its_pods_and_takes_nothing_again() {
     let claim = until_condition(&lab, &claim, "Allocated", "Expired").await;
     assert!(claim["status"]["devices"].is_null());
 }
+
+#[tokio::test]
+async fn no_grace_period_outlasts_a_limit_for_long() {
+    let lab = Lab::with_nodes(1).await;
+    let pool = lab.pool("rig", json!({"capacity": 1, "maxHoldSeconds": 1})).await;
+    let annotations = json!({berth::sandbox::STOP_SECONDS: "999999"});
+    let deaf = json!({"metadata": {"annotations": annotations}, "spec": {"terminationGracePeriodSeconds": 999_999}});
+    let deaf = lab.create(lab.pod_asking("deaf", &[(&pool, 1)], deaf)).await;
+    lab.until(&deaf, "its eviction", |pod| pod["metadata"]["deletionGracePeriodSeconds"] == 999_999).await;
+    lab.until_gone(&deaf).await;
+    lab.until_holds(&pool, 0).await;
+}

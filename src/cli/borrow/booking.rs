@@ -1,0 +1,102 @@
+//! `berth borrow --at`: times as people write them, and Berth's answer to a booking.
+
+use anyhow::{Context, Result, bail};
+use jiff::civil::{DateTime, Time};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan, Zoned};
+
+use super::loan::Loan;
+use crate::api::Claim;
+use crate::api::claim::BOOKED;
+
+const FORMS: &str = r#"write a time such as "09:00", "tomorrow 09:00", "monday 14:30" or "2027-01-04 09:00""#;
+
+/// In the user's time zone, unless it has an offset.
+pub fn parse(text: &str) -> Result<Timestamp, String> {
+    let zone = TimeZone::try_system().map_err(|error| format!("cannot tell your time zone, so set TZ: {error}"))?;
+    parse_from(text, &Timestamp::now().to_zoned(zone))
+}
+
+fn parse_from(text: &str, now: &Zoned) -> Result<Timestamp, String> {
+    let text = text.trim();
+    let at = |local: DateTime| {
+        let zoned = now.time_zone().to_ambiguous_zoned(local).unambiguous();
+        zoned
+            .map(|zoned| zoned.timestamp())
+            .map_err(|_| format!("the clocks change at {local}; give an offset, as in {local}+01:00"))
+    };
+    let time = match (text.parse::<Timestamp>(), text.parse::<DateTime>()) {
+        (Ok(exact), _) => exact,
+        (_, Ok(local)) if text.contains(':') => at(local)?,
+        _ => {
+            let (day, clock) =
+                text.rsplit_once(' ').map_or((String::new(), text), |(day, clock)| (day.trim().to_lowercase(), clock));
+            let clock =
+                Time::strptime("%H:%M", clock).or_else(|_| Time::strptime("%H:%M:%S", clock)).map_err(|_| FORMS)?;
+            let mut days = now.date().series(1.day()).take(8).map(|date| date.to_datetime(clock));
+            let is_named = |local: &DateTime| {
+                day.is_empty() || (day.len() >= 3 && local.strftime("%A").to_string().to_lowercase().starts_with(&day))
+            };
+            let local = match day.as_str() {
+                "today" => days.next(),
+                "tomorrow" => days.nth(1),
+                _ => days.find(|local| *local > now.datetime() && is_named(local)),
+            };
+            at(local.ok_or(FORMS)?)?
+        }
+    };
+    if time > now.timestamp() { Ok(time) } else { Err(format!("{} has passed", spelt(time, now.time_zone().clone()))) }
+}
+
+pub fn local(time: Timestamp) -> String {
+    spelt(time, TimeZone::system())
+}
+
+fn spelt(time: Timestamp, zone: TimeZone) -> String {
+    time.to_zoned(zone).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
+}
+
+/// The Claim once it is certain, or has its units already.
+pub async fn until_certain(loan: &mut Loan) -> Result<Claim> {
+    let answer = |claim: &Claim| claim.status.conditions.iter().find(|each| each.type_ == BOOKED).cloned();
+    let judged = loan.until(|claim| answer(claim).is_some() || claim.is_allocated()).await;
+    let claim = judged.context("Berth has not answered; check that it runs")?.context("its Claim was deleted")?;
+    match (answer(&claim).filter(|answer| answer.status != "True"), claim.status.first_free_at) {
+        (None, _) => Ok(claim),
+        (Some(_), Some(free)) => {
+            bail!("nothing is booked, since that time is taken; the first that is free is {}", local(free))
+        }
+        (Some(answer), None) => bail!("nothing is booked: {}", crate::terminal::harmless(&answer.message)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_in_the_users_zone() {
+        let berlin = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let friday = "2027-03-26T11:00:00Z".parse::<Timestamp>().unwrap().to_zoned(berlin);
+        for (text, expected) in [
+            ("13:00", "2027-03-26T12:00:00Z"),
+            ("9:00", "2027-03-27T08:00:00Z"),
+            (" Tomorrow  09:00", "2027-03-27T08:00:00Z"),
+            ("mon 09:00", "2027-03-29T07:00:00Z"),
+            ("friday 11:00", "2027-04-02T09:00:00Z"),
+            ("2027-04-01 09:00", "2027-04-01T07:00:00Z"),
+            ("2027-04-01T09:00:00-05:00", "2027-04-01T14:00:00Z"),
+        ] {
+            assert_eq!(parse_from(text, &friday).unwrap().to_string(), expected, "{text}");
+        }
+        for (text, cause) in [
+            ("today 09:00", "has passed"),
+            ("sunday 02:30", "clocks change"),
+            ("2027-04-01", "such as"),
+            ("t 09:00", "such as"),
+            ("9am", "such as"),
+        ] {
+            assert!(parse_from(text, &friday).unwrap_err().contains(cause), "{text}");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Evicts the pods of a gang that has started only in part, so that its units come back.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{Budgets, EvictionKind, Evictor, JOB_ADVICE, Order};
+use crate::cluster::queue::{Next, Queue};
+use crate::facts::Change;
+use crate::model::gang::GangId;
+use crate::plan::State;
+use crate::runtime::{Context, Store};
+
+const IN_PART: EvictionKind = EvictionKind {
+    source: "gang",
+    condition_reason: "GangLimitOfBerth",
+    condition_message: "Berth: deleting, since other pods of its gang were not bound in time",
+    event_reason: "GangNotStarted",
+    budgets: Budgets::Ignored,
+    watches: &["pods", "pools"],
+};
+
+/// Most gangs are whole by then.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+/// Its pool's `startSeconds` may be lowered meanwhile.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+pub fn start(context: &Context, evictor: Evictor, store: Store) {
+    evictor.introduce(&IN_PART);
+    let queue = Queue::new("gangs");
+    let (changed, leadership) = (queue.clone(), context.leadership.clone());
+    store.subscribe(move |change, _| {
+        if let Change::Gang(id) = change {
+            changed.add_after(id.clone(), FIRST_LOOK);
+        }
+    });
+    context.tasks.spawn("gang limits", async move {
+        store.synced().await;
+        let look_at_all = || store.read(|state| state.gangs.ids().for_each(|id| queue.add(id.clone())));
+        let review = |id| std::future::ready(Ok(store.update(|state| review(state, &evictor, &id))));
+        queue.run_as_leader(&leadership, look_at_all, 1, review).await;
+    });
+}
+
+/// An order is never taken back, since the gang is broken once the first of its pods has gone.
+fn review(state: &mut State, evictor: &Evictor, id: &GangId) -> Next {
+    let Some((pods, Some(due))) = state.part_of_gang(id) else { return Next::Done };
+    if let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now())) {
+        return Next::After(left.min(LONGEST_WAIT));
+    }
+    for pod in pods {
+        let message = format!(
+            "some of its gang of {} found no node in time{}",
+            id.size,
+            if pod.belongs_to_job { JOB_ADVICE } else { "" }
+        );
+        evictor.schedule(&pod.object, Order { kind: &IN_PART, due, message, version: None });
+    }
+    state.line.pause_gang(id, Instant::now());
+    Next::Done
+}

@@ -1,0 +1,78 @@
+//! The bookings that are certain, each with the units that are kept for it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Facts;
+use super::pool::PoolEntry;
+use super::time_limits::later;
+use crate::Name;
+use crate::api::Claim;
+use crate::hash::HashMap;
+
+/// By pool and UID.
+#[derive(Default)]
+pub struct Bookings(HashMap<Name, HashMap<Name, Arc<Claim>>>);
+
+pub struct Booking<'a> {
+    pub claim: &'a Claim,
+    pub start: Timestamp,
+    /// When its units are free again.
+    pub end: Timestamp,
+}
+
+impl Claim {
+    /// Whether it is an Immediate Claim that has yet to get its units.
+    pub fn is_pending(&self) -> bool {
+        self.is_immediate() && !self.is_allocated() && !self.is_deleted() && !self.is_expired()
+    }
+
+    pub fn is_certain(&self) -> bool {
+        self.is_pending() && self.spec.not_before.is_some() && !self.status.booked_devices.is_empty()
+    }
+
+    /// When it begins, if it is a booking whose time has yet to come.
+    pub fn begins_after(&self, now: Timestamp) -> Option<Timestamp> {
+        self.spec.not_before.filter(|start| self.is_pending() && *start > now)
+    }
+}
+
+impl Bookings {
+    pub(super) fn replace(&mut self, old: Option<&Arc<Claim>>, new: Option<&Arc<Claim>>) {
+        if let Some(old) = old
+            && self
+                .0
+                .get_mut(&old.spec.pool)
+                .is_some_and(|all| all.remove(&old.metadata.uid).is_some() && all.is_empty())
+        {
+            self.0.remove(&old.spec.pool);
+        }
+        if let Some(new) = new.filter(|new| new.is_certain()) {
+            self.0.entry(new.spec.pool.clone()).or_default().insert(new.metadata.uid.clone(), new.clone());
+        }
+    }
+}
+
+impl PoolEntry {
+    /// For how many seconds a booking has its units, from its start until they are free again.
+    pub fn booked_for(&self, claim: &Claim) -> u32 {
+        self.spec.hold_limit(claim.spec.hold_seconds).unwrap_or(0).saturating_add(self.spec.turnaround())
+    }
+}
+
+impl Facts {
+    pub fn bookings<'a>(&'a self, pool: &'a PoolEntry) -> impl Iterator<Item = Booking<'a>> {
+        let claims = self.bookings.0.get(&pool.meta.name).into_iter().flat_map(HashMap::values);
+        let all = claims.filter_map(|claim| {
+            let start = claim.spec.not_before?;
+            Some(Booking { claim, start, end: later(start, pool.booked_for(claim)) })
+        });
+        all.filter(|booking| booking.end > crate::clock::now())
+    }
+
+    /// A booking's time has come, though the Claim has not changed.
+    pub fn begin_booking(&mut self, claim: &crate::api::meta::ObjectRef) {
+        self.note(super::Change::Claim(claim.clone()));
+    }
+}

@@ -1,0 +1,123 @@
+//! Pods that start all together or not at all.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::plan::preempt::VictimHints;
+use crate::plan::testing::{World, gated, nodeless, pod, with};
+
+fn member(gang: &str, size: usize, number: usize) -> Value {
+    let annotations = json!({"berth.dev/gang": gang, "berth.dev/gang-size": size.to_string()});
+    with(pod(&format!("{gang}-{number}"), &[("seats", 1)]), "metadata", "annotations", annotations)
+}
+
+fn seats(capacity: usize) -> (World, BTreeMap<String, Value>) {
+    let mut world = World::new(&["a"]);
+    world.pool("seats", json!({"capacity": capacity, "preemption": "LowerPriority"}));
+    (world, BTreeMap::new())
+}
+
+fn add(world: &mut World, pods: &mut BTreeMap<String, Value>, pod: Value) {
+    let pod = world.apply(if pod["spec"]["schedulingGates"].is_null() { gated(pod) } else { pod });
+    pods.insert(pod["metadata"]["name"].as_str().unwrap().into(), pod);
+}
+
+#[test]
+fn a_gang_collects_only_once_it_is_complete_and_stays_gated_until_it_has_all() {
+    let (mut world, mut pods) = seats(4);
+    world.run(pod("holder", &[("seats", 1)]), "a");
+    (0..3).for_each(|number| add(&mut world, &mut pods, member("g", 4, number)));
+    add(&mut world, &mut pods, pod("before", &[("seats", 1)]));
+    assert_eq!(world.serve_called(&pods), ["before"]);
+    add(&mut world, &mut pods, member("g", 4, 3));
+    add(&mut world, &mut pods, pod("after", &[("seats", 1)]));
+    world.end("before");
+    assert!(world.woken().iter().all(|name| name == "after") && world.serve_called(&pods).is_empty());
+    assert!(world.filter(&pods["g-0"]).unwrap_err().contains("whole gang"));
+    world.end("holder");
+    assert_eq!(world.woken(), ["g-0", "g-1", "g-2", "g-3"]);
+}
+
+#[test]
+fn a_gang_that_could_never_start_keeps_nothing() {
+    for (size, cpu) in [(4, 0), (3, 2)] {
+        let (mut world, mut pods) = seats(3);
+        (0..size).for_each(|number| {
+            add(&mut world, &mut pods, with(member("g", size, number), "spec", "overhead", json!({"cpu": cpu})))
+        });
+        add(&mut world, &mut pods, with(pod("after", &[("seats", 3)]), "spec", "overhead", json!({"cpu": 3})));
+        assert_eq!(world.serve_called(&pods), ["after"]);
+    }
+}
+
+#[test]
+fn a_failed_pod_is_replaced_alone_with_the_gangs_age_and_a_succeeded_one_is_not() {
+    let (mut world, mut pods) = seats(2);
+    (0..2).for_each(|number| add(&mut world, &mut pods, member("g", 2, number)));
+    assert_eq!(world.serve_called(&pods).len(), 2);
+    add(&mut world, &mut pods, pod("single", &[("seats", 1)]));
+    world.end("g-0");
+    add(&mut world, &mut pods, member("g", 2, 2));
+    assert_eq!(world.serve_called(&pods), ["g-2"]);
+
+    let succeeded = with(pods["g-1"].clone(), "status", "phase", "Succeeded".into());
+    world.state.edit().apply_gang_pod(&serde_json::from_value(succeeded).unwrap());
+    world.end("g-1");
+    add(&mut world, &mut pods, member("g", 2, 3));
+    assert_eq!(world.serve_called(&pods), ["single"]);
+    world.end("single");
+    assert!(world.serve_called(&pods).is_empty());
+}
+
+#[test]
+fn preemption_takes_a_gang_whole_or_not_at_all() {
+    for (priorities, victims) in [([1, 1], 2), ([1, 9], 0)] {
+        let (mut world, mut pods) = seats(2);
+        (0..2).for_each(|number| {
+            add(&mut world, &mut pods, with(member("g", 2, number), "spec", "priority", priorities[number].into()))
+        });
+        world.serve_called(&pods);
+        world.wait(with(pod("urgent", &[("seats", 1)]), "spec", "priority", 5.into()));
+        assert_eq!(
+            world.state.choose_victims(&VictimHints::default()).iter().map(|each| each.victims.len()).sum::<usize>(),
+            victims
+        );
+    }
+}
+
+/// The naive rule serves whole requests strictly by the time at which they were complete, so none starves.
+#[test]
+fn gangs_and_single_pods_start_whole_and_in_the_naive_order() {
+    for seed in 0..80 {
+        let (mut random, (mut world, mut pods)) = (fastrand::Rng::with_seed(seed), seats(6));
+        let (mut forming, mut line, mut holders) =
+            (Vec::<(String, usize, usize)>::new(), Vec::<Vec<String>>::new(), Vec::<Vec<String>>::new());
+        for step in 0..60 {
+            match random.u8(..6) {
+                0 | 1 if !holders.is_empty() => {
+                    holders.swap_remove(random.usize(..holders.len())).iter().for_each(|name| world.end(name))
+                }
+                2 => forming.push((format!("g{step}"), random.usize(1..5), 0)),
+                _ if forming.is_empty() => {}
+                _ => {
+                    let at = random.usize(..forming.len());
+                    let (gang, size, present) = &mut forming[at];
+                    let pod = member(gang, *size, *present);
+                    add(&mut world, &mut pods, if seed % 2 == 0 { nodeless(pod) } else { pod });
+                    *present += 1;
+                    if present == size {
+                        line.push((0..*size).map(|number| format!("{gang}-{number}")).collect());
+                        forming.remove(at);
+                    }
+                }
+            }
+            let mut expected = Vec::new();
+            while line.first().is_some_and(|first| first.len() + holders.concat().len() <= 6) {
+                expected.extend(line[0].clone());
+                holders.push(line.remove(0));
+            }
+            assert_eq!(world.serve_called(&pods), expected, "seed {seed}, step {step}");
+        }
+    }
+}

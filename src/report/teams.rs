@@ -1,0 +1,114 @@
+//! Each namespace's share of a pool, the pool's bookings, and when its waiters may expect to start.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::obstacles::Reason;
+use super::status::{PoolReport, Waiting, selectors};
+use crate::Name;
+use crate::api::claim::BOOKED;
+use crate::facts::pool::PoolEntry;
+use crate::facts::time_limits::later;
+use crate::plan::State;
+use crate::plan::forecast::Request;
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct ShareReport {
+    pub namespace: Name,
+    pub weight: u32,
+    pub guaranteed: i64,
+    pub max: Option<u32>,
+    /// Its part by weight among the namespaces that hold or wait, within its guarantee and its limit.
+    pub share: Option<i64>,
+    pub used: i64,
+    pub waiting: usize,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct BookingReport {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    pub namespace: Name,
+    pub name: Name,
+    pub borrower: Name,
+    /// Empty unless it is certain.
+    pub devices: Vec<Name>,
+    /// Why it is not.
+    pub doubt: Option<String>,
+}
+
+impl PoolReport {
+    pub fn has_a_max_for(&self, namespace: &str) -> bool {
+        self.shares.iter().any(|share| share.namespace == namespace && share.max != self.max_per_namespace)
+    }
+}
+
+/// None, unless the pool has shares or goes by them.
+pub fn shares(state: &State, entry @ PoolEntry { spec, usage, .. }: &PoolEntry, line: &[Waiting]) -> Vec<ShareReport> {
+    if !spec.is_fair() && spec.shares.is_empty() {
+        return Vec::new();
+    }
+    let known =
+        spec.shares.iter().map(|share| &share.namespace).chain(usage.namespaces().map(|(namespace, _)| namespace));
+    let mut waiting: BTreeMap<&Name, usize> = known.map(|namespace| (namespace, 0)).collect();
+    line.iter().for_each(|each| *waiting.entry(&each.namespace).or_default() += 1);
+    let is_active = |namespace: &Name| waiting[namespace] > 0 || usage.used_by(namespace) > 0;
+    let weight = |namespace: &Name| i128::from(spec.weight_of(namespace));
+    let total: i128 = waiting.keys().filter(|namespace| is_active(namespace)).map(|namespace| weight(namespace)).sum();
+    let capacity = state.capacity(entry).filter(|_| spec.is_fair());
+    let describe = |(namespace, waiting): (&&Name, &usize)| {
+        let (guaranteed, max) = (spec.guarantee_of(namespace), spec.limit_for(namespace));
+        let among = total + if is_active(namespace) { 0 } else { weight(namespace) };
+        let part = capacity.map(|all| (i128::from(all) * weight(namespace) / among) as i64);
+        let share = part.map(|part| part.max(guaranteed).min(max.map_or(i64::MAX, i64::from)));
+        let (weight, used) = (spec.weight_of(namespace), usage.used_by(namespace));
+        ShareReport { namespace: (*namespace).clone(), weight, guaranteed, max, share, used, waiting: *waiting }
+    };
+    waiting.iter().map(describe).collect()
+}
+
+/// The soonest first.
+pub fn bookings(state: &State, pool: &PoolEntry, now: Timestamp) -> Vec<BookingReport> {
+    let claims = state.claims.all().filter(|claim| claim.spec.pool == pool.meta.name);
+    let mut all = Vec::from_iter(claims.filter_map(|claim| {
+        let start = claim.begins_after(now)?;
+        let condition = claim.status.conditions.iter().find(|each| each.type_ == BOOKED);
+        Some(BookingReport {
+            start,
+            end: later(start, pool.spec.hold_limit(claim.spec.hold_seconds)?),
+            namespace: claim.metadata.namespace.clone(),
+            name: claim.metadata.name.clone(),
+            borrower: claim.spec.borrower.clone(),
+            devices: claim.status.booked_devices.clone(),
+            doubt: (!claim.is_certain())
+                .then(|| condition.map_or("Berth has yet to judge it".into(), |each| each.message.clone())),
+        })
+    }));
+    all.sort();
+    all
+}
+
+/// `line` is the pool's, in order. Those that wait for more than units get no time.
+pub fn expect_starts(state: &State, pool: &PoolEntry, line: &mut [Waiting], now: Timestamp) {
+    let (name, mut requests, mut gangs) = (&pool.meta.name, Vec::<Request>::new(), BTreeMap::new());
+    let of_each = state.waiting_for(name).zip(line.iter()).map(|((_, waiter), waiting)| {
+        let is_only_short =
+            waiting.obstacles.iter().all(|each| matches!(each.reason, Reason::PoolFull | Reason::GangWaiting));
+        let (shape, next) = (is_only_short.then_some(&waiter.shape)?, requests.len());
+        let at = shape.gang.as_ref().map_or(next, |id| *gangs.entry(id).or_insert(next));
+        if at == next {
+            let selection =
+                selectors(state, shape, name).first().and_then(|selector| pool.catalogue.select(selector).ok());
+            let of_claim =
+                shape.claims.first().and_then(|claim| state.claims.get(&shape.namespace, claim)?.firm_seconds());
+            requests.push(Request { count: 0, selection, seconds: shape.hold_seconds.or(of_claim) });
+        }
+        requests[at].count += i64::from(waiting.wants);
+        Some(at)
+    });
+    let of_each = Vec::from_iter(of_each);
+    let starts = state.forecast(pool, &requests, now);
+    line.iter_mut().zip(of_each).for_each(|(waiting, at)| waiting.expected_start = at.and_then(|at| starts[at]));
+}
