@@ -131,13 +131,14 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
-      && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))
+      && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))
       || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
       && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g,
       g.name == 'berth.dev/assign') || object.metadata.?annotations.orValue({}).exists(k,
-      k.startsWith('select.berth.dev/') || k == 'berth.dev/hold-seconds')) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
+      k.startsWith('select.berth.dev/') || k in ['berth.dev/hold-seconds', 'berth.dev/gang-size']))
+      && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
       || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
       || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
@@ -168,7 +169,7 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: '(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k,
-      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))'
+      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))'
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -286,14 +287,16 @@ spec:
       - pods
       - pods/status
   validations:
-  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds"]
+  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"]
       || k.startsWith('select.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k,
-      k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds"] || k.startsWith('select.berth.dev/')))
-      && object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds"]
+      k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"]
+      || k.startsWith('select.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k,
+      k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"]
       || k.startsWith('select.berth.dev/')).all(k, k in oldObject.metadata.annotations
       && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
-    message: the annotations berth.dev/claims, berth.dev/units, berth.dev/hold-seconds
-      and select.berth.dev/<pool> cannot change once the pod exists; make a new pod
+    message: the annotations berth.dev/claims, berth.dev/units, berth.dev/hold-seconds,
+      berth.dev/gang-size, berth.dev/gang and select.berth.dev/<pool> cannot change
+      once the pod exists; make a new pod
   - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
       || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
       == size(object.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
@@ -484,8 +487,9 @@ spec:
         request.resource.resource == 'pods'
         ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
         + dyn(object).metadata.?annotations.orValue({}).filter(key,
-        key in ['berth.dev/units', 'berth.dev/hold-seconds'] || key.startsWith('select.berth.dev/'))
-        : ['tokens', 'assign', 'outside', 'maxHoldSeconds', 'maxSharers', 'reset', 'selector', 'holdSeconds']
+        key in ['berth.dev/units', 'berth.dev/hold-seconds', 'berth.dev/gang-size'] || key.startsWith('select.berth.dev/'))
+        : ['tokens', 'assign', 'outside', 'maxHoldSeconds', 'maxSharers', 'reset', 'order', 'shares',
+        'maxBookingDays', 'selector', 'holdSeconds']
         .filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
   validations:
     - expression: size(variables.unknown) == 0

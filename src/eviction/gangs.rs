@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Budgets, EvictionKind, Evictor, JOB_ADVICE, Order};
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
+use crate::facts::time_limits::later;
+use crate::hash::HashMap;
 use crate::model::gang::GangId;
 use crate::plan::State;
 use crate::runtime::{Context, Store};
@@ -38,14 +41,19 @@ pub fn start(context: &Context, evictor: Evictor, store: Store) {
     context.tasks.spawn("gang limits", async move {
         store.synced().await;
         let look_at_all = || store.read(|state| state.gangs.ids().for_each(|id| queue.add(id.clone())));
-        let review = |id| std::future::ready(Ok(store.update(|state| review(state, &evictor, &id))));
+        let seen = Mutex::default();
+        let review = |id| std::future::ready(Ok(store.update(|state| review(state, &evictor, &id, &mut seen.lock()))));
         queue.run_as_leader(&leadership, look_at_all, 1, review).await;
     });
 }
 
+/// The time counts from when this leader first saw the gang in part, since it may have been whole before.
 /// An order is never taken back, since the gang is broken once the first of its pods has gone.
-fn review(state: &mut State, evictor: &Evictor, id: &GangId) -> Next {
-    let Some((pods, Some(due))) = state.part_of_gang(id) else { return Next::Done };
+fn review(state: &mut State, evictor: &Evictor, id: &GangId, seen: &mut HashMap<GangId, Timestamp>) -> Next {
+    let since = seen.remove(id).unwrap_or_else(Timestamp::now);
+    let Some((pods, Some(limit))) = state.part_of_gang(id) else { return Next::Done };
+    seen.insert(id.clone(), since);
+    let due = later(since, limit);
     if let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now())) {
         return Next::After(left.min(LONGEST_WAIT));
     }

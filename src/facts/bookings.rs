@@ -22,6 +22,16 @@ pub struct Booking<'a> {
     pub end: Timestamp,
 }
 
+/// The most units that these bookings have at one time.
+pub fn most_at_once<'a>(bookings: impl Iterator<Item = &'a Booking<'a>>) -> i64 {
+    let steps = bookings.flat_map(|each| {
+        [(each.start, 1), (each.end, -1)].map(|(time, sign)| (time, sign * i64::from(each.claim.spec.count)))
+    });
+    let mut steps = Vec::from_iter(steps);
+    steps.sort_unstable();
+    steps.into_iter().fold((0, 0), |(most, now), (_, step)| (most.max(now + step), now + step)).0
+}
+
 impl Claim {
     /// Whether it is an Immediate Claim that has yet to get its units.
     pub fn is_pending(&self) -> bool {

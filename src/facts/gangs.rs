@@ -5,8 +5,6 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-
 use super::pods::Asker;
 use super::{Change, Facts};
 use crate::Name;
@@ -34,6 +32,8 @@ struct Gang {
     /// By UID.
     holding: HashSet<Name>,
     succeeded: HashSet<Name>,
+    /// The holders that have yet to be seen with their whole gang bound.
+    unproven: HashSet<Name>,
 }
 
 impl Gangs {
@@ -66,7 +66,7 @@ impl Facts {
 
     fn sort_member(&mut self, id: &GangId, uid: &Name) {
         let gang = self.gangs.by_id.entry(id.clone()).or_default();
-        gang.holding.remove(uid);
+        let was_holding = gang.holding.remove(uid);
         gang.succeeded.remove(uid);
         match self.pods.get(uid) {
             Some(pod) if pod.can_be_served() => gang.waiting.insert(pod.rank()),
@@ -74,10 +74,25 @@ impl Facts {
             None if self.gangs.started.contains_key(uid) => gang.succeeded.insert(uid.clone()),
             _ => false,
         };
+        match gang.holding.contains(uid) {
+            true => gang.unproven.extend((!was_holding).then(|| uid.clone())),
+            false => drop(gang.unproven.remove(uid)),
+        }
         if gang.waiting.is_empty() && gang.holding.is_empty() && gang.succeeded.is_empty() {
             self.gangs.by_id.remove(id);
         }
-        self.note(Change::Gang(id.clone()));
+        self.note_gang(id.clone());
+    }
+
+    fn note_gang(&mut self, id: GangId) {
+        let is_whole = self.gangs.listed && self.gangs.waiting_and_needed(&id).1 == id.size as usize;
+        if let Some(gang) = self.gangs.by_id.get_mut(&id)
+            && is_whole
+            && gang.unproven.iter().all(|uid| self.pods.get(uid).is_some_and(Asker::is_bound))
+        {
+            gang.unproven.clear();
+        }
+        self.note(Change::Gang(id));
     }
 
     /// From the second watch.
@@ -103,7 +118,7 @@ impl Facts {
         let gone = Vec::from_iter(self.gangs.started.keys().filter(|uid| !listed(uid)).cloned());
         gone.iter().for_each(|uid| self.remove_gang_pod(uid));
         self.gangs.listed = true;
-        Vec::from_iter(self.gangs.ids().cloned()).into_iter().for_each(|id| self.note(Change::Gang(id)));
+        Vec::from_iter(self.gangs.ids().cloned()).into_iter().for_each(|id| self.note_gang(id));
     }
 
     /// The pods that are to start together next, each with the gang's place in line. None while too few exist.
@@ -114,7 +129,8 @@ impl Facts {
         };
         let next = || gang.waiting.iter().take(needed);
         // It is as old as its last pod. Replacements have the age of those that they join.
-        let present = self.waves(id).into_iter().next().filter(|_| needed < id.size as usize).unwrap_or_default();
+        let present =
+            if needed < id.size as usize { self.waves(id).into_iter().next().unwrap_or_default() } else { Vec::new() };
         let completed = present.iter().map(|pod| pod.rank()).max_by_key(Rank::age_order);
         let Some(age) = completed.as_ref().or(next().max_by_key(|rank| rank.age_order())) else { return Vec::new() };
         let priority = next().map(Rank::priority).min().unwrap_or_default();
@@ -131,9 +147,10 @@ impl Facts {
         [latest].into_iter().chain(earlier.chunks(size)).filter(|wave| !wave.is_empty()).map(Vec::from).collect()
     }
 
-    /// The pods that hold units while some that were to start with them have no node, and when they are evicted for that.
-    pub fn part_of_gang(&self, id: &GangId) -> Option<(Vec<&Asker>, Option<Timestamp>)> {
-        let (gang, (_, needed)) = (self.gangs.by_id.get(id)?, self.gangs.waiting_and_needed(id));
+    /// The pods that hold units while some that were to start with them have no node, and for how many seconds that may last.
+    pub fn part_of_gang(&self, id: &GangId) -> Option<(Vec<&Asker>, Option<u32>)> {
+        let (gang, (_, needed)) =
+            (self.gangs.by_id.get(id).filter(|gang| !gang.unproven.is_empty())?, self.gangs.waiting_and_needed(id));
         let mut waiting = gang.waiting.first().filter(|_| needed < id.size as usize).map(|rank| rank.created);
         self.waves(id).into_iter().find_map(|wave| {
             let began = wave.last()?.served_at()?;
@@ -144,9 +161,10 @@ impl Facts {
             let limits = specs().filter_map(|spec| {
                 if shape.is_nodeless() || spec.start_seconds.is_some() { spec.start_limit() } else { Some(TO_BE_BOUND) }
             });
-            let due = limits.min().map(|limit| began.plus(limit));
-            let is_in_part = unbound.any(|created| created <= began.time());
-            is_in_part.then(|| (wave.clone(), due))
+            let limit = limits.min();
+            let is_in_part = unbound.any(|created| created <= began.time())
+                && wave.iter().all(|pod| gang.unproven.contains(&pod.object.uid));
+            is_in_part.then(|| (wave.clone(), limit))
         })
     }
 }

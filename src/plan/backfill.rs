@@ -7,12 +7,13 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::State;
-use super::assess::{Ask, Source};
+use super::assess::{Ask, Assessment, Source};
 use super::planner::Planner;
-use super::promises::{Loan, Promise};
+use super::promises::{Loan, Promise, Promises};
 use crate::Name;
 use crate::api::Claim;
 use crate::facts::Facts;
+use crate::facts::bookings::most_at_once;
 use crate::facts::pool::PoolEntry;
 use crate::facts::time_limits::later;
 use crate::model::shape::Shape;
@@ -59,12 +60,13 @@ impl Ask<'_> {
         let after = shape.grace_seconds.saturating_add(pool.spec.turnaround() + MARGIN);
         self.back_by = limit.map(|limit| later(crate::clock::now(), limit.saturating_add(after)));
         let own = self.claim.filter(|claim| claim.is_certain());
-        for booking in facts.bookings(pool).filter(|booking| self.back_by.is_none_or(|back| booking.start < back)) {
-            self.booked.extend(booking.claim.status.booked_devices.iter().cloned());
-            if self.limit.is_some() && own.is_none() && booking.claim.metadata.namespace == shape.namespace {
-                self.quota -= i64::from(booking.claim.spec.count);
-            }
-        }
+        let mut near =
+            Vec::from_iter(facts.bookings(pool).filter(|booking| self.back_by.is_none_or(|back| booking.start < back)));
+        self.booked.extend(near.iter().flat_map(|booking| &booking.claim.status.booked_devices).cloned());
+        near.retain(|booking| {
+            self.limit.is_some() && own.is_none() && booking.claim.metadata.namespace == shape.namespace
+        });
+        self.quota -= most_at_once(near.iter());
         self.booked.retain(|device| own.is_none_or(|own| !own.status.booked_devices.contains(device)));
         self.booked.sort();
     }
@@ -152,10 +154,21 @@ impl State {
             .line
             .distinct()
             .filter(|(_, waiter)| waiter.turn().is_none() && !waiter.is_paused() && waiter.pools.contains(name));
-        waiters.filter_map(move |(_, waiter)| {
+        waiters.filter_map(move |(rank, waiter)| {
             let pods = waiter.shape.gang.as_ref().map_or(1, |gang| self.gangs.waiting_and_needed(gang).1);
             let wanted = i64::from(self.wanted_by(&waiter.shape, name)) * pods as i64;
-            when_back(&known, (wanted - pool.usage.free(domain, &[])).max(1)).filter(|_| wanted > 1)
+            let nothing = Promises::default();
+            let assessment = Assessment::new(self, &waiter.shape, waiter.who, &rank.object.uid, nothing.seen_by(&[]));
+            // One that lacks more than units counts on nothing.
+            let takes = assessment.asks.iter().zip(assessment.outcomes(None).collect::<Result<Vec<_>, _>>().ok()?);
+            let usable = takes
+                .filter(|(ask, take)| {
+                    ask.pool_name == *name && take.new > 0 && ask.selection.is_some() && take.is_short()
+                })
+                .map(|(_, take)| take.room)
+                .min();
+            let missing = wanted - usable.unwrap_or_else(|| pool.usage.free(domain, &[]));
+            when_back(&known, missing).filter(|_| wanted > 1 && missing > 0)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Whether a booking is certain: enough units are free for all its time, by time limits and other bookings.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::State;
 use super::assess::Assessment;
@@ -8,7 +8,7 @@ use super::line::Who;
 use super::promises::Promises;
 use crate::Name;
 use crate::api::Claim;
-use crate::facts::bookings::Booking;
+use crate::facts::bookings::{Booking, most_at_once};
 use crate::facts::pool::PoolEntry;
 use crate::facts::time_limits::later;
 use crate::hash::HashMap;
@@ -17,6 +17,8 @@ use crate::model::shape::Shape;
 /// Every ask of the pool goes through its certain bookings.
 const MOST_IN_A_POOL: usize = 1_024;
 const MOST_IN_A_NAMESPACE: usize = 128;
+/// A booking keeps its units though their holders let go this many seconds late.
+const SLACK: i64 = 300;
 /// Times that are tried in the search for a free one.
 const MOST_TRIES: usize = 64;
 
@@ -71,7 +73,8 @@ impl State {
                 format!("a pool takes {MOST_IN_A_POOL} bookings, and {MOST_IN_A_NAMESPACE} from one namespace"),
             );
         }
-        let (seconds, calendar) = (pool.booked_for(claim), self.calendar(pool, &others, now));
+        let (seconds, calendar) =
+            (pool.booked_for(claim), self.calendar(pool, &others, &claim.status.booked_devices, now));
         if let Some(limit) = ask.limit.filter(|limit| {
             self.held_during(pool, namespace, &own, (start, seconds), now) + count as i64 > (*limit).into()
         }) {
@@ -116,10 +119,22 @@ impl State {
         doubt("Clash", format!("the units of pool {name} are taken then"))
     }
 
-    fn calendar<'a>(&'a self, pool: &PoolEntry, bookings: &[Booking<'a>], now: Timestamp) -> Calendar<'a> {
+    fn calendar<'a>(
+        &'a self,
+        pool: &PoolEntry,
+        bookings: &[Booking<'a>],
+        own: &[Name],
+        now: Timestamp,
+    ) -> Calendar<'a> {
         let mut units: HashMap<&Name, Vec<_>> = HashMap::default();
         for (_, hold) in self.holds.of_pool(&pool.meta.name) {
             let end = self.free_by(pool, &hold.spec, now).unwrap_or(Timestamp::MAX);
+            let slack = SignedDuration::from_secs(if end < Timestamp::MAX && own.contains(&hold.spec.device) {
+                SLACK
+            } else {
+                0
+            });
+            let end = end.checked_sub(slack).unwrap_or(end);
             units.entry(&hold.spec.device).or_default().push((Timestamp::MIN, end));
         }
         for Booking { claim, start, end } in bookings {
@@ -145,6 +160,6 @@ impl State {
                 && self.free_by(pool, hold, now).is_none_or(|end| end > start)
         });
         let booked = own.iter().filter(|other| other.start < later(start, seconds) && other.end > start);
-        held.count() as i64 + booked.map(|other| i64::from(other.claim.spec.count)).sum::<i64>()
+        held.count() as i64 + most_at_once(booked.map(|other| &**other))
     }
 }

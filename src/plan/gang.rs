@@ -1,12 +1,13 @@
 //! Sets units aside for all the pods of a gang, or lets it collect them, or gives it nothing.
 
 use super::assess::Assessment;
-use super::line::Waiter;
+use super::line::{Waiter, Who};
 use super::planner::{Planner, Share};
-use super::promises::Promise;
+use super::promises::{Promise, Promises};
 use crate::Name;
 use crate::hash::HashMap;
 use crate::model::gang::GangId;
+use crate::model::shape::Shape;
 
 impl Planner<'_> {
     /// By UID: the shares of those of its pods that get any. Either all of them are complete, or none.
@@ -29,7 +30,9 @@ impl Planner<'_> {
         let promised = std::mem::take(&mut self.promised);
         let assessment = Assessment::new(self.state, &short.shape, short.who, uid, promised.seen_by(&[]));
         let wanted = self.wanted_by_gang(members().map(|(_, waiter)| waiter));
-        let collects = wanted.is_some() && self.find_short(&assessment, short, None).is_some();
+        let collects = wanted.is_some()
+            && self.could_place_all(members().map(|(_, waiter)| waiter))
+            && self.find_short(&assessment, short, None).is_some();
         // Held back by its own namespace, it collects that namespace's allowance and no units.
         let lacks_units = assessment.outcomes(None).all(|outcome| outcome.is_ok());
         self.promised = promised;
@@ -50,37 +53,53 @@ impl Planner<'_> {
         shares
     }
 
+    /// Whether idle pools would have units for all its pods of each shape, within reach of each one's nodes.
+    fn could_place_all<'w>(&self, members: impl Iterator<Item = &'w Waiter>) -> bool {
+        let (mut alike, nothing) = (HashMap::<&Shape, usize>::default(), Promises::default());
+        members.for_each(|waiter| *alike.entry(&waiter.shape).or_default() += 1);
+        alike.into_iter().all(|(shape, pods)| {
+            Assessment::new(self.state, shape, Who::Pod, "", nothing.seen_by(&[])).asks.iter().all(|ask| {
+                let Some(pool) = ask.pool else { return false };
+                let room_on = |node: &str| {
+                    let (inventory, domain) = (&pool.usage.inventory, pool.usage.domain(node));
+                    let usable = match inventory.listed(domain) {
+                        [] => (inventory.capacity(domain) as usize).saturating_sub(ask.avoided(node).len()),
+                        listed => listed.iter().filter(|(device, _)| ask.could_use(node, device)).count(),
+                    };
+                    usable / ask.count.max(1) as usize
+                };
+                let nodes = self
+                    .state
+                    .known_nodes()
+                    .filter(|(node, _)| shape.constraints.allow(node) && pool.spec.node_selector.matches(&node.labels));
+                pods <= if pool.ties_claims_to_a_node() {
+                    nodes.map(|(node, _)| room_on(&node.name)).sum()
+                } else {
+                    room_on("")
+                }
+            })
+        })
+    }
+
     /// By pool. `None` if the pools could never give that much at once.
     fn wanted_by_gang<'w>(&self, members: impl Iterator<Item = &'w Waiter>) -> Option<Vec<(Name, i64)>> {
-        let mut asks: HashMap<(&Name, &Name, &str), i64> = HashMap::default();
+        let mut asks: HashMap<(&Name, &Name), i64> = HashMap::default();
         for shape in members.map(|waiter| &waiter.shape) {
-            for (pool, count) in &shape.units {
-                let selectors = ["", shape.selector_of(pool)];
-                for selector in &selectors[..if selectors[1].is_empty() { 1 } else { 2 }] {
-                    *asks.entry((&shape.namespace, pool, selector)).or_default() += i64::from(*count);
-                }
-            }
+            shape
+                .units
+                .iter()
+                .for_each(|(pool, count)| *asks.entry((&shape.namespace, pool)).or_default() += i64::from(*count));
         }
-        for ((namespace, name, selector), wanted) in &asks {
-            let pool = self.state.pools.get(*name)?;
+        let within_bounds = |((namespace, name), wanted): ((&Name, &Name), i64)| {
+            let pool = self.state.pools.get(name)?;
             let stock = self.state.stock(pool);
-            let matching = (!selector.is_empty())
-                .then(|| pool.catalogue.select(selector).map_or(0, |all| all.count_ones(..) as i64));
             let bounds = [
                 stock.capacity.map(|all| all - stock.tainted),
                 pool.usage.ceiling.map(|ceiling| ceiling.at_best),
                 pool.spec.limit_for(namespace).map(i64::from),
-                matching,
             ];
-            if bounds.into_iter().flatten().any(|most| most < *wanted) {
-                return None;
-            }
-        }
-        Some(
-            asks.into_iter()
-                .filter(|((.., selector), _)| selector.is_empty())
-                .map(|((_, pool, _), wanted)| (pool.clone(), wanted))
-                .collect(),
-        )
+            bounds.into_iter().flatten().all(|most| most >= wanted).then(|| (name.clone(), wanted))
+        };
+        asks.into_iter().map(within_bounds).collect()
     }
 }

@@ -107,6 +107,13 @@ spec:
                     a variable's name may hold only letters, digits, '_', '-' and '.', and may not
                     start with a digit
                   rule: self.all(name, name.matches('^[-._a-zA-Z][-._a-zA-Z0-9]*$'))
+              maxBookingDays:
+                description: How far ahead a Claim may be booked. Without it, none can be.
+                format: int32
+                maximum: 3650.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               maxHoldSeconds:
                 description: >-
                   The longest that a pod or Claim may have its units. A pod is then evicted, and
@@ -208,6 +215,14 @@ spec:
                     description: Labels that must all be present with these values.
                     type: object
                 type: object
+              order:
+                description: "Within one priority: Age, the default, serves the oldest first. FairShare goes by shares."
+                enum:
+                - Age
+                - FairShare
+                - null
+                nullable: true
+                type: string
               outside:
                 description: >-
                   The licence server behind the pool, if its seats are also used outside the
@@ -340,6 +355,44 @@ spec:
                 default: false
                 description: Whether several pods may use one Claim at once.
                 type: boolean
+              shares:
+                description: A namespace that is not listed has the weight 1.
+                items:
+                  properties:
+                    guaranteed:
+                      default: 0
+                      description: It goes first until it holds this many. Others may use them meanwhile.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      type: integer
+                    max:
+                      description: It never holds more, even if units idle.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    namespace:
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    weight:
+                      default: 1
+                      description: Its part of the pool, against those of the other namespaces that want it.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 1.0
+                      type: integer
+                  required:
+                  - namespace
+                  type: object
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-map-keys:
+                - namespace
+                x-kubernetes-list-type: map
               startSeconds:
                 description: >-
                   A pod that got its units before scheduling is evicted if it has no node this
@@ -412,6 +465,10 @@ spec:
               rule: "!has(self.outside) || self.scope == 'Cluster'"
             - message: a reset needs units with names; use devices or capacity
               rule: "!has(self.reset) || has(self.devices) || has(self.capacity)"
+            - message: >-
+                bookings need devices or capacity, with scope Cluster, countPer Pod and no
+                outside
+              rule: "!has(self.maxBookingDays) || ((has(self.devices) || has(self.capacity)) && self.scope == 'Cluster' && self.countPer == 'Pod' && !has(self.outside))"
             - message: "maxSharers needs shareable: true"
               rule: "!has(self.maxSharers) || self.shareable"
             - message: a pool of tokens stays one; make a new Pool
@@ -524,6 +581,17 @@ spec:
                     pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                     type: string
                 type: object
+              recentHoldSeconds:
+                description: >-
+                  How long holds have lately lasted, as evenly spaced quantiles. Expected starts
+                  rest on them.
+                items:
+                  format: int32
+                  maximum: 2147483647.0
+                  minimum: 0.0
+                  type: integer
+                maxItems: 64
+                type: array
               taints:
                 description: When each taint in the spec was first seen.
                 items:
@@ -668,6 +736,12 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              notBefore:
+                description: Books the units from this time on, for holdSeconds.
+                format: date-time
+                nullable: true
+                pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
               parametersRef:
                 description: A ConfigMap in this namespace whose entries reach containers as user_<key>.
                 nullable: true
@@ -735,9 +809,17 @@ spec:
             required:
             - pool
             type: object
+            x-kubernetes-validations:
+            - message: "a booking (notBefore) needs allocationMode: Immediate and holdSeconds, and cannot be renewed"
+              rule: "!has(self.notBefore) || (self.allocationMode == 'Immediate' && has(self.holdSeconds) && !(has(self.renewed) && self.renewed))"
           status:
             nullable: true
             properties:
+              bookedDevices:
+                description: The units that are kept for it, while its condition Booked is true.
+                items:
+                  type: string
+                type: array
               conditions:
                 items:
                   description: >-
@@ -796,6 +878,12 @@ spec:
                 type: array
               expiresAt:
                 description: When it loses its pods and its units, for good.
+                format: date-time
+                nullable: true
+                pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
+              firstFreeAt:
+                description: "If its booking clashes: the first time after notBefore that is free."
                 format: date-time
                 nullable: true
                 pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
@@ -891,9 +979,13 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: >-
-            the spec of an allocated Claim cannot change, but for holdSeconds; make a new
-            Claim
-          rule: "!has(oldSelf.status) || !has(oldSelf.status.devices) || self.spec.pool == oldSelf.spec.pool && self.spec.count == oldSelf.spec.count && self.spec.allocationMode == oldSelf.spec.allocationMode && (has(self.spec.parametersRef) ? has(oldSelf.spec.parametersRef) && self.spec.parametersRef == oldSelf.spec.parametersRef : !has(oldSelf.spec.parametersRef)) && (has(self.spec.tolerations) ? has(oldSelf.spec.tolerations) && self.spec.tolerations == oldSelf.spec.tolerations : !has(oldSelf.spec.tolerations)) && (has(self.spec.selector) ? has(oldSelf.spec.selector) && self.spec.selector == oldSelf.spec.selector : !has(oldSelf.spec.selector)) && (has(self.spec.borrower) ? has(oldSelf.spec.borrower) && self.spec.borrower == oldSelf.spec.borrower : !has(oldSelf.spec.borrower)) && (has(self.spec.renewed) ? has(oldSelf.spec.renewed) && self.spec.renewed == oldSelf.spec.renewed : !has(oldSelf.spec.renewed))"
+            the spec of an allocated or booked Claim cannot change, but for holdSeconds;
+            make a new Claim
+          rule: "(!has(oldSelf.spec.notBefore) && (!has(oldSelf.status) || !has(oldSelf.status.devices))) || self.spec.pool == oldSelf.spec.pool && self.spec.count == oldSelf.spec.count && self.spec.allocationMode == oldSelf.spec.allocationMode && (has(self.spec.parametersRef) ? has(oldSelf.spec.parametersRef) && self.spec.parametersRef == oldSelf.spec.parametersRef : !has(oldSelf.spec.parametersRef)) && (has(self.spec.tolerations) ? has(oldSelf.spec.tolerations) && self.spec.tolerations == oldSelf.spec.tolerations : !has(oldSelf.spec.tolerations)) && (has(self.spec.selector) ? has(oldSelf.spec.selector) && self.spec.selector == oldSelf.spec.selector : !has(oldSelf.spec.selector)) && (has(self.spec.borrower) ? has(oldSelf.spec.borrower) && self.spec.borrower == oldSelf.spec.borrower : !has(oldSelf.spec.borrower)) && (has(self.spec.renewed) ? has(oldSelf.spec.renewed) && self.spec.renewed == oldSelf.spec.renewed : !has(oldSelf.spec.renewed))"
+        - message: >-
+            notBefore cannot change, nor a booking's holdSeconds before it begins; make a
+            new Claim
+          rule: "has(self.spec.notBefore) ? has(oldSelf.spec.notBefore) && self.spec.notBefore == oldSelf.spec.notBefore && (self.spec.holdSeconds == oldSelf.spec.holdSeconds || (has(oldSelf.status) && has(oldSelf.status.devices))) : !has(oldSelf.spec.notBefore)"
     served: true
     storage: true
     subresources:

@@ -106,7 +106,7 @@ webhooks:
   - expression: >-
       object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
       && !(k in
-      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"])) || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('select.berth.dev/') || k == 'berth.dev/hold-seconds')) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))))
+      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"])) || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('select.berth.dev/') || k in ['berth.dev/hold-seconds', 'berth.dev/gang-size'])) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))))
     name: looks-mistaken
   name: pod-warnings.berth.dev
   rules:
@@ -127,7 +127,7 @@ webhooks:
     url: /warn
   failurePolicy: Ignore
   matchConditions:
-  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/units\",\"berth.dev/hold-seconds\",\"berth.dev/admitted-at\",\"berth.dev/assigned-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\"]))"
+  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/units\",\"berth.dev/hold-seconds\",\"berth.dev/gang-size\",\"berth.dev/gang\",\"berth.dev/admitted-at\",\"berth.dev/assigned-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\"]))"
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -246,16 +246,11 @@ spec:
   validations:
   - expression: >-
       size(oldObject.metadata.?annotations.orValue({}).filter(k, k in
-      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds"] ||
-      k.startsWith('select.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k, k in
-      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds"] ||
-      k.startsWith('select.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k, k in
-      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds"] ||
-      k.startsWith('select.berth.dev/')).all(k, k in oldObject.metadata.annotations &&
-      object.metadata.annotations[k] == oldObject.metadata.annotations[k])
+      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"] || k.startsWith('select.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"] || k.startsWith('select.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"] || k.startsWith('select.berth.dev/')).all(k, k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
     message: >-
-      the annotations berth.dev/claims, berth.dev/units, berth.dev/hold-seconds and
-      select.berth.dev/<pool> cannot change once the pod exists; make a new pod
+      the annotations berth.dev/claims, berth.dev/units, berth.dev/hold-seconds,
+      berth.dev/gang-size, berth.dev/gang and select.berth.dev/<pool> cannot change once
+      the pod exists; make a new pod
   - expression: >-
       size(oldObject.metadata.?annotations.orValue({}).filter(k, k ==
       'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') ||

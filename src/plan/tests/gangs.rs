@@ -71,6 +71,32 @@ fn a_failed_pod_is_replaced_alone_with_the_gangs_age_and_a_succeeded_one_is_not(
 }
 
 #[test]
+fn a_gang_that_was_whole_is_not_in_part_when_it_loses_a_pod() {
+    let (mut world, mut pods) = seats(2);
+    world.served_at = Some(jiff::Timestamp::now());
+    (0..4).for_each(|number| add(&mut world, &mut pods, member("g", 2, number)));
+    let id = world.state.gangs.ids().next().unwrap().clone();
+    world.woken();
+    world.bind(&pods["g-0"], "a").unwrap();
+    assert!(world.state.part_of_gang(&id).is_some());
+    world.bind(&pods["g-1"], "a").unwrap();
+    world.end("g-0");
+    assert!(world.state.part_of_gang(&id).is_none());
+}
+
+#[test]
+fn a_gang_keeps_nothing_if_the_nodes_units_cannot_be_divided_among_its_pods() {
+    let (mut world, mut pods) = (World::new(&["a", "b", "c"]), BTreeMap::new());
+    world.pool("seats", json!({"scope": "Node", "capacity": 3}));
+    let pair = pod("", &[("seats", 2)])["spec"].take();
+    (0..4).for_each(|number| {
+        add(&mut world, &mut pods, with(member("g", 4, number), "spec", "containers", pair["containers"].clone()))
+    });
+    world.woken();
+    assert_eq!(world.state.line.promised.total("seats"), 0);
+}
+
+#[test]
 fn preemption_takes_a_gang_whole_or_not_at_all() {
     for (priorities, victims) in [([1, 1], 2), ([1, 9], 0)] {
         let (mut world, mut pods) = seats(2);

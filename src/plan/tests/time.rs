@@ -144,10 +144,33 @@ fn no_holder_or_other_booking_has_a_unit_while_it_is_booked() {
 }
 
 #[test]
+fn a_booking_stays_certain_when_the_holder_before_it_lets_go_a_moment_late() {
+    let mut world = world(1);
+    world.book_hours("booking", 1, 1, 1).unwrap();
+    let spec = json!({"pool": "seats", "device": "0", "freeAt": after(61)});
+    let hold = json!({"metadata": {"name": "seats.0", "uid": "h", "resourceVersion": "9"}, "spec": spec});
+    world.state.edit().apply_hold(serde_json::from_value(hold).unwrap(), world.now);
+    assert_eq!(world.state.book_units(world.claim_named("booking"), after(60), after(0)).unwrap(), ["0"]);
+}
+
+#[test]
+fn bookings_that_never_overlap_count_once_against_a_namespaces_limit() {
+    let mut world = world(3);
+    world.pool("seats", json!({"capacity": 3, "maxBookingDays": 7, "maxPerNamespace": 2}));
+    ["monday", "tuesday"]
+        .into_iter()
+        .zip([24, 48])
+        .for_each(|(name, from)| drop(world.book_hours(name, 1, from, 1).unwrap()));
+    world.run(limited("endless", 1, 0), "a");
+    world.wait(limited("second", 1, 0));
+}
+
+#[test]
 fn an_extension_ends_where_a_booking_begins() {
     let mut world = world(1);
     let allocated = json!([{"type": "Allocated", "status": "True", "lastTransitionTime": after(0), "reason": "Allocated", "message": ""}]);
     world.book_hours("booking", 1, 3, 1).unwrap();
+    world.apply(gated(limited("impossible", 2, 0)));
     for (hours, granted) in [(2, 2), (9, 3)] {
         let status = json!({"devices": ["0"], "expiresAt": after(60), "conditions": allocated});
         world.claim_with("loan", json!({"holdSeconds": hours * 3_600}), status);
