@@ -147,7 +147,12 @@ fn no_holder_or_other_booking_has_a_unit_while_it_is_booked() {
 fn a_booking_stays_certain_when_the_holder_before_it_lets_go_a_moment_late() {
     let mut world = world(1);
     world.book_hours("booking", 1, 1, 1).unwrap();
-    let spec = json!({"pool": "seats", "device": "0", "freeAt": after(61)});
+    let spec = json!(crate::api::hold::HoldSpec {
+        pool: "seats".into(),
+        device: "0".into(),
+        free_at: Some(after(61)),
+        ..Default::default()
+    });
     let hold = json!({"metadata": {"name": "seats.0", "uid": "h", "resourceVersion": "9"}, "spec": spec});
     world.state.edit().apply_hold(serde_json::from_value(hold).unwrap(), world.now);
     assert_eq!(world.state.book_units(world.claim_named("booking"), after(60), after(0)).unwrap(), ["0"]);
