@@ -29,7 +29,7 @@ async fn a_claim_holds_from_its_first_pod_to_its_last() {
     assert_eq!(status["pods"][0]["uid"], first["metadata"]["uid"]);
     assert_contains(
         lab.api.patch(&claim, json!({"spec": {"count": 1}})).await.unwrap_err(),
-        "allocated Claim cannot change",
+        "allocated or booked Claim cannot change",
     );
 
     let again = lab.extender(lab.sandbox.berth()).post("/bind", &binding(&first, node_of(&first))).await;
