@@ -114,6 +114,7 @@ pub struct PoolSpec {
     pub max_booking_days: Option<u32>,
     /// Within one priority: Age, the default, serves the oldest first. FairShare goes by shares.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("enum" = ["Age", "FairShare"]), with = "Option<String>")]
     pub order: Option<Order>,
     /// A namespace that is not listed has the weight 1.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::pool::PoolSpec;
 use crate::Name;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
     Age,
     FairShare,

@@ -220,7 +220,6 @@ spec:
                 enum:
                 - Age
                 - FairShare
-                - null
                 nullable: true
                 type: string
               outside:
