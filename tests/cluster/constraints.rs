@@ -194,7 +194,9 @@ async fn nor_when_the_scheduler_talks_to_a_replica_that_does_not_lead() {
 }
 
 async fn depend_on_the_victims(lab: &Lab) {
-    let (pool, urgent) = full_slots(lab, json!({"metadata": {"labels": {"app": "holder"}}})).await;
+    // A victim that ended during one of the scheduler's tries would still count in it, and the pod would be bound.
+    let holder = json!({"labels": {"app": "holder"}, "annotations": {berth::sandbox::STOP_SECONDS: "3"}});
+    let (pool, urgent) = full_slots(lab, json!({"metadata": holder})).await;
     let near = json!({"spec": {"affinity": {"podAffinity": {REQUIRED: [beside("holder")]}}}});
     let urgent = lab.create(lab.pod_asking("urgent", &[(&pool, 1)], merged(near, urgent))).await;
     lab.until_event(&urgent, "PreemptionFailed", &lab.unique(NODES[0])).await;
