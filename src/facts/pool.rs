@@ -49,6 +49,11 @@ impl PoolEntry {
         self.spec.devices.as_ref().map_or(0, |devices| devices.len() as u32)
     }
 
+    /// Whether a taint keeps those who do not tolerate it off this device.
+    pub fn is_tainted(&self, node: &str, device: &str) -> bool {
+        self.taints.iter().any(|active| active.taint.keeps_off() && active.taint.covers(node, device))
+    }
+
     pub fn has_tokens(&self) -> bool {
         self.spec.tokens.is_some()
     }

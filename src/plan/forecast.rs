@@ -73,13 +73,10 @@ impl State {
     fn lots(&self, pool: &PoolEntry, by_device: bool, now: Timestamp) -> Vec<Lot> {
         let (usage, millis) =
             (&pool.usage, |from: Timestamp, to: Timestamp| to.duration_since(from).as_millis().max(0) as u64);
-        let is_tainted = |node: &str, device: &str| {
-            pool.taints.iter().any(|active| active.taint.keeps_off() && active.taint.covers(node, device))
-        };
         let mut holds = Vec::from_iter(
             self.holds
                 .of_pool(&pool.meta.name)
-                .filter(|(_, hold)| !is_tainted(&hold.spec.node_name, &hold.spec.device)),
+                .filter(|(_, hold)| !pool.is_tainted(&hold.spec.node_name, &hold.spec.device)),
         );
         holds.sort_by_key(|(name, _)| *name);
         let held = holds.into_iter().map(|(_, hold)| Lot {
@@ -98,7 +95,7 @@ impl State {
             let idle = usage
                 .untaken("")
                 .filter_map(|number| listed.get(number as usize))
-                .filter(|(name, _)| !is_tainted("", name));
+                .filter(|(name, _)| !pool.is_tainted("", name));
             return held.chain(idle.map(|(_, position)| free(1, Some(*position)))).collect();
         }
         held.chain([free(self.stock(pool).free.unwrap_or(i64::MAX), None)]).filter(|lot| lot.count > 0).collect()

@@ -59,9 +59,6 @@ fn due(state: &State, pool: &PoolEntry, period: i64, from: i64, now: i64) -> (Ve
         Scope::Cluster => vec![""],
         Scope::Node => selected.map(|(node, _)| node.name.as_str()).collect(),
     };
-    let is_tainted = |domain: &str, device: &str| {
-        pool.taints.iter().any(|active| active.taint.keeps_off() && active.taint.covers(domain, device))
-    };
     let done_by = now + i64::from(pool.spec.turnaround());
     let soon = state.bookings(pool).filter(|booking| booking.start.as_second() <= done_by);
     let booked: crate::hash::HashSet<&Name> = soon.flat_map(|booking| &booking.claim.status.booked_devices).collect();
@@ -73,7 +70,8 @@ fn due(state: &State, pool: &PoolEntry, period: i64, from: i64, now: i64) -> (Ve
             let moment = now - (now - phase(domain, &device)).rem_euclid(period);
             passed |= moment > from;
             let is_idle = || !usage.is_taken(domain, number) && kept.get(&number).is_none_or(|count| *count == 0);
-            if moment > from && spare > 0 && is_idle() && !is_tainted(domain, &device) && !booked.contains(&device) {
+            if moment > from && spare > 0 && is_idle() && !pool.is_tainted(domain, &device) && !booked.contains(&device)
+            {
                 spare -= 1;
                 found.push((moment, domain, device));
             }

@@ -135,8 +135,7 @@ impl Run<'_> {
         // The units may have come a while ago. This machine's clock may also be ahead, so that is believed only so far.
         let late = since.and_then(|since| Duration::try_from(jiff::Timestamp::now().duration_since(since.time())).ok());
         let (held, step) = (Stopwatch::started(late.unwrap_or_default().min(grace / 2)), grace / RENEWALS_PER_GRACE);
-        let granted =
-            |claim: &Claim| Some(claim.status.expires_at?.duration_since(claim.allocated_at()?.time()).unsigned_abs());
+        let granted = |claim: &Claim| claim.granted_limit().map(|limit| Duration::from_secs(limit.seconds.into()));
         let mut claim = loan.latest();
         let (mut due, mut failure) = (step, String::new());
         loop {

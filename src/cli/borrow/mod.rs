@@ -282,12 +282,7 @@ pub async fn extend(ExtendArgs { name, time, place }: ExtendArgs) -> Result<()> 
     let (mut loan, claim) = place.find(&name).await?;
     ensure!(!claim.is_expired(), "claim {name} has expired, and takes nothing again; borrow anew");
     ensure!(!claim.spec.renewed, "claim {name} lasts for as long as its command runs, and cannot be extended");
-    let given = claim
-        .status
-        .expires_at
-        .zip(claim.allocated_at())
-        .map(|(end, start)| end.duration_since(start.time()).as_secs());
-    let held = given.and_then(|given| u32::try_from(given).ok()).or(claim.spec.hold_seconds);
+    let held = claim.granted_limit().map(|limit| limit.seconds).or(claim.spec.hold_seconds);
     let held = held.with_context(|| format!("claim {name} has no time limit"))?;
     let generation = loan.set_hold_seconds(held.saturating_add(time), Some(&claim)).await?;
     let is_seen = |now: &Claim| now.is_expired() || now.status.observed_generation >= Some(generation);
