@@ -18,6 +18,7 @@ mod lab;
 mod last_release;
 mod licences;
 mod line;
+mod manual;
 mod operator;
 mod protocols;
 mod races;

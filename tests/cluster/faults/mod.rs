@@ -1,4 +1,4 @@
-//! The count under load and under faults. `docs/faults.md` has the method.
+//! The count under load and under faults. `docs/tested.md` has the method.
 
 mod crowd;
 mod storm;
