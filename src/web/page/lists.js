@@ -1,0 +1,159 @@
+// A pool's lesser lists. Each is left out when it is empty.
+
+import { meter } from "./chart.js";
+import { h } from "./dom.js";
+import { borrow, giveUpAction, mayBorrow } from "./loans.js";
+import { badge, button, empty, faint, panel, stat, table, team, teamColour, who, whole } from "./parts.js";
+import { liftAction, mayTaint, taint, taintName } from "./taints.js";
+import { age, counted, due, duration, figure, moment, qualified, secondsUntil, someOf } from "./words.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Column } from "./parts.js" */
+/** @import { Detail, Device, Pool, Resting, Session, Team } from "./types.js" */
+
+/** The server sends no more of one list. */
+const LONGEST_LIST = 200;
+
+/** @type {Record<string, string>} */
+const FINDINGS = {
+  Unasked: "checked out without asking",
+  Lingering: "still out, though the pod has gone",
+  NotCheckedOut: "held, and not checked out",
+};
+
+/** @type {<T>(title: string, items: T[], key: (item: T) => string, columns: (Column<T> | false)[]) => Child} */
+function list(title, items, key, columns) {
+  const count = items.length === LONGEST_LIST ? `the first ${LONGEST_LIST}` : figure(items.length);
+  return items.length > 0 && panel(title, faint(count), table(items, key, columns));
+}
+
+/** @param {string} name */
+const orAll = (name) => whole(name) || faint("all");
+
+/** @param {number | null | undefined} number */
+const orDash = (number) => (typeof number === "number" ? figure(number) : faint("–"));
+
+/** @param {Pool} pool */
+export function teams({ namespaces = [], shares = [], units }) {
+  /** @type {Map<string, Team>} */
+  const byName = new Map();
+  for (const each of [...shares, ...namespaces]) byName.set(each.namespace, { ...byName.get(each.namespace), ...each });
+  const all = [...byName.values()].sort((a, b) => a.namespace.localeCompare(b.namespace));
+  const most = Math.max(units.capacity ?? 0, units.used);
+  return list("Teams", all, (each) => each.namespace, [
+    ["Team", (each) => team(each.namespace)],
+    ["Used", (each) => [meter(each.used / most, teamColour(each.namespace)), figure(each.used)], ".metered"],
+    all.some((each) => typeof each.share === "number") && ["Share", (each) => orDash(each.share), ".number"],
+    shares.length > 0 && ["Weight", (each) => orDash(each.weight), ".number.minor"],
+    all.some((each) => each.guaranteed) && ["Guaranteed", (each) => orDash(each.guaranteed || null), ".number.minor"],
+    all.some((each) => typeof each.max === "number") && ["Max", (each) => orDash(each.max), ".number.minor"],
+    ["Waiting", (each) => figure(each.waiting), ".number"],
+  ]);
+}
+
+/** @param {Pool} pool */
+export function licence({ outside }) {
+  if (!outside) return null;
+  const { feature, server, issued, used, keptFree, takenAt, audit } = outside;
+  const figures = [
+    stat("Issued", orDash(issued)),
+    stat("Used outside", orDash(used)),
+    stat("Kept free", figure(keptFree)),
+    stat("Read", takenAt ? `${age(takenAt)} ago` : "never"),
+  ];
+  const findings = table(audit ?? [], (each) => `${each.finding} ${qualified(each)}`, [
+    ["Seat audit", qualified],
+    ["Finding", (each) => h("span.warning", {}, FINDINGS[each.finding] ?? each.finding)],
+    ["Seats", (each) => figure(each.seats), ".number"],
+  ]);
+  const title = h("h3", {}, `Licence ${feature} on ${server}`);
+  return h("div.licence", {}, title, h("dl.facts", {}, figures), Boolean(audit?.length) && findings);
+}
+
+/** @type {(session: Session, detail: Detail) => Child} */
+export const bookings = (session, { pool: { bookings = [] } }) =>
+  list("Bookings", bookings, (each) => `${qualified(each)} ${each.start}`, [
+    [
+      "Booked",
+      (each) => [
+        each.name ? who("Claim", each, each.borrower && faint(`by ${each.borrower}`)) : team(each.namespace),
+        each.doubt && h("div.remarks.warning", {}, `Not certain: ${each.doubt}`),
+      ],
+    ],
+    [
+      "When",
+      (each) => [
+        h("div.whole", {}, moment(each.start)),
+        faint(`for ${duration((Date.parse(each.end) - Date.parse(each.start)) / 1_000)}`),
+      ],
+    ],
+    ["Devices", (each) => whole(someOf(each.devices)) || faint("–"), ".minor"],
+    bookings.some((each) => giveUpAction(session, each)) && ["", (each) => giveUpAction(session, each), ".actions"],
+  ]);
+
+/** @param {Pool} pool */
+export const resting = ({ resting }) =>
+  list("Resting", resting, (each) => `${each.node} ${each.device}`, [
+    ["Device", ({ device, tokens }) => (tokens ? counted(tokens, "token") : device)],
+    ["Node", ({ node }) => node || faint("any"), ".minor"],
+    ["Free", freeAgain],
+  ]);
+
+/** @param {Resting} resting */
+function freeAgain({ reset, awaitsReading, freeAt }) {
+  if (reset) return reset === "Failed" ? badge("alarm", "reset failed") : "after its reset";
+  return awaitsReading && secondsUntil(freeAt) <= 0 ? "at the next reading" : due(freeAt);
+}
+
+/** @type {(session: Session, detail: Detail) => Child} */
+export const taints = (session, detail) =>
+  list("Taints", detail.pool.taints, (each) => `${each.key} ${each.effect} ${each.device} ${each.node}`, [
+    ["Taint", (each) => [taintName(each), h("div.faint", {}, each.effect)]],
+    ["Device", (each) => orAll(each.device)],
+    ["Node", (each) => orAll(each.node), ".minor"],
+    ["Age", (each) => age(each.since), ".number.minor"],
+    mayTaint(session, detail) && ["", (each) => liftAction(session, detail, each), ".actions"],
+  ]);
+
+/** @param {Pool} pool */
+export const evictions = ({ evictions }) =>
+  list("To be evicted", evictions, qualified, [
+    ["Pod", (each) => who("Pod", each)],
+    ["When", (each) => badge("alarm", due(each.at))],
+    ["Device", (each) => orAll(each.device), ".minor"],
+    ["Taint", (each) => each.taint, ".minor"],
+  ]);
+
+/** @param {Pool} pool */
+export const uncounted = ({ uncounted }) =>
+  list("Running with no Hold", uncounted, qualified, [
+    ["Pod", (each) => who("Pod", each)],
+    ["Node", (each) => each.node, ".minor"],
+    ["Units", (each) => figure(each.units), ".number"],
+  ]);
+
+/** @type {(session: Session, detail: Detail) => Child} */
+export function devices(session, detail) {
+  /** @param {Device} device */
+  const marks = ({ name, nodeName = "" }) =>
+    detail.pool.taints
+      .filter(({ device, node }) => (!device || device === name) && (!node || node === nodeName))
+      .map((each) => badge("warning", taintName(each)));
+  /** @param {Device} device */
+  const attributes = ({ attributes }) =>
+    Object.entries(attributes ?? {}).map(([key, value]) => h("code", {}, `${key}=${value}`));
+  /** @param {Device} device */
+  const actions = ({ name: device, nodeName: node }) => [
+    mayTaint(session, detail) &&
+      button("Taint", () => taint(detail, { device, node }), { "aria-label": `Taint ${device}` }),
+    mayBorrow(session, detail) &&
+      button("Borrow", () => borrow(session, detail, { device }), { "aria-label": `Borrow ${device}` }),
+  ];
+  const all = list("Devices", detail.devices, (each) => `${each.nodeName} ${each.name}`, [
+    ["Device", (each) => h("p.badges", {}, h("strong", {}, each.name), marks(each))],
+    detail.devices.some((each) => each.nodeName) && ["Node", (each) => each.nodeName || faint("any")],
+    ["Attributes", (each) => h("p.badges", {}, attributes(each))],
+    ["", actions, ".actions"],
+  ]);
+  return all || empty("This pool does not list its devices.");
+}

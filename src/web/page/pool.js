@@ -1,0 +1,95 @@
+// One pool: its rules and totals, over one of its tabs.
+
+import { withQuery } from "./api.js";
+import { calendar } from "./calendar.js";
+import { h } from "./dom.js";
+import { LIVE, follow } from "./feeds.js";
+import { gauge, legend, remarks, tally, troubles } from "./gauge.js";
+import { holders, line } from "./line.js";
+import { bookings, devices, evictions, licence, resting, taints, teams, uncounted } from "./lists.js";
+import { borrow, mayBook, mayBorrow, nextHour } from "./loans.js";
+import { button, choices, heading, input, notes, panel } from "./parts.js";
+import { adjust, link, route } from "./route.js";
+import { cutOff, loaded } from "./states.js";
+import { mayTaint, taint } from "./taints.js";
+import { counted, duration } from "./words.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Feed } from "./feeds.js" */
+/** @import { Detail, Session } from "./types.js" */
+
+/** @param {Session} session */
+export function pool(session) {
+  const { path, query } = route();
+  const [, name, tab = ""] = path;
+  const [holders, waiting] = [query.holders, query.waiting].map((text) => Math.max(0, Math.trunc(Number(text)) || 0));
+  const address = withQuery(`pools/${encodeURIComponent(name)}`, { filter: query.filter?.trim(), holders, waiting });
+  /** @type {Feed<Detail>} */
+  const feed = follow(`pool ${name}`, address, LIVE);
+  return [
+    heading(name, feed.data && rules(feed.data), feed.data && actions(session, feed.data)),
+    loaded(feed, (detail) => [
+      tabs(detail, tab),
+      cutOff(detail.failure),
+      notes(detail.notes),
+      tab === "calendar" && [calendar(session, detail), bookings(session, detail)],
+      tab === "devices" && devices(session, detail),
+      tab !== "calendar" && tab !== "devices" && present(session, detail, { holders, waiting }),
+    ]),
+  ];
+}
+
+/** @param {Detail} detail */
+function rules({ pool, spec }) {
+  const all = [
+    spec?.order === "FairShare" ? "Goes by fair share" : "Oldest first",
+    pool.scope === "Node" && "each node has its own units",
+    pool.countPer === "Node" && "pods on one node share a unit",
+    pool.maxPerNamespace !== null && `at most ${counted(pool.maxPerNamespace, "unit")} for a team`,
+    pool.preemption === "LowerPriority" && "higher priority preempts",
+    spec?.maxHoldSeconds && `held for at most ${duration(spec.maxHoldSeconds)}`,
+    spec?.reset && "reset between holders",
+    spec?.releaseDelaySeconds && `rests for ${duration(spec.releaseDelaySeconds)} after use`,
+  ];
+  return pool.exists && pool.decodes && all.filter(Boolean).join(" · ");
+}
+
+/** @type {(session: Session, detail: Detail) => Child} */
+const actions = (session, detail) => [
+  mayTaint(session, detail) && button("Taint", () => taint(detail), { key: "taint" }),
+  mayBook(session, detail) && button("Book", () => borrow(session, detail, { at: nextHour() }), { key: "book" }),
+  mayBorrow(session, detail) && h("button.primary", { onclick: () => borrow(session, detail) }, "Borrow"),
+];
+
+/** @type {(detail: Detail, tab: string) => Child} */
+function tabs({ pool: { name }, spec, devices }, tab) {
+  /** @type {[string, string, boolean][]} */
+  const all = [["Now", link(["pools", name]), tab === ""]];
+  if (!spec?.tokens) all.push(["Calendar", link(["pools", name, "calendar"]), tab === "calendar"]);
+  if (devices.length > 0) all.push(["Devices", link(["pools", name, "devices"]), tab === "devices"]);
+  all.push(["Usage", link(["usage"], { pool: name }), false], ["What if", link(["what-if"], { pool: name }), false]);
+  return choices("tabs", `Views of ${name}`, all);
+}
+
+/** @type {(session: Session, detail: Detail, offsets: {holders: number, waiting: number}) => Child} */
+function present(session, detail, offsets) {
+  const { pool } = detail;
+  const trouble = pool.resetTrouble && h("p.banner.alarm", {}, `Cannot reset: ${pool.resetTrouble}`);
+  const badges = h("p.badges", {}, troubles(pool), remarks(pool));
+  const units = panel("Units", null, h("div.body", {}, tally(pool), gauge(pool), legend(pool), badges, licence(pool)));
+  /** @param {Event & {target: HTMLInputElement}} event */
+  const oninput = (event) => adjust({ filter: event.target.value, holders: 0, waiting: 0 });
+  const label = "Find a pod, claim or team";
+  return [
+    trouble,
+    h("div.columns", {}, units, teams(pool)),
+    h("div.columns.urgent", {}, evictions(pool), uncounted(pool)),
+    input({ type: "search", placeholder: label, "aria-label": label, value: route().query.filter ?? "", oninput }),
+    h(
+      "div.columns.uneven",
+      {},
+      h("div.stack", {}, holders(session, detail, offsets.holders), resting(pool), taints(session, detail)),
+      h("div.stack", {}, line(session, detail, offsets.waiting), bookings(session, detail)),
+    ),
+  ];
+}

@@ -1,0 +1,46 @@
+// What stands in for a view that has nothing to show.
+
+import { h } from "./dom.js";
+import { refresh } from "./feeds.js";
+import { button } from "./parts.js";
+import { sentence } from "./words.js";
+
+/** @import { Child, Children, Tag } from "./dom.js" */
+/** @import { Feed } from "./feeds.js" */
+
+/** @type {Record<number, string>} */
+const TITLES = { 0: "Disconnected", 400: "That did not work", 403: "You may not see this", 404: "Not found" };
+
+/** @type {(title: string, ...body: Children) => Tag} */
+export const state = (title, ...body) => h("div.state", {}, h("h2", {}, title), body);
+
+export const locked = () =>
+  state(
+    "Open the link from your terminal",
+    h("p", {}, "This page needs the token in the link that ", h("code", {}, "berth ui"), " printed when it started."),
+    h("p", {}, "Each run has a new one. Once you have opened that link, this address works too."),
+  );
+
+/** @param {string} cause */
+export const stale = (cause) =>
+  h(
+    "div.banner.alarm",
+    { role: "alert" },
+    h("p", {}, h("strong", {}, "Disconnected. "), cause, " What you see may be out of date."),
+    button("Try now", refresh),
+  );
+
+/** @param {string | null} failure Of the server's watch on the cluster. */
+export const cutOff = (failure) => failure && stale(sentence(failure));
+
+/**
+ * Shows the feed's data, or why there is none.
+ * @type {<T>(feed: Feed<T>, show: (data: T) => Child) => Child}
+ */
+export function loaded({ data, failure, isBehind }, show) {
+  if (data !== undefined) return h("div.stack", { "aria-busy": isBehind && "true" }, show(data));
+  if (!failure || isBehind) return h("div.state.loading", { role: "status" }, "Loading…");
+  const title = TITLES[failure.status] ?? "The cluster did not answer";
+  const text = failure.status === 0 ? failure.message : sentence(failure.message);
+  return state(title, h("p.verbatim", { role: "alert" }, text), failure.isOutage && button("Try now", refresh));
+}

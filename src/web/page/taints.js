@@ -1,0 +1,74 @@
+// Setting and lifting taints.
+
+import { post } from "./api.js";
+import { ask } from "./dialog.js";
+import { h } from "./dom.js";
+import { button, field, input, select } from "./parts.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Step } from "./dialog.js" */
+/** @import { Detail, Session, Taint } from "./types.js" */
+
+const EFFECTS = [
+  ["NoSchedule", "Keep new holders off (NoSchedule)"],
+  ["NoExecute", "Also evict present holders (NoExecute)"],
+];
+
+/** @type {(session: Session, detail: Detail) => boolean} */
+export const mayTaint = (session, { pool }) => session.mayTaint && !session.readOnly && pool.exists;
+
+/** @param {Taint} taint */
+export const taintName = ({ key, value }) => (value ? `${key}=${value}` : key);
+
+/** @type {(detail: Detail, given?: Partial<Taint>) => void} */
+export function taint(detail, given = {}) {
+  const { device = "", node = "", key = "maintenance", value = "", effect = "NoSchedule" } = given;
+  const pool = detail.pool.name;
+  const devices = [...new Set(detail.devices.map(({ name }) => name))].map((value) => h("option", { value }));
+  ask({
+    title: `Taint ${pool}`,
+    verb: "Taint",
+    body: [
+      h(
+        "div.pair",
+        {},
+        field("Device", input({ name: "device", list: "devices", placeholder: "all", value: device })),
+        field("Node", input({ name: "node", placeholder: "all", value: node })),
+        field("Key", input({ name: "key", required: true, value: key })),
+        field("Value", input({ name: "value", placeholder: "none", value })),
+      ),
+      h("datalist", { id: "devices" }, devices),
+      field("Effect", select({ name: "effect", value: effect }, EFFECTS), "Before it evicts, you see who would go."),
+    ],
+    act: (values) =>
+      values.effect === "NoExecute" ? preview(detail, values) : post("taint", { pool, ...values, dryRun: false }),
+  });
+}
+
+/** @type {(detail: Detail, values: Record<string, string>) => Promise<Step>} */
+async function preview(detail, values) {
+  const request = { pool: detail.pool.name, ...values };
+  const { message } = await post("taint", { ...request, dryRun: true });
+  return {
+    title: "Who would go",
+    verb: "Taint and evict",
+    harms: true,
+    body: [h("pre", {}, message.trim()), h("p.faint", {}, "Nothing has changed yet.")],
+    back: () => taint(detail, values),
+    act: () => post("taint", { ...request, dryRun: false }),
+  };
+}
+
+/** @type {(session: Session, detail: Detail, taint: Taint) => Child} */
+export function liftAction(session, detail, { key, effect, device, node }) {
+  const pool = detail.pool.name;
+  const place = `${device ? `device ${device}` : `all of ${pool}`}${node && ` on node ${node}`}`;
+  const lift = () =>
+    ask({
+      title: `Lift ${key}?`,
+      verb: "Lift",
+      body: h("p", {}, `This takes the taint off ${place}.`),
+      act: () => post("untaint", { pool, device, node, key, effect }),
+    });
+  return mayTaint(session, detail) && button("Lift", lift, { "aria-label": `Lift ${key} from ${place}` });
+}

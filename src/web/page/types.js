@@ -1,0 +1,246 @@
+// What the server sends. Times are RFC 3339, and a name that does not apply is empty.
+
+/** @typedef {{text: string, command: string | null}} Note */
+/** @typedef {{namespace: string, name: string}} Named */
+/** @typedef {"Pod" | "Claim" | "Node"} Kind */
+/** @typedef {{earliest: string, likely: string, latest: string}} ExpectedStart */
+/** @typedef {{reason: string, pool: string, claim: string, message: string}} Obstacle */
+/** @typedef {{key: string, value: string, effect: string, device: string, node: string}} Taint */
+/** @typedef {{name: string, nodeName?: string, attributes?: Record<string, string>}} Device */
+
+/**
+ * @typedef {object} Session
+ * @property {string} user
+ * @property {string} namespace
+ * @property {boolean} seesAll
+ * @property {boolean} readOnly
+ * @property {boolean} mayBorrow
+ * @property {boolean} mayTaint
+ */
+
+/**
+ * @typedef {object} Pool
+ * @property {string} name
+ * @property {boolean} exists
+ * @property {boolean} decodes
+ * @property {string} scope
+ * @property {string} countPer
+ * @property {string} preemption
+ * @property {number | null} maxPerNamespace
+ * @property {Units} units
+ * @property {Outside} [outside]
+ * @property {string} [resetTrouble]
+ * @property {boolean} [totalsHidden]
+ * @property {number} lineLength
+ * @property {string | null} waitingSince
+ * @property {number} setAside
+ * @property {number} evictionCount
+ * @property {Team[]} [namespaces]
+ * @property {Team[]} [shares]
+ * @property {Booking[]} [bookings]
+ * @property {Holder[]} holders
+ * @property {Waiter[]} waiting
+ * @property {Resting[]} resting
+ * @property {(Named & {node: string, units: number})[]} uncounted
+ * @property {(Taint & {since: string | null})[]} taints
+ * @property {(Named & {at: string, device: string, taint: string})[]} evictions
+ */
+
+/**
+ * @typedef {object} Units
+ * @property {number | null} capacity
+ * @property {number} used
+ * @property {number} resting
+ * @property {number} uncounted
+ * @property {number} stuck
+ * @property {number} nodeless
+ * @property {number} tainted
+ * @property {number | null} free
+ */
+
+/**
+ * @typedef {object} Outside
+ * @property {string} server
+ * @property {string} feature
+ * @property {"Fresh" | "Stale" | "Missing" | "Duplicate"} reading
+ * @property {string} whenStale
+ * @property {string | null} takenAt
+ * @property {number | null} issued
+ * @property {number | null} used
+ * @property {number} keptFree
+ * @property {boolean} blocks
+ * @property {number} withheld
+ * @property {(Named & {finding: string, seats: number})[] | null} audit
+ */
+
+/**
+ * @typedef {object} Team
+ * @property {string} namespace
+ * @property {number} used
+ * @property {number} waiting
+ * @property {number} [weight]
+ * @property {number} [guaranteed]
+ * @property {number | null} [max]
+ * @property {number | null} [share]
+ */
+
+/**
+ * @typedef {object} Holder
+ * @property {Kind} kind
+ * @property {string} namespace
+ * @property {string} name
+ * @property {string} node
+ * @property {number} units
+ * @property {string[]} devices
+ * @property {string} state
+ * @property {string | null} heldSince
+ * @property {string} [expiresAt]
+ * @property {boolean} [renewed]
+ * @property {string} [borrower]
+ * @property {(Named & {node: string, state: string})[]} pods
+ */
+
+/**
+ * @typedef {object} Waiter
+ * @property {number | null} place
+ * @property {boolean} [placeIsRough]
+ * @property {Kind} kind
+ * @property {string} namespace
+ * @property {string} name
+ * @property {number} priority
+ * @property {string} created
+ * @property {number} wants
+ * @property {string} [selector]
+ * @property {number} setAside
+ * @property {boolean} preempting
+ * @property {ExpectedStart | null} expectedStart
+ * @property {Obstacle[]} obstacles
+ */
+
+/**
+ * @typedef {object} Resting
+ * @property {string} freeAt
+ * @property {"Underway" | "Failed"} [reset]
+ * @property {boolean} [awaitsReading]
+ * @property {string} node
+ * @property {string} device
+ * @property {number} [tokens]
+ */
+
+/** @typedef {Named & {start: string, end: string, borrower: string, devices: string[], doubt: string | null}} Booking */
+
+/**
+ * @typedef {object} Spec
+ * @property {number} [tokens]
+ * @property {number} [maxHoldSeconds]
+ * @property {number} [maxBookingDays]
+ * @property {number} [releaseDelaySeconds]
+ * @property {string} [order]
+ * @property {object} [reset]
+ */
+
+/** @typedef {{failure: string | null, notes: Note[], pools: Pool[]}} Pools */
+
+/**
+ * @typedef {object} Detail
+ * @property {string | null} failure
+ * @property {Note[]} notes
+ * @property {Pool} pool
+ * @property {number} holderCount
+ * @property {number} waitingCount
+ * @property {number} pageSize
+ * @property {Spec | null} spec
+ * @property {Device[]} devices
+ */
+
+/**
+ * @typedef {object} Span
+ * @property {"Hold" | "Rest" | "Reset" | "FailedReset" | "Booking"} kind
+ * @property {string} from
+ * @property {string | null} to
+ * @property {boolean} current
+ * @property {string} namespace
+ * @property {string} name
+ * @property {string} borrower
+ */
+
+/** @typedef {{device: string, node: string, spans: Span[]}} TimelineRow */
+/** @typedef {{rows: TimelineRow[], moreDevices: number, notes: Note[]}} Timeline */
+
+/**
+ * @typedef {object} Explanation
+ * @property {Kind} kind
+ * @property {string} namespace
+ * @property {string} name
+ * @property {string} state
+ * @property {string} node
+ * @property {string} [startBy]
+ * @property {ExpectedStart | null} expectedStart
+ * @property {string} created
+ * @property {{pool: string, claim: string, count: number, place: number | null}[]} asks
+ * @property {Obstacle[]} obstacles
+ * @property {string} schedulerMessage
+ * @property {Note[]} advice
+ * @property {Pool[]} pools
+ */
+
+/**
+ * @typedef {object} Group
+ * @property {string} kind
+ * @property {string} namespace
+ * @property {string} name
+ * @property {{name: string, node: string, state: string}[]} pods
+ * @property {string} message
+ * @property {Note[]} advice
+ * @property {Explanation | null} firstWaiting
+ * @property {Pool[]} pools
+ */
+
+/**
+ * @typedef {object} UsageRow
+ * @property {string} pool
+ * @property {string} [namespace]
+ * @property {string} [device]
+ * @property {string} [day]
+ * @property {number} unitSeconds
+ * @property {number} holds
+ * @property {number | null} meanWaitSeconds
+ * @property {number | null} longestWaitSeconds
+ * @property {number} failedResets
+ * @property {number[]} series
+ */
+
+/**
+ * @typedef {object} Usage
+ * @property {string} from
+ * @property {string} until
+ * @property {number} stepSeconds
+ * @property {boolean} madeUp
+ * @property {string[]} notes
+ * @property {UsageRow[]} rows
+ */
+
+/**
+ * @typedef {object} Run
+ * @property {number} capacity
+ * @property {number} meanWaitSeconds
+ * @property {number} p95WaitSeconds
+ * @property {number} longestWaitSeconds
+ * @property {number} utilisation
+ * @property {number} neverStart
+ */
+
+/**
+ * @typedef {object} WhatIf
+ * @property {string} pool
+ * @property {number | null} capacity
+ * @property {string} from
+ * @property {string} until
+ * @property {number} holds
+ * @property {boolean} madeUp
+ * @property {Run[]} runs
+ * @property {string[]} findings
+ * @property {string[]} leftOut
+ */
+
+export {};

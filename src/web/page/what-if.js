@@ -1,0 +1,69 @@
+// Recorded demand, replayed at other capacities.
+
+import { withQuery } from "./api.js";
+import { meter } from "./chart.js";
+import { h } from "./dom.js";
+import { RARE, follow } from "./feeds.js";
+import { badge, faint, field, heading, input, madeUp, panel, question, select, table } from "./parts.js";
+import { route } from "./route.js";
+import { loaded, state } from "./states.js";
+import { PERIODS, allPools } from "./usage.js";
+import { counted, duration, figure, percent, period } from "./words.js";
+
+/** @import { Feed } from "./feeds.js" */
+/** @import { Run, WhatIf } from "./types.js" */
+
+export function whatIf() {
+  const top = heading(
+    "What if",
+    "Would more units shorten the wait? Berth replays what was asked for, at other sizes.",
+  );
+  return [top, loaded(allPools(), ({ pools }) => replay(pools.filter((pool) => pool.units.capacity !== null)))];
+}
+
+/** @param {import("./types.js").Pool[]} pools */
+function replay(pools) {
+  const { pool = "", since = "7d", capacity = "" } = route().query;
+  if (pools.length === 0 && !pool) return state("Nothing to replay", h("p", {}, "No pool has a capacity."));
+  const names = pools.map(({ name }) => [name]);
+  const sizes = { pattern: "[0-9, ]*", title: "Whole numbers, with commas between", placeholder: "around today's" };
+  const form = question(
+    field("Pool", select({ name: "pool", value: pool || pools[0].name }, names)),
+    field("Demand of", select({ name: "since", value: since }, PERIODS)),
+    field("Capacities", input({ name: "capacity", value: capacity, ...sizes })),
+    h("button.primary", {}, "Replay"),
+  );
+  if (!pool) return [form, state("Choose a pool", h("p", {}, "A replay changes nothing in the cluster."))];
+  const path = withQuery("what-if", { pool, since, capacity: capacity.match(/[^, ]+/g)?.join(",") });
+  /** @type {Feed<WhatIf>} */
+  const feed = follow(path, path, RARE);
+  return [form, loaded(feed, outcome)];
+}
+
+/** @param {WhatIf} outcome */
+function outcome({ capacity, from, until, holds, madeUp: isMadeUp, runs, findings, leftOut }) {
+  const worst = Math.max(...runs.map((run) => run.p95WaitSeconds));
+  /** @param {Run} run */
+  const isToday = (run) => run.capacity === capacity;
+  /** @param {Run} run */
+  const bar = (run) => meter(run.p95WaitSeconds / worst, isToday(run) ? "var(--held)" : "var(--others)");
+  const list = table(runs, (run) => String(run.capacity), [
+    [
+      "Capacity",
+      (run) => [h("strong", {}, figure(run.capacity)), " ", isToday(run) && badge("accent", "today")],
+      ".time",
+    ],
+    ["95% start within", (run) => [bar(run), duration(run.p95WaitSeconds)], ".metered.wide"],
+    ["Mean wait", (run) => duration(run.meanWaitSeconds), ".number"],
+    ["Longest wait", (run) => duration(run.longestWaitSeconds), ".number.minor"],
+    ["In use", (run) => percent(run.utilisation), ".number"],
+    runs.some((run) => run.neverStart > 0) && ["Never start", (run) => figure(run.neverStart), ".number"],
+  ]);
+  const said = findings.map((text) => h("p", {}, text));
+  const caveats = leftOut.map((text) => h("li", {}, text));
+  return [
+    said.length > 0 && h("section.verdict", { "data-tone": "accent" }, said),
+    panel("Waits", [faint(`${counted(holds, "hold")}, ${period(from, until)}`), madeUp(isMadeUp)], list),
+    caveats.length > 0 && panel("What this leaves out", null, h("ul.advice", {}, caveats)),
+  ];
+}
