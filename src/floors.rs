@@ -11,10 +11,10 @@ const FLOORS: &[&[&str]] = &[
     &["plan", "cluster"],
     &["runtime"],
     &["ledger", "eviction", "server"],
-    &["allocator"],
+    &["allocator", "history"],
     &["extender", "admission", "volumes", "rancher", "licences", "resets", "report"],
-    &["install"],
-    &["sandbox"],
+    &["actions", "install"],
+    &["web", "sandbox"],
     &["cli"],
     &["lib", "main"],
 ];

@@ -2,6 +2,7 @@
 //!
 //! The product is the `berth` binary; `docs/architecture.md` maps these modules.
 
+mod actions;
 mod admission;
 mod allocator;
 mod api;
@@ -18,6 +19,7 @@ mod files;
 #[cfg(test)]
 mod floors;
 mod hash;
+mod history;
 mod install;
 mod ledger;
 mod licences;
@@ -31,6 +33,7 @@ mod runtime;
 mod server;
 mod terminal;
 mod volumes;
+mod web;
 
 // Shared with this package's tests and benchmarks. Not an API for other crates.
 #[doc(hidden)]

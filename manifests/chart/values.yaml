@@ -23,6 +23,9 @@ resources:
 # How long a replica that is being replaced goes on answering, while the Service forgets it.
 shutdownDelaySeconds: 10
 
+# Who gets the role berth-user, as in [{kind: Group, name: engineers}]. See docs/self-service.md.
+users: []
+
 # false installs no scheduler and extends none: every pod gets its units first, and any scheduler places it.
 # Pools with scope Node or countPer Node then do not work.
 extender: true

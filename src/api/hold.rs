@@ -80,6 +80,17 @@ pub enum HolderKind {
     Node,
 }
 
+/// What history needs to know of the pod or Claim that a Hold was taken for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ask {
+    pub at: Timestamp,
+    pub namespace: Name,
+    pub priority: i32,
+    /// All that it took of the pool, on one of its Holds. The others have 0.
+    pub units: u32,
+}
+
 impl HoldSpec {
     /// `<pool>.<device>`, then `.<node>` if the unit is a node's own. Where that is no valid name,
     /// `<pool>-<hash>`, which has no dot and so equals no plain name.

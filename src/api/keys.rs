@@ -54,6 +54,16 @@ pub const PREEMPTION_FAILED: &str = "berth.dev/PreemptionFailed";
 
 /// On a Hold: its pool.
 pub const POOL_LABEL: &str = "berth.dev/pool";
+/// On a Hold, for history: the ask that it was taken for, as JSON.
+pub const ASK: &str = "berth.dev/ask";
+/// On a Hold, for history: when its holder let go.
+pub const RELEASED_AT: &str = "berth.dev/released-at";
+/// On a Hold, for history: nobody has used it.
+pub const UNUSED: &str = "berth.dev/unused";
+/// On a Hold, for history: when its reset was over.
+pub const RESET_AT: &str = "berth.dev/reset-at";
+/// On a Hold, for history, before the number of a try: when that reset failed.
+pub const RESET_FAILED_PREFIX: &str = "berth.dev/reset-failed-";
 /// On a reset Job and its pods: its pool.
 pub const RESET_LABEL: &str = "berth.dev/reset";
 /// On the same: a digest of its unit's name.
@@ -62,6 +72,9 @@ pub const RESET_UNIT_LABEL: &str = "berth.dev/reset-unit";
 pub const RESET_FAILED: &str = "berth.dev/reset-failed";
 /// On Holds and Claims that are in use.
 pub const FINALIZER: &str = "berth.dev/in-use";
+
+/// The ClusterRole that shows totals and history, and no pod.
+pub const USER_ROLE: &str = "berth-user";
 
 /// The admission policy that refuses a pod which asks, and would be bound uncounted.
 pub const COUNTED_POLICY: &str = "berth-counted-pods";

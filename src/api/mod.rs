@@ -9,6 +9,7 @@ pub mod hold;
 pub mod keys;
 pub mod meta;
 pub mod outside;
+pub mod packed;
 pub mod path;
 pub mod pool;
 pub mod reading;
@@ -31,6 +32,8 @@ pub const CLAIMS: Kind = Kind::new("berth.dev/v1", "Claim", "claims");
 pub const HOLDS: Kind = Kind::new("berth.dev/v1", "Hold", "holds");
 pub const POOL_TAINTS: Kind = Kind::new("berth.dev/v1", "PoolTaint", "pooltaints");
 pub const READINGS: Kind = Kind::new("berth.dev/v1", "Reading", "readings");
+pub const POOL_SUMMARIES: Kind = Kind::new("berth.dev/v1", "PoolSummary", "poolsummaries");
+pub const HISTORY_PAGES: Kind = Kind::new("berth.dev/v1", "HistoryPage", "historypages");
 
 /// The most units that one pod or Claim may ask for, tokens apart. Each unit is a write at bind time.
 pub const MAX_UNITS: u32 = 512;
@@ -60,6 +63,8 @@ pub type Pool = Object<pool::PoolSpec, pool::PoolStatus>;
 pub type Claim = Object<claim::ClaimSpec, claim::ClaimStatus>;
 pub type Hold = Object<hold::HoldSpec>;
 pub type PoolTaint = Object<taint::PoolTaintSpec>;
+pub type PoolSummary = Object<packed::PoolSummarySpec>;
+pub type HistoryPage = Object<packed::HistoryPageSpec>;
 
 /// The CustomResourceDefinitions.
 pub fn definitions() -> Vec<Value> {
@@ -92,6 +97,8 @@ pub fn definitions() -> Vec<Value> {
         (hold::HoldResource::crd(), None),
         (taint::PoolTaintResource::crd(), None),
         (reading::ReadingResource::crd(), None),
+        (packed::PoolSummaryResource::crd(), None),
+        (packed::HistoryPageResource::crd(), None),
     ]
     .into_iter()
     .map(|(definition, rules)| {

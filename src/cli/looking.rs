@@ -1,13 +1,13 @@
 //! What the commands that only look have in common.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde::Serialize;
 
 use crate::api::keys::is_object_name;
-use crate::cluster::client::ApiError;
 use crate::cluster::connect::ClusterArgs;
+use crate::report::advice::Advice;
 use crate::report::view::View;
-use crate::terminal::{Screen, harmless, harmless_json};
+use crate::terminal::{Screen, Text, harmless_json};
 
 #[derive(clap::Args)]
 pub struct LookArgs {
@@ -32,17 +32,24 @@ pub fn print_json(report: &impl Serialize) -> Result<()> {
     super::print(&(harmless_json(&serde_json::to_string_pretty(report)?) + "\n"))
 }
 
-/// The error with its fix.
-pub fn unreadable(error: ApiError) -> anyhow::Error {
-    let fix = match error.code() {
-        Some(401) => "log in again, or check the kubeconfig's user",
-        Some(403) => {
-            "this command needs get, list and watch on pods, nodes, namespaces and the berth.dev resources, in all namespaces"
-        }
-        Some(404) => "Berth is not installed in this cluster, so check --context",
-        _ => "check --context, and that `kubectl version` reaches the cluster",
-    };
-    anyhow!("{}; {fix}", harmless(&error.to_string()))
+pub fn show<T: Serialize>(output: Output, view: View, report: &T, lay_out: fn(View, &T) -> Vec<Text>) -> Result<()> {
+    match output {
+        Output::Json => print_json(report),
+        Output::Text => super::print(&view.screen.paint(&lay_out(view, report))),
+    }
+}
+
+pub fn print_notes(notes: &[Advice]) {
+    for Advice { text, command } in notes {
+        eprintln!("note: {text}");
+        command.iter().for_each(|command| eprintln!("  {command}"));
+    }
+}
+
+/// Also takes what `kubectl get pools -o name` prints.
+pub fn pool_name(text: &str) -> Result<String, String> {
+    let kinds = ["pool/", "pools/", "pool.berth.dev/", "pools.berth.dev/"];
+    object_name(kinds.iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
 }
 
 /// Refuses at once what cannot be an object's name, and so can neither be found nor safely shown.

@@ -17,7 +17,10 @@ mod serve;
 mod status;
 mod supervise;
 mod taint;
+mod ui;
 mod uninstall;
+mod usage;
+mod what_if;
 
 use std::process::ExitCode;
 
@@ -41,6 +44,12 @@ enum Command {
     Status(status::Args),
     /// Say why a pod, Job, Deployment or Claim waits, and what would help
     Explain(explain::Args),
+    /// Show what each team, device or day has used, and how long it waited
+    Usage(usage::Args),
+    /// Replay a pool's history or a trace at other capacities, to size a purchase
+    WhatIf(what_if::Args),
+    /// Show the pools in a browser, with your own rights
+    Ui(ui::Args),
     /// Take units for yourself or for a command, waiting in line if need be
     Borrow(borrow::BorrowArgs),
     /// Keep borrowed units for longer
@@ -112,6 +121,9 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Serve(args) => serve::run(*args).await,
         Command::Status(args) => status::run(args).await,
         Command::Explain(args) => explain::run(args).await,
+        Command::Usage(args) => usage::run(args).await,
+        Command::WhatIf(args) => what_if::run(args).await,
+        Command::Ui(args) => ui::run(args).await,
         Command::Completions(args) => completions::run(&args),
         Command::Complete(typed) => completions::complete(typed).await,
         Command::Taint(args) => taint::taint(args).await,

@@ -35,6 +35,9 @@ pub struct Args {
     /// Add a pretend Rancher, with the cluster fleet-default/sandbox for Berth to scale
     #[arg(long)]
     rancher: bool,
+    /// Fill it with teams, pools, running work and two weeks of made-up history
+    #[arg(long)]
+    busy: bool,
     /// More flags for `berth serve`
     #[arg(last = true, value_name = "SERVE_FLAGS")]
     serve_flags: Vec<String>,
@@ -57,6 +60,11 @@ async fn host(args: Args) -> Result<()> {
     };
     eprintln!("Starting etcd, kube-apiserver, kube-scheduler, kube-controller-manager and Berth...");
     let sandbox = Sandbox::start(options).await?;
+    if args.busy {
+        anyhow::ensure!(args.nodes > 0, "--busy needs a node; leave out --nodes");
+        sandbox::busy::fill(&sandbox.plane().objects().await?).await?;
+        eprintln!("It has teams, pools, work and made-up history. Try `berth ui`, `berth status` and `berth usage`.");
+    }
     super::print(&format!("export KUBECONFIG={}\n", sandbox.kubeconfig().display()))?;
     eprintln!(
         "Ready, with {} pretend nodes. Paste the line above into another terminal.\n  \

@@ -64,6 +64,8 @@ pub struct Args {
     volumes: crate::volumes::Args,
     #[command(flatten)]
     eviction: crate::eviction::Args,
+    #[command(flatten)]
+    history: crate::history::Args,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -99,6 +101,8 @@ pub async fn run(args: Args) -> Result<()> {
     allocator.start_preemption(crate::eviction::start(&context, &args.eviction, &allocator.store));
 
     crate::resets::start(&allocator, args.reset_jobs);
+    crate::history::start(&context, &allocator.store, &args.history);
+    crate::report::publish::start(&context, &allocator.store);
     crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;
 
     let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);

@@ -4,19 +4,18 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::looking::{LookArgs, Output, object_name, print_json, unreadable, view};
-use crate::cluster::client::ApiClient;
+use super::looking::{LookArgs, Output, object_name, pool_name, print_json, print_notes, view};
+use crate::actions::look::Lookout;
 use crate::plan::State;
 use crate::plan::line::Urgency;
 use crate::report::status::Status;
 use crate::report::view::View;
 use crate::runtime::Context;
-use crate::runtime::Store;
 use crate::terminal::{LiveScreen, Style, Text, harmless, harmless_json};
 
 /// The rows of each list when every pool is shown.
@@ -30,7 +29,7 @@ pub struct Args {
     /// Show all of this pool, instead of the head of each
     #[arg(value_parser = pool_name)]
     pool: Option<String>,
-    /// List only this namespace's holders and waiters [default: all namespaces]
+    /// List only this namespace's holders and waiters [default: all namespaces, or the context's if you may not read them all]
     #[arg(short, long, value_parser = object_name)]
     namespace: Option<String>,
     /// The default; accepted as kubectl accepts it
@@ -43,19 +42,26 @@ pub struct Args {
     look: LookArgs,
 }
 
-/// Also takes what `kubectl get pools -o name` prints.
-fn pool_name(text: &str) -> Result<String, String> {
-    let kinds = ["pool/", "pools/", "pool.berth.dev/", "pools.berth.dev/"];
-    object_name(kinds.iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
-}
-
 pub async fn run(args: Args) -> Result<()> {
     let client = args.look.cluster.connect().await?;
+    let look = async {
+        let lookout = Lookout::find(&client, args.namespace.as_deref().unwrap_or(client.default_namespace())).await?;
+        print_notes(&lookout.notes);
+        anyhow::Ok(lookout)
+    };
     if args.watch {
-        let stop = super::stop_requested()?;
-        return tokio::select! { () = stop => Ok(()), ended = args.watch(client) => ended };
+        let (stop, watch) = (super::stop_requested()?, async { args.watch(look.await?).await });
+        return tokio::select! { () = stop => Ok(()), ended = watch => ended };
     }
-    let store = Store::load(&client).await.map_err(unreadable)?;
+    let lookout = look.await?;
+    let store = lookout.load().await?;
+    let sees_nothing = lookout.partial.is_some_and(|sight| !sight.sees_pools)
+        && store.read(|state| args.report(state).pools.is_empty());
+    ensure!(
+        !sees_nothing,
+        "you may not list pools, and no pod that you may see asks for {}",
+        args.pool.as_deref().unwrap_or("any")
+    );
     let status = store.read(|state| args.find_pool(state).map(|()| args.report(state)))?;
     match args.look.output {
         Output::Json => print_json(&status),
@@ -116,19 +122,12 @@ impl Args {
         [lines, footer].concat()
     }
 
-    async fn watch(&self, client: ApiClient) -> Result<()> {
-        let (context, mut deaths) = Context::new(client);
-        let store = Store::new(State::new(Some(Default::default())));
+    async fn watch(&self, lookout: Lookout) -> Result<()> {
+        let (context, mut deaths) = Context::new(lookout.client.clone());
+        let store = lookout.follow(&context).await?;
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
         store.subscribe(move |_, _| notify.notify_one());
-        store.follow(&context);
-        while tokio::time::timeout(SETTLE, store.synced()).await.is_err() {
-            // Watches retry for ever. A plain read either gets through or says what to fix.
-            if context.health.first_failure().is_some() {
-                Store::load(&context.client).await.map_err(unreadable)?;
-            }
-        }
         store.read(|state| self.find_pool(state))?;
 
         let drawable = self.look.output == Output::Text && view(0).screen.height.is_some();

@@ -1,5 +1,6 @@
 //! Talking to the API server: requests, watches, Events, the Lease and retry queues.
 
+mod access;
 pub mod client;
 pub mod connect;
 pub mod events;

@@ -42,6 +42,11 @@ pub trait Sink: Send + 'static {
     /// The object is gone, or has left the watch's selector.
     fn delete(&mut self, meta: &Meta);
 
+    /// For a sink that needs the object as it last was.
+    fn delete_whole(&mut self, meta: &Meta, _object: &RawValue) {
+        self.delete(meta);
+    }
+
     /// A full list has been applied: drop whatever it did not contain.
     fn retain(&mut self, listed: &Listed);
 
@@ -77,12 +82,26 @@ impl From<ApiError> for Stop {
 ///
 /// It ends only if etcd has gone back in time, after which no version that the process remembers can be trusted.
 pub async fn watch<S: Sink>(client: ApiClient, path: Path, sink: S, check: Check) {
-    let mut watcher =
-        Watcher { client, path, sink, check, history: History::default(), pause: FIRST_RETRY, worked: false };
+    let mut watcher = Watcher::new(client, path, sink, check);
     let rewound = watcher.run().await;
     error!(watch = watcher.check.name(), "{rewound}");
     watcher.check.mark_lost(rewound.to_string());
     sleep(FAREWELL).await;
+}
+
+/// Feeds `sink` every change after `version`, with no list. It ends when the server can no longer say what came next.
+pub async fn watch_from<S: Sink>(client: ApiClient, path: Path, sink: S, name: &'static str, version: Version) {
+    let mut watcher = Watcher::new(client, path, sink, Check::new(name));
+    watcher.history.version = version;
+    loop {
+        match watcher.resume().await {
+            Ok(()) => {}
+            Err(Stop::Failed(failure)) if !matches!(failure.error.code(), Some(410 | 504)) => {
+                watcher.back_off(failure).await
+            }
+            Err(_) => return,
+        }
+    }
 }
 
 /// Lists the collection into `sink` once, and returns the version to watch from.
@@ -138,27 +157,35 @@ struct Watcher<S> {
 }
 
 impl<S: Sink> Watcher<S> {
+    fn new(client: ApiClient, path: Path, sink: S, check: Check) -> Self {
+        Self { client, path, sink, check, history: History::default(), pause: FIRST_RETRY, worked: false }
+    }
+
     async fn run(&mut self) -> Rewound {
         let mut resumable = false;
         loop {
             let step = if resumable { self.resume().await } else { self.start(&mut resumable).await };
-            let Failure { error, retry_after } = match step {
+            let failure = match step {
                 Ok(()) => continue,
                 Err(Stop::Rewound(rewound)) => return rewound,
                 Err(Stop::Failed(failure)) => failure,
             };
             // A server that was away may be back with another past, and would accept any version in silence.
-            if error.code().is_none_or(|code| code == 410 || code >= 500) {
+            if failure.error.code().is_none_or(|code| code == 410 || code >= 500) {
                 resumable = false;
                 self.check.mark_behind();
             }
-            if error.code().is_none() {
-                self.client.reconnect();
-            }
-            self.report(&error);
-            sleep(self.pause.max(retry_after.filter(|_| error.code().is_some()).unwrap_or_default())).await;
-            self.pause = (self.pause * 2).min(LAST_RETRY);
+            self.back_off(failure).await;
         }
+    }
+
+    async fn back_off(&mut self, Failure { error, retry_after }: Failure) {
+        if error.code().is_none() {
+            self.client.reconnect();
+        }
+        self.report(&error);
+        sleep(self.pause.max(retry_after.filter(|_| error.code().is_some()).unwrap_or_default())).await;
+        self.pause = (self.pause * 2).min(LAST_RETRY);
     }
 
     fn report(&self, error: &ApiError) {
@@ -252,7 +279,7 @@ impl<S: Sink> Watcher<S> {
             }
             "DELETED" => {
                 self.history.remove(&meta);
-                self.sink.delete(&meta);
+                self.sink.delete_whole(&meta, event.object);
             }
             _ => {}
         }

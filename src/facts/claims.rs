@@ -38,6 +38,11 @@ impl Claim {
         self.spec.allocation_mode == AllocationMode::Immediate
     }
 
+    /// A booking waits only from its time.
+    pub fn in_line_since(&self) -> jiff::Timestamp {
+        self.metadata.creation_timestamp.max(self.spec.not_before).unwrap_or_default()
+    }
+
     pub fn is_deleted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }

@@ -14,6 +14,7 @@ pub mod outside;
 pub mod pods;
 pub mod pool;
 pub mod seat_audit;
+pub mod sight;
 pub mod stock;
 pub mod time_limits;
 pub mod uncounted;
@@ -93,6 +94,8 @@ pub struct Facts {
     /// By pool, once the leader has tried: why its reset Jobs cannot be made, if they cannot.
     reset_troubles: HashMap<Name, Option<(&'static str, String)>>,
     pub resizes: Resizes,
+    /// `None` if the whole cluster is seen, as it is by `berth serve`.
+    pub partial: Option<sight::PartialSight>,
     /// Every watch has delivered its first list.
     pub synced: bool,
     /// Pools have been listed, and so the first list of Holds may have begun.

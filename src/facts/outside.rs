@@ -40,7 +40,7 @@ pub struct Readings {
     listed: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
 pub enum Freshness {
     Fresh,
     Stale,

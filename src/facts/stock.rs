@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Facts;
 use super::pods::Asker;
@@ -14,7 +14,8 @@ use crate::api::meta::ObjectRef;
 use crate::api::pool::Scope;
 use crate::model::shape::Shape;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Stock {
     /// `None` if the pool is unlimited.
     pub capacity: Option<i64>,

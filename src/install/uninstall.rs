@@ -18,12 +18,12 @@ use crate::api::path::Kind;
 use crate::api::path::PODS;
 use crate::api::path::WEBHOOK_CONFIGURATIONS;
 use crate::api::path::{POLICIES, POLICY_BINDINGS};
-use crate::api::{CLAIMS, HOLDS, POOL_TAINTS, POOLS, READINGS};
+use crate::api::{CLAIMS, HISTORY_PAGES, HOLDS, POOL_SUMMARIES, POOL_TAINTS, POOLS, READINGS};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::model::pod::Pod;
 
 const DEFINITIONS: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
-const RESOURCES: [Kind; 5] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS, READINGS];
+const RESOURCES: [Kind; 7] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS, READINGS, POOL_SUMMARIES, HISTORY_PAGES];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
 const OTHER_POLICIES: [&str; 6] =

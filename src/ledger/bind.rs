@@ -11,7 +11,7 @@ use super::LedgerError;
 use super::clear::Patience;
 use super::locks::Lock;
 use crate::Name;
-use crate::api::hold::HolderKind;
+use crate::api::hold::{Ask, HolderKind};
 use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT};
 use crate::api::meta::ObjectRef;
 use crate::api::path::{NODES, PODS};
@@ -130,15 +130,14 @@ impl Ledger {
         let _queued = self.joiners.queue(&asker.object, shape);
         let _shared = self.locks.take(locks).await;
         let node = node.map(Name::as_str);
-        self.commit(|state| state.reserve_for_pod(&asker.object, shape, node, Instant::now()), Some(&asker.object))
-            .await
+        self.commit(|state| state.reserve_for_pod(&asker.object, shape, node, Instant::now()), Some(asker)).await
     }
 
     /// Makes a reservation, writes its Holds, checks them, then writes the status of its Claims.
     pub async fn commit(
         &self,
         reserve: impl FnOnce(&mut State) -> Result<Reservation, String>,
-        pod: Option<&ObjectRef>,
+        pod: Option<&Asker>,
     ) -> Result<Reservation, LedgerError> {
         let reserved = self.store.update(|state| reserve(state).map(|made| (state.generations(&made), made)));
         let (generations, mut reservation) = reserved.map_err(LedgerError::Refused)?;
@@ -151,7 +150,7 @@ impl Ledger {
                 }
             }
         }
-        let written = self.write_holds(&reservation.holds).await?;
+        let written = self.write_holds(&reservation.holds, ask_of(pod, &reservation)).await?;
         let own = |write: &HoldWrite| matches!(write, HoldWrite::Create(hold) if hold.holder_kind == HolderKind::Pod);
         let unhurried = reservation.claims.is_empty() && reservation.holds.iter().all(own);
         for generation in &generations {
@@ -159,7 +158,7 @@ impl Ledger {
         }
         self.audit(&reservation, written).await?;
         for write in &reservation.claims {
-            self.commit_claim(write, pod).await?;
+            self.commit_claim(write, pod.map(|pod| &pod.object)).await?;
         }
         Ok(reservation)
     }
@@ -181,4 +180,13 @@ impl Ledger {
         }
         Ok(())
     }
+}
+
+/// Without a pod, it is an Immediate Claim that asks.
+fn ask_of(pod: Option<&Asker>, reservation: &Reservation) -> Ask {
+    let of_pod = |pod: &Asker| (pod.created, pod.object.namespace.clone(), pod.priority);
+    let of_claim =
+        reservation.claims.first().map(|write| (write.seen.in_line_since(), write.seen.metadata.namespace.clone(), 0));
+    let (at, namespace, priority) = pod.map(of_pod).or(of_claim).unwrap_or_default();
+    Ask { at, namespace, priority, units: 0 }
 }

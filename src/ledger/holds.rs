@@ -8,13 +8,14 @@ use tokio::time::Instant;
 use super::Ledger;
 use super::LedgerError;
 use crate::Name;
-use crate::api::hold::{HoldSpec, HolderKind};
-use crate::api::keys::{FINALIZER, POOL_LABEL, fresh_value};
+use crate::api::hold::{Ask, HoldSpec, HolderKind};
+use crate::api::keys::{ASK, FINALIZER, POOL_LABEL, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, UNUSED, fresh_value};
 use crate::api::meta::{ObjectRef, Version};
 use crate::api::reset::DueReset;
 use crate::api::{HOLDS, Hold};
 use crate::cluster::client::ApiError;
 use crate::facts::holds::HoldEntry;
+use crate::hash::HashMap;
 use crate::plan::reserve::HoldWrite;
 
 /// Writes in flight for one pod.
@@ -37,14 +38,30 @@ impl Use {
     }
 }
 
+/// For each write. The first for each pool and holder has the units of them all.
+fn asks(writes: &[HoldWrite], ask: Ask) -> Vec<Ask> {
+    let (mut asks, mut firsts) = (vec![ask; writes.len()], HashMap::default());
+    for (at, write) in writes.iter().enumerate() {
+        let hold = match write {
+            HoldWrite::Create(hold) => hold,
+            HoldWrite::Renew { seen, pods: None, .. } => &seen.spec,
+            HoldWrite::Renew { .. } => continue,
+        };
+        let first = &mut asks[*firsts.entry((&hold.pool, &hold.holder)).or_insert(at)];
+        first.units = first.units.saturating_add(hold.count.unwrap_or(1));
+    }
+    asks
+}
+
 impl Ledger {
     /// Makes all the writes, and withdraws the reservations of those that fail or are not reached.
     /// Returns the version of the last.
-    pub(super) async fn write_holds(&self, writes: &[HoldWrite]) -> Result<Version, LedgerError> {
+    pub(super) async fn write_holds(&self, writes: &[HoldWrite], ask: Ask) -> Result<Version, LedgerError> {
         let write_all = async {
             let mut last = Version::default();
-            for batch in writes.chunks(PARALLEL_WRITES) {
-                for written in futures::future::join_all(batch.iter().map(|write| self.write_hold(write))).await {
+            for batch in Vec::from_iter(writes.iter().zip(asks(writes, ask))).chunks(PARALLEL_WRITES) {
+                let batch = batch.iter().map(|(write, ask)| self.write_hold(write, ask));
+                for written in futures::future::join_all(batch).await {
                     last = last.max(written?);
                 }
             }
@@ -66,15 +83,17 @@ impl Ledger {
         });
     }
 
-    async fn write_hold(&self, write: &HoldWrite) -> Result<Version, LedgerError> {
+    async fn write_hold(&self, write: &HoldWrite, ask: &Ask) -> Result<Version, LedgerError> {
+        let annotations = json!({ASK: json!(ask).to_string()});
         match write {
-            HoldWrite::Create(hold) => Ok(self.create_hold(hold).await?),
+            HoldWrite::Create(hold) => Ok(self.create_annotated(hold, annotations).await?),
             HoldWrite::Renew { name, seen, pods } => {
-                let mut spec = json!({"revision": fresh_value()});
-                if let Some(pods) = pods {
-                    spec["pods"] = json!(pods);
+                let mut patch = json!({"spec": {"revision": fresh_value()}});
+                match pods {
+                    Some(pods) => patch["spec"]["pods"] = json!(pods),
+                    None => patch["metadata"]["annotations"] = annotations,
                 }
-                let renewed = self.patch_hold(name, seen, json!({"spec": spec})).await?;
+                let renewed = self.patch_hold(name, seen, patch).await?;
                 renewed
                     .map(|hold| hold.metadata.resource_version)
                     .ok_or_else(|| LedgerError::Outdated(format!("Hold {name} was cleared meanwhile")))
@@ -82,10 +101,15 @@ impl Ledger {
         }
     }
 
+    /// One that nobody asked for: a health check's, which rests from the start, or one that was lost.
     pub async fn create_hold(&self, hold: &HoldSpec) -> Result<Version, ApiError> {
+        self.create_annotated(hold, if hold.is_resting() { json!({UNUSED: ""}) } else { json!({}) }).await
+    }
+
+    async fn create_annotated(&self, hold: &HoldSpec, annotations: Value) -> Result<Version, ApiError> {
         let name = hold.name();
         // The finalizer keeps the name taken through a stray `kubectl delete`.
-        let metadata = json!({"name": name, "labels": {POOL_LABEL: hold.pool}, "finalizers": [FINALIZER]});
+        let metadata = json!({"name": name, "labels": {POOL_LABEL: hold.pool}, "annotations": annotations, "finalizers": [FINALIZER]});
         let body = json!({"apiVersion": HOLDS.api_version, "kind": HOLDS.kind, "metadata": metadata, "spec": hold});
         match self.context.client.create::<Hold>(HOLDS.all(""), &body).await {
             Ok(created) => {
@@ -155,9 +179,14 @@ impl Ledger {
             None if seen.spec.reset.is_some() || state.had_reset.contains(pool) => (Some(0), true),
             None => (None, false),
         });
-        let mut patch = json!({"spec": {"freeAt": crate::clock::now() + SignedDuration::from_secs(rest.unwrap_or(0).into()), "pods": null, "reset": resets.then(DueReset::default)}});
+        let now = crate::clock::now();
+        let free_at = now + SignedDuration::from_secs(rest.unwrap_or(0).into());
+        let mut patch = json!({
+            "metadata": {"annotations": {RELEASED_AT: now, UNUSED: (used == Use::Never).then_some("")}},
+            "spec": {"freeAt": free_at, "pods": null, "reset": resets.then(DueReset::default)},
+        });
         if rest.is_none() {
-            patch["metadata"] = json!({"finalizers": null});
+            patch["metadata"]["finalizers"] = Value::Null;
         }
         if self.patch_hold(name, seen, patch).await?.is_some() {
             self.releases.with_label_values(&[pool]).inc_by(seen.spec.units() as f64);
@@ -190,7 +219,15 @@ impl Ledger {
 
     /// Notes how far the reset of a resting unit has got; `None` once it is done.
     pub async fn note_reset(&self, name: &Name, seen: &HoldEntry, reset: Option<DueReset>) -> Result<(), ApiError> {
-        self.patch_hold(name, seen, json!({"spec": {"reset": reset}})).await.map(drop)
+        let mut patch = json!({"spec": {"reset": reset}});
+        let outcome = match reset {
+            None => Some(RESET_AT.to_owned()),
+            Some(reset) => reset.failed.then(|| format!("{RESET_FAILED_PREFIX}{}", reset.retries)),
+        };
+        if let Some(key) = outcome {
+            patch["metadata"]["annotations"][key] = json!(crate::clock::now());
+        }
+        self.patch_hold(name, seen, patch).await.map(drop)
     }
 
     /// Whether the Hold is still as seen, by a consistent read.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::State;
 use crate::facts::catalogue::Selection;
@@ -19,7 +19,7 @@ const LEFT_OUT: usize = 2;
 const MOST_STEPS: usize = 500_000;
 const NEVER: u64 = u64::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExpectedStart {
     pub earliest: Timestamp,
     pub likely: Timestamp,

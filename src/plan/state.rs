@@ -40,6 +40,10 @@ impl State {
     }
 
     pub fn plan(&mut self, now: Instant) {
+        // With no Hold in sight, every unit would seem free.
+        if self.facts.partial.is_some() {
+            return;
+        }
         self.line.run_clocks(&self.facts, now);
         let plan = pass::plan(self);
         self.line.adopt(plan, now);

@@ -25,7 +25,7 @@ use crate::plan::line::TURN;
 /// Of each kind of holder that could be removed, this many are named.
 const NAMED: usize = 2;
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Advice {
     pub text: String,
     /// Holds only names that the API server has checked, so it is safe to paste.
@@ -95,6 +95,11 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
     }
     if asking.preempting && !full.is_empty() {
         all.push(say("Wait: holders of lower priority are being evicted for it."));
+    } else if state.partial.is_some() {
+        // What priority or more units would do depends on other namespaces' pods.
+        all.extend(
+            full.iter().map(|pool| say(format!("Wait, or ask whoever runs pool {} for more units.", pool.name))),
+        );
     } else {
         all.extend(by_priority(about, &full));
         let by_node = full.iter().filter(|pool| pool.scope == Scope::Node);
@@ -176,6 +181,15 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
         }
         Reason::NotTried => format!("If this lasts, check that the scheduler {scheduler} is running."),
         Reason::NotAdmitted => "Check that Berth's webhook covers this namespace, then create the pod again.".into(),
+        Reason::Unweighed => {
+            return run(
+                "Its Events say more:",
+                format!(
+                    "kubectl events -n {namespace} --for {}/{name}",
+                    if about.kind == HolderKind::Claim { "claims.berth.dev" } else { "pod" }
+                ),
+            );
+        }
         Reason::SchedulerError => {
             "If this lasts, check that Berth is ready and that the scheduler can reach it.".into()
         }

@@ -109,7 +109,11 @@ impl Explanation {
         }
 
         let mut about = Self {
-            state: if stage == Stage::ItsTurn && !found.is_empty() { Stage::InLine } else { stage },
+            state: match stage {
+                Stage::ItsTurn if !found.is_empty() => Stage::InLine,
+                Stage::InLine if found.is_empty() && state.partial.is_some() => Stage::ItsTurn,
+                other => other,
+            },
             node: asker.node.clone(),
             start_by: start_deadline(state, &asker).map(|(deadline, _)| deadline),
             priority: asker.priority,

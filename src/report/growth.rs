@@ -176,7 +176,7 @@ fn shortfall(state: &State, about: &Explanation, own: &Shape, name: &Name) -> St
         return Step::default();
     };
     let limit = pool.spec.max_per_namespace.map_or(i64::MAX, i64::from);
-    let waiters: Vec<_> = state.waiting_for(name).zip(line(state, name)).collect();
+    let waiters: Vec<_> = state.waiting_for(name).zip(line(state, name, usize::MAX)).collect();
     let is_own = |uid: &Name, who, shape: &Shape| {
         let its_claim = who == Who::Claim && shape.namespace == own.namespace;
         *uid == about.subject.uid || (its_claim && shape.claims.iter().all(|claim| own.claims.contains(claim)))

@@ -7,9 +7,11 @@ use serde::Serialize;
 
 use super::words::{counted, named_devices};
 use crate::Name;
+use crate::api::Claim;
 use crate::api::hold::HolderKind;
 use crate::api::meta::ObjectRef;
 use crate::facts::holds::HoldEntry;
+use crate::facts::pods::Asker;
 use crate::plan::State;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -66,6 +68,17 @@ pub enum HolderState {
 }
 
 impl HolderState {
+    /// Of a Claim that no pod uses.
+    pub fn of_unused(claim: &Claim) -> Self {
+        match claim.is_immediate() && !claim.is_deleted() {
+            _ if claim.is_expired() => Self::Releasing,
+            true if claim.spec.borrower.is_empty() => Self::Idle,
+            true => Self::Active,
+            false if claim.is_allocated() => Self::Releasing,
+            false => Self::Binding,
+        }
+    }
+
     pub fn is_stuck(self) -> bool {
         matches!(self, Self::NodeUnreachable | Self::NodeGone)
     }
@@ -121,13 +134,8 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
         _ if spec.claim().is_some_and(|claim| state.undecodable.claim(&claim.namespace, &claim.name).is_some()) => {
             HolderState::Active
         }
-        Some(claim) if claim.is_expired() => HolderState::Releasing,
-        Some(claim) if claim.is_immediate() && !claim.is_deleted() && !claim.spec.borrower.is_empty() => {
-            HolderState::Active
-        }
-        Some(claim) if claim.is_immediate() && !claim.is_deleted() => HolderState::Idle,
-        Some(claim) if !claim.is_allocated() => HolderState::Binding,
-        _ => HolderState::Releasing,
+        Some(claim) => HolderState::of_unused(claim),
+        None => HolderState::Releasing,
     };
     Holder {
         kind: spec.holder_kind,
@@ -150,23 +158,25 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
 }
 
 fn user(state: &State, pod: &ObjectRef) -> User {
-    let asker = state.pods.get(&pod.uid);
-    let holder_state = match asker {
-        None => HolderState::Releasing,
-        Some(pod) if !pod.is_served() => HolderState::Binding,
-        Some(pod) if !pod.is_bound() && pod.terminating => HolderState::Terminating,
-        Some(pod) if !pod.is_bound() => HolderState::NoNode,
-        Some(pod) if state.node(&pod.node).is_none() => HolderState::NodeGone,
-        Some(pod) if state.is_lost(&pod.node) => HolderState::NodeUnreachable,
-        Some(pod) if pod.terminating => HolderState::Terminating,
-        Some(_) => HolderState::Active,
-    };
-    let pod = asker.map_or(pod, |asker| &asker.object);
-    User {
-        namespace: pod.namespace.clone(),
-        name: pod.name.clone(),
-        node: asker.map(|pod| pod.node.clone()).unwrap_or_default(),
-        priority: asker.map_or(0, |pod| pod.priority),
-        state: holder_state,
+    let ObjectRef { namespace, name, uid } = pod.clone();
+    match state.pods.get(&uid) {
+        Some(pod) => User::of(pod, state.is_lost(&pod.node).then(|| state.node(&pod.node).is_some())),
+        None => User { namespace, name, node: Name::default(), priority: 0, state: HolderState::Releasing },
+    }
+}
+
+impl User {
+    /// If its node is lost, `lost_node_exists` says how.
+    pub fn of(pod: &Asker, lost_node_exists: Option<bool>) -> Self {
+        let state = match lost_node_exists {
+            _ if !pod.is_served() => HolderState::Binding,
+            Some(false) => HolderState::NodeGone,
+            Some(true) => HolderState::NodeUnreachable,
+            None if pod.terminating => HolderState::Terminating,
+            None if pod.is_bound() => HolderState::Active,
+            None => HolderState::NoNode,
+        };
+        let ObjectRef { namespace, name, .. } = pod.object.clone();
+        Self { namespace, name, node: pod.node.clone(), priority: pod.priority, state }
     }
 }

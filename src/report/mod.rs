@@ -1,24 +1,30 @@
-//! Answers for the operator: what `berth status` and `berth explain` say.
+//! Answers for the operator: what `berth status`, `explain`, `usage` and `what-if` say, and the web page shows.
 //!
-//! Each report is worked out from the allocator's own `State`, so it needs no running Berth.
+//! Each report is worked out from the allocator's own `State` or from history, so it needs no running Berth.
 //! The types are the `-o json` format, which `docs/commands.md` describes; `view` lays them out.
 
-mod advice;
+pub mod advice;
 pub mod explain;
 pub mod group;
 mod growth;
 mod holders;
 mod obstacles;
 mod outside;
+mod partial;
+pub mod publish;
 pub mod rollout;
 #[cfg(test)]
 pub mod scene;
 pub mod status;
+mod summary;
 pub mod taints;
 mod teams;
 #[cfg(test)]
 mod tests;
+pub mod timeline;
 mod uncounted;
+pub mod usage;
 pub mod view;
+pub mod what_if;
 pub mod words;
 pub mod workload;

@@ -1,6 +1,6 @@
 //! What stands between a pod or Claim and its units, judged by the allocator's own rules.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::words::counted;
 use crate::Name;
@@ -25,7 +25,7 @@ pub struct Obstacle {
 }
 
 /// These names are part of the JSON format, so they are kept apart from the allocator's.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reason {
     PoolFull,
     PoolTooSmall,
@@ -55,6 +55,9 @@ pub enum Reason {
     Booked,
     GangIncomplete,
     GangWaiting,
+    /// Only for one who may not read the whole cluster: the leader has published nothing of this waiter.
+    #[serde(other)]
+    Unweighed,
 }
 
 impl Reason {
@@ -95,6 +98,45 @@ impl From<Why> for Reason {
 impl Obstacle {
     pub fn general(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, pool: Name::default(), claim: Name::default(), message: message.into() }
+    }
+
+    pub fn unweighed() -> Self {
+        Self::in_brief(Reason::Unweighed, Name::default(), Name::default())
+    }
+
+    /// From the reason alone, which is all that a summary has.
+    pub fn in_brief(reason: Reason, pool: Name, claim: Name) -> Self {
+        let message = match reason {
+            Reason::PoolFull => format!("pool {pool} has too few units to spare"),
+            Reason::PoolTooSmall => format!("pool {pool} has fewer units than it asks for"),
+            Reason::PoolMissing => format!("pool {pool} does not exist"),
+            Reason::PoolNotOnNode => format!("pool {pool} is not offered on any node that it can use"),
+            Reason::TooManyUnits => format!("it asks for more units of pool {pool} than one holder may have"),
+            Reason::AnnotationsTooLong => format!("its devices of pool {pool} would not fit into its annotations"),
+            Reason::Tainted => format!("a taint keeps it off the free units of pool {pool}"),
+            Reason::NamespaceBarred => format!("pool {pool} is not open to its namespace"),
+            Reason::NamespaceLimit => format!("its namespace would be over its limit in pool {pool}"),
+            Reason::ClaimMissing => format!("claim {claim} does not exist"),
+            Reason::ClaimDeleted => format!("claim {claim} is being deleted"),
+            Reason::ClaimPending => format!("claim {claim} has yet to get its units"),
+            Reason::ClaimInUse => format!("claim {claim} has no room for another pod"),
+            Reason::ClaimElsewhere => format!("claim {claim} has its units on a node that it cannot use"),
+            Reason::ClaimExpired => format!("claim {claim} has expired"),
+            Reason::BeingPreempted => format!("the holders of its units of pool {pool} are being preempted"),
+            Reason::NoNode => "no node suits it".into(),
+            Reason::Undecodable => format!("an object of pool {pool} cannot be decoded"),
+            Reason::NeedsANode => format!("the units of pool {pool} need a node first"),
+            Reason::NoReading => format!("pool {pool} has no fresh reading of its licence server"),
+            Reason::NoMatch => format!("too few devices of pool {pool} match its selector"),
+            Reason::Booked => format!("the free units of pool {pool} are booked before it would end"),
+            Reason::GangIncomplete | Reason::GangWaiting => {
+                "its gang waits until all its pods can start together".into()
+            }
+            Reason::Gated | Reason::NotTried | Reason::NotAdmitted | Reason::SchedulerError | Reason::Unweighed => {
+                "it waits in line".into()
+            }
+        };
+        Self { reason, pool, claim, message }
     }
 
     fn of(ask: &Ask, why: Why) -> Self {
@@ -140,6 +182,9 @@ pub fn out_of_line(state: &State, pod: &Asker) -> Obstacle {
 
 /// Nothing, if it could have everything now. A Claim that has no units yet is followed by the cause of that.
 pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
+    if let Some(sight) = &state.partial {
+        return super::partial::obstacles(state, sight, uid);
+    }
     let mut all = own_obstacles(state, shape, who, uid);
     if let Some(id) = shape
         .gang

@@ -1,7 +1,7 @@
 //! A pool's licence server: who else uses it, how fresh that knowledge is, and the seat audit.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::advice::{Advice, run, say};
 use super::status::PoolReport;
@@ -13,7 +13,7 @@ use crate::facts::outside::Freshness;
 use crate::facts::pool::PoolEntry;
 use crate::facts::seat_audit::{Finding, Mismatch};
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OutsideReport {
     pub server: Name,
@@ -30,11 +30,17 @@ pub struct OutsideReport {
     /// Unused units of the pool that the licence server has no seat for.
     pub withheld: i64,
     /// `None` unless the reading is fresh and has hosts.
+    #[serde(skip_deserializing)]
     pub audit: Option<Vec<Mismatch>>,
 }
 
 impl OutsideReport {
     pub fn of(facts: &Facts, pool: &PoolEntry) -> Option<Self> {
+        let report = Self::without_audit(facts, pool)?;
+        Some(Self { audit: facts.audit_seats([pool].into_iter()).into_values().next(), ..report })
+    }
+
+    pub fn without_audit(facts: &Facts, pool: &PoolEntry) -> Option<Self> {
         let (spec, reading) = (pool.spec.outside.as_ref()?, facts.readings.get(&pool.meta.name));
         let unused = facts.capacity(pool).map_or(0, |capacity| (capacity - pool.usage.used).max(0));
         Some(Self {
@@ -48,7 +54,7 @@ impl OutsideReport {
             kept_free: spec.keep_free,
             blocks: pool.outside.blocks,
             withheld: (unused - facts.unused(pool).max(0)).max(0),
-            audit: facts.audit_seats([pool].into_iter()).into_values().next(),
+            audit: None,
         })
     }
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::holders::{Holder, holders};
 use super::obstacles::{Obstacle, obstacles, out_of_line};
 use super::outside::OutsideReport;
-use super::teams::{self, BookingReport, ShareReport};
+use super::summary::HeldDevice;
+use super::teams::{self, BookingReport, NamespaceTotal, ShareReport};
 use super::uncounted::Uncounted;
 use crate::Name;
 use crate::api::hold::HolderKind;
@@ -35,7 +36,7 @@ pub struct Status {
     pub undecodable: Vec<Undecodable>,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolReport {
     pub name: Name,
@@ -63,6 +64,14 @@ pub struct PoolReport {
     /// The namespace to which the lists are narrowed, if any.
     #[serde(skip)]
     pub narrowed_to: Option<Name>,
+    /// The user may not read the Pool, so its figures count only their own namespace.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub totals_hidden: bool,
+    /// For the timeline: the devices of the holders that the user may not see.
+    #[serde(skip)]
+    pub held_by_others: Vec<HeldDevice>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<NamespaceTotal>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<ShareReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -76,8 +85,8 @@ pub struct PoolReport {
     pub waiting: Vec<Waiting>,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Resting {
     pub free_at: Timestamp,
     /// It also waits for its reset to succeed.
@@ -92,13 +101,13 @@ pub struct Resting {
     pub tokens: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ResetState {
     Underway,
     Failed,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaintReport {
     pub key: Name,
     pub value: Name,
@@ -108,7 +117,7 @@ pub struct TaintReport {
     pub since: Option<Timestamp>,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Eviction {
     pub at: Timestamp,
     pub namespace: Name,
@@ -123,6 +132,9 @@ pub struct Eviction {
 pub struct Waiting {
     /// From 1.
     pub place: Option<usize>,
+    /// Its place is an estimate, since the user may not see who else waits.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub place_is_rough: bool,
     pub kind: HolderKind,
     pub namespace: Name,
     pub name: Name,
@@ -145,7 +157,9 @@ impl Status {
     /// Every pool, or only the one named. There may be none.
     pub fn of(state: &State, only: Option<&str>, namespace: Option<&str>) -> Self {
         let held = state.holds.all().map(|(_, hold)| hold.spec.pool.clone());
-        let wanted = unbound(state).flat_map(|pod| state.pools_of(&pod.shape));
+        // With no Hold in sight, holders too are known only by what they ask.
+        let askers = state.pods.askers().filter(|pod| is_unbound(pod) || state.partial.is_some());
+        let wanted = askers.flat_map(|pod| state.pools_of(&pod.shape));
         let claimed = state
             .claims
             .all()
@@ -157,7 +171,8 @@ impl Status {
         let is_chosen = |pool: &Name| only.is_none_or(|only| only == pool);
         let chosen = names.iter().filter(|name| is_chosen(name));
         let mut pools: Vec<PoolReport> = chosen.map(|name| PoolReport::of(state, name)).collect();
-        if let Some(namespace) = namespace {
+        // A partial sight has only its own namespace's pods as it is.
+        if let Some(namespace) = namespace.filter(|_| state.partial.is_none()) {
             for pool in &mut pools {
                 pool.narrowed_to = Some(namespace.into());
                 pool.holders.retain(|holder| holder.serves(namespace));
@@ -179,46 +194,48 @@ impl Status {
 
 impl PoolReport {
     pub fn of(state: &State, name: &Name) -> Self {
-        let pool = state.pools.get(name);
-        let spec = pool.map(|pool| pool.spec.clone()).unwrap_or_default();
-        let holds = || state.holds.of_pool(name).map(|(_, hold)| &hold.spec);
-        let mut resting: Vec<Resting> = holds()
-            .filter_map(|hold| {
-                let (node, device) = (hold.node_name.clone(), hold.device.clone());
-                Some(Resting {
-                    free_at: hold.free_at?,
-                    reset: hold
-                        .reset
-                        .as_ref()
-                        .map(|reset| if reset.failed { ResetState::Failed } else { ResetState::Underway }),
-                    awaits_reading: state.awaits_reading(hold).is_some(),
-                    node,
-                    device,
-                    tokens: hold.count,
-                })
-            })
-            .collect();
-        resting.sort();
+        if let Some(sight) = &state.partial {
+            return super::partial::pool_report(state, sight, name);
+        }
+        let (pool, resting, now) = (state.pools.get(name), resting(state, name), crate::clock::now());
         let leftovers = || Stock {
             capacity: Some(0),
-            used: holds().map(|hold| hold.units()).sum(),
+            used: state.holds.of_pool(name).map(|(_, hold)| hold.spec.units()).sum(),
             resting: resting.iter().map(|each| each.tokens.map_or(1, i64::from)).sum(),
             free: Some(0),
             ..Stock::default()
         };
-        let taints = pool.into_iter().flat_map(|pool| &pool.taints).map(|active| {
-            let Taint { key, value, effect, device, node_name: node } = active.taint.clone();
-            TaintReport { key, value, effect, device, node, since: active.since }
-        });
-        let mut waiting = line(state, name);
-        let now = crate::clock::now();
+        let mut waiting = Vec::from_iter(line(state, name, usize::MAX));
         pool.into_iter().for_each(|pool| teams::expect_starts(state, pool, &mut waiting, now));
-        let shares = pool.map(|pool| teams::shares(state, pool, &waiting)).unwrap_or_default();
+        let namespaces = pool.map(|pool| teams::namespaces(state, pool)).unwrap_or_default();
         let line_length = waiting.len();
         let waiting_since = waiting.iter().map(|waiting| waiting.created).min();
         waiting.extend(bystanders(state, name));
         let evictions = pool.map(|pool| evictions(state, pool)).unwrap_or_default();
-        let decodes = state.undecodable.pool(name).is_none();
+        Self {
+            units: pool.map_or_else(leftovers, |pool| state.stock(pool)),
+            outside: pool.and_then(|pool| OutsideReport::of(state, pool)),
+            line_length,
+            waiting_since,
+            set_aside: waiting.iter().map(|waiting| waiting.set_aside).sum(),
+            eviction_count: evictions.len(),
+            shares: pool.map(|pool| teams::shares(state, pool, &namespaces)).unwrap_or_default(),
+            namespaces,
+            bookings: pool.map(|pool| teams::bookings(state, pool, now)).unwrap_or_default(),
+            holders: holders(state, name),
+            uncounted: Uncounted::of_pool(state, name),
+            resting,
+            taints: pool.into_iter().flat_map(taints).collect(),
+            evictions,
+            waiting,
+            ..Self::outline(state, name)
+        }
+    }
+
+    /// What the Pool itself says.
+    pub(super) fn outline(state: &State, name: &Name) -> Self {
+        let (pool, decodes) = (state.pools.get(name), state.undecodable.pool(name).is_none());
+        let spec = pool.map(|pool| pool.spec.clone()).unwrap_or_default();
         Self {
             name: name.clone(),
             exists: pool.is_some() || !decodes,
@@ -227,24 +244,10 @@ impl PoolReport {
             count_per: spec.count_per,
             preemption: spec.preemption,
             max_per_namespace: spec.max_per_namespace,
-            units: pool.map_or_else(leftovers, |pool| state.stock(pool)),
-            outside: pool.and_then(|pool| OutsideReport::of(state, pool)),
             reset_trouble: (pool.iter().flat_map(|pool| &pool.status.conditions))
                 .find(|each| each.type_ == RESET_READY && each.status == "False")
                 .map(|each| each.message.clone()),
-            line_length,
-            waiting_since,
-            set_aside: waiting.iter().map(|waiting| waiting.set_aside).sum(),
-            eviction_count: evictions.len(),
-            narrowed_to: None,
-            shares,
-            bookings: pool.map(|pool| teams::bookings(state, pool, now)).unwrap_or_default(),
-            holders: holders(state, name),
-            uncounted: Uncounted::of_pool(state, name),
-            resting,
-            taints: taints.collect(),
-            evictions,
-            waiting,
+            ..Self::default()
         }
     }
 
@@ -281,28 +284,57 @@ pub(super) fn selectors<'a>(state: &'a State, shape: &'a Shape, pool: &str) -> V
     claimed.chain([shape.selector_of(pool)]).filter(|selector| !selector.is_empty()).collect()
 }
 
-fn unbound(state: &State) -> impl Iterator<Item = &Asker> {
-    state.pods.askers().filter(|pod| !pod.is_served() && !pod.terminating)
+fn is_unbound(pod: &Asker) -> bool {
+    !pod.is_served() && !pod.terminating
 }
 
-pub(super) fn line(state: &State, pool: &str) -> Vec<Waiting> {
+/// The soonest free first.
+pub(super) fn resting(state: &State, pool: &str) -> Vec<Resting> {
+    let mut all = Vec::from_iter(state.holds.of_pool(pool).map(|(_, hold)| &hold.spec).filter_map(|hold| {
+        Some(Resting {
+            free_at: hold.free_at?,
+            reset: hold.due_reset().map(|reset| if reset.failed { ResetState::Failed } else { ResetState::Underway }),
+            awaits_reading: state.awaits_reading(hold).is_some(),
+            node: hold.node_name.clone(),
+            device: hold.device.clone(),
+            tokens: hold.count,
+        })
+    }));
+    all.sort();
+    all
+}
+
+pub(super) fn taints(pool: &PoolEntry) -> impl Iterator<Item = TaintReport> {
+    pool.taints.iter().map(|active| {
+        let Taint { key, value, effect, device, node_name: node } = active.taint.clone();
+        TaintReport { key, value, effect, device, node, since: active.since }
+    })
+}
+
+/// In order. Only the first `most_weighed` that differ get their obstacles.
+pub(super) fn line<'a>(state: &'a State, pool: &'a str, most_weighed: usize) -> impl Iterator<Item = Waiting> {
     // A long line is mostly copies of a few pods, and each answer weighs every node.
     let mut answers = HashMap::default();
-    let waiters = state.waiting_for(pool).zip(1..).map(|((rank, waiter), place)| {
+    state.waiting_for(pool).zip(1..).map(move |((rank, waiter), place)| {
         let ObjectRef { namespace, name, uid } = rank.object.clone();
         let pod = state.pods.get(&uid);
         let special = !waiter.promises.is_empty()
             || state.holds.gained_at(&uid).is_some()
             || state.claims.joined_at(&uid).is_some();
         let alike = (Arc::as_ptr(&waiter.shape), waiter.who == Who::Pod, special.then(|| uid.clone()));
-        let weigh =
-            || if waiter.turn().is_some() { Vec::new() } else { obstacles(state, &waiter.shape, waiter.who, &uid) };
+        let may_weigh = answers.len() < most_weighed;
+        let weigh = || match waiter.turn() {
+            Some(_) => Vec::new(),
+            None if may_weigh => obstacles(state, &waiter.shape, waiter.who, &uid),
+            None => vec![Obstacle::unweighed()],
+        };
         let set_aside = waiter.promises.iter().map(|promise| match promise {
             Promise::Units { pool: of, count, .. } if of == pool => *count,
             _ => 0,
         });
         Waiting {
             place: Some(place),
+            place_is_rough: false,
             kind: if waiter.who == Who::Pod { HolderKind::Pod } else { HolderKind::Claim },
             priority: pod.map_or(0, |pod| pod.priority),
             created: rank.created,
@@ -315,16 +347,16 @@ pub(super) fn line(state: &State, pool: &str) -> Vec<Waiting> {
             namespace,
             name,
         }
-    });
-    waiters.collect()
+    })
 }
 
-fn bystanders(state: &State, pool: &Name) -> Vec<Waiting> {
-    let outside = unbound(state).filter(|pod| state.line.get(&pod.object.uid).is_none());
+pub(super) fn bystanders(state: &State, pool: &Name) -> Vec<Waiting> {
+    let outside = state.pods.askers().filter(|pod| is_unbound(pod) && state.line.get(&pod.object.uid).is_none());
     let mut pods: Vec<&Asker> = outside.filter(|pod| state.pools_of(&pod.shape).contains(pool)).collect();
     pods.sort_by_cached_key(|pod| pod.rank());
     let describe = |pod: &Asker| Waiting {
         place: None,
+        place_is_rough: false,
         kind: HolderKind::Pod,
         namespace: pod.object.namespace.clone(),
         name: pod.object.name.clone(),

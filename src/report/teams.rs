@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::obstacles::Reason;
 use super::status::{PoolReport, Waiting, selectors};
@@ -14,7 +14,14 @@ use crate::facts::time_limits::later;
 use crate::plan::State;
 use crate::plan::forecast::Request;
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NamespaceTotal {
+    pub namespace: Name,
+    pub used: i64,
+    pub waiting: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShareReport {
     pub namespace: Name,
     pub weight: u32,
@@ -26,7 +33,7 @@ pub struct ShareReport {
     pub waiting: usize,
 }
 
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BookingReport {
     pub start: Timestamp,
     pub end: Timestamp,
@@ -45,15 +52,30 @@ impl PoolReport {
     }
 }
 
+/// Those that hold or wait, by name.
+pub fn namespaces(state: &State, pool: &PoolEntry) -> Vec<NamespaceTotal> {
+    let mut waiting: BTreeMap<&Name, usize> = pool.usage.namespaces().map(|(namespace, _)| (namespace, 0)).collect();
+    let waiters = state.line.iter().filter(|(_, waiter)| waiter.pools.contains(&pool.meta.name));
+    waiters.for_each(|(rank, _)| *waiting.entry(&rank.object.namespace).or_default() += 1);
+    let total = |(namespace, waiting): (&Name, usize)| NamespaceTotal {
+        namespace: namespace.clone(),
+        used: pool.usage.used_by(namespace),
+        waiting,
+    };
+    waiting.into_iter().map(total).collect()
+}
+
 /// None, unless the pool has shares or goes by them.
-pub fn shares(state: &State, entry @ PoolEntry { spec, usage, .. }: &PoolEntry, line: &[Waiting]) -> Vec<ShareReport> {
+pub fn shares(
+    state: &State,
+    entry @ PoolEntry { spec, usage, .. }: &PoolEntry,
+    totals: &[NamespaceTotal],
+) -> Vec<ShareReport> {
     if !spec.is_fair() && spec.shares.is_empty() {
         return Vec::new();
     }
-    let known =
-        spec.shares.iter().map(|share| &share.namespace).chain(usage.namespaces().map(|(namespace, _)| namespace));
-    let mut waiting: BTreeMap<&Name, usize> = known.map(|namespace| (namespace, 0)).collect();
-    line.iter().for_each(|each| *waiting.entry(&each.namespace).or_default() += 1);
+    let mut waiting: BTreeMap<&Name, usize> = spec.shares.iter().map(|share| (&share.namespace, 0)).collect();
+    waiting.extend(totals.iter().map(|total| (&total.namespace, total.waiting)));
     let is_active = |namespace: &Name| waiting[namespace] > 0 || usage.used_by(namespace) > 0;
     let weight = |namespace: &Name| i128::from(spec.weight_of(namespace));
     let total: i128 = waiting.keys().filter(|namespace| is_active(namespace)).map(|namespace| weight(namespace)).sum();
@@ -92,6 +114,9 @@ pub fn bookings(state: &State, pool: &PoolEntry, now: Timestamp) -> Vec<BookingR
 
 /// `line` is the pool's, in order. Those that wait for more than units get no time.
 pub fn expect_starts(state: &State, pool: &PoolEntry, line: &mut [Waiting], now: Timestamp) {
+    if line.is_empty() {
+        return;
+    }
     let (name, mut requests, mut gangs) = (&pool.meta.name, Vec::<Request>::new(), BTreeMap::new());
     let of_each = state.waiting_for(name).zip(line.iter()).map(|((_, waiter), waiting)| {
         let is_only_short =

@@ -22,11 +22,15 @@ pub fn ordinal(number: usize) -> String {
 
 /// The time between, in at most two units. Never negative, since clocks differ.
 pub fn span(from: Timestamp, to: Timestamp) -> String {
+    lasting(to.duration_since(from).as_secs())
+}
+
+pub fn lasting(seconds: i64) -> String {
     let pair = |large: i64, unit: &str, small: i64, small_unit: &str| match small {
         1.. if large < 10 => format!("{large}{unit}{small}{small_unit}"),
         _ => format!("{large}{unit}"),
     };
-    match to.duration_since(from).as_secs().max(0) {
+    match seconds.max(0) {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3_600 => pair(seconds / 60, "m", seconds % 60, "s"),
         seconds @ ..86_400 => pair(seconds / 3_600, "h", seconds / 60 % 60, "m"),

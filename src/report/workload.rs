@@ -17,6 +17,16 @@ pub enum GroupKind {
 }
 
 impl GroupKind {
+    /// Also takes what `kubectl get -o name` prints.
+    pub fn named(name: &str) -> Option<Self> {
+        match name.split_once('.').unwrap_or((name, "")) {
+            ("job" | "jobs", "" | "batch") => Some(Self::Job),
+            ("deploy" | "deployment" | "deployments", "" | "apps") => Some(Self::Deployment),
+            ("claim" | "claims", "" | "berth.dev") => Some(Self::Claim),
+            _ => None,
+        }
+    }
+
     pub fn noun(self) -> &'static str {
         match self {
             Self::Job => "job",

@@ -11,7 +11,9 @@ use crate::Name;
 use crate::api::meta::{Meta, Version};
 use crate::api::path::{NAMESPACES, NODES, PODS, Path};
 use crate::api::reading::Reading;
-use crate::api::{CLAIMS, Claim, HOLDS, Hold, POOL_TAINTS, POOLS, Pool, PoolTaint, READINGS, undecodable};
+use crate::api::{
+    CLAIMS, Claim, HOLDS, Hold, POOL_SUMMARIES, POOL_TAINTS, POOLS, Pool, PoolSummary, PoolTaint, READINGS, undecodable,
+};
 use crate::cluster::watch::{Listed, Sink};
 use crate::facts::{Facts, Namespace};
 use crate::model::namespace::{NamespaceMeta, NamespaceObject};
@@ -31,7 +33,8 @@ pub(super) trait Tracked: DeserializeOwned + Send + 'static {
     /// Set for Berth's own kinds, which are reported if they do not decode.
     const KIND: &'static str = "";
 
-    fn path() -> Path;
+    /// `""` for all namespaces. A cluster-scoped kind has only that.
+    fn path(namespace: &str) -> Path;
     fn apply(self, facts: &mut Facts);
     fn delete(meta: &Meta, facts: &mut Facts);
     fn retain(listed: &Listed, facts: &mut Facts);
@@ -78,8 +81,8 @@ fn unlisted<'a>(listed: &Listed, known: impl Iterator<Item = (&'a Name, &'a Name
 }
 
 impl Tracked for Pod {
-    fn path() -> Path {
-        PODS.all("").query("fieldSelector", "status.phase!=Succeeded,status.phase!=Failed")
+    fn path(namespace: &str) -> Path {
+        PODS.all(namespace).query("fieldSelector", "status.phase!=Succeeded,status.phase!=Failed")
     }
 
     fn apply(self, facts: &mut Facts) {
@@ -101,8 +104,8 @@ impl Tracked for Pod {
 pub(super) struct GangPod(Pod);
 
 impl Tracked for GangPod {
-    fn path() -> Path {
-        PODS.all("").query("labelSelector", crate::api::keys::GANG)
+    fn path(namespace: &str) -> Path {
+        PODS.all(namespace).query("labelSelector", crate::api::keys::GANG)
     }
 
     fn apply(self, facts: &mut Facts) {
@@ -119,8 +122,8 @@ impl Tracked for GangPod {
 }
 
 impl Tracked for Node {
-    fn path() -> Path {
-        NODES.all("")
+    fn path(namespace: &str) -> Path {
+        NODES.all(namespace)
     }
 
     fn apply(self, facts: &mut Facts) {
@@ -139,8 +142,8 @@ impl Tracked for Node {
 }
 
 impl Tracked for NamespaceObject {
-    fn path() -> Path {
-        NAMESPACES.all("")
+    fn path(namespace: &str) -> Path {
+        NAMESPACES.all(namespace)
     }
 
     fn apply(self, facts: &mut Facts) {
@@ -160,8 +163,8 @@ impl Tracked for NamespaceObject {
 impl Tracked for Pool {
     const KIND: &'static str = POOLS.kind;
 
-    fn path() -> Path {
-        POOLS.all("")
+    fn path(namespace: &str) -> Path {
+        POOLS.all(namespace)
     }
 
     fn apply(self, facts: &mut Facts) {
@@ -184,8 +187,8 @@ impl Tracked for Pool {
 impl Tracked for PoolTaint {
     const KIND: &'static str = POOL_TAINTS.kind;
 
-    fn path() -> Path {
-        POOL_TAINTS.all("")
+    fn path(namespace: &str) -> Path {
+        POOL_TAINTS.all(namespace)
     }
 
     fn apply(self, facts: &mut Facts) {
@@ -207,8 +210,8 @@ impl Tracked for PoolTaint {
 impl Tracked for Claim {
     const KIND: &'static str = CLAIMS.kind;
 
-    fn path() -> Path {
-        CLAIMS.all("")
+    fn path(namespace: &str) -> Path {
+        CLAIMS.all(namespace)
     }
 
     fn apply(self, facts: &mut Facts) {
@@ -228,8 +231,8 @@ impl Tracked for Claim {
 impl Tracked for Hold {
     const KIND: &'static str = HOLDS.kind;
 
-    fn path() -> Path {
-        HOLDS.all("")
+    fn path(namespace: &str) -> Path {
+        HOLDS.all(namespace)
     }
 
     fn apply(self, facts: &mut Facts) {
@@ -247,8 +250,8 @@ impl Tracked for Hold {
 }
 
 impl Tracked for Reading {
-    fn path() -> Path {
-        READINGS.all("")
+    fn path(namespace: &str) -> Path {
+        READINGS.all(namespace)
     }
 
     fn apply(self, facts: &mut Facts) {
@@ -261,5 +264,26 @@ impl Tracked for Reading {
 
     fn retain(listed: &Listed, facts: &mut Facts) {
         facts.retain_readings(|uid| listed.contains(uid));
+    }
+}
+
+impl Tracked for PoolSummary {
+    fn path(namespace: &str) -> Path {
+        POOL_SUMMARIES.all(namespace)
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.set_summary(&self.metadata.name, Some((self.metadata.uid, self.spec.content)));
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.set_summary(&meta.name, None);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        let known = facts.partial.iter().flat_map(|sight| &sight.summaries);
+        for name in unlisted(listed, known.map(|(name, (uid, _))| (name, uid))) {
+            facts.set_summary(&name, None);
+        }
     }
 }

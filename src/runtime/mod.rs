@@ -3,6 +3,7 @@
 pub mod context;
 mod feeds;
 pub mod metrics;
+mod partial;
 mod store;
 
 pub use self::context::Context;

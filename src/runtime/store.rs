@@ -117,17 +117,17 @@ impl Store {
                 tokio::time::sleep(RELEASE_INTERVAL).await;
             }
         });
-        let pools = context.watch("pools", Pool::path(), self.feed::<Pool>());
-        let nodes = context.watch("nodes", Node::path(), self.feed::<Node>());
+        let pools = context.watch("pools", Pool::path(""), self.feed::<Pool>());
+        let nodes = context.watch("nodes", Node::path(""), self.feed::<Node>());
         let mut checks = vec![
-            context.watch("pods", Pod::path(), self.feed::<Pod>()),
-            context.watch("namespaces", NamespaceObject::path(), self.feed::<NamespaceObject>()),
-            context.watch("claims", Claim::path(), self.feed::<Claim>()),
-            context.watch("pooltaints", PoolTaint::path(), self.feed::<PoolTaint>()),
+            context.watch("pods", Pod::path(""), self.feed::<Pod>()),
+            context.watch("namespaces", NamespaceObject::path(""), self.feed::<NamespaceObject>()),
+            context.watch("claims", Claim::path(""), self.feed::<Claim>()),
+            context.watch("pooltaints", PoolTaint::path(""), self.feed::<PoolTaint>()),
         ];
         let holds = context.health.require("holds");
         checks.push(holds.clone());
-        let follow_holds = watch::watch(context.client.clone(), Hold::path(), self.feed::<Hold>(), holds);
+        let follow_holds = watch::watch(context.client.clone(), Hold::path(""), self.feed::<Hold>(), holds);
         // After Pools, so that the first list has every Hold that an earlier spec left behind.
         context.tasks.spawn("holds", async move {
             pools.synced().await;
@@ -137,6 +137,10 @@ impl Store {
         });
         context.tasks.spawn("readings", self.clone().follow_readings(context.client.clone()));
         context.tasks.spawn("gangs", self.clone().follow_gangs(context.client.clone()));
+        self.sync_after(context, checks);
+    }
+
+    pub(super) fn sync_after(&self, context: &Context, checks: Vec<Check>) {
         let (store, ready) = (self.clone(), context.health.require("state"));
         tokio::spawn(async move {
             for check in checks {
@@ -157,14 +161,14 @@ impl Store {
                 self.edit(Facts::age_readings);
             }
         };
-        let follow = watch::watch(client, Reading::path(), self.feed::<Reading>(), Check::new("readings"));
+        let follow = watch::watch(client, Reading::path(""), self.feed::<Reading>(), Check::new("readings"));
         tokio::select! { () = follow => {}, () = age => {} }
     }
 
     /// Only once there is a gang.
     async fn follow_gangs(self, client: ApiClient) {
         self.until_needed(|change| matches!(change, Change::Gang(_)), Self::has_gangs).await;
-        watch::watch(client, GangPod::path(), self.feed::<GangPod>(), Check::new("gangs")).await;
+        watch::watch(client, GangPod::path(""), self.feed::<GangPod>(), Check::new("gangs")).await;
     }
 
     async fn until_needed(&self, may_matter: fn(&Change) -> bool, is_needed: fn(&Self) -> bool) {
@@ -236,7 +240,7 @@ impl Store {
         }
     }
 
-    fn mark_synced(&self) {
+    pub(super) fn mark_synced(&self) {
         self.update(|state| {
             state.edit().synced = true;
             state.edit().recount_all(Instant::now());
@@ -246,6 +250,10 @@ impl Store {
     }
 
     async fn list<T: Tracked>(&self, client: &ApiClient) -> Result<(), ApiError> {
-        watch::list(client, &T::path(), &mut self.feed::<T>()).await.map(drop)
+        self.list_in::<T>(client, "").await
+    }
+
+    pub(super) async fn list_in<T: Tracked>(&self, client: &ApiClient, namespace: &str) -> Result<(), ApiError> {
+        watch::list(client, &T::path(namespace), &mut self.feed::<T>()).await.map(drop)
     }
 }

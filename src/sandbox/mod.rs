@@ -2,6 +2,7 @@
 //! and the tests all use it.
 
 mod binaries;
+pub(crate) mod busy;
 pub mod checker;
 mod control_plane;
 pub(crate) mod demo;
@@ -223,6 +224,8 @@ pub fn decodes(kind: &str, json: &[u8]) -> Result<()> {
         "Hold" => drop(serde_json::from_slice::<Hold>(json)?),
         "PoolTaint" => drop(serde_json::from_slice::<PoolTaint>(json)?),
         "Reading" => drop(serde_json::from_slice::<crate::api::reading::Reading>(json)?),
+        "PoolSummary" => drop(serde_json::from_slice::<crate::api::PoolSummary>(json)?),
+        "HistoryPage" => drop(serde_json::from_slice::<crate::api::HistoryPage>(json)?),
         other => bail!("{other} is not one of Berth's kinds"),
     }
     Ok(())

@@ -63,6 +63,10 @@ impl Listener {
         Ok(Self { name, socket })
     }
 
+    pub fn on(name: &'static str, socket: TcpListener) -> Self {
+        Self { name, socket }
+    }
+
     pub fn port(&self) -> Result<u16> {
         Ok(self.socket.local_addr()?.port())
     }

@@ -1331,3 +1331,71 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: poolsummaries.berth.dev
+spec:
+  group: berth.dev
+  names:
+    kind: PoolSummary
+    plural: poolsummaries
+    singular: poolsummary
+  scope: Cluster
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The totals of the Pool of this name, with no pod's name in them. Berth writes
+          it, for `berth status`.
+        properties:
+          spec:
+            properties:
+              content:
+                description: JSON, deflated and in base64.
+                type: string
+            required:
+            - content
+            type: object
+        required:
+        - spec
+        title: PoolSummaryResource
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: historypages.berth.dev
+spec:
+  group: berth.dev
+  names:
+    kind: HistoryPage
+    plural: historypages
+    singular: historypage
+  scope: Cluster
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A part of the record of holds and waits, with no pod's name in it. Berth writes
+          it, for `berth usage`.
+        properties:
+          spec:
+            properties:
+              content:
+                description: JSON, deflated and in base64.
+                type: string
+            required:
+            - content
+            type: object
+        required:
+        - spec
+        title: HistoryPageResource
+        type: object
+    served: true
+    storage: true

@@ -28,6 +28,9 @@ rules:
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, readings], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [holds], verbs: [create, patch, delete]}
+  # What the role berth-user shows.
+  - {apiGroups: [berth.dev], resources: [poolsummaries], verbs: [create, patch]}
+  - {apiGroups: [berth.dev], resources: [historypages], verbs: [get, create, patch, deletecollection]}
   # `claims` itself is for the finalizer.
   - {apiGroups: [berth.dev], resources: [pools/status, claims, claims/status], verbs: [patch]}
 ---

@@ -13,12 +13,29 @@ kind: ClusterRole
 rules:
   - {apiGroups: [berth.dev], resources: [claims], verbs: [get, list, watch]}
 ---
-# For `berth status` and `berth explain`. It shows every pod in the cluster, so nobody has it until you bind it.
+# Pools, their totals by namespace, and history. It shows no pod, so it suits everyone who may ask for units.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "berth.clusterMetadata" "berth-user" }}
+rules:
+  - {apiGroups: [berth.dev], resources: [pools, poolsummaries, historypages], verbs: [get, list, watch]}
+{{- with .Values.users }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "berth.clusterMetadata" "berth-user" }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-user}
+subjects:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+---
+# For `berth status` and `berth explain` in all namespaces. It shows every pod in the cluster, so nobody has it until you bind it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "berth.clusterMetadata" "berth-viewer" }}
 rules:
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, pooltaints, readings], verbs: [get, list, watch]}
+  - {apiGroups: [berth.dev], resources: [poolsummaries, historypages], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}

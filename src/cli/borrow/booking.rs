@@ -1,13 +1,10 @@
-//! `berth borrow --at`: times as people write them, and Berth's answer to a booking.
+//! `berth borrow --at`: times as people write them.
 
-use anyhow::{Context, Result, bail};
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, Zoned};
 
-use super::loan::Loan;
-use crate::api::Claim;
-use crate::api::claim::BOOKED;
+use crate::actions::borrow::spelt;
 
 const FORMS: &str = r#"write a time such as "09:00", "tomorrow 09:00", "monday 14:30" or "2027-01-04 09:00""#;
 
@@ -46,28 +43,6 @@ fn parse_from(text: &str, now: &Zoned) -> Result<Timestamp, String> {
         }
     };
     if time > now.timestamp() { Ok(time) } else { Err(format!("{} has passed", spelt(time, now.time_zone().clone()))) }
-}
-
-pub fn local(time: Timestamp) -> String {
-    spelt(time, TimeZone::system())
-}
-
-fn spelt(time: Timestamp, zone: TimeZone) -> String {
-    time.to_zoned(zone).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
-}
-
-/// The Claim once it is certain, or has its units already.
-pub async fn until_certain(loan: &mut Loan) -> Result<Claim> {
-    let answer = |claim: &Claim| claim.status.conditions.iter().find(|each| each.type_ == BOOKED).cloned();
-    let judged = loan.until(|claim| answer(claim).is_some() || claim.is_allocated()).await;
-    let claim = judged.context("Berth has not answered; check that it runs")?.context("its Claim was deleted")?;
-    match (answer(&claim).filter(|answer| answer.status != "True"), claim.status.first_free_at) {
-        (None, _) => Ok(claim),
-        (Some(_), Some(free)) => {
-            bail!("nothing is booked, since that time is taken; the first that is free is {}", local(free))
-        }
-        (Some(answer), None) => bail!("nothing is booked: {}", crate::terminal::harmless(&answer.message)),
-    }
 }
 
 #[cfg(test)]

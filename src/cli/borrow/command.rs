@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use super::loan::Loan;
+use crate::actions::loan::Loan;
 use crate::api::Claim;
 
 /// Between SIGTERM and SIGKILL, at most.

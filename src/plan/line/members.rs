@@ -89,7 +89,7 @@ impl Line {
         match claim.filter(|claim| claim.is_pending() && claim.begins_after(crate::clock::now()).is_none()) {
             Some(claim) => {
                 // Claims have no priority, and no finer age than the second: they follow that second's pods.
-                let created = claim.metadata.creation_timestamp.max(claim.spec.not_before).unwrap_or_default();
+                let created = claim.in_line_since();
                 let priority = if claim.is_certain() { i32::MAX } else { 0 };
                 let rank = Rank::new(false, priority, created, jiff::Timestamp::MAX, object);
                 let shape = Arc::new(Shape::of_claim(&object.namespace, &object.name));

@@ -1,4 +1,5 @@
 mod advice;
+mod partial;
 mod screens;
 
 use serde_json::{Value, json};

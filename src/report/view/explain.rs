@@ -116,8 +116,8 @@ impl View {
             }
             lines.extend(self.prose(sentence + "."));
         }
-        let not_ours =
-            about.obstacles.iter().any(|each| matches!(each.reason, Reason::NoNode | Reason::SchedulerError));
+        let says_little = |reason| matches!(reason, Reason::NoNode | Reason::SchedulerError | Reason::Unweighed);
+        let not_ours = about.obstacles.iter().any(|each| says_little(each.reason));
         if (not_ours || about.state == Stage::AsksNothing) && !about.scheduler_message.is_empty() {
             let quote = Style::Faint.of(format!("The scheduler says: {}", about.scheduler_message));
             lines.extend(self.prose(quote.shortened(LONGEST_QUOTE, " ... ")));
@@ -127,7 +127,10 @@ impl View {
 
     fn places(self, about: &Explanation) -> Vec<Text> {
         let place = |pool: &PoolReport| {
-            let place = Style::Strong.of(format!("{} of {}", ordinal(about.entry(pool)?.place?), pool.line_length));
+            let (own, visible) = (about.entry(pool).filter(|_| !pool.totals_hidden)?, about.ahead(pool).len());
+            let (roughly, hidden) =
+                (if own.place_is_rough { "About " } else { "" }, own.place?.saturating_sub(visible + 1));
+            let place = Style::Strong.of(format!("{roughly}{} of {}", ordinal(own.place?), pool.line_length));
             let ahead = about.ahead(pool).into_iter().map(|other| {
                 let name = title(other.kind, &other.namespace, &other.name);
                 match other.priority {
@@ -136,8 +139,10 @@ impl View {
                     _ => name,
                 }
             });
+            let others = (hidden > 0).then(|| format!("{hidden} of other namespaces"));
+            let ahead = Some(some_of(ahead)).filter(|names| !names.is_empty()).into_iter().chain(others);
             let behind =
-                Some(some_of(ahead)).filter(|names| !names.is_empty()).map(|names| format!(", behind {names}"));
+                ahead.reduce(|own, others| format!("{own}, and {others}")).map(|all| format!(", behind {all}"));
             Some(self.prose(place + format!(" for {}{}.", pool.name, behind.unwrap_or_default())))
         };
         let start = (about.state == Stage::InLine).then(|| match about.expected_start {
@@ -166,7 +171,9 @@ impl View {
             };
             let holders: Vec<Holder> = pool.holders.iter().filter(matters).cloned().collect();
             let tainted = obstacles().any(|obstacle| obstacle.reason == Reason::Tainted);
-            let lists = [self.holders(pool, &holders), if tainted { self.taints(pool) } else { Vec::new() }].concat();
+            let totals = if obstacles().next().is_some() { self.namespaces(pool) } else { Vec::new() };
+            let lists =
+                [totals, self.holders(pool, &holders), if tainted { self.taints(pool) } else { Vec::new() }].concat();
             let is_licensed = pool.outside.is_some() && obstacles().next().is_some();
             (is_licensed || !lists.is_empty()).then(|| [self.heading(pool), lists].concat())
         }))

@@ -2,6 +2,7 @@
 
 mod explain;
 mod fitted;
+mod history;
 mod status;
 mod tables;
 
@@ -35,7 +36,7 @@ impl View {
     /// Held, stuck, resting, tainted, withheld and free units, each with a glyph of its own so that no colour is needed.
     fn bar(self, pool: &PoolReport) -> Text {
         let stock = &pool.units;
-        if !pool.decodes {
+        if !pool.decodes || pool.totals_hidden {
             return Style::Faint.of("unknown");
         }
         let Some(free) = stock.free else { return Style::Faint.of("unlimited") };

@@ -47,10 +47,12 @@ impl View {
         if let Some(left) = status.undecodable.len().checked_sub(shown).filter(|left| *left > 0) {
             lines.extend(self.prose(Style::Faint.of(format!("and {left} more: {} status -o json", self.program))));
         }
-        if let Some(namespace) = status.pools.first().and_then(|pool| pool.narrowed_to.as_ref()) {
-            lines.extend(
-                self.prose(Style::Faint.of(format!("Totals count all namespaces. Lists show only {namespace}."))),
-            );
+        if let Some((pool, namespace)) = status.pools.first().and_then(|pool| Some((pool, pool.narrowed_to.as_ref()?)))
+        {
+            lines.extend(self.prose(Style::Faint.of(match pool.totals_hidden {
+                true => format!("Totals and lists count only {namespace}."),
+                false => format!("Totals count all namespaces. Lists show only {namespace}."),
+            })));
         }
         lines
     }
@@ -94,7 +96,7 @@ impl View {
     fn lists(self, pool: &PoolReport) -> Vec<Text> {
         let view = self.narrowed(INDENT);
         let lists = [
-            view.shares(pool),
+            if pool.shares.is_empty() { view.namespaces(pool) } else { view.shares(pool) },
             view.holders(pool, &pool.holders),
             view.bookings(pool),
             view.uncounted(pool),

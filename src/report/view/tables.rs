@@ -136,7 +136,10 @@ impl View {
         let columns = [Always("#"), Always("WAITING"), Always("WANTS"), IfRoom("AGE"), IfRoom("PRIORITY")];
         self.table(pool, columns, &pool.waiting, |waiting| {
             let cells = [
-                or_faint(&waiting.place.map(|place| place.to_string()).unwrap_or_default(), "-"),
+                match waiting.place.filter(|_| !pool.totals_hidden) {
+                    Some(place) => format!("{}{place}", if waiting.place_is_rough { "~" } else { "" }).into(),
+                    None => Style::Faint.of("-"),
+                },
                 title(waiting.kind, &waiting.namespace, &waiting.name).into(),
                 waiting.wants.to_string().into(),
                 self.age(Some(waiting.created)),
@@ -161,6 +164,14 @@ impl View {
             [_, to] if earliest.duration_since(self.now).as_secs() < 1 => format!("within {to}"),
             [from, to] => format!("in {from} to {to}"),
         }
+    }
+
+    /// Only where the lists leave out other namespaces.
+    pub(super) fn namespaces(self, pool: &PoolReport) -> Vec<Text> {
+        let totals = if pool.narrowed_to.is_some() { &pool.namespaces[..] } else { &[] };
+        self.table(pool, [Always("NAMESPACE"), Always("USED"), Always("WAITING")], totals, |each| {
+            ([(&each.namespace).into(), each.used.to_string().into(), each.waiting.to_string().into()], Text::default())
+        })
     }
 
     pub(super) fn shares(self, pool: &PoolReport) -> Vec<Text> {
@@ -195,7 +206,10 @@ impl View {
             [Always("BOOKED"), Always("BEGINS"), Always("FOR"), IfRoom("DEVICES")],
             &pool.bookings,
             |each| {
-                let name = title(HolderKind::Claim, &each.namespace, &each.name);
+                let name = match each.name.is_empty() {
+                    true => format!("namespace {}", each.namespace),
+                    false => title(HolderKind::Claim, &each.namespace, &each.name),
+                };
                 let doubt = each.doubt.as_ref().map(|doubt| Style::Warning.of(format!("not certain: {doubt}")));
                 let borrower = (!each.borrower.is_empty()).then(|| Text::from(format!("by {}", each.borrower)));
                 let cells = [
@@ -246,8 +260,10 @@ pub(super) fn waiting_note(pool: &PoolReport, waiting: &Waiting) -> Text {
         Reason::NamespaceLimit if obstacle.pool == pool.name => "over the namespace's limit".into(),
         _ => obstacle.message.clone(),
     };
-    let is_plain =
-        |each: &Obstacle| matches!(each.reason, Reason::PoolFull | Reason::Undecodable) && each.pool == pool.name;
+    let is_plain = |each: &Obstacle| {
+        each.reason == Reason::Unweighed
+            || (matches!(each.reason, Reason::PoolFull | Reason::Undecodable) && each.pool == pool.name)
+    };
     let notable = waiting.obstacles.iter().filter(|each| !is_plain(each));
     let selector = (!waiting.selector.is_empty()).then(|| Style::Faint.of(&waiting.selector));
     Text::join(

@@ -55,6 +55,7 @@ async fn a_used_rig_goes_on_only_after_a_reset_has_succeeded() {
     end(&lab, &pod, "Succeeded").await;
     lab.until_bound(&second).await;
     assert_eq!(Lab::condition(&until_jobs(&lab, 1).await[0], "Failed")["status"], "True");
+    crate::history::until_usage(&lab, name(&pool), "device", |usage| usage["rows"][0]["failedResets"] == 2).await;
 }
 
 #[tokio::test]

@@ -88,7 +88,7 @@ async fn viewer(lab: &Lab) -> PathBuf {
     kubeconfig
 }
 
-async fn run(kubeconfig: &Path, arguments: &[&str]) -> Result<String, String> {
+pub async fn run(kubeconfig: &Path, arguments: &[&str]) -> Result<String, String> {
     outcome(command(BERTH, kubeconfig, arguments).output().await)
 }
 
@@ -104,7 +104,7 @@ fn repository_file(path: &str) -> PathBuf {
 }
 
 /// The program, with nothing in its environment but the kubeconfig.
-fn command(program: impl AsRef<Path>, kubeconfig: &Path, arguments: &[&str]) -> Command {
+pub fn command(program: impl AsRef<Path>, kubeconfig: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env_clear().env("KUBECONFIG", kubeconfig).args(arguments).kill_on_drop(true);
     command

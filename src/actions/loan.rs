@@ -35,6 +35,10 @@ impl Loan {
         Self { client, object, latest, _watch: AbortOnDropHandle::new(tokio::spawn(watch)) }
     }
 
+    pub fn name(&self) -> &str {
+        &self.object.name
+    }
+
     pub fn latest(&self) -> Option<Claim> {
         self.latest.borrow().clone()
     }

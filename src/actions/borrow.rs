@@ -1,0 +1,207 @@
+//! Borrows, books, extends and returns: units for a person or a CI job, held by an Immediate Claim.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::loan::Loan;
+use crate::api::claim::BOOKED;
+use crate::api::{CLAIMS, Claim, MAX_HOLD_SECONDS, POOLS, Pool};
+use crate::cluster::client::ApiClient;
+use crate::facts::Facts;
+use crate::facts::pool::PoolEntry;
+use crate::facts::time_limits::later;
+use crate::report::words::{counted, ordinal, span};
+use crate::terminal::harmless;
+
+/// Ample for free units to be taken.
+const FIRST_ANSWER: Duration = Duration::from_secs(5);
+
+pub struct Request {
+    pub pool: String,
+    pub count: u32,
+    /// Empty for any device.
+    pub selector: String,
+    pub seconds: Option<u32>,
+    pub at: Option<Timestamp>,
+    pub name: Option<String>,
+    /// The borrower keeps moving its end on.
+    pub renewed: bool,
+}
+
+/// As in 30m, 2h or 3d.
+pub fn seconds(text: &str) -> Result<u32, &'static str> {
+    let days = text.trim().strip_suffix('d').and_then(|days| days.parse::<u32>().ok());
+    let time = days
+        .map(|days| i64::from(days) * 86_400)
+        .or_else(|| text.trim().parse().ok().as_ref().map(SignedDuration::as_secs));
+    let seconds = time.and_then(|seconds| u32::try_from(seconds).ok());
+    seconds.filter(|seconds| (1..=MAX_HOLD_SECONDS).contains(seconds)).ok_or("write a time such as 30m, 2h or 3d")
+}
+
+impl Request {
+    /// Makes the Claim, unless the pool could never meet it.
+    pub async fn open(&self, client: &ApiClient, namespace: &str) -> Result<(Loan, PoolEntry)> {
+        let (pool, selector) = (read_pool(client, &self.pool).await?, self.selector.trim());
+        if !selector.is_empty()
+            && let Some(shortfall) =
+                pool.catalogue.shortfall(&self.pool, selector, self.count).map_err(anyhow::Error::msg)?
+        {
+            bail!("{}", harmless(&shortfall));
+        }
+        if let Some(most) = pool.status.capacity.filter(|most| *most < self.count.into()) {
+            bail!("pool {} has only {}", self.pool, counted(most, "unit"));
+        }
+        let spec = json!({
+            "pool": self.pool, "count": self.count, "selector": Some(selector).filter(|text| !text.is_empty()),
+            "allocationMode": "Immediate", "holdSeconds": self.seconds, "notBefore": self.at, "renewed": self.renewed,
+            "borrower": client.user_name().await?,
+        });
+        let generated = json!({"generateName": format!("{:.50}-", self.pool)});
+        let metadata = self.name.as_ref().map_or(generated, |name| json!({"name": name}));
+        let claim = json!({"apiVersion": CLAIMS.api_version, "kind": CLAIMS.kind, "metadata": metadata, "spec": spec});
+        let made = client.create(CLAIMS.all(namespace), &claim).await;
+        let claim: Claim = made.with_context(|| {
+            format!("cannot make the Claim in namespace {namespace}, which needs the role edit there")
+        })?;
+        Ok((Loan::follow(client.clone(), &claim), pool))
+    }
+}
+
+pub async fn read_pool(client: &ApiClient, name: &str) -> Result<PoolEntry> {
+    let found: Option<Pool> =
+        client.get(POOLS.one("", name)).await.context("cannot read the Pool, which needs get on pools.berth.dev")?;
+    let mut facts = Facts::default();
+    found.into_iter().for_each(|pool| facts.apply_pool(pool));
+    facts.pools.remove(name).with_context(|| format!("there is no pool {name}; `kubectl get pools` lists them"))
+}
+
+async fn find(client: &ApiClient, namespace: &str, name: &str) -> Result<(Loan, Claim)> {
+    let claim: Claim = (client.get(CLAIMS.one(namespace, name)).await?).with_context(|| {
+        format!("there is no claim {name} in namespace {namespace}; `kubectl get claims` lists them")
+    })?;
+    Ok((Loan::follow(client.clone(), &claim), claim))
+}
+
+pub fn has_its_units(claim: &Claim) -> bool {
+    claim.is_allocated() && claim.status.expires_at.is_some()
+}
+
+pub fn borrowed(pool: &PoolEntry, claim: &Claim) -> String {
+    let units = if pool.has_tokens() { counted(claim.spec.count, "token") } else { claim.status.devices.join(", ") };
+    let until = claim.status.expires_at.filter(|_| !claim.spec.renewed).map(|end| format!(", until {}", when(end)));
+    format!("Borrowed {units} of {} as claim {}{}.", pool.meta.name, claim.metadata.name, until.unwrap_or_default())
+}
+
+/// `None` until Berth has said why.
+pub fn waiting(claim: &Claim) -> Option<String> {
+    let place = match claim.status.place {
+        None => String::new(),
+        Some(place @ ..=10) => format!(", {} in line", ordinal(place as usize)),
+        Some(place) => format!(", among the first {place} in line"),
+    };
+    Some(format!("Waiting{place}: {}.", claim.status.conditions.first()?.message))
+}
+
+/// For one who does not wait in line: that it has its units, or why not yet.
+pub async fn first_answer(loan: &mut Loan, pool: &PoolEntry) -> String {
+    let must_wait = |claim: &Claim| claim.status.place.is_some() && !claim.is_allocated();
+    tokio::time::timeout(FIRST_ANSWER, loan.until(|claim| has_its_units(claim) || must_wait(claim))).await.ok();
+    match loan.latest() {
+        Some(claim) if claim.is_allocated() => borrowed(pool, &claim),
+        other => format!("Claim {} is in line. {}", loan.name(), other.as_ref().and_then(waiting).unwrap_or_default()),
+    }
+}
+
+/// The Claim once its booking is certain, and that in words.
+pub async fn until_booked(loan: &mut Loan, pool: &PoolEntry) -> Result<(Claim, String)> {
+    let claim = until_certain(loan).await?;
+    let start = claim.spec.not_before.unwrap_or_default();
+    let end = later(start, pool.spec.hold_limit(claim.spec.hold_seconds).unwrap_or(0));
+    let ([from, to], units) = ([start, end].map(local), claim.status.booked_devices.join(", "));
+    let message =
+        format!("Booked {units} of {} as claim {}, from {from} to {to}.", pool.meta.name, claim.metadata.name);
+    Ok((claim, message))
+}
+
+/// The Claim once it is certain, or has its units already.
+async fn until_certain(loan: &mut Loan) -> Result<Claim> {
+    let answer = |claim: &Claim| claim.status.conditions.iter().find(|each| each.type_ == BOOKED).cloned();
+    let judged = loan.until(|claim| answer(claim).is_some() || claim.is_allocated()).await;
+    let claim = judged.context("Berth has not answered; check that it runs")?.context("its Claim was deleted")?;
+    match (answer(&claim).filter(|answer| answer.status != "True"), claim.status.first_free_at) {
+        (None, _) => Ok(claim),
+        (Some(_), Some(free)) => {
+            bail!("nothing is booked, since that time is taken; the first that is free is {}", local(free))
+        }
+        (Some(answer), None) => bail!("nothing is booked: {}", harmless(&answer.message)),
+    }
+}
+
+pub async fn extend(client: &ApiClient, namespace: &str, name: &str, time: u32) -> Result<String> {
+    let (mut loan, claim) = find(client, namespace, name).await?;
+    ensure!(!claim.is_expired(), "claim {name} has expired, and takes nothing again; borrow anew");
+    ensure!(!claim.spec.renewed, "claim {name} lasts for as long as its command runs, and cannot be extended");
+    let held = claim.granted_limit().map(|limit| limit.seconds).or(claim.spec.hold_seconds);
+    let held = held.with_context(|| format!("claim {name} has no time limit"))?;
+    let generation = loan.set_hold_seconds(held.saturating_add(time), Some(&claim)).await?;
+    let is_seen = |now: &Claim| now.is_expired() || now.status.observed_generation >= Some(generation);
+    let now = loan
+        .until(is_seen)
+        .await
+        .context("the Claim asks for longer now, but Berth has not answered; check that it runs")?;
+    let now = now.filter(|now| !now.is_expired()).with_context(|| format!("claim {name} ended meanwhile"))?;
+    let Some((before, end)) = claim.status.expires_at.zip(now.status.expires_at) else {
+        return Ok(format!("Claim {name} will have its units for that much longer, once it gets them."));
+    };
+    let most = read_pool(client, &claim.spec.pool).await?.spec.max_hold_seconds;
+    let capped = match now.granted_limit().map(|limit| limit.seconds) {
+        granted if granted == most => format!("pool {} lends for no longer, by its maxHoldSeconds", claim.spec.pool),
+        _ => "a booking, a large ask or a gang counts on its units then".into(),
+    };
+    ensure!(end > before, "claim {name} still ends at {}: {capped}", when(end));
+    let remark = if end.duration_since(before).as_secs() < time.into() { format!(": {capped}") } else { String::new() };
+    Ok(format!("Claim {name} now ends at {}{remark}.", when(end)))
+}
+
+pub async fn give_back(client: &ApiClient, namespace: &str, name: &str) -> Result<String> {
+    let (mut loan, claim) = find(client, namespace, name).await?;
+    loan.give_back().await?;
+    let gone = loan.until(|claim| claim.is_deleted() && !claim.status.pods.is_empty()).await;
+    Ok(match gone.context("the Claim is being deleted, but Berth has not let its units go; check that it runs")? {
+        Some(used) => format!(
+            "Claim {name} goes, and its units come back, when its {} ended.",
+            match used.status.pods.len() {
+                1 => "pod has".into(),
+                pods => format!("{pods} pods have"),
+            }
+        ),
+        None => format!("Returned claim {name} of pool {}.", claim.spec.pool),
+    })
+}
+
+fn when(end: Timestamp) -> String {
+    format!("{} ({} from now)", local(end), span(Timestamp::now(), end))
+}
+
+fn local(time: Timestamp) -> String {
+    spelt(time, TimeZone::system())
+}
+
+pub fn spelt(time: Timestamp, zone: TimeZone) -> String {
+    time.to_zoned(zone).strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_whole_seconds() {
+        assert_eq!(["90s", "1h30m", "2d"].map(seconds), [Ok(90), Ok(5_400), Ok(172_800)]);
+        assert!(["0s", "1", "-1h", "500ms", "99999d"].into_iter().all(|text| seconds(text).is_err()));
+    }
+}

@@ -1,0 +1,71 @@
+//! Reads history for a report, and says what to do if that is refused.
+
+use anyhow::{Context, Result};
+
+use super::look::{Reworded, ask_for_the_role, unreadable};
+use crate::api::{HISTORY_PAGES, POOLS, Pool};
+use crate::cluster::client::{ApiClient, ApiError};
+use crate::history::archive::{Archive, Reader};
+use crate::report::advice::Advice;
+use crate::report::usage::{By, Usage};
+use crate::report::what_if::{Capacities, WhatIf};
+
+pub struct Historian {
+    client: ApiClient,
+    reader: Reader,
+}
+
+impl Historian {
+    pub fn new(client: &ApiClient) -> Self {
+        Self { client: client.patient(), reader: Reader::new(client.patient()) }
+    }
+
+    /// `since` is in seconds before now.
+    pub async fn usage(&self, pool: Option<String>, since: u32, by: By) -> Result<Usage> {
+        let (archive, only) = (self.last(since).await?, pool.clone());
+        let usage = tokio::task::spawn_blocking(move || Usage::of(&archive, only.as_deref(), by)).await??;
+        // A deleted Pool's history stays, so only an empty answer may mean a misspelt name.
+        if let Some(pool) = pool.filter(|_| usage.rows.is_empty()) {
+            self.pool(&pool).await?;
+        }
+        Ok(usage)
+    }
+
+    pub async fn what_if(&self, pool: &str, since: u32, capacities: Capacities) -> Result<WhatIf> {
+        let (archive, pool) = (self.last(since).await?, self.pool(pool).await?);
+        tokio::task::spawn_blocking(move || WhatIf::of_pool(&archive, &pool, capacities)).await?
+    }
+
+    async fn last(&self, seconds: u32) -> Result<Archive> {
+        self.since(jiff::Timestamp::now().as_second() - i64::from(seconds)).await
+    }
+
+    /// `from` is in Unix seconds.
+    pub async fn since(&self, from: i64) -> Result<Archive> {
+        match self.reader.read(from).await.map_err(anyhow::Error::downcast::<ApiError>) {
+            Ok(Some(archive)) => Ok(archive),
+            Ok(None) => {
+                self.client.can_list(HISTORY_PAGES.all("")).await.map_err(|error| {
+                    Reworded::error(
+                        "this cluster has no Berth that keeps history; check --context, or upgrade it".into(),
+                        &error,
+                    )
+                })?;
+                anyhow::bail!(
+                    "no history has been recorded; check that `berth serve` runs, and not with --history-days 0"
+                )
+            }
+            Err(Ok(error)) if error.code() == Some(403) => {
+                let Advice { text, command } = ask_for_the_role(&self.client, "history").await;
+                Err(Reworded::error(format!("{text}\n  {}", command.unwrap_or_default()), &error))
+            }
+            Err(Ok(error)) => Err(unreadable(error)),
+            Err(Err(error)) => Err(error),
+        }
+    }
+
+    async fn pool(&self, name: &str) -> Result<Pool> {
+        let found = self.client.get(POOLS.one("", name)).await.map_err(unreadable)?;
+        found.with_context(|| format!("there is no pool {name}; `kubectl get pools` lists them"))
+    }
+}

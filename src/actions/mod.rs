@@ -1,0 +1,8 @@
+//! What a person does with their own rights. The commands and the web page both call these.
+
+pub mod borrow;
+pub mod explain;
+pub mod history;
+pub mod loan;
+pub mod look;
+pub mod taint;

@@ -1,0 +1,27 @@
+//! What a command knows when its user may not read the whole cluster.
+
+use super::{Change, Facts};
+use crate::Name;
+use crate::api::packed::Packed;
+use crate::hash::HashMap;
+
+/// The facts then have one namespace's pods and Claims, and no node or Hold. The leader's summaries stand in for the rest.
+#[derive(Clone, Debug, Default)]
+pub struct PartialSight {
+    pub namespace: Name,
+    pub sees_pods: bool,
+    pub sees_claims: bool,
+    pub sees_pools: bool,
+    pub sees_summaries: bool,
+    /// By pool, each with its UID.
+    pub summaries: HashMap<Name, (Name, Packed)>,
+}
+
+impl Facts {
+    pub fn set_summary(&mut self, pool: &Name, summary: Option<(Name, Packed)>) {
+        let Some(sight) = &mut self.partial else { return };
+        sight.summaries.remove(pool);
+        sight.summaries.extend(summary.map(|summary| (pool.clone(), summary)));
+        self.note(Change::Pool(pool.clone()));
+    }
+}

@@ -1,0 +1,3 @@
+mod keeping;
+mod replays;
+mod traces;

@@ -1,0 +1,71 @@
+use serde_json::json;
+
+use crate::api::packed::Packed;
+use crate::facts::sight::PartialSight;
+use crate::report::scene::{NOW, Scene};
+use crate::report::status::{PoolReport, Waiting};
+use crate::report::summary::Summary;
+
+/// A line of this length for 2 seats, in which every seventh pod is of the namespace `own`.
+fn scene(length: usize, namespaces: &[&str]) -> Scene {
+    let mut scene = Scene::default();
+    scene.pool("seats", json!({"capacity": 2, "maxHoldSeconds": 600}));
+    if namespaces.contains(&"other") {
+        scene.holder("other/secret-holder", "seats", &["0"], "n1").held_claim("other/secret-claim", "seats", "1", &[]);
+    }
+    for at in 0..length {
+        let (namespace, name) = if at % 7 == 3 { ("own", "mine") } else { ("other", "secret") };
+        if namespaces.contains(&namespace) {
+            scene.waiter(&format!("{namespace}/{name}-{at}"), "seats", 1, json!({"spec": {"priority": -(at as i32)}}));
+        }
+    }
+    scene
+}
+
+/// The summary as JSON, and the namespace's waiters as the leader sees them and as it does itself.
+fn both_sights(length: usize) -> (String, Vec<Waiting>, PoolReport) {
+    let (mut whole, mut own) = (scene(length, &["own", "other"]), scene(length, &["own"]));
+    let state = whole.planned();
+    let summary = Summary::of(state, &state.pools["seats"], NOW);
+    let summaries = [("seats".into(), ("uid".into(), Packed::of(&summary).unwrap()))].into_iter().collect();
+    let sight = PartialSight {
+        namespace: "own".into(),
+        sees_pods: true,
+        sees_claims: true,
+        sees_pools: true,
+        sees_summaries: true,
+        summaries,
+    };
+    own.state.edit().partial = Some(sight);
+    let mut truth = PoolReport::of(state, &"seats".into()).waiting;
+    truth.retain(|waiting| waiting.namespace == "own");
+    (json!(summary).to_string(), truth, PoolReport::of(own.planned(), &"seats".into()))
+}
+
+#[test]
+fn a_namespace_learns_its_places_and_nobodys_name() {
+    let (summary, truth, own) = both_sights(40);
+    assert!(!summary.contains("secret") && !summary.contains("mine"), "{summary}");
+    let standing = |each: &Waiting| {
+        (each.name.clone(), each.place, each.place_is_rough, each.expected_start, each.obstacles[0].reason)
+    };
+    assert_eq!(Vec::from_iter(own.waiting.iter().map(standing)), Vec::from_iter(truth.iter().map(standing)));
+    assert_eq!((own.line_length, own.units.used, own.held_by_others.len()), (40, 2, 2));
+    let totals =
+        json!([{"namespace": "other", "used": 2, "waiting": 34}, {"namespace": "own", "used": 0, "waiting": 6}]);
+    assert_eq!(json!(own.namespaces), totals);
+}
+
+#[test]
+fn a_long_line_has_a_short_summary_and_places_that_are_near() {
+    let (summary, truth, own) = both_sights(5_000);
+    assert!(summary.len() < 50_000, "{} bytes", summary.len());
+    assert_eq!(own.waiting.len(), truth.len());
+    for (own, truth) in own.waiting.iter().zip(&truth) {
+        assert!(own.place.unwrap().abs_diff(truth.place.unwrap()) <= if own.place_is_rough { 7 } else { 0 }, "{own:?}");
+        assert_eq!(own.obstacles[0].reason, truth.obstacles[0].reason);
+    }
+    assert!(
+        own.waiting[..18].iter().all(|each| !each.place_is_rough) && own.waiting.iter().any(|each| each.place_is_rough)
+    );
+}

@@ -1,0 +1,157 @@
+//! What `berth what-if` says: the waits that some demand would have met at other capacities.
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::usage::time;
+use super::words::{counted, lasting};
+use crate::Name;
+use crate::api::pool::{PoolSpec, Preemption, Scope};
+use crate::api::{MAX_TOKENS, Pool};
+use crate::history::archive::Archive;
+use crate::history::replay::{self, Demand, Run};
+use crate::history::span::Span;
+use crate::history::trace::Trace;
+
+const MOST_CAPACITIES: usize = 20;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WhatIf {
+    /// This and the next three are `None` for a trace.
+    pub pool: Option<Name>,
+    /// Today's.
+    pub capacity: Option<u32>,
+    pub from: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub holds: usize,
+    pub made_up: bool,
+    pub runs: Vec<Run>,
+    pub findings: Vec<String>,
+    pub left_out: Vec<String>,
+}
+
+/// As in `40,45,50`.
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Capacities(Vec<u32>);
+
+impl std::str::FromStr for Capacities {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let one = |part: &str| part.trim().parse().ok().filter(|capacity| (1..=MAX_TOKENS).contains(capacity));
+        match text.split(',').map(one).collect::<Option<Vec<u32>>>() {
+            Some(all) if all.len() <= MOST_CAPACITIES => Ok(Self(all)),
+            Some(_) => Err(format!("give at most {MOST_CAPACITIES} capacities")),
+            None => Err(format!("write whole numbers from 1 to {MAX_TOKENS}, with commas between, as in 40,45,50")),
+        }
+    }
+}
+
+impl TryFrom<String> for Capacities {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl WhatIf {
+    pub fn of_trace(trace: &Trace, capacities: Capacities) -> Self {
+        let mut left_out = vec![
+            "Demand that is not in the trace, such as work that gave up.".into(),
+            "Nodes, selectors, shares, gangs, backfill and preemption: the order is priority, then arrival.".into(),
+        ];
+        left_out.extend(
+            (trace.asking_nothing > 0).then(|| format!("{} with a count of 0.", counted(trace.asking_nothing, "row"))),
+        );
+        Self { left_out, ..Self::default() }.replayed(&trace.demand, &PoolSpec::default(), capacities)
+    }
+
+    pub fn of_pool(archive: &Archive, pool: &Pool, capacities: Capacities) -> Result<Self> {
+        let (name, spec, from) = (&pool.metadata.name, &pool.spec, archive.detail_from());
+        let (mut demand, mut unfinished) = (Vec::new(), 0);
+        let mut add = |span: &Span| {
+            let is_wanted = span.pool == *name && span.asked > 0 && span.start >= from;
+            demand.extend(is_wanted.then(|| Demand {
+                arrival: (span.start - i64::from(span.waited.unwrap_or(0))).saturating_mul(1_000),
+                duration: (span.end() - span.start).saturating_mul(1_000),
+                count: span.asked,
+                namespace: span.namespace.clone(),
+                priority: span.priority,
+            }));
+            is_wanted
+        };
+        archive.each_ended(|span| _ = add(span))?;
+        archive.open().for_each(|span| unfinished += usize::from(add(&span)));
+        if demand.is_empty() {
+            bail!("no hold of pool {name} began in that period; try a longer --since, or replay a --trace");
+        }
+        demand.sort_by_key(|ask| ask.arrival);
+        let left_out = [
+            Some("Demand that gave up, still waits, or was never made because the wait was long.".to_owned()),
+            Some("Nodes, selectors, taints, gangs, bookings and backfill: any unit will do for anyone.".to_owned()),
+            (unfinished > 0).then(|| format!("The rest of {} that had not ended.", counted(unfinished, "hold"))),
+            (spec.scope == Scope::Node).then(|| "That each node has its own units: here they are all one lot.".into()),
+            (spec.preemption == Preemption::LowerPriority).then(|| "Preemption: each hold lasts as it did.".into()),
+            spec.outside
+                .as_ref()
+                .map(|_| "Seats used outside: a capacity here is what is left for the cluster.".into()),
+        ];
+        let outline = Self {
+            pool: Some(name.clone()),
+            capacity: pool
+                .status
+                .capacity
+                .and_then(|capacity| capacity.try_into().ok())
+                .filter(|capacity| *capacity > 0),
+            from: Some(time(from)),
+            until: Some(time(archive.until - 1)),
+            made_up: archive.is_made_up(),
+            left_out: left_out.into_iter().flatten().chain(archive.caveats()).collect(),
+            ..Self::default()
+        };
+        Ok(outline.replayed(&demand, spec, capacities))
+    }
+
+    fn replayed(self, demand: &[Demand], rules: &PoolSpec, Capacities(mut capacities): Capacities) -> Self {
+        if capacities.is_empty() {
+            // Around today's, or else up to the most that was ever wanted.
+            let peak = || replay::peak(demand).clamp(1, MAX_TOKENS.into()) as u32;
+            let (top, step) = self
+                .capacity
+                .map_or_else(|| (peak(), peak().div_ceil(8)), |now| (now + 3 * now.div_ceil(10), now.div_ceil(10)));
+            capacities = (0..5).rev().filter_map(|steps| top.checked_sub(steps * step)).collect();
+            capacities.retain(|capacity| (1..=MAX_TOKENS).contains(capacity));
+        }
+        let runs = Vec::from_iter(capacities.iter().map(|capacity| replay::run(demand, rules, *capacity)));
+        let usual = self.capacity.or(capacities.first().copied()).unwrap_or(1);
+        let known = runs.iter().find(|run| run.capacity == usual).cloned();
+        let base = known.unwrap_or_else(|| replay::run(demand, rules, usual));
+        let findings = runs.iter().filter(|run| run.capacity != usual).map(|run| finding(&base, run)).collect();
+        Self { holds: demand.len(), runs, findings, ..self }
+    }
+}
+
+fn finding(base: &Run, run: &Run) -> String {
+    let difference = run.capacity.abs_diff(base.capacity);
+    let way = if run.capacity > base.capacity { "more" } else { "fewer" };
+    let change = format!("{difference} {way} unit{} than {}", if difference == 1 { "" } else { "s" }, base.capacity);
+    let effect = |what: &str, before: f64, after: f64| {
+        let verb = if after < before { "cut" } else { "raise" };
+        let [before, after] = [before, after].map(|seconds| lasting(seconds.round() as i64));
+        (before != after).then(|| format!("{verb} the {what} wait from {before} to {after}"))
+    };
+    let effect = effect("95th-percentile", base.p95_wait_seconds, run.p95_wait_seconds)
+        .or_else(|| effect("longest", base.longest_wait_seconds, run.longest_wait_seconds))
+        .unwrap_or_else(|| "hardly change the waits".into());
+    let starts =
+        match (run.never_start.saturating_sub(base.never_start), base.never_start.saturating_sub(run.never_start)) {
+            (0, 0) => String::new(),
+            (0, gained) => format!(", and let {} start at all", counted(gained, "large ask")),
+            (lost, _) => format!(", but {} would never start", counted(lost, "large ask")),
+        };
+    format!("{change} would {effect}{starts}.")
+}

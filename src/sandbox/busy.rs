@@ -1,0 +1,139 @@
+//! Fills a sandbox with teams, pools, work that keeps running, and two weeks of made-up history.
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use super::{Objects, RUN_SECONDS, wait_for};
+use crate::Name;
+use crate::api::keys::{HOLD_SECONDS, RESOURCE_PREFIX};
+use crate::api::pool::PoolSpec;
+use crate::history::replay::{self, Demand};
+use crate::history::span::{DAY, Span};
+
+const TEAMS: [&str; 3] = ["simulation", "chip-design", "firmware"];
+const DAYS: i64 = 14;
+const HOUR: i64 = 3_600;
+const RESET_SECONDS: u32 = 300;
+
+/// A Job that keeps this many pods asking, each for this many units and seconds.
+struct Work(&'static str, &'static str, &'static str, u32, u32, u32);
+
+const WORK: [Work; 8] = [
+    Work("simulation", "monte-carlo", "matlab", 9, 1, 170),
+    Work("chip-design", "filter-sweep", "matlab", 6, 1, 260),
+    Work("firmware", "control-loop", "matlab", 3, 1, 410),
+    Work("simulation", "airflow", "solver", 3, 32, 380),
+    Work("chip-design", "thermal", "solver", 2, 16, 290),
+    Work("firmware", "soak-test", "rigs", 2, 1, 3_000),
+    Work("chip-design", "bring-up", "rigs", 1, 1, 1_500),
+    Work("simulation", "render", "encoders", 2, 1, 600),
+];
+
+/// A pool's made-up past: asks in a working hour, their mean length in minutes, and their sizes.
+const PAST: [(&str, f64, f64, &[u32]); 3] =
+    [("matlab", 11.0, 60.0, &[1]), ("solver", 3.5, 90.0, &[8, 16, 32, 32]), ("rigs", 2.0, 130.0, &[1])];
+
+pub async fn fill(api: &Objects) -> Result<()> {
+    let object =
+        |kind, metadata, spec| json!({"apiVersion": "berth.dev/v1", "kind": kind, "metadata": metadata, "spec": spec});
+    for team in TEAMS {
+        api.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": team}})).await?;
+    }
+    let fixed: Vec<Value> = serde_saphyr::from_multiple(include_str!("busy.yaml"))?;
+    for each in &fixed {
+        api.create(each).await?;
+    }
+    let now = Timestamp::now();
+    let reading = json!({"issued": 200, "inUse": 40, "takenAt": now, "hosts": {"ws-12": 32, "ws-31": 8}});
+    api.create(&object("Reading", json!({"name": "solver"}), reading)).await?;
+
+    let mut spans = Vec::new();
+    for past in PAST {
+        let pool = fixed.iter().find(|each| each["kind"] == "Pool" && each["metadata"]["name"] == past.0);
+        spans.extend(made_up(past, &serde_json::from_value(json!(pool.map(|pool| &pool["spec"])))?, now.as_second()));
+    }
+    spans.sort_by_key(Span::end);
+    crate::history::add_made_up(&api.client(), &spans).await?;
+
+    let (user, hour) = (api.client().user_name().await?, Timestamp::from_second(now.as_second() / HOUR * HOUR)?);
+    let loans = [
+        ("default", "bench", "rig-1", None),
+        ("firmware", "release-check", "rig-4", Some(10)),
+        ("chip-design", "customer-demo", "rig-2", Some(20)),
+    ];
+    for (namespace, name, rig, hours_ahead) in loans {
+        let spec = json!({
+            "pool": "rigs", "allocationMode": "Immediate", "selector": format!("name={rig}"), "borrower": user,
+            "holdSeconds": 3 * HOUR, "notBefore": hours_ahead.map(|hours| hour + SignedDuration::from_hours(hours)),
+        });
+        let claim = api.create(&object("Claim", json!({"namespace": namespace, "name": name}), spec)).await?;
+        let is_answered =
+            |claim: &Value| claim["status"]["devices"].is_array() || claim["status"]["bookedDevices"].is_array();
+        wait_for("a rig to be lent", || async { Ok(api.reread(&claim).await?.filter(is_answered)) }).await?;
+    }
+    for work in WORK {
+        api.create(&work.job()).await?;
+    }
+    wait_for("the work to start", || async {
+        Ok(api.get("berth.dev/v1", "Pool", "", "matlab").await?.filter(|pool| pool["status"]["used"] == 12).map(drop))
+    })
+    .await
+}
+
+impl Work {
+    fn job(self) -> Value {
+        let Self(namespace, name, pool, pods, units, seconds) = self;
+        let annotations = json!({RUN_SECONDS: seconds.to_string(), HOLD_SECONDS: (seconds * 3 / 2).to_string()});
+        let container = json!({"name": "main", "image": "busybox", "resources": {"limits": {format!("{RESOURCE_PREFIX}{pool}"): units}}});
+        let pod = json!({"metadata": {"annotations": annotations}, "spec": {"restartPolicy": "Never", "containers": [container]}});
+        let spec = json!({"parallelism": pods, "completions": 2_000, "template": pod});
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"namespace": namespace, "name": name}, "spec": spec})
+    }
+}
+
+/// Office hours' demand, with the waits that the planner gives it.
+fn made_up((pool, hourly, minutes, sizes): (&str, f64, f64, &[u32]), spec: &PoolSpec, now: i64) -> Vec<Span> {
+    let mut random = fastrand::Rng::with_seed(hourly.to_bits());
+    let rested = if spec.reset.is_some() { RESET_SECONDS } else { 0 };
+    let demand = Vec::from_iter((now - DAYS * DAY..now).step_by(60).filter_map(|time| {
+        let is_weekend = (time / DAY + 3) % 7 >= 5;
+        let rate = if (8..18).contains(&(time % DAY / HOUR)) && !is_weekend { hourly } else { hourly / 3.0 };
+        (random.f64() < rate / 60.0).then(|| Demand {
+            arrival: time * 1_000,
+            duration: ((minutes * 60.0 * (0.2 + 1.6 * random.f64())) as i64 + i64::from(rested)) * 1_000,
+            count: sizes[random.usize(..sizes.len())],
+            namespace: TEAMS[random.usize(..TEAMS.len()).min(random.usize(..=TEAMS.len()))].into(),
+            priority: 0,
+        })
+    }));
+    let listed = spec.devices.iter().flatten().map(|device| device.name.clone());
+    let names = listed.chain((0..spec.capacity.unwrap_or(0)).map(|number| number.to_string().into()));
+    let mut free_at = Vec::<(i64, Name)>::from_iter(names.map(|name| (0, name)));
+    let starts = replay::starts(&demand, spec, spec.tokens.unwrap_or(free_at.len() as u32));
+    let mut served =
+        Vec::from_iter(starts.into_iter().zip(demand).filter_map(|(start, ask)| Some((start? / 1_000, ask))));
+    served.sort_by_key(|(start, _)| *start);
+    let spans = served.into_iter().map(|(start, Demand { arrival, duration, count, namespace, .. })| {
+        let (length, device) = (duration / 1_000, free_at.iter_mut().min());
+        let held = length as u32 - rested;
+        Span {
+            pool: pool.into(),
+            namespace,
+            device: device.map_or_else(Name::default, |(free_at, name)| {
+                *free_at = start + length;
+                name.clone()
+            }),
+            units: count,
+            asked: count,
+            start,
+            waited: Some((start - arrival / 1_000) as u32),
+            held: Some(held),
+            rested,
+            was_reset: rested > 0,
+            failed_resets: Vec::from_iter((rested > 0 && random.u8(..60) == 0).then_some(held + rested / 2)),
+            ..Span::default()
+        }
+    });
+    spans.filter(|span| span.end() < now).collect()
+}

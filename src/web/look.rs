@@ -1,0 +1,215 @@
+//! The routes that only read. However long a list is, a reply has one page of it.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::Site;
+use super::reply::{ObjectName, Refusal, Reply, json, query};
+use crate::Name;
+use crate::actions::borrow::seconds;
+use crate::actions::explain::Inquiry;
+use crate::actions::look::{Lookout, unreadable};
+use crate::api::pool::PoolSpec;
+use crate::api::{CLAIMS, POOL_TAINTS};
+use crate::plan::line::Urgency;
+use crate::report::advice::{Advice, mend, say};
+use crate::report::status::{PoolReport, Status};
+use crate::report::timeline::Timeline;
+use crate::report::usage::By;
+use crate::report::what_if::Capacities;
+use crate::report::workload::GroupKind;
+
+const PAGE_SIZE: usize = 50;
+/// Of the lists that have no pages.
+const MOST_LISTED: usize = 200;
+
+impl Site {
+    fn status(&self, only: Option<&str>) -> Status {
+        self.store.update(|state| {
+            state.plan_if(Urgency::Soon, Instant::now());
+            Status::of(state, only, None)
+        })
+    }
+
+    fn pool(&self, name: &str) -> Result<(PoolReport, Arc<PoolSpec>, Vec<Advice>), Refusal> {
+        let mut status = self.status(Some(name));
+        let missing = || Refusal::new(StatusCode::NOT_FOUND, format!("there is no pool {name}"));
+        let spec = self.store.read(|state| state.pools.get(name).map(|pool| pool.spec.clone()));
+        Ok((status.pools.pop().ok_or_else(missing)?, spec.unwrap_or_default(), self.notes(&status)))
+    }
+
+    fn notes(&self, status: &Status) -> Vec<Advice> {
+        let broken = status.undecodable.iter().take(PAGE_SIZE).map(|object| {
+            let advice = mend(object);
+            Advice { text: format!("{}. {}", object.problem(), advice.text), ..advice }
+        });
+        self.lookout.notes.iter().cloned().chain(broken).collect()
+    }
+}
+
+/// Cuts every list in it.
+fn shortened(mut value: Value, most: usize) -> Value {
+    match &mut value {
+        Value::Array(items) => *items = items.drain(..).take(most).map(|item| shortened(item, most)).collect(),
+        Value::Object(fields) => fields.values_mut().for_each(|field| *field = shortened(field.take(), most)),
+        _ => {}
+    }
+    value
+}
+
+pub async fn session(State(site): State<Arc<Site>>) -> Reply {
+    let Site { lookout: Lookout { client, partial, .. }, namespace, read_only, .. } = &*site;
+    let (user, may_borrow, may_taint) = tokio::try_join!(
+        client.user_name(),
+        client.may_in("create", CLAIMS, namespace),
+        client.may_in("create", POOL_TAINTS, ""),
+    )
+    .map_err(unreadable)?;
+    json(&json!({
+        "user": user,
+        "namespace": namespace,
+        "seesAll": partial.is_none(),
+        "readOnly": read_only,
+        "mayBorrow": may_borrow && !read_only,
+        // Who would go cannot be told from one namespace.
+        "mayTaint": may_taint && !read_only && partial.is_none(),
+    }))
+}
+
+pub async fn pools(State(site): State<Arc<Site>>) -> Reply {
+    let status = site.status(None);
+    let notes = site.notes(&status);
+    let pools = Vec::from_iter(status.pools.into_iter().map(|pool| {
+        let (holders, waiting, resting, uncounted, evictions) = Default::default();
+        shortened(json!(PoolReport { holders, waiting, resting, uncounted, evictions, ..pool }), MOST_LISTED)
+    }));
+    json(&json!({"now": Timestamp::now(), "failure": site.health.first_failure(), "notes": notes, "pools": pools}))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pages {
+    filter: String,
+    holders: usize,
+    waiting: usize,
+}
+
+pub async fn pool(State(site): State<Arc<Site>>, Path(name): Path<String>, uri: Uri) -> Reply {
+    let (pages, (mut pool, spec, notes)): (Pages, _) = (query(&uri)?, site.pool(&name)?);
+    let filter = pages.filter.trim().to_lowercase();
+    let has = |text: &str| filter.is_empty() || text.to_lowercase().contains(&filter);
+    let is_named = |namespace: &Name, name: &Name| filter.is_empty() || has(&format!("{namespace}/{name}"));
+    pool.holders.retain(|holder| {
+        let mut others = holder.devices.iter().chain([&holder.node, &holder.borrower]);
+        is_named(&holder.namespace, &holder.name) || others.any(|text| has(text))
+    });
+    pool.waiting.retain(|waiting| is_named(&waiting.namespace, &waiting.name));
+    let (holder_count, waiting_count) = (pool.holders.len(), pool.waiting.len());
+    pool.holders = pool.holders.into_iter().skip(pages.holders).take(PAGE_SIZE).collect();
+    pool.waiting = pool.waiting.into_iter().skip(pages.waiting).take(PAGE_SIZE).collect();
+    let devices = spec.devices.iter().flatten().take(MOST_LISTED);
+    let devices =
+        devices.map(|each| json!({"name": each.name, "nodeName": each.node_name, "attributes": each.attributes}));
+    json(&json!({
+        "now": Timestamp::now(),
+        "failure": site.health.first_failure(),
+        "notes": notes,
+        "pool": shortened(json!(pool), MOST_LISTED),
+        "holderCount": holder_count,
+        "waitingCount": waiting_count,
+        "pageSize": PAGE_SIZE,
+        "devices": Vec::from_iter(devices),
+        "spec": PoolSpec { devices: None, ..(*spec).clone() },
+    }))
+}
+
+#[derive(Deserialize)]
+struct Period {
+    from: Option<Timestamp>,
+    to: Option<Timestamp>,
+}
+
+pub async fn timeline(State(site): State<Arc<Site>>, Path(name): Path<String>, uri: Uri) -> Reply {
+    let (Period { from, to }, now, day) = (query(&uri)?, Timestamp::now(), SignedDuration::from_hours(24));
+    let period = (from.unwrap_or(now - day), to.unwrap_or(now + day));
+    // The present and the bookings need no history.
+    let (archive, notes) = match site.historian.since(period.0.as_second()).await {
+        Ok(archive) => (Some(archive), Vec::new()),
+        Err(error) => (None, vec![say(format!("The past is not shown: {error:#}"))]),
+    };
+    let notes = archive.as_ref().map_or(notes, |archive| archive.caveats().into_iter().map(say).collect());
+    let (pool, spec, _) = site.pool(&name)?;
+    let drawn = tokio::task::spawn_blocking(move || Timeline::of((&pool, &spec), archive.as_ref(), period, now));
+    let Timeline { rows, more_devices } = drawn.await.map_err(anyhow::Error::from)??;
+    json(&json!({"now": now, "rows": rows, "moreDevices": more_devices, "notes": notes}))
+}
+
+#[derive(Deserialize)]
+struct Subject {
+    namespace: ObjectName,
+    kind: Option<String>,
+    name: ObjectName,
+}
+
+pub async fn explain(State(site): State<Arc<Site>>, uri: Uri) -> Reply {
+    let Subject { namespace: ObjectName(namespace), kind, name: ObjectName(name) } = query(&uri)?;
+    let kind = kind.filter(|kind| kind != "pod").map(|kind| GroupKind::named(&kind).ok_or(()));
+    let kind = kind.transpose().map_err(|()| Refusal::bad_request("the kind is pod, job, deployment or claim"))?;
+    let client = &site.lookout.client;
+    let store = match &site.lookout.partial {
+        // The user may have rights in more namespaces than one.
+        Some(sight) if sight.namespace != namespace => Lookout::find(client, &namespace).await?.load().await?,
+        _ => site.store.clone(),
+    };
+    let inquiry = Inquiry { client, store: &store, namespace: &namespace, now: Timestamp::now() };
+    let answer = match kind {
+        Some(kind) => inquiry.group(kind, &name).await.map(|group| json!(group)),
+        None => inquiry.named_pod(&name).await.map(|pod| json!(pod)),
+    };
+    json(&shortened(answer.map_err(|error| Refusal::of(&error, StatusCode::NOT_FOUND))?, PAGE_SIZE))
+}
+
+#[derive(Deserialize)]
+struct Study {
+    pool: Option<ObjectName>,
+    since: Option<String>,
+    #[serde(default)]
+    by: By,
+    format: Option<String>,
+    #[serde(default)]
+    capacity: Capacities,
+}
+
+impl Study {
+    fn seconds(&self) -> Result<u32, Refusal> {
+        seconds(self.since.as_deref().unwrap_or("30d")).map_err(Refusal::bad_request)
+    }
+}
+
+pub async fn usage(State(site): State<Arc<Site>>, uri: Uri) -> Reply {
+    let study: Study = query(&uri)?;
+    let since = study.seconds()?;
+    let usage = site.historian.usage(study.pool.map(|pool| pool.0), since, study.by).await?;
+    match study.format.as_deref() {
+        Some("csv") => Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], usage.to_csv()?).into_response()),
+        _ => json(&usage),
+    }
+}
+
+pub async fn what_if(State(site): State<Arc<Site>>, uri: Uri) -> Reply {
+    let study: Study = query(&uri)?;
+    let (since, pool) = (study.seconds()?, study.pool.ok_or_else(|| Refusal::bad_request("choose a pool"))?);
+    // In a task of its own, so that the turn lasts as long as the replay even if the browser gives up.
+    let replay = tokio::spawn(async move {
+        let _turn = site.replaying.lock().await;
+        site.historian.what_if(&pool.0, since, study.capacity).await
+    });
+    json(&replay.await.map_err(anyhow::Error::from)??)
+}

@@ -1,0 +1,77 @@
+//! JSON in and out, and errors as the page reads them.
+
+use std::fmt::Display;
+
+use axum::http::{StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::actions::look::Reworded;
+use crate::api::keys::is_object_name;
+use crate::cluster::client::ApiError;
+
+pub type Reply = Result<Response, Refusal>;
+
+const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
+
+pub struct Refusal(StatusCode, String);
+
+impl Refusal {
+    pub fn new(status: StatusCode, cause: impl Display) -> Self {
+        Self(status, format!("{cause:#}"))
+    }
+
+    pub fn bad_request(cause: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, cause)
+    }
+
+    /// With the API server's code if it has one that the page knows; `otherwise` is for Berth's own errors.
+    pub fn of(error: &anyhow::Error, otherwise: StatusCode) -> Self {
+        let reworded = error.downcast_ref::<Reworded>().map(|error| error.code);
+        let status = match reworded.or(error.downcast_ref::<ApiError>().map(ApiError::code)) {
+            None => otherwise,
+            Some(Some(403)) => StatusCode::FORBIDDEN,
+            Some(Some(404)) => StatusCode::NOT_FOUND,
+            Some(Some(409)) => StatusCode::CONFLICT,
+            Some(Some(400 | 422)) => StatusCode::BAD_REQUEST,
+            Some(_) => StatusCode::BAD_GATEWAY,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        Self::of(&error, StatusCode::BAD_REQUEST)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, JSON, serde_json::json!({"error": self.1}).to_string()).into_response()
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Reply {
+    Ok((JSON, serde_json::to_vec(value).map_err(anyhow::Error::from)?).into_response())
+}
+
+pub fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Refusal> {
+    // A form sends its empty fields too.
+    let filled = uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('='));
+    serde_urlencoded::from_str(&Vec::from_iter(filled).join("&")).map_err(Refusal::bad_request)
+}
+
+/// The name of an object, which is safe in a path.
+#[derive(serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct ObjectName(pub String);
+
+impl TryFrom<String> for ObjectName {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        is_object_name(&text).then_some(Self(text)).ok_or("a name has only lower-case letters, digits, '-' and '.'")
+    }
+}
