@@ -94,6 +94,8 @@ impl Scheduler {
         let mut config = kube::Config::new(format!("https://{}", SocketAddr::new(host, port)).parse()?);
         // It makes its certificate itself, and is sent no credentials.
         config.accept_invalid_certs = true;
+        // Otherwise the system's would be loaded, and the scheduler's image may have none.
+        config.root_cert = Some(Vec::new());
         let route = if self.release.is_some_and(|release| release.minor < 31) { "/healthz" } else { "/readyz" };
         Ok(Some(Probe { client: ApiClient::new(kube::Client::try_from(config)?), route }))
     }

@@ -173,7 +173,9 @@ impl<'a> Host<'a> {
             );
         }
         let programs = self.cluster.binaries.path("");
-        let variables = [("KUBECONFIG", self.kubeconfig.as_str()), ("PATH", programs.to_str().unwrap())];
+        // As in an image with no root certificates.
+        let roots = ("SSL_CERT_FILE", "/dev/null");
+        let variables = [("KUBECONFIG", self.kubeconfig.as_str()), ("PATH", programs.to_str().unwrap()), roots];
         let log = self.root.join(text(&container["name"])).with_extension("log");
         Process::start(program.as_ref(), words, &variables, log).unwrap()
     }
