@@ -58,6 +58,20 @@ certificates:
   # More names and IP addresses by which callers reach Berth. service.clusterIP is added for you.
   hosts: []
 
+# Rights that Berth can do without. An empty list means every namespace; those listed must exist. See docs/permissions.md.
+permissions:
+  # For taints, time limits, gangs and preemption.
+  deletePods: {enabled: true, namespaces: []}
+  # For parametersRef, and to see what a pod's envFrom sets.
+  readConfigMaps: {enabled: true, namespaces: []}
+
+# The first two need the Prometheus Operator. Give each the labels by which it is picked up. See docs/monitoring.md.
+monitoring:
+  podMonitor: {enabled: false, labels: {}}
+  prometheusRule: {enabled: false, labels: {}}
+  # A ConfigMap for Grafana's sidecar. It has the label grafana_dashboard: "1" unless you give others.
+  dashboard: {enabled: false, labels: {}}
+
 eviction:
   # Also evict pods from tainted DRA devices. See docs/taints.md.
   dra: false

@@ -52,11 +52,14 @@ impl<'a> Overrides<'a> {
             match (&source.config_map_ref, &source.secret_ref) {
                 _ if names.is_empty() => {}
                 (Some(Reference { name }), _) => match lookup.keys(name).await {
-                    Some(keys) => {
+                    Ok(Some(keys)) => {
                         names.retain(|name| keys.contains_key(&name[source.prefix.len()..]));
                         overrides.names.insert(source, names);
                     }
-                    None => overrides.warnings.push(warning(&format!("the ConfigMap {name:?}"), &names)),
+                    unseen => {
+                        overrides.warnings.push(warning(&format!("the ConfigMap {name:?}"), &names));
+                        overrides.warnings.extend(unseen.err().filter(|cause| !overrides.warnings.contains(cause)));
+                    }
                 },
                 (_, Some(Reference { name })) => {
                     overrides.warnings.push(warning(&format!("the Secret {name:?}"), &names))

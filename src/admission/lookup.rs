@@ -21,7 +21,7 @@ use crate::facts::pool::attributes_of;
 use crate::model::namespace::NamespaceObject;
 use crate::model::shape::Shape;
 use crate::model::variables::ENTRY_BYTES;
-use crate::model::variables::{Parameters, Supply};
+use crate::model::variables::{Parameters, Supply, may_not_read_config_maps};
 use crate::server::body::BodyError;
 use crate::server::memory::Share;
 use crate::server::review::{Denial, MAX_BODY};
@@ -41,6 +41,18 @@ pub struct Lookup<'a> {
 struct ConfigMap<Value> {
     #[serde(default = "BTreeMap::new")]
     data: BTreeMap<String, Value>,
+}
+
+/// Why an object could not be read.
+enum Unread {
+    NoRole(Denial),
+    Other(Denial),
+}
+
+impl From<Unread> for Denial {
+    fn from((Unread::NoRole(denial) | Unread::Other(denial)): Unread) -> Self {
+        denial
+    }
 }
 
 impl<'a> Lookup<'a> {
@@ -68,9 +80,12 @@ impl<'a> Lookup<'a> {
         Ok(supplies)
     }
 
-    /// The keys of a ConfigMap in the pod's namespace, if it can be read.
-    pub async fn keys(&self, name: &str) -> Option<BTreeMap<String, IgnoredAny>> {
-        self.config_map(self.namespace, name).await.ok()?
+    /// The keys of a ConfigMap in the pod's namespace, if it can be read. An error says what right is missing.
+    pub async fn keys(&self, name: &str) -> Result<Option<BTreeMap<String, IgnoredAny>>, String> {
+        match self.config_map(self.namespace, name).await {
+            Err(Unread::NoRole(_)) => Err(may_not_read_config_maps(self.namespace)),
+            read => Ok(read.ok().flatten()),
+        }
     }
 
     async fn supply(&mut self, pool: &Name, namespace: &Name) -> Result<Supply, Denial> {
@@ -139,7 +154,14 @@ impl<'a> Lookup<'a> {
         if let Some(known) = self.parameters.get(&key) {
             return Ok(known.clone());
         }
-        let data: BTreeMap<String, String> = self.config_map(namespace, name).await?.ok_or_else(|| {
+        let found = self.config_map(namespace, name).await.map_err(|unread| match unread {
+            Unread::NoRole(_) => Denial::forbidden(format!(
+                "{}, or remove the parametersRef of {owner}",
+                may_not_read_config_maps(namespace)
+            )),
+            Unread::Other(denial) => denial,
+        })?;
+        let data: BTreeMap<String, String> = found.ok_or_else(|| {
             Denial::forbidden(format!("ConfigMap {name:?} in namespace {namespace:?} does not exist; create it, or fix the parametersRef of {owner}"))
         })?;
         self.parameter_bytes += data.iter().map(|(key, value)| key.len() + value.len() + ENTRY_BYTES).sum::<usize>();
@@ -153,7 +175,7 @@ impl<'a> Lookup<'a> {
         &self,
         namespace: &str,
         name: &str,
-    ) -> Result<Option<BTreeMap<String, Value>>, Denial> {
+    ) -> Result<Option<BTreeMap<String, Value>>, Unread> {
         if ![namespace, name].into_iter().all(is_object_name) {
             return Ok(None);
         }
@@ -161,21 +183,22 @@ impl<'a> Lookup<'a> {
         Ok(found.map(|found| found.data))
     }
 
-    async fn read<T: DeserializeOwned>(&self, path: Path, what: &str) -> Result<Option<T>, Denial> {
+    async fn read<T: DeserializeOwned>(&self, path: Path, what: &str) -> Result<Option<T>, Unread> {
         let later = |cause: String| Denial::unavailable(format!("Berth cannot read {what}; try again: {cause}"));
         let body = match self.allocator.context.client.stream(path).await {
             Err(error) if error.is_not_found() => return Ok(None),
-            opened => opened.map_err(|error| later(error.to_string()))?,
+            Err(error) if error.lacks_a_role() => return Err(Unread::NoRole(later(error.to_string()))),
+            opened => opened.map_err(|error| Unread::Other(later(error.to_string())))?,
         };
         let denial = |error| match error {
             BodyError::Busy(_) | BodyError::Incomplete => later(error.to_string()),
             lasting => Denial::forbidden(format!("Berth cannot read {what}: {lasting}")),
         };
-        let json = self.memory.read(body, MAX_BODY).await.map_err(denial)?;
+        let json = self.memory.read(body, MAX_BODY).await.map_err(denial).map_err(Unread::Other)?;
         self.memory.decode(&json).map(Some).map_err(|error| {
             let object = matches!(error, BodyError::Unreadable(_)).then(|| self.memory.decode(&json).ok()).flatten();
             let field = object.and_then(|object| undecodable::decode::<T>(&object).err());
-            field.map_or_else(|| denial(error), |field| Denial::forbidden(field.to_string()))
+            Unread::Other(field.map_or_else(|| denial(error), |field| Denial::forbidden(field.to_string())))
         })
     }
 }

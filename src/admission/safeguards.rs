@@ -42,7 +42,7 @@ impl Safeguards {
 }
 
 async fn find_flaw(client: &ApiClient) -> Result<Option<String>, ApiError> {
-    if !client.may("patch", PODS).await? {
+    if !client.may_in("patch", PODS, "").await? {
         return Ok(Some(format!("it may not patch pods, and so could not lift the gate {ASSIGN_GATE}")));
     }
     for name in [COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY] {

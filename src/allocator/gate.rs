@@ -84,7 +84,7 @@ pub fn start(allocator: &Arc<Allocator>) {
 async fn review_rights(this: &Allocator) {
     let mut warned = this.store.read(|state| state.line.front_length == 0);
     loop {
-        let allowed = this.context.client.may("patch", PODS).await;
+        let allowed = this.context.client.may_in("patch", PODS, "").await;
         allowed.iter().for_each(|allowed| this.gate_rights.0.lock().may_patch_pods = *allowed);
         this.gate_rights.0.lock().refusals.retain(|_, refused| refused.elapsed() < AFTER_A_REFUSAL);
         if matches!(allowed, Ok(false)) && !std::mem::replace(&mut warned, true) {

@@ -11,6 +11,7 @@ mod new_nodes;
 mod offers;
 mod outside;
 mod preempt;
+mod reach;
 mod release;
 #[cfg(test)]
 pub mod simulation;

@@ -15,6 +15,7 @@ use tracing::warn;
 
 use super::budgets::Budgets;
 use super::offers::{Inquiries, end_refused};
+use super::reach::Reach;
 use super::victims::Victims;
 use crate::Name;
 use crate::allocator::Allocator;
@@ -24,7 +25,7 @@ use crate::api::path::PODS;
 use crate::backoff::Backoff;
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::{Next, Queue};
-use crate::eviction::Evictor;
+use crate::eviction::{Evictor, may_not_delete_pods};
 use crate::facts::Change;
 use crate::hash::{HashMap, HashSet};
 use crate::plan::State;
@@ -42,9 +43,9 @@ const REWRITE: Backoff = Backoff { first: Duration::from_millis(200), longest: D
 #[derive(Default)]
 struct Memory {
     hints: VictimHints,
-    /// Until then, those whom budgets have ruled out stay so.
+    /// Until then, those whom budgets or rights have ruled out stay so.
     protected_until: Option<Instant>,
-    /// The preemptors that have been told that a budget is in their way.
+    /// The preemptors that have been told what is in their way.
     blocked: HashSet<ObjectRef>,
     /// The pods whose condition could not be written: how often, and until when it is not tried again.
     unwritable: HashMap<ObjectRef, (u32, Instant)>,
@@ -172,15 +173,24 @@ impl Memory {
     }
 }
 
-/// The preemptors whose victims can all be evicted within their disruption budgets.
+/// The preemptors whose victims can all be evicted, within Berth's rights and their disruption budgets.
 async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Preemptor>, ApiError> {
     let (started, mut budgets) = (Instant::now(), Budgets::new(&this.context.client));
     let mut preemptors = this.store.read(|state| state.choose_victims(&memory.hints));
     let mut hopeful: HashSet<ObjectRef> = preemptors.iter().map(|preemptor| preemptor.pod.clone()).collect();
+    let mut reach = Reach::new(&this.context.client);
     // Each round rules out at least one more victim, so the rounds end.
     loop {
         let victims: Vec<&ObjectRef> = preemptors.iter().flat_map(|preemptor| &preemptor.victims).collect();
-        let protected = budgets.protected(&victims).await?;
+        let closed = if memory.hints.dry_run { HashSet::default() } else { reach.closed(&preemptors).await? };
+        let protected = if closed.is_empty() {
+            budgets.protected(&victims).await?
+        } else {
+            this.store.read(|state| {
+                let pods = state.pods.askers().map(|pod| &pod.object).chain(victims);
+                pods.filter(|pod| closed.contains(&pod.namespace)).map(|pod| pod.uid.clone()).collect()
+            })
+        };
         if protected.is_empty() {
             break;
         }
@@ -197,7 +207,11 @@ async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Preemptor>,
         memory.blocked.retain(|pod| state.line.get(&pod.uid).is_some());
     });
     for pod in hopeful.iter().filter(|pod| memory.blocked.insert((*pod).clone())) {
-        let message = "Holders of lower priority could make room, but a PodDisruptionBudget forbids evicting them";
+        let cause = match reach.closed_to(pod) {
+            Some(namespace) => may_not_delete_pods(namespace),
+            None => "a PodDisruptionBudget forbids evicting them".into(),
+        };
+        let message = format!("Holders of lower priority could make room, but {cause}");
         this.context.events.warning(PODS, pod, "PreemptionBlocked", message);
     }
     Ok(preemptors)

@@ -18,7 +18,9 @@ impl ApiClient {
     /// Whether it may do that to any object of the kind in the namespace; with `""`, in the cluster.
     pub async fn may_in(&self, verb: &str, kind: Kind, namespace: &str) -> Result<bool, ApiError> {
         let group = kind.api_version.split_once('/').map_or("", |(group, _)| group);
-        let request = json!({"verb": verb, "group": group, "resource": kind.plural, "namespace": namespace});
+        let (resource, part) = kind.plural.split_once('/').unwrap_or((kind.plural, ""));
+        let request =
+            json!({"verb": verb, "group": group, "resource": resource, "subresource": part, "namespace": namespace});
         Ok(self.review(ACCESS_REVIEWS, json!({"resourceAttributes": request})).await?["status"]["allowed"] == true)
     }
 

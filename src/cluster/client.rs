@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::exchange::{Call, Failure, Link, MAX_REPLY};
 use super::transport::Transport;
 use crate::api::meta::{Meta, MetaOnly, ObjectRef, Version};
-use crate::api::path::{Kind, PODS, Path};
+use crate::api::path::{PODS, Path};
 use crate::proxy::Proxies;
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -50,6 +50,11 @@ impl ApiError {
     /// The object is there and as expected, but rights, a policy or a webhook forbid the request.
     pub fn is_refusal(&self) -> bool {
         !self.is_not_found() && !self.is_conflict() && !self.is_transient()
+    }
+
+    /// No role allows the request. A policy or a quota answers 403 too, in other words.
+    pub fn lacks_a_role(&self) -> bool {
+        matches!(self, Self::Status { code: 403, message } if message.contains("\" cannot "))
     }
 
     /// The same request may succeed in a moment.
@@ -187,14 +192,6 @@ impl ApiClient {
         let spec = json!({"schedulingGates": [{"name": gate, "$patch": "delete"}]});
         self.merge_lists(PODS.one(&pod.namespace, &pod.name), &json!({"metadata": {"uid": pod.uid}, "spec": spec}))
             .await
-    }
-
-    /// Whether this client may do that to any object of a core kind.
-    pub async fn may(&self, verb: &str, kind: Kind) -> Result<bool, ApiError> {
-        let reviews = Kind::new("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
-        let spec = json!({"resourceAttributes": {"verb": verb, "resource": kind.plural}});
-        let review = json!({"apiVersion": reviews.api_version, "kind": reviews.kind, "spec": spec});
-        Ok(self.create::<Value>(reviews.all(""), &review).await?["status"]["allowed"] == true)
     }
 
     /// A JSON patch: a list of operations, of which all or none are made.

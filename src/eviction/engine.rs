@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use foldhash::HashMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -15,6 +15,7 @@ use super::agenda::{Attempts, Budgets, Case, Stage};
 use super::metrics::EvictionMetrics;
 use super::pace::Pace;
 use super::removal::{Target, is_budget_refusal};
+use super::rights::{may_not_delete_pods, withholds_deletion};
 use super::{Args, EvictionKind, Order};
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
@@ -199,6 +200,10 @@ impl Engine {
         if attempts.failures > 0
             && let Err(error) = self.target(&pod, order.kind).rehearse().await
         {
+            // The pod stays, and with the mark a Job would take its next failure for a disruption.
+            if attempts.marked.is_some() && withholds_deletion(&error) {
+                self.take_mark_back(&pod, order.kind).await?;
+            }
             return self.note_failure(&pod, &order, error);
         }
         let begin = async {
@@ -225,7 +230,7 @@ impl Engine {
         self.context.health.are_current(order.kind.watches)
     }
 
-    /// For a pod whose other order has gone: the one that remains may yet be held up, or taken back.
+    /// For a pod that may yet stay: its order has gone and another remains, or Berth may not delete it.
     async fn take_mark_back(&self, pod: &ObjectRef, kind: &'static EvictionKind) -> Result<(), ApiError> {
         let target = self.target(pod, kind);
         if let Some(live) = target.read_if_live().await? {
@@ -276,11 +281,16 @@ impl Engine {
         let by_budget = is_budget_refusal(&error);
         let cause = if by_budget { "budget" } else { "error" };
         self.metrics.failures.with_label_values(&[order.kind.source, cause]).inc();
+        let error = if withholds_deletion(&error) {
+            anyhow!("{} ({error})", may_not_delete_pods(&pod.namespace))
+        } else {
+            error.into()
+        };
         if warn {
             self.context.events.warning(PODS, pod, "EvictionBlocked", format!("Will keep trying: {error}"));
         }
         let budget_wait = LONGEST_BUDGET_WAIT.min(Duration::from_secs(failures.into()));
-        if by_budget { Ok(Next::After(budget_wait)) } else { Err(error.into()) }
+        if by_budget { Ok(Next::After(budget_wait)) } else { Err(error) }
     }
 
     fn count_deletion(&self, pod: &ObjectRef, order: &Order) {

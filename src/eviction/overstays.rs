@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::Evictor;
+use super::rights::{may_not_delete_pods, withholds_deletion};
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::cluster::queue::{Next, Queue};
@@ -50,6 +51,7 @@ async fn hasten(context: &Context, store: &Store, pod: ObjectRef) -> anyhow::Res
     // With 0 the pod would go before its processes have.
     let options = json!({"gracePeriodSeconds": 1, "preconditions": {"uid": pod.uid}});
     match context.client.delete_with(PODS.one(&pod.namespace, &pod.name), &options).await {
+        Err(error) if withholds_deletion(&error) => anyhow::bail!(may_not_delete_pods(&pod.namespace)),
         Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error.into()),
         _ => Ok(Next::Done),
     }

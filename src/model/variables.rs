@@ -24,6 +24,13 @@ pub const MAX_BYTES: usize = 512 << 10;
 
 pub type Parameters = Arc<BTreeMap<String, String>>;
 
+/// Why there are no parameters, where the installation withholds the right to read them.
+pub fn may_not_read_config_maps(namespace: &str) -> String {
+    format!(
+        "Berth may not read ConfigMaps in namespace {namespace}; allow it with the Helm value permissions.readConfigMaps"
+    )
+}
+
 /// One ask, with all that its variables are made from.
 #[derive(Clone, Default)]
 pub struct Supply {

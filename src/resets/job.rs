@@ -19,7 +19,7 @@ use crate::api::selector::Requirement;
 use crate::cluster::client::ApiError;
 use crate::facts::holds::HoldEntry;
 use crate::model::pod::{NodeTerm, NodeTerms};
-use crate::model::variables::{Source, Supply};
+use crate::model::variables::{Source, Supply, may_not_read_config_maps};
 
 pub const JOBS: Kind = Kind::new("batch/v1", "Job", "jobs");
 const POD_TEMPLATES: Kind = Kind::new("v1", "PodTemplate", "podtemplates");
@@ -95,14 +95,16 @@ impl Resets {
                 _ => Ok(Ok(job)),
             }
         };
-        made.await.or_else(|error: ApiError| match error.code() {
-            _ if error.is_transient() => Err(error),
-            Some(403) if error.to_string().contains(" cannot ") => Ok(Err((
+        match made.await {
+            Err(error) if error.lacks_a_role() => Ok(Err((
                 "Forbidden",
                 format!("Berth may make no Jobs in namespace {namespace}; add it to resetJobs.namespaces: {error}"),
             ))),
-            _ => Ok(Err(("JobRefused", format!("a Job made from PodTemplate {pod_template} is refused: {error}")))),
-        })
+            Err(error) if !error.is_transient() => {
+                Ok(Err(("JobRefused", format!("a Job made from PodTemplate {pod_template} is refused: {error}"))))
+            }
+            made => made,
+        }
     }
 
     /// A holder's variables for the unit, and the nodes from which it can be reached.
@@ -110,20 +112,20 @@ impl Resets {
         let (store, HoldSpec { pool, device, .. }) = (&self.allocator.store, &unit.hold.spec);
         let mut supply = Supply { count: 1, ..Supply::default() };
         if let Some(source) = store.read(|facts| facts.pools.get(pool)?.spec.parameters_ref.clone()) {
-            match self
-                .allocator
-                .context
-                .client
-                .get::<ConfigMap>(CONFIG_MAPS.one(&source.namespace, &source.name))
-                .await?
-            {
-                Some(found) => supply.pool_parameters = Arc::new(found.data),
-                None => {
+            let path = CONFIG_MAPS.one(&source.namespace, &source.name);
+            match self.allocator.context.client.get::<ConfigMap>(path).await {
+                Ok(Some(found)) => supply.pool_parameters = Arc::new(found.data),
+                Ok(None) => {
                     return Ok(Err((
                         "ParametersMissing",
                         format!("the ConfigMap {} of its parametersRef does not exist", source.name),
                     )));
                 }
+                Err(error) if error.lacks_a_role() => {
+                    let cause = may_not_read_config_maps(&source.namespace);
+                    return Ok(Err(("Forbidden", format!("{cause}, or remove the pool's parametersRef"))));
+                }
+                Err(error) => return Err(error),
             }
         }
         Ok(store.read(|facts| {

@@ -69,6 +69,23 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{ if eq (toString .Values.extender) "false" }}none{{ else if .Values.scheduler.enabled }}second{{ else }}own{{ end }}
 {{- end }}
 
+{{/* Not empty if Berth has this right in every namespace. Takes (list $ key). Reused values may have no `permissions`. */}}
+{{- define "berth.everywhere" -}}
+{{- $right := get ((index . 0).Values.permissions | default dict) (index . 1) | default dict }}
+{{- if and (ne (toString $right.enabled) "false") (not $right.namespaces) }}yes{{ end }}
+{{- end }}
+
+{{- define "berth.readConfigMaps" -}}
+# The parameters that Pools and Claims refer to.
+- {apiGroups: [""], resources: [configmaps], verbs: [get]}
+{{- end }}
+
+{{- define "berth.deletePods" -}}
+# A Pool's NoExecute taints and its preemption.
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+{{- end }}
+
 {{/* Not empty if the volume part is on. */}}
 {{- define "berth.volumesOn" -}}
 {{ if or .Values.volumes.providers .Values.volumes.inventory }}on{{ end }}
@@ -105,6 +122,10 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- $_ := set $config.leaderElection "resourceName" (print .Values.scheduler.name "-scheduler") }}
 {{- $_ := set $config.leaderElection "resourceNamespace" .Release.Namespace }}
 {{- $_ := set (first $config.extenders) "urlPrefix" (printf "https://127.0.0.1:%d" (int .Values.ports.extender)) }}
+{{- if not (include "berth.everywhere" (list . "deletePods")) }}
+{{- /* It would choose victims that it may not delete, and try again without end. */}}
+{{- $_ := set $profile "plugins" (dict "postFilter" (dict "disabled" (list (dict "name" "DefaultPreemption")))) }}
+{{- end }}
 {{- range $profile.pluginConfig }}
 {{- if eq .name "NodeResourcesFit" }}
 {{- $_ := set .args "ignoredResourceGroups" (concat .args.ignoredResourceGroups $.Values.ignoredResourceGroups | uniq) }}

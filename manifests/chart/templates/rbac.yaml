@@ -19,11 +19,11 @@ rules:
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [berth-counted-pods, berth-pod-annotations, berth-gate, berth-account]
     verbs: [get]
-  # The parameters that Pools and Claims refer to.
-  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
-  # A Pool's NoExecute taints and its preemption.
-  - {apiGroups: [""], resources: [pods], verbs: [delete]}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- range list "readConfigMaps" "deletePods" }}
+  {{- if include "berth.everywhere" (list $ .) }}
+  {{- include (print "berth." .) $ | nindent 2 }}
+  {{- end }}
+  {{- end }}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, readings], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [list, watch]}

@@ -4,6 +4,7 @@ use futures::future::join_all;
 
 use super::dra_lab::*;
 use super::*;
+use crate::support::proxy::{Fault, Proxy};
 
 #[tokio::test]
 async fn removing_the_taint_the_claim_or_the_pod_cancels() {
@@ -78,6 +79,21 @@ async fn a_deletion_whose_reply_is_lost_counts_once_and_is_not_called_off() {
 }
 
 #[tokio::test]
+async fn a_pod_whose_deletion_fails_keeps_its_mark_until_the_taint_goes() {
+    let (lab, _turn) = dra_lab().await;
+    let faulty = Proxy::start_for(lab.sandbox.plane(), &strings(&["--evict-dra"])).await;
+    faulty.always("DELETE pods/reprieved", Fault::Refuse(500));
+    let _berth = start_as(&lab, &faulty.kubeconfig, &[]).await;
+    let pod = holder(&lab, "reprieved", &lab.id, &[]).await;
+    let mistake = taint_pool(&lab, &lab.id, taint("NoExecute")).await;
+    lab.until_event(&pod, "EvictionBlocked", "Will keep trying").await;
+    assert_eq!(Lab::condition(&lab.reread(&pod).await, "DisruptionTarget")["status"], "True");
+    lab.api.delete(&mistake).await.unwrap();
+    lab.until_event(&pod, EVENT, "Cancelling deletion").await;
+    assert_eq!(Lab::condition(&lab.reread(&pod).await, "DisruptionTarget")["status"], "False");
+}
+
+#[tokio::test]
 async fn a_follower_evicts_only_once_it_has_taken_over() {
     let (lab, _turn) = dra_lab().await;
     let leader = evictor(&lab, &["--eviction-dry-run"]).await;
@@ -137,10 +153,8 @@ async fn waits_for_every_watch_then_retries_until_it_may_delete() {
 
     grant(&lab, "slices", &["resource.k8s.io"], &["resourceslices"], &["list", "watch"]).await;
     lab.until_event(&reprieved, "EvictionBlocked", "cannot delete resource").await;
-    assert_eq!(Lab::condition(&lab.reread(&reprieved).await, "DisruptionTarget")["status"], "True");
     lab.api.delete(&mistake).await.unwrap();
     lab.until_event(&reprieved, EVENT, "Cancelling deletion").await;
-    assert_eq!(Lab::condition(&lab.reread(&reprieved).await, "DisruptionTarget")["status"], "False");
 
     // Past the five tries after which Kubernetes 1.34 gives up.
     let retries =

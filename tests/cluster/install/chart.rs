@@ -81,6 +81,36 @@ async fn other_certificate_sources_drop_the_permissions_they_do_not_need() {
 }
 
 #[tokio::test]
+async fn the_monitoring_objects_carry_the_shipped_files_and_name_the_pods_ports() {
+    let on = json!({"enabled": true, "labels": {"release": "metrics"}});
+    let values = json!({"monitoring": {"podMonitor": on, "prometheusRule": on, "dashboard": {"enabled": true}}});
+    let objects = rendered(values.clone()).await;
+    let shipped = |file: &str| std::fs::read_to_string(format!("{MANIFESTS}/../monitoring/{file}")).unwrap();
+    let rule = find(&objects, "PrometheusRule", "berth").unwrap();
+    assert_eq!(rule["spec"], documents(&shipped("alerts.yaml"))[0]);
+    assert_eq!(rule["metadata"]["labels"]["release"], "metrics");
+    let dashboard = find(&objects, "ConfigMap", "berth-dashboard").unwrap();
+    assert_eq!(text(&dashboard["data"]["berth.json"]), shipped("dashboard.json"));
+    assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
+
+    for (objects, endpoints) in [(objects, 2), (rendered(merged(values, json!({"extender": false}))).await, 1)] {
+        let monitor = &find(&objects, "PodMonitor", "berth").unwrap()["spec"];
+        let deployment = &find(&objects, "Deployment", "berth").unwrap()["spec"];
+        assert_eq!(monitor["selector"], deployment["selector"]);
+        let containers = items(&deployment["template"]["spec"]["containers"]);
+        let ports: Vec<&Value> = containers.iter().flat_map(|each| items(&each["ports"])).map(|p| &p["name"]).collect();
+        let scraped = items(&monitor["podMetricsEndpoints"]);
+        assert!(scraped.len() == endpoints && scraped.iter().all(|each| ports.contains(&&each["port"])), "{monitor}");
+        assert_eq!(scraped[0], json!({"port": "metrics", "honorLabels": true}));
+    }
+}
+
+#[tokio::test]
+async fn values_from_before_permissions_and_monitoring_give_the_defaults() {
+    assert!(rendered(json!({"permissions": null, "monitoring": null})).await == rendered(json!({})).await);
+}
+
+#[tokio::test]
 async fn every_container_has_a_memory_limit() {
     let objects = rendered(json!({})).await;
     let pods = objects.iter().map(|object| &object["spec"]["template"]["spec"]);
@@ -103,6 +133,10 @@ async fn mistaken_values_are_refused_by_name() {
         (json!({"certificates": {"secretName": "mine"}}), "certificates.source=secret"),
         (json!({"meters": [{"server": "a", "format": "rlm"}]}), "either a command or a url"),
         (json!({"meters": [{"server": "a", "format": "rlm", "command": ["rlmutil"]}]}), "needs the image"),
+        (json!({"permissions": {"deletePod": {"enabled": false}}}), "deletePod"),
+        (json!({"permissions": {"deletePods": {"namespaces": ["a', 'b"]}}}), "namespaces"),
+        (json!({"permissions": {"deletePods": {"enabled": false, "namespaces": ["a"]}}}), "deletePods.enabled=true"),
+        (json!({"monitoring": {"serviceMonitor": {"enabled": true}}}), "serviceMonitor"),
         (json!({"rancher": {"autoscaler": true}}), "needs rancher.configSecret"),
         (json!({"scheduler": {"name": "default-scheduler"}}), "scheduler.enabled=false"),
     ] {

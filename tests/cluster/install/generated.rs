@@ -1,4 +1,4 @@
-//! One source of truth: the code gives the chart its `generated` files, and the chart gives
+//! One source of truth: the code and `monitoring/` give the chart its `generated` files, and the chart gives
 //! kustomize its base and optional parts. This makes all of them, and compares or rewrites.
 
 use std::collections::BTreeMap;
@@ -33,6 +33,10 @@ async fn the_manifests_are_what_the_code_and_the_chart_give() {
 async fn generate() -> Tree {
     let from_code = berth::sandbox::chart_files().unwrap().into_iter();
     let mut tree: Tree = from_code.map(|(file, text)| (Path::new(FOLDERS[0]).join(file), headed(&text))).collect();
+    // Helm reads nothing outside the chart. JSON has no comments, so the dashboard gets no heading.
+    let monitoring = |file| std::fs::read_to_string(Path::new(MANIFESTS).join("../monitoring").join(file)).unwrap();
+    tree.insert(Path::new(FOLDERS[0]).join("alerts.yaml"), headed(&monitoring("alerts.yaml")));
+    tree.insert(Path::new(FOLDERS[0]).join("dashboard.json"), monitoring("dashboard.json"));
     let scratch = tempfile::tempdir().unwrap();
     write_tree(scratch.path(), &read_tree(MANIFESTS.as_ref(), "chart".as_ref()));
     write_tree(scratch.path(), &tree);

@@ -17,13 +17,17 @@ async fn as_an_extender_of_the_clusters_own_scheduler() {
         "service": {"webhookPort": service.port},
         "eviction": {"dra": true},
         "volumes": {"inventory": inventory},
+        "monitoring": {"podMonitor": {"enabled": true}, "prometheusRule": {"enabled": true}, "dashboard": {"enabled": true}},
     });
     let values_file = cluster.plane.unused_file("values", "json").display().to_string();
     std::fs::write(&values_file, values.to_string()).unwrap();
+    define_the_prometheus_operators_kinds(&cluster).await;
     cluster.create_soon(namespace(NAMESPACE)).await;
     cluster.create_soon(Service::external_name(NAMESPACE)).await;
     helm(&["install", "berth", CHART, "--values", &values_file, "--take-ownership"]).await.unwrap();
     assert_eq!(cluster.get("v1", "Service", NAMESPACE, "berth").await["spec"]["type"], "ExternalName");
+    let monitoring = ["podmonitor/berth", "prometheusrule/berth", "configmap/berth-dashboard"];
+    cluster.kubectl(&[&["get", "--namespace", NAMESPACE], &monitoring[..]].concat()).await.unwrap();
 
     let pod = Pod::of_deployment(&cluster, NAMESPACE).await;
     pod.ready().await;
@@ -63,6 +67,23 @@ async fn as_an_extender_of_the_clusters_own_scheduler() {
     cluster.kubectl(&["delete", "crd", "holds.berth.dev", "--timeout=90s"]).await.unwrap();
     cluster.run(BERTH.as_ref(), &["uninstall", "--yes"]).await.unwrap();
     assert_eq!(cluster.leftovers().await, "");
+}
+
+/// Stand-ins, which have no schema.
+async fn define_the_prometheus_operators_kinds(cluster: &Cluster) {
+    let (group, anything) =
+        ("monitoring.coreos.com", json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+    let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": anything}}]);
+    for (kind, plural) in [("PodMonitor", "podmonitors"), ("PrometheusRule", "prometheusrules")] {
+        let definition = json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions},
+        });
+        cluster.create_soon(definition).await;
+        until("the kind to be served", || async { cluster.kubectl(&["get", plural]).await.ok() }).await;
+    }
 }
 
 /// The steps of `docs/install.md`.
@@ -119,6 +140,7 @@ async fn with_no_scheduler_and_a_meter() {
     let values = json!({"extender": false, "service": {"webhookPort": service.port}, "meters": [meter]});
     let values_file = cluster.plane.unused_file("values", "json").display().to_string();
     std::fs::write(&values_file, values.to_string()).unwrap();
+    define_the_prometheus_operators_kinds(&cluster).await;
     cluster.create_soon(namespace(NAMESPACE)).await;
     cluster.create_soon(Service::external_name(NAMESPACE)).await;
     let install = ["install", "berth", CHART, "--values", &values_file, "--take-ownership", "--namespace", NAMESPACE];

@@ -3,6 +3,7 @@
 
 mod certificates;
 mod chart;
+mod confined;
 mod generated;
 mod helm;
 mod kustomize;
