@@ -1,5 +1,7 @@
 //! The time of day for what the allocator stores. The simulation ties it to its paused clock.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 #[cfg(test)]
@@ -15,6 +17,16 @@ pub fn now() -> Timestamp {
         return stopped;
     }
     Timestamp::now()
+}
+
+/// `None` once it has passed.
+pub fn until(time: Timestamp) -> Option<Duration> {
+    time.duration_since(now()).try_into().ok()
+}
+
+/// `None` if it is yet to come.
+pub fn since(time: Timestamp) -> Option<Duration> {
+    now().duration_since(time).try_into().ok()
 }
 
 #[cfg(test)]

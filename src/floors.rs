@@ -1,5 +1,6 @@
 //! A folder imports only from the floors below it, so that none can be part of a circle.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// From the ground up. `docs/architecture.md` says what each folder does.
@@ -61,4 +62,15 @@ fn no_folder_imports_from_its_own_floor_or_above() {
 fn an_import_from_beside_or_above_is_noticed() {
     let text = "use crate::facts::Facts; use crate::cluster::Path; use super::super::ledger::Ledger;";
     assert_eq!(upward_imports("plan/x.rs".as_ref(), text), ["plan/x.rs imports cluster", "plan/x.rs imports ledger"]);
+}
+
+#[test]
+fn the_architecture_page_has_the_same_floors() {
+    let rows = include_str!("../docs/architecture.md").lines().filter(|line| line.starts_with("| `"));
+    let folders = |row: &'static str| {
+        let names = row.split('|').nth(1).unwrap().split(',').map(|name| name.trim_matches([' ', '`', '/']));
+        BTreeSet::from_iter(names.map(|name| name.trim_end_matches(".rs")))
+    };
+    let floors = FLOORS.iter().rev().skip(1).map(|floor| BTreeSet::from_iter(floor.iter().copied()));
+    assert_eq!(Vec::from_iter(rows.map(folders)), Vec::from_iter(floors));
 }

@@ -48,7 +48,8 @@ impl Inquiry<'_> {
     }
 
     pub async fn lone_pod(&self, pod: &Pod) -> Result<Explanation> {
-        let may_roll = pod.spec.node_name.is_empty() && !pod.metadata.owner_references.is_empty();
+        let mut owners = pod.metadata.owner_references.iter();
+        let may_roll = pod.spec.node_name.is_empty() && owners.any(|owner| owner.kind == "ReplicaSet");
         self.pod(pod, &if may_roll { self.pods().await? } else { Vec::new() }).await
     }
 

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use tracing::warn;
 
 use super::lead;
@@ -14,6 +12,7 @@ use crate::api::Claim;
 use crate::api::claim::{BOOKED, ClaimStatus, EXPIRED};
 use crate::api::condition::condition;
 use crate::api::meta::ObjectRef;
+use crate::clock::until;
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
 use crate::ledger::LedgerError;
@@ -61,12 +60,12 @@ async fn reconcile(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, Ledg
     let booked_from =
         this.store.read(|state| state.claims.find(&object).filter(|claim| claim.is_pending())?.spec.not_before);
     if let Some(start) = booked_from {
-        match Duration::try_from(start.duration_since(crate::clock::now())) {
-            Ok(left) => next = Next::After(left.min(Duration::from_secs(60))),
-            Err(_) if this.store.read(|state| state.line.get(&object.uid).is_none()) => {
+        match until(start) {
+            Some(left) => next = Next::After(left.min(Duration::from_secs(60))),
+            None if this.store.read(|state| state.line.get(&object.uid).is_none()) => {
                 this.store.edit(|facts| facts.begin_booking(&object))
             }
-            Err(_) => {}
+            None => {}
         }
     }
     // Each booking must see the one before it.
@@ -95,7 +94,6 @@ fn until_next_look(this: &Allocator, object: &ObjectRef) -> Option<Duration> {
     });
     let mut warned = this.warned_claims.lock();
     let (told, (limit, is_renewed)) = (warned.remove(&object.uid), limit?);
-    let until = |time: Timestamp| Duration::try_from(time.duration_since(crate::clock::now())).ok();
     if let Some(left) = until(limit.warning()) {
         // Most Claims are gone long before, and should not be remembered until then.
         return Some(left.min(Duration::from_secs(60)));

@@ -49,8 +49,8 @@ async fn end_rest(this: Arc<Allocator>, name: Name) -> Result<Next, LedgerError>
     let Some(hold) = this.store.read(|state| state.holds.get(&name).cloned()) else { return Ok(Next::Done) };
     // The end of its reset brings it back here.
     let Some(free_at) = hold.spec.free_at.filter(|_| hold.spec.reset.is_none()) else { return Ok(Next::Done) };
-    match Duration::try_from(free_at.duration_since(crate::clock::now())) {
-        Ok(left) if !left.is_zero() => return Ok(Next::After(left)),
+    match crate::clock::until(free_at) {
+        Some(left) if !left.is_zero() => return Ok(Next::After(left)),
         // The next reading brings it back here, and so does that one going stale.
         _ if this.store.read(|state| state.awaits_reading(&hold.spec).is_some()) => {}
         _ => this.ledger.end_rest(&name, &hold).await?,

@@ -40,7 +40,7 @@ pub struct ClaimSpec {
     #[schemars(with = "String", length(min = 1, max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub pool: Name,
     /// At most 512, unless the pool has tokens.
-    #[serde(default = "one")]
+    #[serde(default = "super::schema::one")]
     #[schemars(with = "i32", range(min = 1, max = MAX_TOKENS))]
     pub count: u32,
     /// WaitForFirstConsumer holds the units from the first pod to the last. Immediate holds them until the Claim is deleted.
@@ -80,10 +80,6 @@ pub const BOOKED: &str = "Booked";
 pub const ALLOCATED: &str = "Allocated";
 /// Its reason once the Claim's time is up.
 pub const EXPIRED: &str = "Expired";
-
-fn one() -> u32 {
-    1
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AllocationMode {

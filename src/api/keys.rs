@@ -60,6 +60,8 @@ pub const ASK: &str = "berth.dev/ask";
 pub const RELEASED_AT: &str = "berth.dev/released-at";
 /// On a Hold, for history: nobody has used it.
 pub const UNUSED: &str = "berth.dev/unused";
+/// On a Hold, for history: it stands in for one that was lost.
+pub const RESTORED: &str = "berth.dev/restored";
 /// On a Hold, for history: when its reset was over.
 pub const RESET_AT: &str = "berth.dev/reset-at";
 /// On a Hold, for history, before the number of a try: when that reset failed.

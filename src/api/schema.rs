@@ -29,3 +29,8 @@ pub fn variable_value() -> Value {
 pub fn saturating<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
     Ok(Option::<u64>::deserialize(deserializer)?.map(|limit| u32::try_from(limit).unwrap_or(u32::MAX)))
 }
+
+/// The default of counts and weights.
+pub fn one() -> u32 {
+    1
+}

@@ -17,7 +17,7 @@ pub struct NamespaceShare {
     #[schemars(with = "String", length(min = 1, max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub namespace: Name,
     /// Its part of the pool, against those of the other namespaces that want it.
-    #[serde(default = "one")]
+    #[serde(default = "super::schema::one")]
     #[schemars(with = "i32", range(min = 1))]
     pub weight: u32,
     /// It goes first until it holds this many. Others may use them meanwhile.
@@ -28,10 +28,6 @@ pub struct NamespaceShare {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0))]
     pub max: Option<u32>,
-}
-
-fn one() -> u32 {
-    1
 }
 
 /// How far a namespace is into its share. The least is served first.

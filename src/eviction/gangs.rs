@@ -50,11 +50,11 @@ pub fn start(context: &Context, evictor: Evictor, store: Store) {
 /// The time counts from when this leader first saw the gang in part, since it may have been whole before.
 /// An order is never taken back, since the gang is broken once the first of its pods has gone.
 fn review(state: &mut State, evictor: &Evictor, id: &GangId, seen: &mut HashMap<GangId, Timestamp>) -> Next {
-    let since = seen.remove(id).unwrap_or_else(Timestamp::now);
+    let since = seen.remove(id).unwrap_or_else(crate::clock::now);
     let Some((pods, Some(limit))) = state.part_of_gang(id) else { return Next::Done };
     seen.insert(id.clone(), since);
     let due = later(since, limit);
-    if let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now())) {
+    if let Some(left) = crate::clock::until(due) {
         return Next::After(left.min(LONGEST_WAIT));
     }
     for pod in pods {

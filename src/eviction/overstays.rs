@@ -45,7 +45,7 @@ fn last_moment(facts: &Facts, object: &ObjectRef) -> Option<Timestamp> {
 
 async fn hasten(context: &Context, store: &Store, pod: ObjectRef) -> anyhow::Result<Next> {
     let Some(due) = store.read(|facts| last_moment(facts, &pod)) else { return Ok(Next::Done) };
-    if let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now())) {
+    if let Some(left) = crate::clock::until(due) {
         return Ok(Next::After(left.min(LONGEST_WAIT)));
     }
     // With 0 the pod would go before its processes have.

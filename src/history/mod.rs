@@ -13,6 +13,7 @@ pub mod span;
 #[cfg(test)]
 mod tests;
 pub mod trace;
+mod world;
 
 pub use self::recorder::{Args, start};
 pub use self::shelf::add_made_up;

@@ -6,12 +6,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::api::hold::{Ask, HoldSpec};
-use crate::api::keys::{ASK, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, UNUSED};
+use crate::api::hold::{Ask, HoldSpec, HolderKind};
+use crate::api::keys::{ASK, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, RESTORED, UNUSED};
 use crate::api::meta::null_as_default;
 use crate::api::pool::Scope;
 
 pub const DAY: i64 = 86_400;
+/// A bind that was given up is cleared sooner. A pod that has its units and finds no node keeps them for longer.
+const UNUSED_COUNTS_AFTER: u32 = 60;
 
 /// A Hold with its annotations.
 #[derive(Deserialize)]
@@ -44,7 +46,7 @@ pub struct Span {
     /// Empty unless the unit is that node's own.
     #[serde(skip_serializing_if = "is_default")]
     pub node: Name,
-    /// 0 if nobody used it, as in a health check.
+    /// 0 for a health check, or a bind that was given up.
     pub units: u32,
     /// All the units of the ask that it was taken for. Only one Hold of an ask has them.
     pub asked: u32,
@@ -65,6 +67,12 @@ pub struct Span {
     /// Each in seconds from the start.
     #[serde(skip_serializing_if = "is_default")]
     pub failed_resets: Vec<u32>,
+    /// It goes on from a Hold that was lost, so it is no new hold.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_restored: bool,
+    /// A node's pods shared it. The namespace is that of the first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_per_host: bool,
 }
 
 fn seconds(from: i64, to: i64) -> u32 {
@@ -81,7 +89,9 @@ impl AnnotatedHold {
         let free_at = spec.free_at.map(Timestamp::as_second);
         // The first release notes only when the rest ends.
         let released = time(RELEASED_AT).or(free_at);
-        let units = if notes.contains_key(UNUSED) { 0 } else { spec.count.unwrap_or(1) };
+        let held = released.map(|released| seconds(start, released));
+        let is_void = notes.contains_key(UNUSED) && held.is_none_or(|held| held <= UNUSED_COUNTS_AFTER);
+        let units = if is_void { 0 } else { spec.count.unwrap_or(1) };
         let failures = notes.iter().filter(|(key, _)| key.starts_with(RESET_FAILED_PREFIX));
         let namespace = ask.as_ref().map(|ask| &ask.namespace).or(spec.pods.first().map(|pod| &pod.namespace));
         Span {
@@ -94,10 +104,12 @@ impl AnnotatedHold {
             priority: ask.as_ref().map_or(0, |ask| ask.priority),
             start,
             waited: ask.map(|ask| seconds(ask.at.as_second(), start)),
-            held: released.map(|released| seconds(start, released)),
+            held,
             rested: released.zip(time(RESET_AT).max(free_at)).map_or(0, |(from, to)| seconds(from, to)),
             was_reset: spec.due_reset().is_some() || time(RESET_AT).is_some(),
             failed_resets: failures.filter_map(|(_, at)| Some(seconds(start, parsed(at)?))).collect(),
+            is_restored: notes.contains_key(RESTORED),
+            is_per_host: spec.holder_kind == HolderKind::Node,
         }
     }
 }
@@ -133,7 +145,8 @@ impl Span {
     /// Its part from `from` up to `until`. A hold and its wait belong to the moment of its start.
     pub fn tally(&self, facet: Facet, from: i64, until: i64) -> Tally {
         let is_within = |time: i64| (from..until).contains(&time);
-        let counts = is_within(self.start) && if facet == Facet::Device { self.units } else { self.asked } > 0;
+        let units = if facet == Facet::Device { self.units } else { self.asked };
+        let counts = is_within(self.start) && units > 0 && !self.is_restored;
         let waited = self.waited.filter(|_| counts).map(u64::from);
         let failures = self.failed_resets.iter().filter(|after| is_within(self.start.saturating_add((**after).into())));
         Tally {

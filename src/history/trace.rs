@@ -98,13 +98,13 @@ impl Layout {
         let ([arrival, duration, count], [namespace, priority]) =
             (self.needed.map(field), self.optional.map(|column| column.map_or("", field)));
         let millis = |name: &str, text: &str| {
-            let seconds = number(name, text, "a number of seconds")?;
+            let seconds = self.number(name, text, "a number of seconds")?;
             ensure!(seconds >= 0.0, "{name} is {text}; it cannot be negative");
             ensure!(seconds <= MOST_SECONDS, "{name} is {text}, which is too large; times are in seconds");
             Ok((seconds * 1_000.0).round() as i64)
         };
         let whole = |name: &str, text: &str, least: i64, most: i64| {
-            let value = number(name, text, "a whole number")?;
+            let value = self.number(name, text, "a whole number")?;
             let fits = value.fract() == 0.0 && (least as f64..=most as f64).contains(&value);
             ensure!(fits, "{name} is {text}; write a whole number from {least} to {most}");
             Ok(value as i64)
@@ -118,6 +118,7 @@ impl Layout {
                 "" => 0,
                 text => whole("priority", text, i32::MIN.into(), i32::MAX.into())? as i32,
             },
+            is_background: false,
         })
     }
 
@@ -129,17 +130,20 @@ impl Layout {
                 .skip(1)
                 .all(|line| line.is_empty() || line.split(char::from(self.separator)).count() >= NEEDED.len())
     }
-}
 
-/// With a decimal point or a decimal comma.
-fn number(name: &str, text: &str, what: &str) -> Result<f64> {
-    let shown = || text.chars().take(40).collect::<String>();
-    ensure!(!text.is_empty(), "{name} is empty; write {what}");
-    ensure!(
-        text.split_once(',').is_none_or(|(whole, after)| after.len() != 3 || whole.len() > 3 || whole == "0"),
-        "{name} is {:?}, whose comma may mark thousands or decimals; write it with no comma",
-        shown()
-    );
-    let value = text.replace(',', ".").parse().ok().filter(|value: &f64| value.is_finite());
-    value.with_context(|| format!("{name} is {:?}; write {what}", shown()))
+    /// With a decimal point or a decimal comma.
+    fn number(&self, name: &str, text: &str, what: &str) -> Result<f64> {
+        let shown = || text.chars().take(40).collect::<String>();
+        ensure!(!text.is_empty(), "{name} is empty; write {what}");
+        // Where semicolons separate, points mark thousands.
+        for (mark, called) in [(',', "comma")].into_iter().chain((self.separator == b';').then_some(('.', "point"))) {
+            ensure!(
+                text.split_once(mark).is_none_or(|(whole, after)| after.len() != 3 || whole.len() > 3 || whole == "0"),
+                "{name} is {:?}, whose {called} may mark thousands or decimals; write it with no {called}",
+                shown()
+            );
+        }
+        let value = text.replace(',', ".").parse().ok().filter(|value: &f64| value.is_finite());
+        value.with_context(|| format!("{name} is {:?}; write {what}", shown()))
+    }
 }

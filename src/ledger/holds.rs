@@ -9,7 +9,9 @@ use super::Ledger;
 use super::LedgerError;
 use crate::Name;
 use crate::api::hold::{Ask, HoldSpec, HolderKind};
-use crate::api::keys::{ASK, FINALIZER, POOL_LABEL, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, UNUSED, fresh_value};
+use crate::api::keys::{
+    ASK, FINALIZER, POOL_LABEL, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, RESTORED, UNUSED, fresh_value,
+};
 use crate::api::meta::{ObjectRef, Version};
 use crate::api::reset::DueReset;
 use crate::api::{HOLDS, Hold};
@@ -103,7 +105,7 @@ impl Ledger {
 
     /// One that nobody asked for: a health check's, which rests from the start, or one that was lost.
     pub async fn create_hold(&self, hold: &HoldSpec) -> Result<Version, ApiError> {
-        self.create_annotated(hold, if hold.is_resting() { json!({UNUSED: ""}) } else { json!({}) }).await
+        self.create_annotated(hold, json!({if hold.is_resting() { UNUSED } else { RESTORED }: ""})).await
     }
 
     async fn create_annotated(&self, hold: &HoldSpec, annotations: Value) -> Result<Version, ApiError> {

@@ -218,6 +218,15 @@ pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obsta
     all
 }
 
+/// Only those that can be told without a look at each node.
+pub fn on_every_node(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
+    let assessment = Assessment::new(state, shape, who, uid, state.line.promised_to_others(uid));
+    match &refusals(&assessment, None)[..] {
+        [] => vec![Obstacle::unweighed()],
+        found => found.iter().map(|(ask, why)| Obstacle::of(&assessment.asks[*ask], *why)).collect(),
+    }
+}
+
 fn own_obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
     let assessment = Assessment::new(state, shape, who, uid, state.line.promised_to_others(uid));
     let mut found = Vec::new();

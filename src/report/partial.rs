@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::SignedDuration;
+
 use super::holders::{Holder, HolderState, User, sort_devices};
 use super::obstacles::{Obstacle, Reason};
 use super::status::{Eviction, PoolReport, Waiting, bystanders, line, taints};
@@ -10,21 +12,32 @@ use super::summary::{Mark, Summary, key};
 use super::teams::{self, BookingReport};
 use crate::Name;
 use crate::api::hold::HolderKind;
+use crate::api::pool::PoolStatus;
 use crate::facts::pods::Asker;
 use crate::facts::sight::PartialSight;
 use crate::facts::stock::Stock;
 use crate::model::shape::Shape;
 use crate::plan::State;
 
-fn summary(sight: &PartialSight, pool: &str) -> Option<Summary> {
-    sight.summaries.get(pool)?.1.open().ok()
+/// Well past the leader's slowest pace.
+const MAY_LAG: SignedDuration = SignedDuration::from_secs(90);
+
+/// `None` too if the Pool's status has left it behind, as under a leader of an earlier release.
+fn summary(state: &State, sight: &PartialSight, pool: &str) -> Option<Summary> {
+    let summary: Summary = sight.summaries.get(pool)?.1.open().ok()?;
+    let differs = |status: &PoolStatus| {
+        status.used.is_some_and(|used| used != summary.units.used)
+            || status.waiting.is_some_and(|waiting| waiting != summary.line_length as i64)
+    };
+    let is_old = crate::clock::now().duration_since(summary.written_at) > MAY_LAG;
+    (!(is_old && state.pools.get(pool).is_some_and(|pool| differs(&pool.status)))).then_some(summary)
 }
 
 pub(super) fn pool_report(state: &State, sight: &PartialSight, name: &Name) -> PoolReport {
-    let (pool, published) = (state.pools.get(name), summary(sight, name));
+    let (pool, published) = (state.pools.get(name), summary(state, sight, name));
     let has_summary = published.is_some();
     let mut summary = published.unwrap_or_default();
-    let (holders, mut waiting) = (holders(state, name, &summary), own_line(state, name, &summary));
+    let holders = holders(state, name, &summary);
     let mut bookings = pool.map(|pool| teams::bookings(state, pool, crate::clock::now())).unwrap_or_default();
     let is_others = |booking: &BookingReport| !sight.sees_claims || booking.namespace != sight.namespace;
     bookings.extend(std::mem::take(&mut summary.bookings).into_iter().filter(is_others));
@@ -37,6 +50,7 @@ pub(super) fn pool_report(state: &State, sight: &PartialSight, name: &Name) -> P
         summary.line_length = status.waiting.unwrap_or(0) as usize;
         summary.taints = pool.into_iter().flat_map(taints).collect();
     }
+    let mut waiting = own_line(state, name, &summary);
     let line_length = waiting.iter().filter_map(|each| each.place).fold(summary.line_length, usize::max);
     waiting.extend(bystanders(state, name));
     let mut evictions =
@@ -50,6 +64,7 @@ pub(super) fn pool_report(state: &State, sight: &PartialSight, name: &Name) -> P
     let outline = PoolReport::outline(state, name);
     PoolReport {
         exists: outline.exists || !sight.sees_pools,
+        summary_is_late: !has_summary && sight.sees_summaries && pool.is_some(),
         totals_hidden: !sight.sees_pools,
         narrowed_to: Some(sight.namespace.clone()),
         units: summary.units,
@@ -77,7 +92,7 @@ fn own_line(state: &State, pool: &str, summary: &Summary) -> Vec<Waiting> {
     let marks = Vec::from_iter(waiters.iter().map(|(rank, _)| summary.marks.get(&key(&rank.object.uid))));
     let places: BTreeMap<usize, usize> =
         marks.iter().zip(1..).filter_map(|(mark, at)| Some((at, (*mark)?.place))).collect();
-    let mut last_of_shape = BTreeMap::new();
+    let (mut last_of_shape, own_length) = (BTreeMap::new(), waiters.len());
     let all = line(state, pool, 0).zip(waiters).zip(marks).zip(1..).map(|(((waiting, (_, waiter)), mark), at)| {
         let shape = &waiter.shape;
         last_of_shape.extend(mark.filter(|mark| !mark.obstacles.is_empty()).map(|mark| (Arc::as_ptr(shape), mark)));
@@ -85,6 +100,10 @@ fn own_line(state: &State, pool: &str, summary: &Summary) -> Vec<Waiting> {
         let place = match places.range(at..).next() {
             Some((after, place)) if *after == at => *place,
             Some((after, place)) => before.1 + place.saturating_sub(before.1) * (at - before.0) / (after - before.0),
+            // With no marks, the most that can be said is that it is no further back than this.
+            None if summary.written_at == Default::default() => {
+                (summary.line_length + at).saturating_sub(own_length).max(at)
+            }
             // It has come since the summary.
             None => summary.line_length.max(before.1) + at - before.0,
         };
@@ -106,7 +125,7 @@ pub(super) fn obstacles(state: &State, sight: &PartialSight, uid: &str) -> Vec<O
     let Some(pool) = state.line.get(uid).and_then(|waiter| waiter.pools.first()) else {
         return Vec::from_iter(state.line.get(uid).map(|_| Obstacle::unweighed()));
     };
-    let mut own = state.waiting_for(pool).zip(own_line(state, pool, &summary(sight, pool).unwrap_or_default()));
+    let mut own = state.waiting_for(pool).zip(own_line(state, pool, &summary(state, sight, pool).unwrap_or_default()));
     own.find(|((rank, _), _)| rank.object.uid == uid).map(|(_, waiting)| waiting.obstacles).unwrap_or_default()
 }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::holders::{Holder, holders};
-use super::obstacles::{Obstacle, obstacles, out_of_line};
+use super::obstacles::{Obstacle, obstacles, on_every_node, out_of_line};
 use super::outside::OutsideReport;
 use super::summary::HeldDevice;
 use super::teams::{self, BookingReport, NamespaceTotal, ShareReport};
@@ -29,6 +29,9 @@ use crate::plan::State;
 use crate::plan::forecast::ExpectedStart;
 use crate::plan::line::Who;
 use crate::plan::promises::Promise;
+
+pub const LATE_SUMMARY: &str =
+    "Berth's summary of a pool is missing or late, so places are rough. If that lasts, its log says why.";
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Status {
@@ -62,8 +65,11 @@ pub struct PoolReport {
     pub set_aside: i64,
     pub eviction_count: usize,
     /// The namespace to which the lists are narrowed, if any.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub narrowed_to: Option<Name>,
+    /// The leader's summary is missing or lags, so the totals are the Pool's own and the places are guesses.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub summary_is_late: bool,
     /// The user may not read the Pool, so its figures count only their own namespace.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub totals_hidden: bool,
@@ -311,7 +317,7 @@ pub(super) fn taints(pool: &PoolEntry) -> impl Iterator<Item = TaintReport> {
     })
 }
 
-/// In order. Only the first `most_weighed` that differ get their obstacles.
+/// In order. Only the first `most_weighed` that differ are weighed node by node.
 pub(super) fn line<'a>(state: &'a State, pool: &'a str, most_weighed: usize) -> impl Iterator<Item = Waiting> {
     // A long line is mostly copies of a few pods, and each answer weighs every node.
     let mut answers = HashMap::default();
@@ -326,7 +332,7 @@ pub(super) fn line<'a>(state: &'a State, pool: &'a str, most_weighed: usize) -> 
         let weigh = || match waiter.turn() {
             Some(_) => Vec::new(),
             None if may_weigh => obstacles(state, &waiter.shape, waiter.who, &uid),
-            None => vec![Obstacle::unweighed()],
+            None => on_every_node(state, &waiter.shape, waiter.who, &uid),
         };
         let set_aside = waiter.promises.iter().map(|promise| match promise {
             Promise::Units { pool: of, count, .. } if of == pool => *count,

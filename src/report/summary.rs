@@ -25,7 +25,9 @@ use crate::plan::forecast::ExpectedStart;
 const MOST_LISTED: usize = 1_000;
 /// This many at the head of the line have a mark each, and about as many more are spread over the rest.
 const MARKED: usize = 128;
-const MOST_MARKS: usize = 2_000;
+/// Marks for the first waiter of a shape. The namespaces have equal parts of these, and at least one each.
+const MARKS_FOR_SHAPES: usize = 2_000;
+const MOST_MARKS: usize = 12_000;
 /// These bound the time for which a summary keeps the state locked.
 const MOST_FORECAST: usize = 1_000;
 const MOST_HOLDS_FOR_A_FORECAST: usize = 5_000;
@@ -34,6 +36,8 @@ const MOST_NODE_CHECKS: usize = 100_000;
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Summary {
+    /// The leader leaves a summary as it is while nothing else in it changes.
+    pub written_at: Timestamp,
     pub units: Stock,
     pub outside: Option<OutsideReport>,
     pub line_length: usize,
@@ -108,6 +112,7 @@ impl Summary {
             ..booking
         };
         let mut summary = Self {
+            written_at: now,
             units: state.stock(pool),
             outside: OutsideReport::without_audit(state, pool),
             line_length: namespaces.iter().map(|each| each.waiting).sum(),
@@ -131,7 +136,7 @@ impl Summary {
         summary
     }
 
-    /// Past the head: the first of each shape, each namespace's last, and others at even steps within it.
+    /// Past the head: each namespace's first few shapes, its last waiter, and others at even steps within it.
     fn mark_line(&mut self, state: &State, pool: &PoolEntry, now: Timestamp) {
         let name = &pool.meta.name;
         let mut all = line(state, name, (MOST_NODE_CHECKS / state.nodes.len().max(1)).max(8));
@@ -139,16 +144,18 @@ impl Summary {
         if state.holds.of_pool(name).nth(MOST_HOLDS_FOR_A_FORECAST).is_none() {
             teams::expect_starts(state, pool, &mut head, now);
         }
-        let mut behind: BTreeMap<&Name, usize> =
-            self.namespaces.iter().map(|each| (&each.namespace, each.waiting)).collect();
+        let in_line = || self.namespaces.iter().filter(|each| each.waiting > 0);
+        let shapes_each = (MARKS_FOR_SHAPES / in_line().count().max(1)).max(1);
+        let mut left = BTreeMap::from_iter(in_line().map(|each| (&each.namespace, (each.waiting, shapes_each))));
         let (step, mut shapes) = (self.line_length.div_ceil(MARKED).max(1), HashSet::default());
         for (((rank, waiter), waiting), place) in state.waiting_for(name).zip(head.into_iter().chain(all)).zip(1..) {
             let Waiting { namespace, created, set_aside, expected_start, obstacles, .. } = waiting;
             self.set_aside += set_aside;
             self.waiting_since = self.waiting_since.into_iter().chain([created]).min();
-            let Some(behind) = behind.get_mut(&namespace) else { continue };
+            let Some((behind, shapes_left)) = left.get_mut(&namespace) else { continue };
             *behind = behind.saturating_sub(1);
-            let is_new = shapes.insert(Arc::as_ptr(&waiter.shape));
+            let is_new = *shapes_left > 0 && shapes.insert(Arc::as_ptr(&waiter.shape));
+            *shapes_left -= usize::from(is_new);
             if (place <= MARKED || is_new || behind.is_multiple_of(step)) && self.marks.len() < MOST_MARKS {
                 let obstacles = obstacles.into_iter().map(|each| (each.reason, each.pool)).collect();
                 self.marks.insert(key(&rank.object.uid), Mark { place, set_aside, expected_start, obstacles });

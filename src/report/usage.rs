@@ -119,7 +119,9 @@ impl Usage {
             By::Day => (pool.clone(), day, Name::default()),
             _ => (pool.clone(), 0, key),
         };
+        let mut has_per_host = false;
         let mut add = |span: &Span| {
+            has_per_host |= span.is_per_host && is_chosen(&span.pool);
             let parts = match by {
                 _ if !is_chosen(&span.pool) => Vec::new(),
                 By::Day => days(span.start.max(from), span.end().min(until)).map(|day| (day, day + DAY)).collect(),
@@ -158,7 +160,10 @@ impl Usage {
             By::Device => rows.sort_by_key(|row| (row.pool.clone(), row.key.text().parse::<u32>().ok())),
             By::Day => {}
         }
-        let (made_up, notes) = (archive.is_made_up(), archive.caveats());
+        let (made_up, mut notes) = (archive.is_made_up(), archive.caveats());
+        if has_per_host && by == By::Namespace {
+            notes.push("A unit that a node's pods share counts for the namespace of the pod that took it.".into());
+        }
         Ok(Self { by, from: time(from), until: time(until - 1), step_seconds: step, made_up, notes, rows })
     }
 

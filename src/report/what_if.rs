@@ -73,23 +73,19 @@ impl WhatIf {
     pub fn of_pool(archive: &Archive, pool: &Pool, capacities: Capacities) -> Result<Self> {
         let (name, spec, from) = (&pool.metadata.name, &pool.spec, archive.detail_from());
         let (mut demand, mut unfinished) = (Vec::new(), 0);
-        let mut add = |span: &Span| {
-            let is_wanted = span.pool == *name && span.asked > 0 && span.start >= from;
-            demand.extend(is_wanted.then(|| Demand {
-                arrival: (span.start - i64::from(span.waited.unwrap_or(0))).saturating_mul(1_000),
-                duration: (span.end() - span.start).saturating_mul(1_000),
-                count: span.asked,
-                namespace: span.namespace.clone(),
-                priority: span.priority,
-            }));
-            is_wanted
-        };
-        archive.each_ended(|span| _ = add(span))?;
-        archive.open().for_each(|span| unfinished += usize::from(add(&span)));
-        if demand.is_empty() {
+        let mut add =
+            |span: &Span| demand.extend((span.pool == *name).then(|| Demand::of(span, from)).into_iter().flatten());
+        archive.each_ended(&mut add)?;
+        for span in archive.open() {
+            unfinished += usize::from(span.pool == *name && span.asked > 0);
+            add(&span);
+        }
+        if demand.iter().all(|ask| ask.is_background) {
             bail!("no hold of pool {name} began in that period; try a longer --since, or replay a --trace");
         }
         demand.sort_by_key(|ask| ask.arrival);
+        // Those who were waiting before the period must not pass those who held the units then.
+        demand.iter_mut().for_each(|ask| ask.arrival = ask.arrival.max(from.saturating_mul(1_000)));
         let left_out = [
             Some("Demand that gave up, still waits, or was never made because the wait was long.".to_owned()),
             Some("Nodes, selectors, taints, gangs, bookings and backfill: any unit will do for anyone.".to_owned()),
@@ -131,7 +127,7 @@ impl WhatIf {
         let known = runs.iter().find(|run| run.capacity == usual).cloned();
         let base = known.unwrap_or_else(|| replay::run(demand, rules, usual));
         let findings = runs.iter().filter(|run| run.capacity != usual).map(|run| finding(&base, run)).collect();
-        Self { holds: demand.len(), runs, findings, ..self }
+        Self { holds: demand.iter().filter(|ask| !ask.is_background).count(), runs, findings, ..self }
     }
 }
 

@@ -60,10 +60,7 @@ impl Job {
     }
 
     fn next_look(&self) -> Next {
-        let age = self
-            .metadata
-            .creation_timestamp
-            .and_then(|made| Duration::try_from(jiff::Timestamp::now().duration_since(made)).ok());
+        let age = self.metadata.creation_timestamp.and_then(crate::clock::since);
         Next::After((age.unwrap_or_default() / 10).clamp(SHORTEST_WAIT, LONGEST_WAIT))
     }
 }

@@ -104,7 +104,7 @@ fn made_up((pool, hourly, minutes, sizes): (&str, f64, f64, &[u32]), spec: &Pool
             duration: ((minutes * 60.0 * (0.2 + 1.6 * random.f64())) as i64 + i64::from(rested)) * 1_000,
             count: sizes[random.usize(..sizes.len())],
             namespace: TEAMS[random.usize(..TEAMS.len()).min(random.usize(..=TEAMS.len()))].into(),
-            priority: 0,
+            ..Demand::default()
         })
     }));
     let listed = spec.devices.iter().flatten().map(|device| device.name.clone());

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal};
+use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
@@ -110,7 +111,7 @@ impl Run<'_> {
         send_all(&child, &family, Signal::TERM);
         let all_ended = async {
             while {
-                family.retain(|pid| parent_of(*pid).is_some());
+                family.retain(|pid| is_alive(*pid));
                 !family.is_empty()
             } {
                 sleep(Duration::from_millis(50)).await;
@@ -133,7 +134,7 @@ impl Run<'_> {
         let (grace, since) =
             (Duration::from_secs(self.grace.into()), loan.latest().and_then(|claim| claim.allocated_at()));
         // The units may have come a while ago. This machine's clock may also be ahead, so that is believed only so far.
-        let late = since.and_then(|since| Duration::try_from(jiff::Timestamp::now().duration_since(since.time())).ok());
+        let late = since.and_then(|since| crate::clock::since(since.time()));
         let (held, step) = (Stopwatch::started(late.unwrap_or_default().min(grace / 2)), grace / RENEWALS_PER_GRACE);
         let granted = |claim: &Claim| claim.granted_limit().map(|limit| Duration::from_secs(limit.seconds.into()));
         let mut claim = loan.latest();
@@ -176,20 +177,21 @@ impl Run<'_> {
     }
 }
 
-/// `None` once the process has ended, and wherever there is no `/proc`.
-fn parent_of(pid: Pid) -> Option<i32> {
-    let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    fields.next().filter(|state| *state != "Z").and(fields.next())?.parse().ok()
+/// Those that have not ended, each with its parent.
+fn living(which: ProcessesToUpdate) -> Vec<(Pid, i32)> {
+    let Ok(mut system) = sysinfo::System::new() else { return Vec::new() };
+    system.refresh_processes_specifics(which, true, ProcessRefreshKind::nothing().without_tasks());
+    let all = system.processes().values().filter(|process| process.status() != ProcessStatus::Zombie);
+    all.filter_map(|process| Some((Pid::from_raw(process.pid().as_u32() as i32)?, process.parent()?.as_u32() as i32)))
+        .collect()
+}
+
+fn is_alive(pid: Pid) -> bool {
+    !living(ProcessesToUpdate::Some(&[sysinfo::Pid::from_u32(pid.as_raw_nonzero().get() as u32)])).is_empty()
 }
 
 fn descendants(root: i32) -> Vec<Pid> {
-    let pids = std::fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
-    let mut others = Vec::from_iter(pids.filter_map(|pid| Some((pid, parent_of(pid)?))));
+    let mut others = living(ProcessesToUpdate::All);
     let (mut found, mut parents) = (Vec::new(), vec![root]);
     while let Some(parent) = parents.pop() {
         for (child, _) in others.extract_if(.., |(_, of)| *of == parent) {

@@ -7,7 +7,7 @@ use crate::Name;
 use crate::api::packed::Packed;
 use crate::history::archive::Archive;
 use crate::history::book::{Draft, Head, Limits, Pages};
-use crate::history::span::{AnnotatedHold, DAY, Span, Total};
+use crate::history::span::{AnnotatedHold, DAY, Facet, Span, Total};
 use crate::report::usage::{By, Usage};
 
 const FIRST_DAY: i64 = 20_000 * DAY;
@@ -172,13 +172,17 @@ fn a_hold_tells_its_story() {
     assert_eq!(span(json!({"berth.dev/ask": "{", "berth.dev/released-at": "x"}), None), plain);
     assert_eq!(span(json!(null), Some(150))["held"], 50, "as the first release leaves it");
     assert_eq!(span(json!({"berth.dev/unused": ""}), Some(150))["units"], 0);
+    assert_eq!(span(json!({"berth.dev/unused": ""}), Some(1_000))["units"], 1, "it kept others waiting");
+    let restored: Span = serde_json::from_value(span(json!({"berth.dev/restored": ""}), Some(150))).unwrap();
+    let tally = restored.tally(Facet::Device, 0, DAY);
+    assert_eq!((tally.holds, tally.unit_seconds), (0, 50));
 }
 
 /// These are as the first release with history stores them. Add to them; never edit them.
 #[test]
 fn stored_pages_open_whole() {
     let span = json!({"pool": "p", "namespace": "t", "device": "d", "node": "n", "units": 1, "asked": 2, "priority": 3,
-        "start": 4, "waited": 5, "held": 6, "rested": 7, "wasReset": true, "failedResets": [8]});
+        "start": 4, "waited": 5, "held": 6, "rested": 7, "wasReset": true, "failedResets": [8], "isRestored": true, "isPerHost": true});
     let head = json!({"cursor": "9", "written": 1, "since": 2, "keptDays": 3, "detailFrom": 4, "totalsFrom": 5,
         "madeUpUntil": 6, "gaps": [[7, 8]], "serial": 9, "open": {"uid": span}, "hasMoreOpen": true, "recent": [span],
         "pages": [{"name": "a", "kind": "Spans", "from": 1, "until": 2, "bytes": 3},

@@ -1,12 +1,14 @@
 use serde_json::json;
 
 use crate::api::pool::PoolSpec;
-use crate::history::replay::{Demand, Run, peak, run, starts};
+use crate::history::replay::{Demand, Run, peak, run, starts, starts_in};
+use crate::history::span::Span;
 use crate::history::trace::Trace;
+use crate::history::world::World;
 use crate::report::what_if::WhatIf;
 
 fn ask(arrival: i64, duration: i64, count: u32) -> Demand {
-    Demand { arrival: arrival * 1_000, duration: duration * 1_000, count, namespace: "a".into(), priority: 0 }
+    Demand { arrival: arrival * 1_000, duration: duration * 1_000, count, namespace: "a".into(), ..Demand::default() }
 }
 
 #[test]
@@ -44,6 +46,23 @@ fn shares_and_limits_order_the_replay() {
     assert_eq!(seconds(json!({"maxPerNamespace": 1})), [0, 100, 110, 2]);
 }
 
+#[test]
+fn earlier_holds_and_broken_devices_take_units_and_add_no_wait() {
+    let span = |start, held, asked| Span { start, held: Some(held), units: 1, asked, ..Span::default() };
+    let spans = [
+        span(0, 900, 1),
+        span(0, 1_100, 1),
+        // Of its two rigs, one is out of order from 1,160 to 2,150.
+        Span { rested: 1_000, failed_resets: vec![60], waited: Some(100), ..span(1_100, 50, 2) },
+        span(1_200, 10, 1),
+        span(1_300, 10, 2),
+    ];
+    let mut demand = Vec::from_iter(spans.iter().flat_map(|span| Demand::of(span, 1_000)));
+    demand.sort_by_key(|ask| ask.arrival);
+    let run = run(&demand, &PoolSpec::default(), 2);
+    assert_eq!((run.mean_wait_seconds, run.never_start), ((100.0 + 0.0 + 850.0) / 3.0, 0));
+}
+
 /// By priority, then arrival, with nobody passing the head of the line.
 fn on_paper(demand: &[Demand], capacity: u32) -> Vec<Option<i64>> {
     let mut starts: Vec<Option<i64>> = vec![None; demand.len()];
@@ -76,5 +95,24 @@ fn the_planner_serves_random_demand_as_a_plain_queue_would() {
         }));
         demand.sort_by_key(|ask| ask.arrival);
         assert_eq!(starts(&demand, &PoolSpec::default(), capacity), on_paper(&demand, capacity), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_waiters_that_the_planner_is_not_shown_change_nothing() {
+    let shares = json!([{"namespace": "0", "weight": 3, "guaranteed": 2}, {"namespace": "1", "max": 4}]);
+    let rules =
+        [json!({"order": "FairShare", "shares": shares}), json!({"order": "FairShare"}), json!({"maxPerNamespace": 5})];
+    for (seed, rules) in (0..18).zip(rules.iter().cycle()) {
+        let (mut random, rules) = (fastrand::Rng::with_seed(seed), serde_json::from_value(rules.clone()).unwrap());
+        let mut demand = Vec::from_iter((0..80).map(|_| Demand {
+            priority: random.i32(0..2),
+            namespace: random.u8(..3).to_string().into(),
+            ..ask(random.i64(0..100), random.i64(1..30), random.u32(1..5))
+        }));
+        demand.sort_by_key(|ask| ask.arrival);
+        let mut shown_all = World::new(&demand, &rules, 9);
+        shown_all.extra_shown = 1_000;
+        assert_eq!(starts(&demand, &rules, 9), starts_in(shown_all), "seed {seed}");
     }
 }

@@ -45,10 +45,11 @@ fn an_error_names_the_row_and_the_cause() {
     for (text, cause) in [
         ("", "no column arrival or duration or count"),
         ("arrival;length;count\n1;2;3", "no column duration;"),
+        ("arrival;duration;count\n1;3.600;1", "row 2: duration is \"3.600\", whose point"),
         ("arrival,duration,count\n", "no row that asks"),
         ("arrival,count,duration,count\n1,1,1,1", "the column count twice"),
     ] {
-        assert!(parse(text).unwrap_err().to_string().contains(cause), "{text}");
+        assert!(format!("{:#}", parse(text).unwrap_err()).contains(cause), "{text}");
     }
 }
 

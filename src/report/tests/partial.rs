@@ -2,8 +2,9 @@ use serde_json::json;
 
 use crate::api::packed::Packed;
 use crate::facts::sight::PartialSight;
+use crate::report::obstacles::Reason;
 use crate::report::scene::{NOW, Scene};
-use crate::report::status::{PoolReport, Waiting};
+use crate::report::status::{PoolReport, Waiting, line};
 use crate::report::summary::Summary;
 
 /// A line of this length for 2 seats, in which every seventh pod is of the namespace `own`.
@@ -22,21 +23,26 @@ fn scene(length: usize, namespaces: &[&str]) -> Scene {
     scene
 }
 
-/// The summary as JSON, and the namespace's waiters as the leader sees them and as it does itself.
-fn both_sights(length: usize) -> (String, Vec<Waiting>, PoolReport) {
-    let (mut whole, mut own) = (scene(length, &["own", "other"]), scene(length, &["own"]));
-    let state = whole.planned();
-    let summary = Summary::of(state, &state.pools["seats"], NOW);
-    let summaries = [("seats".into(), ("uid".into(), Packed::of(&summary).unwrap()))].into_iter().collect();
-    let sight = PartialSight {
+fn sight_of(summary: &Summary) -> PartialSight {
+    PartialSight {
         namespace: "own".into(),
         sees_pods: true,
         sees_claims: true,
         sees_pools: true,
         sees_summaries: true,
-        summaries,
-    };
-    own.state.edit().partial = Some(sight);
+        summaries: [("seats".into(), ("uid".into(), Packed::of(summary).unwrap()))].into_iter().collect(),
+    }
+}
+
+/// The summary as JSON, and the namespace's waiters as the leader sees them and as it does itself.
+fn both_sights(length: usize) -> (String, Vec<Waiting>, PoolReport) {
+    sights(scene(length, &["own", "other"]), scene(length, &["own"]))
+}
+
+fn sights(mut whole: Scene, mut own: Scene) -> (String, Vec<Waiting>, PoolReport) {
+    let state = whole.planned();
+    let summary = Summary::of(state, &state.pools["seats"], NOW);
+    own.state.edit().partial = Some(sight_of(&summary));
     let mut truth = PoolReport::of(state, &"seats".into()).waiting;
     truth.retain(|waiting| waiting.namespace == "own");
     (json!(summary).to_string(), truth, PoolReport::of(own.planned(), &"seats".into()))
@@ -68,4 +74,39 @@ fn a_long_line_has_a_short_summary_and_places_that_are_near() {
     assert!(
         own.waiting[..18].iter().all(|each| !each.place_is_rough) && own.waiting.iter().any(|each| each.place_is_rough)
     );
+}
+
+#[test]
+fn a_namespace_with_thousands_of_shapes_costs_no_other_its_place_or_reason() {
+    let (mut whole, own) = (scene(40, &["own", "other"]), scene(40, &["own"]));
+    for at in 0..2_500 {
+        let spec = json!({"priority": 1, "nodeSelector": {"differs": at.to_string()}});
+        whole.waiter(&format!("other/varied-{at}"), "seats", 1, json!({"spec": spec}));
+    }
+    let (_, truth, own) = sights(whole, own);
+    let standing = |each: &Waiting| (each.place, each.obstacles[0].reason);
+    assert_eq!(Vec::from_iter(own.waiting.iter().map(standing)), Vec::from_iter(truth.iter().map(standing)));
+}
+
+#[test]
+fn past_the_budget_for_nodes_a_full_pool_is_still_named() {
+    let mut whole = scene(5, &["own", "other"]);
+    let reasons = Vec::from_iter(line(whole.planned(), "seats", 0).map(|each| each.obstacles[0].reason));
+    assert_eq!(reasons, [Reason::PoolFull; 5]);
+}
+
+#[test]
+fn an_old_summary_gives_way_to_a_status_that_differs() {
+    let report = |used: i64| {
+        let (mut whole, mut own) = (scene(40, &["own", "other"]), scene(40, &["own"]));
+        let pool = json!({"metadata": {"name": "seats", "resourceVersion": "999999"}, "spec": {"capacity": 2},
+            "status": {"capacity": 2, "used": used, "waiting": 40}});
+        own.state.edit().apply_pool(serde_json::from_value(pool).unwrap());
+        let state = whole.planned();
+        let old = Summary::of(state, &state.pools["seats"], jiff::Timestamp::from_second(1).unwrap());
+        own.state.edit().partial = Some(sight_of(&old));
+        let report = PoolReport::of(own.planned(), &"seats".into());
+        (report.summary_is_late, report.units.used, report.waiting[5].place, report.waiting[5].place_is_rough)
+    };
+    assert_eq!([report(2), report(1)], [(false, 2, Some(39), false), (true, 1, Some(40), true)]);
 }

@@ -4,7 +4,7 @@ use super::{View, spaced, tally};
 use crate::api::pool::{CountPer, Preemption, Scope};
 use crate::report::advice::mend;
 use crate::report::outside::OutsideReport;
-use crate::report::status::{PoolReport, Status};
+use crate::report::status::{LATE_SUMMARY, PoolReport, Status};
 use crate::report::words::{counted, span};
 use crate::terminal::Column::{Always, IfRoom};
 use crate::terminal::{Style, Table, Text};
@@ -53,6 +53,9 @@ impl View {
                 true => format!("Totals and lists count only {namespace}."),
                 false => format!("Totals count all namespaces. Lists show only {namespace}."),
             })));
+        }
+        if status.pools.iter().any(|pool| pool.summary_is_late) {
+            lines.extend(self.prose(Style::Warning.of(LATE_SUMMARY)));
         }
         lines
     }

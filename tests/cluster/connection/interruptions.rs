@@ -18,7 +18,7 @@ async fn a_list_goes_on_from_the_page_that_was_refused_or_lost() {
     let asked = pages.clone();
     proxy.rule(move |call| {
         let mut asked = asked.lock();
-        if call.is("GET /pools?") {
+        if call.is("GET /pools?") && call.path.contains("limit=500") {
             asked.push(call.path.clone());
             match asked.len() {
                 1 => call.path = call.path.replace("limit=500", "limit=1"),
