@@ -1,13 +1,13 @@
 //! Fills a sandbox with teams, pools, work that keeps running, and two weeks of made-up history.
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp, Zoned};
 use serde_json::{Value, json};
 
 use super::{Objects, RUN_SECONDS, wait_for};
 use crate::Name;
 use crate::api::keys::{HOLD_SECONDS, RESOURCE_PREFIX};
-use crate::api::pool::PoolSpec;
+use crate::api::pool::{PoolSpec, Scope};
 use crate::history::replay::{self, Demand};
 use crate::history::span::{DAY, Span};
 
@@ -31,8 +31,12 @@ const WORK: [Work; 8] = [
 ];
 
 /// A pool's made-up past: asks in a working hour, their mean length in minutes, and their sizes.
-const PAST: [(&str, f64, f64, &[u32]); 3] =
-    [("matlab", 11.0, 60.0, &[1]), ("solver", 3.5, 90.0, &[8, 16, 32, 32]), ("rigs", 2.0, 130.0, &[1])];
+const PAST: [(&str, f64, f64, &[u32]); 4] = [
+    ("encoders", 3.0, 45.0, &[1]),
+    ("matlab", 11.0, 60.0, &[1]),
+    ("solver", 3.5, 90.0, &[8, 16, 32, 32]),
+    ("rigs", 2.0, 130.0, &[1]),
+];
 
 pub async fn fill(api: &Objects) -> Result<()> {
     let object =
@@ -96,9 +100,11 @@ impl Work {
 fn made_up((pool, hourly, minutes, sizes): (&str, f64, f64, &[u32]), spec: &PoolSpec, now: i64) -> Vec<Span> {
     let mut random = fastrand::Rng::with_seed(hourly.to_bits());
     let rested = if spec.reset.is_some() { RESET_SECONDS } else { 0 };
+    let offset = Zoned::now().offset();
     let demand = Vec::from_iter((now - DAYS * DAY..now).step_by(60).filter_map(|time| {
-        let is_weekend = (time / DAY + 3) % 7 >= 5;
-        let rate = if (8..18).contains(&(time % DAY / HOUR)) && !is_weekend { hourly } else { hourly / 3.0 };
+        let local = time + i64::from(offset.seconds());
+        let is_weekend = (local / DAY + 3) % 7 >= 5;
+        let rate = if (8..18).contains(&(local % DAY / HOUR)) && !is_weekend { hourly } else { hourly / 3.0 };
         (random.f64() < rate / 60.0).then(|| Demand {
             arrival: time * 1_000,
             duration: ((minutes * 60.0 * (0.2 + 1.6 * random.f64())) as i64 + i64::from(rested)) * 1_000,
@@ -109,21 +115,27 @@ fn made_up((pool, hourly, minutes, sizes): (&str, f64, f64, &[u32]), spec: &Pool
     }));
     let listed = spec.devices.iter().flatten().map(|device| device.name.clone());
     let names = listed.chain((0..spec.capacity.unwrap_or(0)).map(|number| number.to_string().into()));
-    let mut free_at = Vec::<(i64, Name)>::from_iter(names.map(|name| (0, name)));
+    let nodes: &[&str] = if spec.scope == Scope::Node { &["node-1", "node-2", "node-3"] } else { &[""] };
+    let units = names.flat_map(|name| nodes.iter().map(move |node| (0, (Name::from(*node), name.clone()))));
+    let mut free_at = Vec::<(i64, (Name, Name))>::from_iter(units);
     let starts = replay::starts(&demand, spec, spec.tokens.unwrap_or(free_at.len() as u32));
     let mut served =
         Vec::from_iter(starts.into_iter().zip(demand).filter_map(|(start, ask)| Some((start? / 1_000, ask))));
+    served.retain(|(start, _)| start + i64::from(rested) + 1 < now);
     served.sort_by_key(|(start, _)| *start);
     let spans = served.into_iter().map(|(start, Demand { arrival, duration, count, namespace, .. })| {
-        let (length, device) = (duration / 1_000, free_at.iter_mut().min());
+        // What would still run ends now, where the real work takes over.
+        let length = (duration / 1_000).min(now - 1 - start);
+        let (node, device) = free_at.iter_mut().min().map_or_else(Default::default, |(free_at, unit)| {
+            *free_at = start + length;
+            unit.clone()
+        });
         let held = length as u32 - rested;
         Span {
             pool: pool.into(),
             namespace,
-            device: device.map_or_else(Name::default, |(free_at, name)| {
-                *free_at = start + length;
-                name.clone()
-            }),
+            node,
+            device,
             units: count,
             asked: count,
             start,
@@ -135,5 +147,5 @@ fn made_up((pool, hourly, minutes, sizes): (&str, f64, f64, &[u32]), spec: &Pool
             ..Span::default()
         }
     });
-    spans.filter(|span| span.end() < now).collect()
+    spans.collect()
 }
