@@ -21,9 +21,9 @@ impl Historian {
     }
 
     /// `since` is in seconds before now.
-    pub async fn usage(&self, pool: Option<String>, since: u32, by: By) -> Result<Usage> {
+    pub async fn usage(&self, pool: Option<String>, since: u32, by: By, most_steps: i64) -> Result<Usage> {
         let (archive, only) = (self.last(since).await?, pool.clone());
-        let usage = tokio::task::spawn_blocking(move || Usage::of(&archive, only.as_deref(), by)).await??;
+        let usage = tokio::task::spawn_blocking(move || Usage::of(&archive, only.as_deref(), by, most_steps)).await??;
         // A deleted Pool's history stays, so only an empty answer may mean a misspelt name.
         if let Some(pool) = pool.filter(|_| usage.rows.is_empty()) {
             self.pool(&pool).await?;

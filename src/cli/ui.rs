@@ -16,6 +16,9 @@ use crate::web::{self, Guard, Site};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The view to open, such as pools/rigs/calendar, or a colleague's link to one
+    #[arg(value_parser = view)]
+    view: Option<String>,
     /// Where to listen. Any but a loopback address needs --read-only
     #[arg(long, default_value = "127.0.0.1:0", value_name = "ADDRESS")]
     addr: SocketAddr,
@@ -32,6 +35,13 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
+/// As the end of a link, with nothing in it that could end an HTML attribute.
+fn view(text: &str) -> Result<String, &'static str> {
+    let view = text.split_once('#').map_or(text, |(_, view)| view).trim_start_matches('/');
+    let is_plain = view.chars().all(|c| c.is_ascii_graphic() && !"\"<>".contains(c)) && !view.contains("://");
+    is_plain.then(|| format!("#/{view}")).ok_or("write what follows # in the page's address, such as pools/rigs")
+}
+
 pub async fn run(args: Args) -> Result<()> {
     let Args { addr, read_only, .. } = args;
     ensure!(
@@ -42,7 +52,7 @@ pub async fn run(args: Args) -> Result<()> {
     tokio::select! { () = stop => Ok(()), ended = host(args) => ended }
 }
 
-async fn host(Args { addr, read_only, no_open, namespace, cluster }: Args) -> Result<()> {
+async fn host(Args { view, addr, read_only, no_open, namespace, cluster }: Args) -> Result<()> {
     let socket = tokio::net::TcpListener::bind(addr).await;
     let socket = socket.with_context(|| format!("cannot listen on {addr}; free it or change --addr"))?;
     let client = cluster.connect().await?.patient();
@@ -53,7 +63,7 @@ async fn host(Args { addr, read_only, no_open, namespace, cluster }: Args) -> Re
     let site = Site::new(&context, lookout, namespace, read_only).await?;
 
     let guard = Guard::new(socket.local_addr()?)?;
-    let link = guard.link();
+    let link = guard.link() + &view.unwrap_or_default();
     Listener::on("ui", socket).serve(&context.tasks, None, web::routes(site, guard));
     super::print(&format!("{link}\n"))?;
     eprintln!("Whoever has this link {} with your rights. Ctrl-C stops.", if read_only { "looks" } else { "acts" });
@@ -67,6 +77,7 @@ async fn host(Args { addr, read_only, no_open, namespace, cluster }: Args) -> Re
 /// Through a file that only this user can read, since anyone can read a browser's arguments.
 fn open(link: &str) -> Result<NamedTempFile> {
     let mut page = tempfile::Builder::new().prefix("berth-").suffix(".html").tempfile()?;
+    let link = link.replace('&', "&amp;");
     write!(page, r#"<!doctype html><meta http-equiv="refresh" content="0;url={link}"><title>Berth</title>"#)?;
     let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
     let mut command = tokio::process::Command::new(opener);

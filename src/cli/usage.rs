@@ -6,7 +6,7 @@ use super::looking::{pool_name, print_json, view};
 use crate::actions::borrow::seconds;
 use crate::actions::history::Historian;
 use crate::cluster::connect::ClusterArgs;
-use crate::report::usage::By;
+use crate::report::usage::{By, FEW_STEPS};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -38,7 +38,7 @@ enum Output {
 }
 
 pub async fn run(Args { pool, since, by, output, cluster }: Args) -> Result<()> {
-    let usage = Historian::new(&cluster.connect().await?).usage(pool, since, by).await?;
+    let usage = Historian::new(&cluster.connect().await?).usage(pool, since, by, FEW_STEPS).await?;
     match output {
         Output::Json => print_json(&usage),
         Output::Csv => {

@@ -10,7 +10,9 @@ use crate::Name;
 use crate::history::archive::Archive;
 use crate::history::span::{DAY, Facet, Span, Tally, days};
 
-const MOST_STEPS: i64 = 32;
+/// Of a chart in a terminal, and of one on the page.
+pub const FEW_STEPS: i64 = 32;
+pub const MANY_STEPS: i64 = 96;
 const STEPS: [i64; 9] = [1, 10, 60, 300, 900, 3_600, 4 * 3_600, 12 * 3_600, DAY];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, clap::ValueEnum)]
@@ -107,12 +109,12 @@ impl Sums {
 }
 
 impl Usage {
-    pub fn of(archive: &Archive, pool: Option<&str>, by: By) -> Result<Self> {
+    pub fn of(archive: &Archive, pool: Option<&str>, by: By, most_steps: i64) -> Result<Self> {
         let (from, until, facet) = (archive.from, archive.until, by.facet());
         // The second that has just begun does not make a month's chart coarser.
         let length = until - from - 1;
-        let fitting = STEPS.into_iter().find(|step| step * MOST_STEPS >= length);
-        let step = fitting.unwrap_or(((length / MOST_STEPS) / DAY + 1) * DAY);
+        let fitting = STEPS.into_iter().find(|step| step * most_steps >= length);
+        let step = fitting.unwrap_or(((length / most_steps) / DAY + 1) * DAY);
         let mut sums = Sums { from, until: from + length.max(1), step, rows: BTreeMap::new() };
         let is_chosen = |name: &Name| pool.is_none_or(|pool| pool == name);
         let row = |pool: &Name, day: i64, key: Name| match by {

@@ -60,7 +60,7 @@ impl Guard {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "another site may not call this page"));
         }
         let token = value(header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
-        if request.uri().path().starts_with("/api") && !bool::from(token.as_bytes().ct_eq(self.token.as_bytes())) {
+        if request.uri().path().starts_with("/api/") && !bool::from(token.as_bytes().ct_eq(self.token.as_bytes())) {
             return Err(Refusal::new(StatusCode::UNAUTHORIZED, "open the link that `berth ui` printed"));
         }
         Ok(())

@@ -22,7 +22,7 @@ use crate::plan::line::Urgency;
 use crate::report::advice::{Advice, mend, say};
 use crate::report::status::{PoolReport, Status};
 use crate::report::timeline::Timeline;
-use crate::report::usage::By;
+use crate::report::usage::{By, MANY_STEPS};
 use crate::report::what_if::Capacities;
 use crate::report::workload::GroupKind;
 
@@ -38,9 +38,18 @@ impl Site {
         })
     }
 
+    fn sees_pools(&self) -> bool {
+        self.lookout.partial.as_ref().is_none_or(|sight| sight.sees_pools)
+    }
+
     fn pool(&self, name: &str) -> Result<(PoolReport, Arc<PoolSpec>, Vec<Advice>), Refusal> {
         let mut status = self.status(Some(name));
-        let missing = || Refusal::new(StatusCode::NOT_FOUND, format!("there is no pool {name}"));
+        let missing = || match self.lookout.notes.first().filter(|_| !self.sees_pools()) {
+            Some(Advice { text, command: Some(command) }) => {
+                Refusal::new(StatusCode::FORBIDDEN, format!("{text}\n  {command}"))
+            }
+            _ => Refusal::new(StatusCode::NOT_FOUND, format!("there is no pool {name}")),
+        };
         let spec = self.store.read(|state| state.pools.get(name).map(|pool| pool.spec.clone()));
         Ok((status.pools.pop().ok_or_else(missing)?, spec.unwrap_or_default(), self.notes(&status)))
     }
@@ -50,7 +59,9 @@ impl Site {
             let advice = mend(object);
             Advice { text: format!("{}. {}", object.problem(), advice.text), ..advice }
         });
-        self.lookout.notes.iter().cloned().chain(broken).collect()
+        // The watches were chosen at the start, by the rights of that moment.
+        let again = self.lookout.notes.first().map(|_| say("Then start `berth ui` again."));
+        self.lookout.notes.iter().cloned().chain(again).chain(broken).collect()
     }
 }
 
@@ -90,7 +101,13 @@ pub async fn pools(State(site): State<Arc<Site>>) -> Reply {
         let (holders, waiting, resting, uncounted, evictions) = Default::default();
         shortened(json!(PoolReport { holders, waiting, resting, uncounted, evictions, ..pool }), MOST_LISTED)
     }));
-    json(&json!({"now": Timestamp::now(), "failure": site.health.first_failure(), "notes": notes, "pools": pools}))
+    json(&json!({
+        "now": Timestamp::now(),
+        "failure": site.health.first_failure(),
+        "notes": notes,
+        "seesPools": site.sees_pools(),
+        "pools": pools,
+    }))
 }
 
 #[derive(Default, Deserialize)]
@@ -142,6 +159,8 @@ pub async fn timeline(State(site): State<Arc<Site>>, Path(name): Path<String>, u
     // The present and the bookings need no history.
     let (archive, notes) = match site.historian.since(period.0.as_second()).await {
         Ok(archive) => (Some(archive), Vec::new()),
+        // The page has the command that gives the role already.
+        Err(_) if !site.sees_pools() => (None, vec![say("The past and other teams are not shown.")]),
         Err(error) => (None, vec![say(format!("The past is not shown: {error:#}"))]),
     };
     let notes = archive.as_ref().map_or(notes, |archive| archive.caveats().into_iter().map(say).collect());
@@ -196,7 +215,7 @@ impl Study {
 pub async fn usage(State(site): State<Arc<Site>>, uri: Uri) -> Reply {
     let study: Study = query(&uri)?;
     let since = study.seconds()?;
-    let usage = site.historian.usage(study.pool.map(|pool| pool.0), since, study.by).await?;
+    let usage = site.historian.usage(study.pool.map(|pool| pool.0), since, study.by, MANY_STEPS).await?;
     match study.format.as_deref() {
         Some("csv") => Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], usage.to_csv()?).into_response()),
         _ => json(&usage),

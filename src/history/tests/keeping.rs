@@ -8,7 +8,7 @@ use crate::api::packed::Packed;
 use crate::history::archive::Archive;
 use crate::history::book::{Draft, Head, Limits, Pages};
 use crate::history::span::{AnnotatedHold, DAY, Facet, Span, Total};
-use crate::report::usage::{By, Usage};
+use crate::report::usage::{By, FEW_STEPS, Usage};
 
 const FIRST_DAY: i64 = 20_000 * DAY;
 
@@ -42,7 +42,7 @@ impl Memory {
 
     fn usage(&self, by: By, from: i64, now: i64) -> Usage {
         let pages = self.head.pages.iter().map(|page| (page.clone(), self.pages.get(&page.name).cloned()));
-        Usage::of(&Archive::new(self.head.clone(), pages.collect(), from, now), None, by).unwrap()
+        Usage::of(&Archive::new(self.head.clone(), pages.collect(), from, now), None, by, FEW_STEPS).unwrap()
     }
 }
 

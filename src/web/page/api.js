@@ -69,7 +69,7 @@ async function send(path, request) {
     reply = await fetch(`api/${path}`, { ...request, headers, cache: "no-store" });
     text = await reply.text();
   } catch {
-    throw new Failure(0, "berth ui does not answer. Check that it still runs.");
+    throw new Failure(0, "`berth ui` does not answer. Check that it still runs.");
   }
   if (reply.ok) return text;
   const isJson = reply.headers.get("Content-Type")?.includes("json");

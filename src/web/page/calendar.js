@@ -7,11 +7,11 @@ import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { LIVE, follow } from "./feeds.js";
 import { borrow, mayBook, mayBorrow, nextHour } from "./loans.js";
-import { button, choices, empty, faint, keyed, notes, panel, table, team, teamColour } from "./parts.js";
+import { badge, button, choices, empty, faint, keyed, notes, panel, table, team, teamColour } from "./parts.js";
 import { linkHere, route } from "./route.js";
 import { loaded } from "./states.js";
-import { mayTaint, taint } from "./taints.js";
-import { counted, moment, period, qualified } from "./words.js";
+import { mayTaint, taint, taintName, taintsOn } from "./taints.js";
+import { counted, deviceNames, moment, period, qualified } from "./words.js";
 
 /** @import { Child, Tag } from "./dom.js" */
 /** @import { Feed } from "./feeds.js" */
@@ -75,6 +75,7 @@ function grid(frame, { rows, moreDevices }) {
     keyed("var(--booked)", "booked"),
     keyed("var(--resting)", "reset or resting"),
     keyed("var(--stuck)", "failed reset"),
+    frame.detail.pool.taints.length > 0 && keyed("var(--tainted)", "tainted"),
   ];
   const hint = mayBook(frame.session, frame.detail) && faint("Choose a free time to book it.");
   return [
@@ -109,14 +110,24 @@ function deviceRow(frame, row) {
     if (isFree) borrow(frame.session, frame.detail, { device: row.device, at });
     else showDevice(frame, row);
   };
-  const name = [row.device, row.node && faint(` ${row.node}`)];
+  const name = [deviceNames([row.device]), row.node && faint(` ${row.node}`)];
   return h(
     "div.row",
     { key: `${row.node} ${row.device}` },
     h("button.device", { type: "button", onclick: () => showDevice(frame, row) }, name),
-    h("div.track", { onclick, "aria-hidden": "true" }, bars(frame, row.spans)),
+    h("div.track", { onclick, "aria-hidden": "true" }, taintMarks(frame, row), bars(frame, row.spans)),
   );
 }
+
+/**
+ * A taint lasts until someone lifts it, so its stripe has no end.
+ * @type {(frame: Frame, row: TimelineRow) => Tag[]}
+ */
+const taintMarks = (frame, { device, node }) =>
+  taintsOn(frame.detail, device, node).map((each) => {
+    const left = extent(position(frame, each.since ? Date.parse(each.since) : now()));
+    return h("i", { style: { left }, title: `Tainted with ${taintName(each)}:${each.effect}` });
+  });
 
 /** @type {(frame: Frame, spans: Span[]) => Tag[]} */
 function bars(frame, spans) {
@@ -142,13 +153,14 @@ function showDevice({ session, detail }, { device, node, spans }) {
   const list = table(latestFirst, (span) => span.from, [
     ["What", (span) => KINDS[span.kind]],
     ["Who", (span) => isOwned(span) && keyed(teamColour(span.namespace), owner(span) || "others")],
-    ["When", when],
+    ["When", when, ".time"],
   ]);
   const actions = [
     mayBorrow(session, detail) && button("Borrow", () => borrow(session, detail, { device })),
     mayBook(session, detail) && button("Book", () => borrow(session, detail, { device, at: nextHour() })),
     mayTaint(session, detail) && button("Taint", () => taint(detail, { device, node })),
   ];
-  const body = [h("div.tools", {}, actions), spans.length > 0 ? list : empty("Nothing in this period.")];
+  const marks = taintsOn(detail, device, node).map((each) => badge("warning", taintName(each)));
+  const body = [h("div.tools", {}, actions, marks), spans.length > 0 ? list : empty("Nothing in this period.")];
   ask({ title: `Device ${device}${node && ` on ${node}`}`, body });
 }

@@ -40,15 +40,26 @@ function stepsPerBar(usage) {
  */
 function ceiling(most) {
   const size = 10 ** Math.floor(Math.log10(Math.max(most, 1)));
-  return size * ([1, 2, 3, 4, 5, 6, 8].find((times) => times * size >= most - 1e-6) ?? 10);
+  return (
+    size *
+    ((size < 10 ? [1, 2, 4, 6, 8] : [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8]).find((times) => times * size >= most - 1e-6) ?? 10)
+  );
 }
 
 /** @type {(from: number, to: number) => Tag} */
 export function timeAxis(from, to) {
   const day = to - from > 8 * DAY ? shortDate : date;
-  const labels = ticks(from, to, 8).map((time) => {
-    const style = { left: extent((time - from) / (to - from)) };
-    return time === midnight(time) ? h("b", { style }, day(time)) : h("span", { style }, clockTime(time));
+  const times = ticks(from, to, 8);
+  // A narrow axis drops every other label, and those should not be the days.
+  const firstDay = Math.max(
+    0,
+    times.findIndex((time) => time === midnight(time)),
+  );
+  const labels = times.map((time, at) => {
+    const part = (time - from) / (to - from);
+    const props = { style: { left: extent(part) }, "data-minor": (at + firstDay) % 2 === 1 || part > 0.82 };
+    if (part > 0.91) return null;
+    return time === midnight(time) ? h("b", props, day(time)) : h("span", props, clockTime(time));
   });
   return h("div.axis", { "aria-hidden": "true" }, labels);
 }
@@ -82,7 +93,8 @@ export function stackedBars(usage, layers) {
 
 /** @type {(usage: Usage, rows: UsageRow[], capacity: number | null) => Child} */
 export function sparkline(usage, rows, capacity) {
-  const heights = means(usage, rows, stepsPerBar(usage));
+  // So small a chart would only jitter with more points.
+  const heights = means(usage, rows, 3 * stepsPerBar(usage));
   if (heights.length < 2) return null;
   const top = Math.max(capacity ?? 0, ...heights) || 1;
   const line = `M${heights.map((units, at) => `${at} ${(1 - units / top).toFixed(3)}`).join("L")}`;

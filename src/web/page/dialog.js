@@ -4,6 +4,8 @@ import { drawNow, h, redraw } from "./dom.js";
 import { refresh } from "./feeds.js";
 import { say } from "./notice.js";
 import { button, valuesOf } from "./parts.js";
+import { prose } from "./prose.js";
+import { sentence } from "./words.js";
 
 /** @import { Child } from "./dom.js" */
 
@@ -53,7 +55,7 @@ function form({ step: { title, body, verb, harms, back }, isBusy, error }) {
     { key: title, onsubmit: submit, "aria-busy": isBusy && "true" },
     h("h2", { id: "dialog-title" }, title),
     body,
-    error && h("p.banner.alarm.verbatim", { role: "alert" }, error),
+    error && h("div.banner.alarm", { role: "alert" }, h("p.verbatim", {}, prose(sentence(error)))),
     h("footer", {}, leave, verb && go),
   );
 }

@@ -9,6 +9,8 @@ export const SLOW = 60_000;
 export const RARE = 600_000;
 
 const LONGEST_BACK_OFF = 30_000;
+/** After a slow answer, the server gets this many times as long to itself. */
+const REST = 3;
 const LIVE_PATIENCE = 20_000;
 
 /** @template T */
@@ -45,11 +47,12 @@ export class Feed {
     this.#askAgain = this.#isAsking;
     if (this.#isAsking || !this.isWanted) return;
     this.#isAsking = true;
+    const began = performance.now();
     await this.#load(this.path);
     this.#isAsking = false;
     redraw();
     if (this.#askAgain) this.ask();
-    else this.#timer = setTimeout(() => document.hidden || this.ask(), this.#pause());
+    else this.#timer = setTimeout(() => document.hidden || this.ask(), this.#pause(performance.now() - began));
   }
 
   /** @param {string} path */
@@ -66,8 +69,10 @@ export class Feed {
     this.answered = path;
   }
 
-  #pause() {
-    return this.failure ? Math.min(1_000 * 2 ** this.#failures, LONGEST_BACK_OFF) : this.every;
+  /** @param {number} took */
+  #pause(took) {
+    if (this.failure) return Math.min(1_000 * 2 ** this.#failures, LONGEST_BACK_OFF);
+    return Math.max(this.every, Math.min(took * REST, LONGEST_BACK_OFF));
   }
 }
 

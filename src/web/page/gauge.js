@@ -45,7 +45,7 @@ export function legend(pool) {
 /** @param {Pool} pool */
 export function tally({ units: { used, capacity }, decodes, totalsHidden }) {
   const of = decodes && capacity !== null ? ` of ${figure(capacity)}` : "";
-  const rest = `${of} ${totalsHidden ? "used by you" : "used"}${decodes && capacity === null ? ", no limit" : ""}`;
+  const rest = totalsHidden ? " used by you" : `${of} used${decodes && capacity === null ? ", no limit" : ""}`;
   return h("p.tally", {}, h("strong", {}, figure(used)), faint(rest));
 }
 
@@ -76,7 +76,6 @@ export function troubles({ exists, decodes, outside, resetTrouble, units, evicti
     ...some("alarm", units.stuck, "stuck"),
     ...some("alarm", units.uncounted, "uncounted"),
     ...some("alarm", evictionCount, "to be evicted"),
-
     ...some("warning", units.nodeless, "held with no node"),
     ...some("warning", exists && decodes ? units.used - (units.capacity ?? Infinity) : 0, "over capacity"),
   ];

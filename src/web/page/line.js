@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { giveUpAction, holderActions } from "./loans.js";
 import { badge, empty, faint, pager, panel, table, who, whole } from "./parts.js";
 import { route } from "./route.js";
-import { age, counted, duration, expected, figure, qualified, secondsUntil, someOf } from "./words.js";
+import { age, counted, deviceNames, duration, expected, figure, qualified, secondsUntil, someOf } from "./words.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Tone } from "./parts.js" */
@@ -31,7 +31,12 @@ function none(session, count, nobody) {
 /** @type {(session: Session, detail: Detail, offset: number) => Child} */
 export function holders(session, { pool, holderCount: count, pageSize: size }, offset) {
   const list = pool.holders.length > 0 ? holderTable(session, pool.holders) : none(session, count, "No holders");
-  return panel("Holders", faint(figure(count)), list, pager("holders", { offset, size, count }));
+  return panel(
+    "Holders",
+    faint(figure(count), !session.seesAll && ` in ${session.namespace}`),
+    list,
+    pager("holders", { offset, size, count }),
+  );
 }
 
 /** @type {(session: Session, holders: Holder[]) => Child} */
@@ -39,7 +44,7 @@ export function holderTable(session, holders) {
   const hasActions = holders.some((holder) => holderActions(session, holder));
   return table(holders, (holder) => `${holder.kind} ${qualified(holder)} ${holder.node}`, [
     ["Holder", (holder) => who(holder.kind, holder, holderRemarks(holder))],
-    ["Has", ({ devices, units }) => whole(someOf(devices)) || counted(units, "token")],
+    ["Has", ({ devices, units }) => whole(deviceNames(devices)) || counted(units, "token")],
     ["Node", ({ node, kind }) => whole(node) || faint(kind === "Pod" ? "none" : "any"), ".minor"],
     ["Held", (holder) => age(holder.heldSince), ".number.minor"],
     hasActions && ["", (holder) => holderActions(session, holder), ".actions"],
@@ -73,7 +78,8 @@ export function line(session, { pool, waitingCount: count, pageSize: size }, off
     pool.waiting.some(action) && ["", action, ".actions"],
   ]);
   const body = pool.waiting.length > 0 ? list : none(session, count, "Nobody waits");
-  return panel("Line", faint(figure(pool.lineLength)), body, pager("waiting", { offset, size, count }));
+  const own = !session.seesAll && !route().query.filter && count > 0 && `, ${figure(count)} in ${session.namespace}`;
+  return panel("Line", faint(figure(pool.lineLength), own), body, pager("waiting", { offset, size, count }));
 }
 
 /** @param {Waiter} waiter */
@@ -87,7 +93,9 @@ function start({ obstacles, expectedStart }) {
  * @type {(pool: Pool, waiter: Waiter) => Child}
  */
 function waiterRemarks(pool, { obstacles, selector, preempting, setAside, priority }) {
-  const notable = obstacles.filter((each) => each.reason !== "PoolFull" || each.pool !== pool.name);
+  const notable = obstacles.filter(
+    (each) => each.reason !== "Unweighed" && (each.reason !== "PoolFull" || each.pool !== pool.name),
+  );
   return [
     selector && h("code", {}, selector),
     priority !== 0 && faint(`priority ${figure(priority)}`),

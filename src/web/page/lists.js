@@ -4,8 +4,8 @@ import { meter } from "./chart.js";
 import { h } from "./dom.js";
 import { borrow, giveUpAction, mayBorrow } from "./loans.js";
 import { badge, button, empty, faint, panel, stat, table, team, teamColour, who, whole } from "./parts.js";
-import { liftAction, mayTaint, taint, taintName } from "./taints.js";
-import { age, counted, due, duration, figure, moment, qualified, secondsUntil, someOf } from "./words.js";
+import { liftAction, mayTaint, taint, taintName, taintsOn } from "./taints.js";
+import { age, counted, deviceNames, due, duration, figure, moment, qualified, secondsUntil } from "./words.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Column } from "./parts.js" */
@@ -83,18 +83,18 @@ export const bookings = (session, { pool: { bookings = [] } }) =>
     [
       "When",
       (each) => [
-        h("div.whole", {}, moment(each.start)),
+        h("div.whole.when", {}, moment(each.start)),
         faint(`for ${duration((Date.parse(each.end) - Date.parse(each.start)) / 1_000)}`),
       ],
     ],
-    ["Devices", (each) => whole(someOf(each.devices)) || faint("–"), ".minor"],
+    ["Devices", (each) => whole(deviceNames(each.devices)) || faint("–"), ".minor"],
     bookings.some((each) => giveUpAction(session, each)) && ["", (each) => giveUpAction(session, each), ".actions"],
   ]);
 
 /** @param {Pool} pool */
 export const resting = ({ resting }) =>
   list("Resting", resting, (each) => `${each.node} ${each.device}`, [
-    ["Device", ({ device, tokens }) => (tokens ? counted(tokens, "token") : device)],
+    ["Device", ({ device, tokens }) => (tokens ? counted(tokens, "token") : deviceNames([device]))],
     ["Node", ({ node }) => node || faint("any"), ".minor"],
     ["Free", freeAgain],
   ]);
@@ -136,9 +136,7 @@ export const uncounted = ({ uncounted }) =>
 export function devices(session, detail) {
   /** @param {Device} device */
   const marks = ({ name, nodeName = "" }) =>
-    detail.pool.taints
-      .filter(({ device, node }) => (!device || device === name) && (!node || node === nodeName))
-      .map((each) => badge("warning", taintName(each)));
+    taintsOn(detail, name, nodeName).map((each) => badge("warning", taintName(each)));
   /** @param {Device} device */
   const attributes = ({ attributes }) =>
     Object.entries(attributes ?? {}).map(([key, value]) => h("code", {}, `${key}=${value}`));

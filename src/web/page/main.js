@@ -9,6 +9,7 @@ import { overview } from "./overview.js";
 import { badge, button, choices } from "./parts.js";
 import { pool } from "./pool.js";
 import { link, route } from "./route.js";
+import { share } from "./share.js";
 import { loaded, locked, stale, state } from "./states.js";
 import { recall, remember } from "./storage.js";
 import { usage } from "./usage.js";
@@ -76,6 +77,7 @@ function bar(here, session) {
     sections,
     h("span.user", { title: user }, user),
     session?.readOnly && badge("plain", "read only"),
+    session && button("Share", () => share(session), { id: "share" }),
     button("", switchTheme, { id: "theme", "aria-label": `Use the ${other} theme`, title: `Use the ${other} theme` }),
   );
 }

@@ -1,6 +1,7 @@
 // What came of the last action. It stays until it is closed, since it may name a device or a time.
 
 import { h, redraw } from "./dom.js";
+import { prose } from "./prose.js";
 
 let message = "";
 
@@ -12,5 +13,5 @@ export function say(text) {
 
 export function notice() {
   const close = h("button", { type: "button", onclick: () => say("") }, "Close");
-  return h("div", { role: "status" }, message && h("div.notice", {}, h("p.verbatim", {}, message), close));
+  return h("div", { role: "status" }, message && h("div.notice", {}, h("p.verbatim", {}, prose(message)), close));
 }

@@ -4,10 +4,11 @@ import { sparkline } from "./chart.js";
 import { h } from "./dom.js";
 import { LIVE, RARE, follow } from "./feeds.js";
 import { gauge, legend, remarks, tally, troubles } from "./gauge.js";
-import { badge, empty, faint, heading, input, keyed, notes, stat, teamColour } from "./parts.js";
+import { badge, empty, faint, heading, input, keyed, notes, panel, stat, table, team, teamColour } from "./parts.js";
 import { adjust, link, route } from "./route.js";
 import { cutOff, loaded, state } from "./states.js";
-import { age, figure, sum } from "./words.js";
+import { taintName } from "./taints.js";
+import { age, deviceNames, figure, period, sum } from "./words.js";
 
 /** @import { Feed } from "./feeds.js" */
 /** @import { Pool, Pools, Usage } from "./types.js" */
@@ -15,6 +16,8 @@ import { age, figure, sum } from "./words.js";
 /** With more pools than this, cards have no charts, which would take all of their history to draw. */
 const MOST_CHARTS = 24;
 const MOST_TEAMS = 4;
+const MOST_TAINTS = 3;
+const MOST_BOOKINGS = 5;
 
 export function overview() {
   /** @type {Feed<Pools>} */
@@ -31,26 +34,69 @@ export function overview() {
   });
   return [
     heading("Pools", null, search),
-    loaded(feed, (data) => [cutOff(data.failure), notes(data.notes), cards(data.pools, filter.trim().toLowerCase())]),
+    loaded(feed, (data) => [cutOff(data.failure), notes(data.notes), cards(data, filter.trim().toLowerCase())]),
   ];
 }
 
-/** @type {(pools: Pool[], filter: string) => import("./dom.js").Child} */
-function cards(pools, filter) {
+/** @type {(all: Pools, filter: string) => import("./dom.js").Child} */
+function cards({ pools, seesPools }, filter) {
   if (pools.length === 0) {
+    if (!seesPools) return state("No pools in sight", h("p", {}, "You see only those that your own pods ask for."));
     return state("No pools yet", h("p", {}, h("code", {}, "kubectl explain pools.spec"), " says what goes into one."));
   }
   /** @type {Usage | undefined} */
   const usage = pools.length > MOST_CHARTS ? undefined : follow("recent", "usage?since=1d&by=namespace", RARE).data;
-  const shown = pools.filter((pool) => pool.name.includes(filter)).map((pool) => card(pool, usage));
-  return [totals(pools), shown.length > 0 ? h("div.cards", {}, shown) : empty("No pool has that in its name.")];
+  const chosen = pools.filter((pool) => pool.name.includes(filter));
+  const shown = chosen.map((pool) => card(pool, usage));
+  if (shown.length === 0) return [totals(pools), empty("No pool has that in its name.")];
+  return [
+    totals(pools),
+    h("div.cards", {}, shown),
+    h("div.columns.uneven", {}, attention(chosen), nextBookings(chosen)),
+  ];
+}
+
+/** @param {Pool} pool */
+const needsALook = (pool) => troubles(pool).length + pool.taints.length > 0;
+
+/** @type {(pool: Pool, ...tab: string[]) => import("./dom.js").Tag} */
+const poolLink = ({ name }, ...tab) => h("a.name", { href: link(["pools", name, ...tab]) }, name);
+
+/** @param {Pool[]} pools */
+function attention(pools) {
+  /** @param {Pool} pool */
+  const marks = ({ taints }) => {
+    const shown = taints.slice(0, MOST_TAINTS).map((each) => {
+      const place = [deviceNames([each.device]), each.node].filter(Boolean).join(" on ");
+      return badge("warning", `${place || "all"}: ${taintName(each)}`);
+    });
+    return [shown, taints.length > MOST_TAINTS && faint("and more")];
+  };
+  const troubled = pools.filter(needsALook);
+  const list = table(troubled, (pool) => pool.name, [
+    ["Pool", (pool) => poolLink(pool)],
+    ["Faults and taints", (pool) => h("p.badges", {}, troubles(pool), marks(pool))],
+  ]);
+  return troubled.length > 0 && h("div.stack", {}, panel("Need a look", null, list));
+}
+
+/** @param {Pool[]} pools */
+function nextBookings(pools) {
+  const all = pools.flatMap((pool) => (pool.bookings ?? []).map((booking) => ({ pool, ...booking })));
+  const next = all.sort((a, b) => Date.parse(a.start) - Date.parse(b.start)).slice(0, MOST_BOOKINGS);
+  const list = table(next, (each) => `${each.pool.name} ${each.namespace} ${each.start}`, [
+    ["When", (each) => period(each.start, each.end), ".time"],
+    ["What", (each) => [poolLink(each.pool, "calendar"), " ", faint(deviceNames(each.devices))]],
+    ["Team", (each) => team(each.namespace)],
+  ]);
+  return next.length > 0 && h("div.stack", {}, panel("Next bookings", null, list));
 }
 
 /** @param {Pool[]} pools */
 function totals(pools) {
   const waiting = sum(pools.map((pool) => pool.lineLength));
   const oldest = pools.flatMap((pool) => pool.waitingSince ?? []).sort()[0];
-  const troubled = pools.filter((pool) => troubles(pool).length + pool.units.tainted > 0).length;
+  const troubled = pools.filter(needsALook).length;
   const full = pools.filter((pool) => pool.units.free === 0).length;
   return h(
     "dl.stats",

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { say } from "./notice.js";
+import { prose } from "./prose.js";
 import { linkHere, linkWhy } from "./route.js";
 import { recall, remember } from "./storage.js";
 import { figure, qualified } from "./words.js";
@@ -43,7 +44,7 @@ export function teamColour(namespace) {
 export const keyed = (colour, ...label) => h("span.keyed", {}, h("i.swatch", { style: { "--fill": colour } }), label);
 
 /** @param {string} namespace */
-export const team = (namespace) => keyed(teamColour(namespace), namespace || "others");
+export const team = (namespace) => keyed(teamColour(namespace), whole(namespace || "others"));
 
 /** @type {(tone: Tone, text: string) => Tag} */
 export const badge = (tone, text) => h(`span.badge.${tone}`, {}, text);
@@ -142,7 +143,7 @@ export function table(items, key, columns) {
  */
 export function who(kind, named, ...remarks) {
   const { namespace, name } = named;
-  const text = [namespace && faint(`${namespace}/`), name];
+  const text = [namespace && faint(`${namespace}/`), h("wbr"), name];
   const canExplain = kind !== "Node" && namespace && name;
   const title = canExplain ? h("a.name", { href: linkWhy(kind, namespace, name) }, text) : qualified(named);
   const label = kind !== "Pod" && badge("plain", kind.toLowerCase());
@@ -167,18 +168,23 @@ export function pager(parameter, { offset, size, count }) {
 
 /** @param {Note} note */
 export function note({ text, command }) {
-  if (!command) return h("p", {}, text);
-  const copy = () =>
+  if (!command) return h("p", {}, prose(text));
+  /** @param {Event & {target: Element}} event */
+  const copy = ({ target }) => {
+    // It is then selected even if the browser refuses.
+    getSelection()?.selectAllChildren(target.previousElementSibling ?? target);
     navigator.clipboard.writeText(command).then(
       () => say("Copied."),
       () => say("The browser did not let the page copy it."),
     );
+  };
   // Only a secure context has a clipboard.
-  return [h("p", {}, text), h("div.command", {}, h("code", {}, command), isSecureContext && button("Copy", copy))];
+  const copier = isSecureContext && h("button", { type: "button", onclick: copy }, "Copy");
+  return [h("p", {}, prose(text)), h("div.command", {}, h("code", {}, command), copier)];
 }
 
 /** @param {Note[]} all */
-export const notes = (all) => all.map((each) => h("div.banner.accent", {}, h("div", {}, note(each))));
+export const notes = (all) => all.length > 0 && h("div.banner.accent", {}, h("div.notes", {}, all.map(note)));
 
 /** @param {boolean} isMadeUp */
 export const madeUp = (isMadeUp) => isMadeUp && badge("warning", "made-up history");

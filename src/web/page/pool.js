@@ -51,7 +51,7 @@ function rules({ pool, spec }) {
     spec?.reset && "reset between holders",
     spec?.releaseDelaySeconds && `rests for ${duration(spec.releaseDelaySeconds)} after use`,
   ];
-  return pool.exists && pool.decodes && all.filter(Boolean).join(" · ");
+  return pool.exists && pool.decodes && !pool.totalsHidden && all.filter(Boolean).join(" · ");
 }
 
 /** @type {(session: Session, detail: Detail) => Child} */

@@ -2,7 +2,8 @@
 
 import { h } from "./dom.js";
 import { refresh } from "./feeds.js";
-import { button } from "./parts.js";
+import { button, note } from "./parts.js";
+import { prose } from "./prose.js";
 import { sentence } from "./words.js";
 
 /** @import { Child, Children, Tag } from "./dom.js" */
@@ -26,7 +27,7 @@ export const stale = (cause) =>
   h(
     "div.banner.alarm",
     { role: "alert" },
-    h("p", {}, h("strong", {}, "Disconnected. "), cause, " What you see may be out of date."),
+    h("p", {}, h("strong", {}, "Disconnected. "), prose(cause), " What you see may be out of date."),
     button("Try now", refresh),
   );
 
@@ -41,6 +42,8 @@ export function loaded({ data, failure, isBehind }, show) {
   if (data !== undefined) return h("div.stack", { "aria-busy": isBehind && "true" }, show(data));
   if (!failure || isBehind) return h("div.state.loading", { role: "status" }, "Loading…");
   const title = TITLES[failure.status] ?? "The cluster did not answer";
-  const text = failure.status === 0 ? failure.message : sentence(failure.message);
-  return state(title, h("p.verbatim", { role: "alert" }, text), failure.isOutage && button("Try now", refresh));
+  // A command that would help is on a line of its own.
+  const [text, command = null] = failure.message.split("\n  ");
+  const cause = h("div", { role: "alert" }, note({ text: sentence(text), command }));
+  return state(title, cause, failure.isOutage && button("Try now", refresh));
 }

@@ -20,6 +20,10 @@ export const mayTaint = (session, { pool }) => session.mayTaint && !session.read
 /** @param {Taint} taint */
 export const taintName = ({ key, value }) => (value ? `${key}=${value}` : key);
 
+/** @type {(detail: Detail, device: string, node: string) => Detail["pool"]["taints"]} */
+export const taintsOn = ({ pool }, device, node) =>
+  pool.taints.filter((each) => (!each.device || each.device === device) && (!each.node || each.node === node));
+
 /** @type {(detail: Detail, given?: Partial<Taint>) => void} */
 export function taint(detail, given = {}) {
   const { device = "", node = "", key = "maintenance", value = "", effect = "NoSchedule" } = given;
@@ -40,8 +44,12 @@ export function taint(detail, given = {}) {
       h("datalist", { id: "devices" }, devices),
       field("Effect", select({ name: "effect", value: effect }, EFFECTS), "Before it evicts, you see who would go."),
     ],
-    act: (values) =>
-      values.effect === "NoExecute" ? preview(detail, values) : post("taint", { pool, ...values, dryRun: false }),
+    act: (values) => {
+      const place = /** @type {const} */ (["key", "effect", "device", "node"]);
+      const old = detail.pool.taints.find((each) => place.every((part) => each[part] === values[part]));
+      if (old) throw new Error(`It has ${taintName(old)} already. To change the value, lift that first.`);
+      return values.effect === "NoExecute" ? preview(detail, values) : post("taint", { pool, ...values });
+    },
   });
 }
 

@@ -139,7 +139,7 @@
  * @property {object} [reset]
  */
 
-/** @typedef {{failure: string | null, notes: Note[], pools: Pool[]}} Pools */
+/** @typedef {{failure: string | null, notes: Note[], seesPools: boolean, pools: Pool[]}} Pools */
 
 /**
  * @typedef {object} Detail

@@ -5,7 +5,8 @@ import { meter, secondsOf, stackedBars } from "./chart.js";
 import { h } from "./dom.js";
 import { SLOW, follow } from "./feeds.js";
 import { say } from "./notice.js";
-import { button, faint, field, heading, keyed, madeUp, panel, select, table, teamColour } from "./parts.js";
+import { button, faint, field, heading, keyed, madeUp, panel, select, table, teamColour, whole } from "./parts.js";
+import { prose } from "./prose.js";
 import { adjust, link, route } from "./route.js";
 import { loaded, state } from "./states.js";
 import { counted, duration, figure, period, sum } from "./words.js";
@@ -54,7 +55,7 @@ export function usage() {
       field("Period", select({ name: "since", value: since, onchange }, PERIODS)),
       field("By", select({ name: "by", value: by, onchange }, GROUPS)),
     ),
-    loaded(feed, (data) => [pooled(data), data.notes.map((text) => h("p.faint", {}, text))]),
+    loaded(feed, (data) => [pooled(data), data.notes.map((text) => h("p.faint", {}, prose(text)))]),
   ];
 }
 
@@ -88,7 +89,7 @@ function poolPanel(usage, pool, rows) {
   /** @param {UsageRow} row */
   const colour = (row) => layers.find((layer) => layer.rows.includes(row))?.colour ?? "var(--others)";
   const list = table(sorted.slice(0, MOST_ROWS), label, [
-    [title, (row) => keyed(colour(row), label(row))],
+    [title, (row) => keyed(colour(row), whole(label(row)))],
     ["Unit-hours", (row) => [meter(row.unitSeconds / most, colour(row)), figure(row.unitSeconds / 3_600)], ".metered"],
     ["Holds", (row) => figure(row.holds), ".number"],
     ["Mean wait", (row) => wait(row.meanWaitSeconds), ".number"],

@@ -5,6 +5,7 @@ import { meter } from "./chart.js";
 import { h } from "./dom.js";
 import { RARE, follow } from "./feeds.js";
 import { badge, faint, field, heading, input, madeUp, panel, question, select, table } from "./parts.js";
+import { prose } from "./prose.js";
 import { route } from "./route.js";
 import { loaded, state } from "./states.js";
 import { PERIODS, allPools } from "./usage.js";
@@ -60,7 +61,7 @@ function outcome({ capacity, from, until, holds, madeUp: isMadeUp, runs, finding
     runs.some((run) => run.neverStart > 0) && ["Never start", (run) => figure(run.neverStart), ".number"],
   ]);
   const said = findings.map((text) => h("p", {}, text));
-  const caveats = leftOut.map((text) => h("li", {}, text));
+  const caveats = leftOut.map((text) => h("li", {}, prose(text)));
   return [
     said.length > 0 && h("section.verdict", { "data-tone": "accent" }, said),
     panel("Waits", [faint(`${counted(holds, "hold")}, ${period(from, until)}`), madeUp(isMadeUp)], list),

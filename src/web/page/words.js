@@ -105,3 +105,9 @@ export function expected({ earliest, latest }) {
 export function someOf(names) {
   return names.length > 4 ? `${names.slice(0, 3).join(", ")} and ${figure(names.length - 3)} more` : names.join(", ");
 }
+
+/**
+ * A bare number would read as a count.
+ * @param {string[]} names
+ */
+export const deviceNames = (names) => someOf(names.map((name) => (/^\d+$/.test(name) ? `#${name}` : name)));
