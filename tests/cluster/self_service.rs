@@ -7,7 +7,7 @@ use crate::support::*;
 use crate::web::Ui;
 
 /// With the ClusterRole `view` in the lab's namespace, and nothing else.
-async fn engineer(lab: &Lab) -> PathBuf {
+pub async fn engineer(lab: &Lab) -> PathBuf {
     let kubeconfig = account(lab, "engineer", json!([])).await;
     let user = format!("--serviceaccount={}:engineer", lab.id);
     lab.kubectl(&["create", "rolebinding", "view", "-n", &lab.id, "--clusterrole=view", &user]).await.unwrap();

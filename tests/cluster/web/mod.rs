@@ -1,5 +1,9 @@
 //! `berth ui`: its routes and guards, and the page in a real browser.
 
+mod browser;
+mod page_actions;
+mod page_states;
+mod page_views;
 mod routes;
 
 use std::path::Path;

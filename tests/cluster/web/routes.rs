@@ -29,6 +29,7 @@ async fn nobody_without_the_link_gets_through() {
     assert_eq!(ui.send("/../guard.rs", &[], None).await.status(), 404);
 
     assert_contains(lab.berth(&["ui", "--addr=192.0.2.1:0"]).await.unwrap_err(), "pass --read-only");
+    assert_contains(lab.berth(&["ui", "pools\"><b>"]).await.unwrap_err(), "what follows #");
     let wall = Ui::start(&lab.sandbox.kubeconfig(), &["--read-only"]).await;
     assert_ne!(wall.parts().1, token);
     assert_eq!(wall.call("/api/taint", Some(taint)).await.0, 403);

@@ -1,0 +1,120 @@
+//! Acting from the page. Each outcome is checked in the API server.
+
+use jiff::Timestamp;
+
+use super::browser::{Browser, ENTER, ESCAPE};
+use super::*;
+
+/// It would show, or run, if it were taken for HTML.
+const MARKUP: &str = "<img src=x onerror=alert(1)><b id=injected>`&amp;";
+
+async fn claims(lab: &Lab) -> Vec<Value> {
+    lab.api.list("berth.dev/v1", "Claim", &lab.id, "").await.unwrap()
+}
+
+async fn open_pool(lab: &Lab, pool: &Value, tab: &str) -> (Ui, Browser) {
+    lab.until_observed(pool).await;
+    let ui = Ui::start(&lab.sandbox.kubeconfig(), &["-n", &lab.id, &format!("pools/{}{tab}", name(pool))]).await;
+    let page = Browser::open(&ui.link).await;
+    (ui, page)
+}
+
+#[tokio::test]
+async fn a_rig_is_borrowed_extended_returned_and_booked() {
+    let lab = Lab::shared().await;
+    let devices = json!([{"name": "a", "attributes": {"label": MARKUP}}, {"name": "b", "attributes": {"model": "z"}}]);
+    let pool = lab.pool("rigs", json!({"devices": devices, "maxHoldSeconds": 7_200, "maxBookingDays": 7})).await;
+    let (_ui, page) = open_pool(&lab, &pool, "").await;
+    page.sees("[aria-label=Holders]", &["No holders"]).await;
+
+    // By keyboard.
+    page.tab_to("Borrow").await;
+    page.keys(ENTER).await;
+    page.sees("dialog", &["At most 2h"]).await;
+    page.keys(ESCAPE).await;
+    page.until_gone("dialog").await;
+    assert_eq!(page.focused().await, "Borrow");
+    page.keys(ENTER).await;
+    page.fill("[name=selector]", &format!("model=q{ENTER}")).await;
+    page.sees("dialog [role=alert]", &["matches no device"]).await;
+    page.fill("[name=selector]", &format!("model=z{ENTER}")).await;
+    page.sees("[aria-label=Holders] tr", &["borrowed by admin", " b "]).await;
+    let claim = lab.until(&claims(&lab).await[0], "its end", |claim| claim["status"]["expiresAt"].is_string()).await;
+    assert_eq!((&claim["status"]["devices"], &claim["spec"]["holdSeconds"]), (&json!(["b"]), &json!(3_600)));
+
+    let loan = format!("{}/{}", lab.id, name(&claim));
+    page.press(&format!("Extend {loan}")).await;
+    page.fill("[name=length]", &format!("soon{ENTER}")).await;
+    page.sees("dialog [role=alert]", &["is not a length of time"]).await;
+    page.fill("[name=length]", &format!("20m{ENTER}")).await;
+    page.sees(".notice", &["now ends at"]).await;
+    assert_eq!(lab.reread(&claim).await["spec"]["holdSeconds"], 4_800);
+    page.press(&format!("Return {loan}")).await;
+    page.press("Return").await;
+    page.sees(".notice", &["Returned claim"]).await;
+    page.sees("[aria-label=Holders]", &["No holders"]).await;
+    assert!(claims(&lab).await.is_empty());
+
+    // The 19th of the 48 hours from tomorrow, in a browser whose zone is not the server's.
+    let from = Timestamp::now().as_second() / 3_600 * 3_600 + 86_400;
+    let [from, start] = [from, from + 18 * 3_600].map(|time| Timestamp::from_second(time).unwrap());
+    page.go(&format!("/pools/{}/calendar?from={from}", name(&pool))).await;
+    page.sees(".calendar", &["a", "b"]).await;
+    for (hour, place, answer) in [(18.125, ".notice", "Booked a of"), (17.625, "dialog", "that time is taken")] {
+        page.click_along(".track", hour / 48.0).await;
+        page.press("Book").await;
+        page.sees(place, &[answer]).await;
+    }
+    page.press("Cancel").await;
+    page.sees(".track [data-kind=Booking]", &[]).await;
+    let booking = until("one Claim", || async { <[Value; 1]>::try_from(claims(&lab).await).ok() }).await;
+    assert_eq!(text(&booking[0]["spec"]["notBefore"]).parse::<Timestamp>().unwrap(), start);
+    page.press(&format!("Give up {}/{}", lab.id, name(&booking[0]))).await;
+    page.press("Give up").await;
+    lab.until_gone(&booking[0]).await;
+    page.until_gone("dialog, [data-kind=Booking]").await;
+
+    lab.claim("odd", &pool, json!({"allocationMode": "Immediate", "borrower": MARKUP})).await;
+    for (tab, list) in [("", "Holders"), ("devices", "Devices")] {
+        page.go(&format!("/pools/{}/{tab}", name(&pool))).await;
+        page.sees(&format!("[aria-label={list}] tr"), &[MARKUP]).await;
+        assert_eq!(page.value("document.querySelector('main img, #injected')").await, Value::Null);
+    }
+    page.go(&format!("/pools/{MARKUP}")).await;
+    page.sees(".state", &["Not found", MARKUP]).await;
+    page.assert_no_errors().await;
+}
+
+#[tokio::test]
+async fn a_taint_that_evicts_shows_first_who_would_go() {
+    let lab = Lab::with_nodes(1).await;
+    let pool = lab.pool("rigs", json!({"devices": [{"name": "a"}, {"name": "b"}]})).await;
+    let (victim, spared) = (lab.holder("victim", &pool, 1).await, lab.holder("spared", &pool, 1).await);
+    lab.waiter("next", &pool, 1).await;
+    let device = devices(&victim, &pool);
+    let selector = format!("berth.dev/pool={}", name(&pool));
+    let taints = async || lab.api.list("berth.dev/v1", "PoolTaint", "", &selector).await.unwrap().len();
+    let (_ui, page) = open_pool(&lab, &pool, "/devices").await;
+
+    page.press(&format!("Taint {device}")).await;
+    page.press("Also evict present holders (NoExecute)").await;
+    page.press("Taint").await;
+    let preview = page.sees("dialog", &["Who would go", "1 pod would be evicted", "/victim"]).await;
+    assert!(!preview.contains("spared"), "{preview}");
+    assert_eq!((taints().await, page.focused().await.as_str()), (0, "Back"));
+    page.press("Taint and evict").await;
+    page.sees(".notice", &["tainted with maintenance:NoExecute"]).await;
+    lab.until_gone(&victim).await;
+    assert_eq!((taints().await, &lab.reread(&spared).await["metadata"]["deletionTimestamp"]), (1, &Value::Null));
+
+    page.press("Now").await;
+    page.press(&format!("{}/next", lab.id)).await;
+    page.sees(".verdict", &["/next has waited", "1st of 1"]).await;
+    page.sees("[aria-label='What would help']", &["Lifting the taint maintenance"]).await;
+    page.press("Open").await;
+    page.press(&format!("Lift maintenance from device {device}")).await;
+    page.press("Lift").await;
+    page.sees("[aria-label=Holders] tr", &["/next"]).await;
+    assert_eq!(taints().await, 0);
+    page.assert_no_errors().await;
+}
