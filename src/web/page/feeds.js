@@ -5,6 +5,7 @@ import { setClock } from "./clock.js";
 import { redraw } from "./dom.js";
 
 export const LIVE = 2_000;
+export const STEADY = 6_000;
 export const SLOW = 60_000;
 export const RARE = 600_000;
 

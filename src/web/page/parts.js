@@ -174,7 +174,8 @@ export function note({ text, command }) {
     // It is then selected even if the browser refuses.
     getSelection()?.selectAllChildren(target.previousElementSibling ?? target);
     navigator.clipboard.writeText(command).then(
-      () => say("Copied."),
+      // A notice would be behind the dialog.
+      () => (target.closest("dialog") ? target.setAttribute("data-done", "") : say("Copied.")),
       () => say("The browser did not let the page copy it."),
     );
   };

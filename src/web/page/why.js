@@ -2,7 +2,7 @@
 
 import { withQuery } from "./api.js";
 import { h } from "./dom.js";
-import { LIVE, follow } from "./feeds.js";
+import { STEADY, follow } from "./feeds.js";
 import { gauge, legend, tally, troubles } from "./gauge.js";
 import { holderTable } from "./line.js";
 import { evictions } from "./lists.js";
@@ -35,8 +35,9 @@ export function why(session) {
   const top = [heading("Why does it wait?", null), form];
   if (!name) return [top, state("Name something above", h("p", {}, "Or choose it from a pool's line."))];
   const path = withQuery("explain", { namespace, kind, name });
+  // Each answer may list the namespace's pods in the API server.
   /** @type {Feed<Explanation | Group>} */
-  const feed = follow(path, path, LIVE);
+  const feed = follow(path, path, STEADY);
   return [top, loaded(feed, (about) => ("pods" in about ? group(session, about) : single(session, about)))];
 }
 
