@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::explain::{Explanation, Stage};
 use super::obstacles::{Obstacle, Reason, obstacles};
-use super::status::{PoolReport, Waiting, line, selectors};
+use super::status::PoolReport;
+use super::waiting::{Waiting, line, selectors};
 use super::words::counted;
 use crate::Name;
 use crate::api::pool::{CountPer, Device, Scope};

@@ -25,6 +25,7 @@ pub mod timeline;
 mod uncounted;
 pub mod usage;
 pub mod view;
+pub mod waiting;
 pub mod what_if;
 pub mod words;
 pub mod workload;

@@ -8,7 +8,7 @@ use crate::api::undecodable::Undecodable;
 use crate::facts::pods::{Asker, Gated, LastTry};
 use crate::model::node::Node;
 use crate::model::shape::Shape;
-use crate::model::verdict;
+use crate::model::verdict::{self, Ignored};
 use crate::plan::State;
 use crate::plan::assess::{Ask, Assessment, Take};
 use crate::plan::line::Who;
@@ -182,10 +182,15 @@ pub fn out_of_line(state: &State, pod: &Asker) -> Obstacle {
 
 /// Nothing, if it could have everything now. A Claim that has no units yet is followed by the cause of that.
 pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
+    obstacles_given(state, &state.ignored_for_waiters(), shape, who, uid)
+}
+
+/// For a whole line, which need work out `ignored` only once.
+pub fn obstacles_given(state: &State, ignored: &Ignored, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
     if let Some(sight) = &state.partial {
         return super::partial::obstacles(state, sight, uid);
     }
-    let mut all = own_obstacles(state, shape, who, uid);
+    let mut all = own_obstacles(state, ignored, shape, who, uid);
     if let Some(id) = shape
         .gang
         .as_ref()
@@ -209,7 +214,7 @@ pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obsta
     });
     let waiting = takers.filter(|(_, taker)| taker.turn().is_none());
     let causes: Vec<Obstacle> =
-        waiting.flat_map(|(uid, taker)| own_obstacles(state, &taker.shape, taker.who, uid)).collect();
+        waiting.flat_map(|(uid, taker)| own_obstacles(state, ignored, &taker.shape, taker.who, uid)).collect();
     for cause in causes {
         if !all.contains(&cause) {
             all.push(cause);
@@ -227,14 +232,14 @@ pub fn on_every_node(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<O
     }
 }
 
-fn own_obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
+fn own_obstacles(state: &State, ignored: &Ignored, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
     let assessment = Assessment::new(state, shape, who, uid, state.line.promised_to_others(uid));
     let mut found = Vec::new();
     let nodes = match who {
         Who::Claim if !assessment.ties_to_a_node() => Ok(Vec::new()),
         Who::Claim => Ok(state.known_nodes().map(|(node, _)| node).collect()),
         Who::Pod if shape.is_nodeless() => Ok(Vec::new()),
-        Who::Pod => usable_nodes(state, shape),
+        Who::Pod => usable_nodes(state, ignored, shape),
     };
     let nodes = nodes.unwrap_or_else(|message| {
         found.push(Obstacle::general(Reason::NoNode, message));
@@ -257,10 +262,10 @@ fn refusals(assessment: &Assessment, node: Option<&Node>) -> Vec<(usize, Why)> {
     assessment.outcomes(node).enumerate().filter_map(|(ask, outcome)| Some((ask, why(outcome)?))).collect()
 }
 
-fn usable_nodes<'a>(state: &'a State, shape: &Shape) -> Result<Vec<&'a Node>, String> {
-    let (mut usable, mut misfits, ignored) = (Vec::new(), Vec::new(), state.ignored_for_waiters());
+fn usable_nodes<'a>(state: &'a State, ignored: &Ignored, shape: &Shape) -> Result<Vec<&'a Node>, String> {
+    let (mut usable, mut misfits) = (Vec::new(), Vec::new());
     for (node, load) in state.known_nodes().filter(|(node, _)| shape.constraints.allow(node)) {
-        match verdict::check(&shape.requests, node, load, &ignored) {
+        match verdict::check(&shape.requests, node, load, ignored) {
             Ok(()) => usable.push(node),
             Err(misfit) => misfits.push(misfit),
         }

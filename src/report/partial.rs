@@ -7,9 +7,10 @@ use jiff::SignedDuration;
 
 use super::holders::{Holder, HolderState, User, sort_devices};
 use super::obstacles::{Obstacle, Reason};
-use super::status::{Eviction, PoolReport, Waiting, bystanders, line, taints};
+use super::status::{Eviction, PoolReport, taints};
 use super::summary::{Mark, Summary, key};
 use super::teams::{self, BookingReport};
+use super::waiting::{Waiting, bystanders, line};
 use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::pool::PoolStatus;

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::obstacles::Reason;
 use super::outside::OutsideReport;
-use super::status::{Resting, TaintReport, Waiting, line, resting, taints};
+use super::status::{Resting, TaintReport, resting, taints};
 use super::teams::{self, BookingReport, NamespaceTotal, ShareReport};
+use super::waiting::{Waiting, line};
 use crate::Name;
 use crate::api::keys::digest;
 use crate::eviction::pending_evictions;

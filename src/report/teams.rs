@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::obstacles::Reason;
-use super::status::{PoolReport, Waiting, selectors};
+use super::status::PoolReport;
+use super::waiting::{Waiting, selectors};
 use crate::Name;
 use crate::api::claim::BOOKED;
 use crate::facts::pool::PoolEntry;

@@ -4,8 +4,9 @@ use crate::api::packed::Packed;
 use crate::facts::sight::PartialSight;
 use crate::report::obstacles::Reason;
 use crate::report::scene::{NOW, Scene};
-use crate::report::status::{PoolReport, Waiting, line};
+use crate::report::status::PoolReport;
 use crate::report::summary::Summary;
+use crate::report::waiting::{Waiting, line};
 
 /// A line of this length for 2 seats, in which every seventh pod is of the namespace `own`.
 fn scene(length: usize, namespaces: &[&str]) -> Scene {

@@ -1,0 +1,119 @@
+//! Those who wait for a pool, as reports list them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::obstacles::{Obstacle, obstacles_given, on_every_node, out_of_line};
+use crate::Name;
+use crate::api::hold::HolderKind;
+use crate::api::meta::ObjectRef;
+use crate::facts::pods::Asker;
+use crate::model::shape::Shape;
+use crate::plan::State;
+use crate::plan::forecast::ExpectedStart;
+use crate::plan::line::Who;
+use crate::plan::promises::Promise;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Waiting {
+    /// From 1.
+    pub place: Option<usize>,
+    /// Its place is an estimate, since the user may not see who else waits.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub place_is_rough: bool,
+    pub kind: HolderKind,
+    pub namespace: Name,
+    pub name: Name,
+    pub priority: i32,
+    pub created: Timestamp,
+    pub wants: u32,
+    /// Which devices will do; empty for any.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub selector: String,
+    /// Free units that are kept for it.
+    pub set_aside: i64,
+    pub preempting: bool,
+    /// `None` if Berth cannot tell.
+    pub expected_start: Option<ExpectedStart>,
+    /// Empty if it is its turn.
+    pub obstacles: Vec<Obstacle>,
+}
+
+/// In order. Only the first `most_weighed` that differ are weighed node by node.
+pub(super) fn line<'a>(state: &'a State, pool: &'a str, most_weighed: usize) -> impl Iterator<Item = Waiting> {
+    // A long line is mostly copies of a few pods, and each answer weighs every node.
+    let (mut answers, ignored) = (HashMap::default(), state.ignored_for_waiters());
+    state.waiting_for(pool).zip(1..).map(move |((rank, waiter), place)| {
+        let ObjectRef { namespace, name, uid } = rank.object.clone();
+        let pod = state.pods.get(&uid);
+        let special = !waiter.promises.is_empty()
+            || state.holds.gained_at(&uid).is_some()
+            || state.claims.joined_at(&uid).is_some();
+        let alike = (Arc::as_ptr(&waiter.shape), waiter.who == Who::Pod, special.then(|| uid.clone()));
+        let may_weigh = answers.len() < most_weighed;
+        let weigh = || match waiter.turn() {
+            Some(_) => Vec::new(),
+            None if may_weigh => obstacles_given(state, &ignored, &waiter.shape, waiter.who, &uid),
+            None => on_every_node(state, &waiter.shape, waiter.who, &uid),
+        };
+        let set_aside = waiter.promises.iter().map(|promise| match promise {
+            Promise::Units { pool: of, count, .. } if of == pool => *count,
+            _ => 0,
+        });
+        Waiting {
+            place: Some(place),
+            place_is_rough: false,
+            kind: if waiter.who == Who::Pod { HolderKind::Pod } else { HolderKind::Claim },
+            priority: pod.map_or(0, |pod| pod.priority),
+            created: rank.created,
+            wants: state.wanted_by(&waiter.shape, pool),
+            selector: selectors(state, &waiter.shape, pool).join(" and "),
+            set_aside: set_aside.sum(),
+            expected_start: None,
+            preempting: pod.is_some_and(|pod| pod.preempting_on.is_some()),
+            obstacles: answers.entry(alike).or_insert_with(weigh).clone(),
+            namespace,
+            name,
+        }
+    })
+}
+
+/// The pods that ask, and have no place in line.
+pub(super) fn bystanders(state: &State, pool: &Name) -> Vec<Waiting> {
+    let outside = state.pods.askers().filter(|pod| is_unbound(pod) && state.line.get(&pod.object.uid).is_none());
+    let mut pods: Vec<&Asker> = outside.filter(|pod| state.pools_of(&pod.shape).contains(pool)).collect();
+    pods.sort_by_cached_key(|pod| pod.rank());
+    let describe = |pod: &Asker| Waiting {
+        place: None,
+        place_is_rough: false,
+        kind: HolderKind::Pod,
+        namespace: pod.object.namespace.clone(),
+        name: pod.object.name.clone(),
+        priority: pod.priority,
+        created: pod.created,
+        wants: state.wanted_by(&pod.shape, pool),
+        selector: selectors(state, &pod.shape, pool).join(" and "),
+        set_aside: 0,
+        expected_start: None,
+        preempting: pod.preempting_on.is_some(),
+        obstacles: vec![out_of_line(state, pod)],
+    };
+    pods.into_iter().map(describe).collect()
+}
+
+/// Those of its asks of the pool that have yet to be met.
+pub(super) fn selectors<'a>(state: &'a State, shape: &'a Shape, pool: &str) -> Vec<&'a str> {
+    let claims = shape.claims.iter().filter_map(|name| state.claims.get(&shape.namespace, name));
+    let claimed = claims
+        .filter(|claim| claim.spec.pool == pool && !claim.is_allocated())
+        .map(|claim| claim.spec.selector.as_str());
+    claimed.chain([shape.selector_of(pool)]).filter(|selector| !selector.is_empty()).collect()
+}
+
+pub(super) fn is_unbound(pod: &Asker) -> bool {
+    !pod.is_served() && !pod.terminating
+}
