@@ -64,6 +64,8 @@ pub struct HeldDevice {
     pub node: Name,
     pub namespace: Name,
     pub since: Option<Timestamp>,
+    /// When its loan ends. Only in a pool that takes bookings, since only there is an extension published.
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -99,11 +101,15 @@ impl Summary {
         let lost = users.map(|pod| &pod.node).filter(|node| state.is_lost(node));
         let lost: BTreeMap<Name, bool> = lost.map(|node| (node.clone(), state.node(node).is_some())).collect();
         let named = holds().filter(|hold| hold.spec.count.is_none()).take(MOST_LISTED);
-        let mut held = Vec::from_iter(named.map(|hold| HeldDevice {
-            device: hold.spec.device.clone(),
-            node: if pool.usage.domain(&hold.spec.node_name).is_empty() { "" } else { &hold.spec.node_name }.into(),
-            namespace: hold.spec.users().first().unwrap_or(&hold.spec.holder).namespace.clone(),
-            since: hold.created,
+        let mut held = Vec::from_iter(named.map(|hold| {
+            HeldDevice {
+                device: hold.spec.device.clone(),
+                node: if pool.usage.domain(&hold.spec.node_name).is_empty() { "" } else { &hold.spec.node_name }.into(),
+                namespace: hold.spec.users().first().unwrap_or(&hold.spec.holder).namespace.clone(),
+                since: hold.created,
+                until: (pool.spec.max_booking_days.and(state.claims.find(&hold.spec.holder)))
+                    .and_then(|claim| claim.status.expires_at.filter(|_| !claim.spec.renewed)),
+            }
         }));
         held.sort();
         let nameless = |booking: BookingReport| BookingReport {

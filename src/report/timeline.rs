@@ -111,7 +111,7 @@ impl Timeline {
             holder.devices.iter().for_each(|device| add(&holder.node, device, Some(bar.clone())));
         }
         for held in &pool.held_by_others {
-            let bar = Bar::new(Kind::Hold, &held.namespace, held.since.unwrap_or(now), None);
+            let bar = Bar::new(Kind::Hold, &held.namespace, held.since.unwrap_or(now), held.until);
             add(&held.node, &held.device, Some(Bar { current: true, ..bar }));
         }
         for each in &pool.resting {

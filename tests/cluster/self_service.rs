@@ -31,7 +31,7 @@ async fn one_namespace_sees_its_own_pods_and_the_others_as_totals() {
     let pool = lab.pool("rigs", json!({"capacity": 3, "maxBookingDays": 7, "maxHoldSeconds": 3_600})).await;
     let (rigs, own) = (name(&pool), lab.id.as_str());
     rival.holder("secret-holder", &pool, 1).await;
-    rival.berth(&["borrow", rigs, "-n", &rival.id, "--name=secret-loan"]).await.unwrap();
+    rival.berth(&["borrow", rigs, "-n", &rival.id, "--name=secret-loan", "--for=1h"]).await.unwrap();
     let at = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(12)).to_string();
     rival.berth(&["borrow", rigs, "-n", &rival.id, "--name=secret-booking", "--at", &at]).await.unwrap();
     lab.holder("running", &pool, 1).await;
@@ -85,7 +85,8 @@ async fn one_namespace_sees_its_own_pods_and_the_others_as_totals() {
     assert_eq!(theirs.0, 403);
     let timeline = ui.get(&format!("/api/pools/{rigs}/timeline")).await;
     let spans = timeline["rows"].as_array().unwrap().iter().flat_map(|row| row["spans"].as_array().unwrap());
-    assert_eq!(spans.filter(|span| span["namespace"] == rival.id).count(), 3, "{timeline}");
+    assert_eq!(spans.clone().filter(|span| span["namespace"] == rival.id).count(), 3, "{timeline}");
+    assert_eq!(spans.filter(|span| span["namespace"] == rival.id && span["to"].is_string()).count(), 2, "{timeline}");
 
     let mut replies = vec![explained, status.to_string(), usage.to_string(), timeline.to_string()];
     for route in [
