@@ -47,6 +47,8 @@ pub async fn run(args: Args) -> Result<()> {
     let look = async {
         let lookout = Lookout::find(&client, args.namespace.as_deref().unwrap_or(client.default_namespace())).await?;
         print_notes(&lookout.notes);
+        let sees_any = lookout.partial.as_ref().is_none_or(|sight| sight.sees_pools || sight.sees_pods);
+        ensure!(sees_any, "you may list neither pools nor pods");
         anyhow::Ok(lookout)
     };
     if args.watch {

@@ -61,6 +61,21 @@ pub enum Key {
     Day(Name),
 }
 
+impl Row {
+    /// After which it stands for this many.
+    fn absorb(&mut self, other: &Self, count: usize) {
+        let (Key::Namespace(name) | Key::Device(name) | Key::Day(name)) = &mut self.key;
+        *name = format!("({count} others)").into();
+        let waited = self.mean_wait_seconds * self.holds + other.mean_wait_seconds * other.holds;
+        self.holds += other.holds;
+        self.mean_wait_seconds = waited / self.holds.max(1);
+        self.longest_wait_seconds = self.longest_wait_seconds.max(other.longest_wait_seconds);
+        self.unit_seconds += other.unit_seconds;
+        self.failed_resets += other.failed_resets;
+        self.series.iter_mut().zip(&other.series).for_each(|(sum, part)| *sum += part);
+    }
+}
+
 impl Key {
     pub fn text(&self) -> &Name {
         let (Self::Namespace(text) | Self::Device(text) | Self::Day(text)) = self;
@@ -167,6 +182,19 @@ impl Usage {
             notes.push("A unit that a node's pods share counts for the namespace of the pod that took it.".into());
         }
         Ok(Self { by, from: time(from), until: time(until - 1), step_seconds: step, made_up, notes, rows })
+    }
+
+    /// Past this many names in a pool, the rest share one row.
+    pub fn folded_past(mut self, most: usize) -> Self {
+        let (mut kept, mut in_pool) = (Vec::<Row>::new(), 0);
+        for row in std::mem::take(&mut self.rows) {
+            in_pool = if kept.last().is_some_and(|last| last.pool == row.pool) { in_pool + 1 } else { 1 };
+            match kept.last_mut() {
+                Some(others) if in_pool > most + 1 && self.by != By::Day => others.absorb(&row, in_pool - most),
+                _ => kept.push(row),
+            }
+        }
+        Self { rows: kept, ..self }
     }
 
     pub fn to_csv(&self) -> Result<String> {

@@ -1,5 +1,6 @@
 //! The routes that only read. However long a list is, a reply has one page of it.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
@@ -20,7 +21,7 @@ use crate::api::pool::PoolSpec;
 use crate::api::{CLAIMS, POOL_TAINTS};
 use crate::plan::line::Urgency;
 use crate::report::advice::{Advice, mend, say};
-use crate::report::status::{PoolReport, Status};
+use crate::report::status::{LATE_SUMMARY, PoolReport, Status};
 use crate::report::timeline::Timeline;
 use crate::report::usage::{By, MANY_STEPS};
 use crate::report::what_if::Capacities;
@@ -29,13 +30,22 @@ use crate::report::workload::GroupKind;
 const PAGE_SIZE: usize = 50;
 /// Of the lists that have no pages.
 const MOST_LISTED: usize = 200;
+/// In the usage of all pools at once.
+const ROWS_FOR_EACH_POOL: usize = 20;
 
 impl Site {
     fn status(&self, only: Option<&str>) -> Status {
-        self.store.update(|state| {
+        let mut status = self.store.update(|state| {
             state.plan_if(Urgency::Soon, Instant::now());
             Status::of(state, only, None)
-        })
+        });
+        // Long lists are cut, and must keep the user's own team and the busiest.
+        let place = |namespace: &Name, used, waiting| (*namespace != self.namespace, Reverse((used, waiting)));
+        for pool in &mut status.pools {
+            pool.namespaces.sort_by_key(|each| place(&each.namespace, each.used, each.waiting));
+            pool.shares.sort_by_key(|each| place(&each.namespace, each.used, each.waiting));
+        }
+        status
     }
 
     fn sees_pools(&self) -> bool {
@@ -51,7 +61,12 @@ impl Site {
             _ => Refusal::new(StatusCode::NOT_FOUND, format!("there is no pool {name}")),
         };
         let spec = self.store.read(|state| state.pools.get(name).map(|pool| pool.spec.clone()));
-        Ok((status.pools.pop().ok_or_else(missing)?, spec.unwrap_or_default(), self.notes(&status)))
+        let mut notes = self.notes(&status);
+        let pool = status.pools.pop().ok_or_else(missing)?;
+        if pool.namespaces.len().max(pool.shares.len()) > MOST_LISTED {
+            notes.push(say(format!("Only the {MOST_LISTED} busiest teams are listed.")));
+        }
+        Ok((pool, spec.unwrap_or_default(), notes))
     }
 
     fn notes(&self, status: &Status) -> Vec<Advice> {
@@ -61,7 +76,8 @@ impl Site {
         });
         // The watches were chosen at the start, by the rights of that moment.
         let again = self.lookout.notes.first().map(|_| say("Then start `berth ui` again."));
-        self.lookout.notes.iter().cloned().chain(again).chain(broken).collect()
+        let late = status.pools.iter().any(|pool| pool.summary_is_late).then(|| say(LATE_SUMMARY));
+        self.lookout.notes.iter().cloned().chain(again).chain(late).chain(broken).collect()
     }
 }
 
@@ -215,10 +231,11 @@ impl Study {
 pub async fn usage(State(site): State<Arc<Site>>, uri: Uri) -> Reply {
     let study: Study = query(&uri)?;
     let since = study.seconds()?;
+    let most_rows = if study.pool.is_some() { MOST_LISTED } else { ROWS_FOR_EACH_POOL };
     let usage = site.historian.usage(study.pool.map(|pool| pool.0), since, study.by, MANY_STEPS).await?;
     match study.format.as_deref() {
         Some("csv") => Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], usage.to_csv()?).into_response()),
-        _ => json(&usage),
+        _ => json(&usage.folded_past(most_rows)),
     }
 }
 

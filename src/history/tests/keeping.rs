@@ -8,7 +8,7 @@ use crate::api::packed::Packed;
 use crate::history::archive::Archive;
 use crate::history::book::{Draft, Head, Limits, Pages};
 use crate::history::span::{AnnotatedHold, DAY, Facet, Span, Total};
-use crate::report::usage::{By, FEW_STEPS, Usage};
+use crate::report::usage::{By, FEW_STEPS, Row, Usage};
 
 const FIRST_DAY: i64 = 20_000 * DAY;
 
@@ -176,6 +176,21 @@ fn a_hold_tells_its_story() {
     let restored: Span = serde_json::from_value(span(json!({"berth.dev/restored": ""}), Some(150))).unwrap();
     let tally = restored.tally(Facet::Device, 0, DAY);
     assert_eq!((tally.holds, tally.unit_seconds), (0, 50));
+}
+
+#[tokio::test]
+async fn folded_rows_keep_each_pools_totals() {
+    let (mut memory, mut random, now) = (Memory::default(), fastrand::Rng::with_seed(1), FIRST_DAY + DAY);
+    memory.write((0..500).map(|_| random_span(&mut random, 2, now)), Limits::new(9, 32 << 20), now).await;
+    let sums = |usage: &Usage| {
+        let sum = |rows: &[Row], of: fn(&Row) -> u64| rows.iter().map(of).sum::<u64>();
+        Vec::from_iter(usage.rows.chunk_by(|a, b| a.pool == b.pool).map(|rows| {
+            [sum(rows, |row| row.unit_seconds), sum(rows, |row| row.holds), sum(rows, |row| row.series.iter().sum())]
+        }))
+    };
+    let [whole, folded] = [20, 3].map(|most| memory.usage(By::Namespace, 0, now).folded_past(most));
+    assert_eq!((whole.rows.len(), folded.rows.len(), folded.rows[3].key.text().as_str()), (40, 8, "(17 others)"));
+    assert_eq!(sums(&whole), sums(&folded));
 }
 
 /// These are as the first release with history stores them. Add to them; never edit them.

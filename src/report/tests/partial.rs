@@ -111,3 +111,27 @@ fn an_old_summary_gives_way_to_a_status_that_differs() {
     };
     assert_eq!([report(2), report(1)], [(false, 2, Some(39), false), (true, 1, Some(40), true)]);
 }
+
+/// As the first release with summaries stores one. Add to it; never edit it.
+#[test]
+fn a_stored_summary_opens_whole() {
+    let time = "2026-01-01T00:00:00Z";
+    let units = json!({"capacity": 9, "used": 3});
+    let stored = json!({
+        "writtenAt": time, "units": units, "lineLength": 1, "waitingSince": time, "setAside": 2, "evictionCount": 1,
+        "namespaces": [{"namespace": "a", "used": 1, "waiting": 2}],
+        "shares": [{"namespace": "a", "weight": 1, "guaranteed": 2, "max": 3, "share": 4, "used": 5, "waiting": 6}],
+        "bookings": [{"start": time, "end": time, "namespace": "a", "name": "", "borrower": "", "devices": ["d"], "doubt": "x"}],
+        "held": [{"device": "d", "node": "n", "namespace": "a", "since": time, "until": time}],
+        "resting": [{"freeAt": time, "reset": "Failed", "awaitsReading": true, "node": "n", "device": "d", "tokens": 2}],
+        "taints": [{"key": "k", "value": "v", "effect": "NoExecute", "device": "d", "node": "n", "since": time}],
+        "lostNodes": {"n": true},
+        "evictions": {"key": {"at": time, "device": "d", "taint": "k"}},
+        "marks": {"key": {"place": 1, "setAside": 2, "expectedStart": null, "obstacles": [["PoolFull", "p"]]}},
+    });
+    let opened = json!(Packed::of(&stored).unwrap().open::<Summary>().unwrap());
+    for (field, value) in stored.as_object().unwrap().iter().filter(|(field, _)| *field != "units") {
+        assert_eq!(opened[field], *value, "{field}");
+    }
+    assert_eq!([&opened["units"]["capacity"], &opened["units"]["used"]], [9, 3]);
+}

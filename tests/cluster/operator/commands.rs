@@ -130,8 +130,8 @@ async fn contexts_work_as_in_kubectl_and_errors_name_the_fix() {
         (&both, &["status", "--context", "typo"], "kubectl config get-contexts"),
         (&both, &["status", "typo"], "there is no pool typo"),
         (&both, &["status", "typo", "--watch"], "there is no pool typo"),
-        (&nobody, &["status"], "needs get, list and watch"),
-        (&nobody, &["status", "--watch"], "needs get, list and watch"),
+        (&nobody, &["status"], "--clusterrole=berth-user"),
+        (&nobody, &["status", "--watch"], "--clusterrole=berth-user"),
         (&closed, &["status", "--watch"], "no answer from the API server"),
     ] {
         assert_contains(timeout(Duration::from_secs(90), run(kubeconfig, arguments)).await.unwrap().unwrap_err(), fix);

@@ -35,6 +35,7 @@ fn valid(kind: &str, namespace: &str) -> Value {
         }),
         "PoolTaint" => json!({"spec": {"pool": "base", "taint": taint}}),
         "Reading" => json!({"spec": {"issued": 2, "inUse": 1, "takenAt": TIME, "hosts": {"h": 1}}}),
+        "PoolSummary" | "HistoryPage" => json!({"spec": {"content": ""}}),
         other => panic!("add a valid {other} here"),
     };
     merged(json!({"apiVersion": "berth.dev/v1", "kind": kind, "metadata": {"name": "base"}}), own)
@@ -164,12 +165,13 @@ async fn whatever_the_schemas_accept_berth_decodes() {
             assert!(accepted.len() > tried.len() / 5 && accepted.len() < tried.len(), "{kind} {part}");
 
             // Several at once, and stored, so that the running Berth has to work with them too.
-            let mut stored_count = 0;
+            // Berth itself writes a summary under each Pool's name.
+            let (mut stored_count, prefix) = (0, if kind == "PoolSummary" { "unowned" } else { "random" });
             for number in 0..25 {
                 let chosen: Vec<&Edit> = (0..5).map(|_| *random.choice(&accepted).unwrap()).collect();
                 let mut object = edited(base.clone(), chosen.iter().copied());
                 if part == "spec" {
-                    object["metadata"]["name"] = format!("random-{number}").into();
+                    object["metadata"]["name"] = format!("{prefix}-{number}").into();
                 }
                 if let Some(stored) = collection.write(&object, part, "").await {
                     judge(&stored, json!(chosen).to_string());
