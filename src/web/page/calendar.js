@@ -139,7 +139,7 @@ function bars(frame, spans) {
     const style = { left: extent(left), width: extent(right - left), "--team": teamColour(span.namespace) };
     const title = `${KINDS[span.kind]} ${owner(span)}\n${when(span)}`;
     const label = isOwned(span) ? span.borrower || span.name || span.namespace : KINDS[span.kind];
-    const props = { style, title, "data-kind": span.kind, "data-current": span.current };
+    const props = { style, title, "data-kind": span.kind, "data-current": span.current, "data-open": !span.to };
     return h("span", props, (right - left) * innerWidth >= NARROWEST_LABEL && label);
   });
 }

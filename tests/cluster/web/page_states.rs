@@ -41,7 +41,7 @@ async fn an_engineer_sees_and_does_only_what_the_roles_allow() {
         (format!("/{view}"), "[aria-label=Units]", "1 of 1 used"),
         (format!("/{view}/calendar"), ".legend", &rival.id),
         (format!("/why?name=mine&namespace={}", lab.id), ".verdict", "2nd of 2"),
-        (format!("/usage?pool={}", name(&pool)), "tr", &rival.id),
+        (format!("/usage?pool={}", name(&pool)), "main", "History begins at"),
         (format!("/why?name=any&namespace={}", rival.id), ".state", "You may not see this"),
     ] {
         page.go(&route).await;
