@@ -5,6 +5,7 @@ mod busy;
 mod evict;
 mod handoff;
 mod harness;
+mod history;
 mod large;
 mod large_asks;
 mod needle;
@@ -72,6 +73,8 @@ enum Scenario {
     Large,
     /// 1,000 pods on a tainted device
     Evict,
+    /// what-if and usage on 100,000 holds
+    History,
 }
 
 #[tokio::main]
@@ -98,6 +101,7 @@ async fn main() -> Result<()> {
                     Scenario::Forecast => timing::forecast(&mut results).await?,
                     Scenario::Backfill => timing::backfill(&mut results).await?,
                     Scenario::Large => large::round(shrink, &mut results).await?,
+                    Scenario::History => history::round(shrink, &mut results).await?,
                     Scenario::Evict => evict::round(shrink, &mut results).await?,
                 }
             }
