@@ -7,8 +7,8 @@ use crate::api::{HISTORY_PAGES, POOLS, Pool};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::history::archive::{Archive, Reader};
 use crate::report::advice::Advice;
-use crate::report::usage::{By, Usage};
-use crate::report::what_if::{Capacities, WhatIf};
+use crate::report::history::usage::{By, Usage};
+use crate::report::history::what_if::{Capacities, WhatIf};
 
 pub struct Historian {
     client: ApiClient,

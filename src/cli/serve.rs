@@ -102,7 +102,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     crate::resets::start(&allocator, args.reset_jobs);
     crate::history::start(&context, &allocator.store, &args.history);
-    crate::report::publish::start(&context, &allocator.store);
+    crate::report::summary::publish::start(&context, &allocator.store);
     crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;
 
     let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);

@@ -6,7 +6,7 @@ use super::looking::{pool_name, print_json, view};
 use crate::actions::borrow::seconds;
 use crate::actions::history::Historian;
 use crate::cluster::connect::ClusterArgs;
-use crate::report::usage::{By, FEW_STEPS};
+use crate::report::history::usage::{By, FEW_STEPS};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -8,8 +8,8 @@ use super::looking::{LookArgs, pool_name, show, view};
 use crate::actions::borrow::seconds;
 use crate::actions::history::Historian;
 use crate::history::trace;
+use crate::report::history::what_if::{Capacities, WhatIf};
 use crate::report::view::View;
-use crate::report::what_if::{Capacities, WhatIf};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("demand").required(true), after_help = "Examples:

@@ -81,7 +81,8 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
                 all.extend(super::outside::advise(pool));
                 let first_end =
                     pool.holders.iter().filter(|holder| !holder.renewed).filter_map(|holder| holder.expires_at).min();
-                all.extend(first_end.map(|end| {
+                let is_near = about.entry(pool).and_then(|own| own.place).is_none_or(|at| at as i64 <= pool.units.used);
+                all.extend(first_end.filter(|_| is_near).map(|end| {
                     say(format!("Wait: the time of a holder of {} is up {}.", pool.name, due(end.max(now), now)))
                 }));
                 all.extend(returning(pool, now).filter(|_| !asking.preempting));

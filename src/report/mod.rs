@@ -7,25 +7,21 @@ pub mod advice;
 pub mod explain;
 pub mod group;
 mod growth;
+pub mod history;
 mod holders;
 mod obstacles;
 mod outside;
-mod partial;
-pub mod publish;
 pub mod rollout;
 #[cfg(test)]
 pub mod scene;
 pub mod status;
-mod summary;
+pub mod summary;
 pub mod taints;
 mod teams;
 #[cfg(test)]
 mod tests;
-pub mod timeline;
 mod uncounted;
-pub mod usage;
 pub mod view;
 pub mod waiting;
-pub mod what_if;
 pub mod words;
 pub mod workload;

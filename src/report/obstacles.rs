@@ -188,7 +188,7 @@ pub fn obstacles(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obsta
 /// For a whole line, which need work out `ignored` only once.
 pub fn obstacles_given(state: &State, ignored: &Ignored, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
     if let Some(sight) = &state.partial {
-        return super::partial::obstacles(state, sight, uid);
+        return super::summary::partial::obstacles(state, sight, uid);
     }
     let mut all = own_obstacles(state, ignored, shape, who, uid);
     if let Some(id) = shape

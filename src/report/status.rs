@@ -166,7 +166,7 @@ impl Status {
 impl PoolReport {
     pub fn of(state: &State, name: &Name) -> Self {
         if let Some(sight) = &state.partial {
-            return super::partial::pool_report(state, sight, name);
+            return super::summary::partial::pool_report(state, sight, name);
         }
         let (pool, resting, now) = (state.pools.get(name), resting(state, name), crate::clock::now());
         let leftovers = || Stock {

@@ -21,10 +21,10 @@ use crate::api::pool::PoolSpec;
 use crate::api::{CLAIMS, POOL_TAINTS};
 use crate::plan::line::Urgency;
 use crate::report::advice::{Advice, mend, say};
+use crate::report::history::timeline::Timeline;
+use crate::report::history::usage::{By, MANY_STEPS};
+use crate::report::history::what_if::Capacities;
 use crate::report::status::{LATE_SUMMARY, PoolReport, Status};
-use crate::report::timeline::Timeline;
-use crate::report::usage::{By, MANY_STEPS};
-use crate::report::what_if::Capacities;
 use crate::report::workload::GroupKind;
 
 const PAGE_SIZE: usize = 50;

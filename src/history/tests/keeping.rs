@@ -8,7 +8,7 @@ use crate::api::packed::Packed;
 use crate::history::archive::Archive;
 use crate::history::book::{Draft, Head, Limits, Pages};
 use crate::history::span::{AnnotatedHold, DAY, Facet, Span, Total};
-use crate::report::usage::{By, FEW_STEPS, Row, Usage};
+use crate::report::history::usage::{By, FEW_STEPS, Row, Usage};
 
 const FIRST_DAY: i64 = 20_000 * DAY;
 

@@ -5,7 +5,7 @@ use crate::history::replay::{Demand, Run, peak, run, starts, starts_in};
 use crate::history::span::Span;
 use crate::history::trace::Trace;
 use crate::history::world::World;
-use crate::report::what_if::WhatIf;
+use crate::report::history::what_if::WhatIf;
 
 fn ask(arrival: i64, duration: i64, count: u32) -> Demand {
     Demand { arrival: arrival * 1_000, duration: duration * 1_000, count, namespace: "a".into(), ..Demand::default() }

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use super::{View, spaced};
-use crate::report::usage::{By, Row, Usage};
-use crate::report::what_if::WhatIf;
+use crate::report::history::usage::{By, Row, Usage};
+use crate::report::history::what_if::WhatIf;
 use crate::report::words::{counted, lasting};
 use crate::terminal::Column::{Always, IfRoom};
 use crate::terminal::{Style, Table, Text};

@@ -5,7 +5,6 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::usage::time;
-use super::words::{counted, lasting};
 use crate::Name;
 use crate::api::pool::{PoolSpec, Preemption, Scope};
 use crate::api::{MAX_TOKENS, Pool};
@@ -13,6 +12,7 @@ use crate::history::archive::Archive;
 use crate::history::replay::{self, Demand, Run};
 use crate::history::span::Span;
 use crate::history::trace::Trace;
+use crate::report::words::{counted, lasting};
 
 const MOST_CAPACITIES: usize = 20;
 

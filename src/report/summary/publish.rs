@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::summary::Summary;
+use super::Summary;
 use crate::Name;
 use crate::api::keys::digest;
 use crate::api::packed::Packed;

@@ -6,11 +6,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::status::{PoolReport, ResetState};
 use super::usage::time;
 use crate::Name;
 use crate::api::pool::{PoolSpec, Scope};
 use crate::history::archive::Archive;
+use crate::report::status::{PoolReport, ResetState};
 
 const MOST_ROWS: usize = 100;
 /// Spans shorter than this part of the period join the one before them.

@@ -2,17 +2,15 @@
 //!
 //! A user finds their own pods in it by a digest of the UID, which only they can know.
 
+pub(super) mod partial;
+pub mod publish;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::obstacles::Reason;
-use super::outside::OutsideReport;
-use super::status::{Resting, TaintReport, resting, taints};
-use super::teams::{self, BookingReport, NamespaceTotal, ShareReport};
-use super::waiting::{Waiting, line};
 use crate::Name;
 use crate::api::keys::digest;
 use crate::eviction::pending_evictions;
@@ -21,6 +19,11 @@ use crate::facts::stock::Stock;
 use crate::hash::HashSet;
 use crate::plan::State;
 use crate::plan::forecast::ExpectedStart;
+use crate::report::obstacles::Reason;
+use crate::report::outside::OutsideReport;
+use crate::report::status::{Resting, TaintReport, resting, taints};
+use crate::report::teams::{self, BookingReport, NamespaceTotal, ShareReport};
+use crate::report::waiting::{Waiting, line};
 
 /// Of each list but the line.
 const MOST_LISTED: usize = 1_000;

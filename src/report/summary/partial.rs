@@ -5,12 +5,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::holders::{Holder, HolderState, User, sort_devices};
-use super::obstacles::{Obstacle, Reason};
-use super::status::{Eviction, PoolReport, taints};
-use super::summary::{Mark, Summary, key};
-use super::teams::{self, BookingReport};
-use super::waiting::{Waiting, bystanders, line};
+use super::{Mark, Summary, key};
 use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::pool::PoolStatus;
@@ -19,6 +14,11 @@ use crate::facts::sight::PartialSight;
 use crate::facts::stock::Stock;
 use crate::model::shape::Shape;
 use crate::plan::State;
+use crate::report::holders::{Holder, HolderState, User, sort_devices};
+use crate::report::obstacles::{Obstacle, Reason};
+use crate::report::status::{Eviction, PoolReport, taints};
+use crate::report::teams::{self, BookingReport};
+use crate::report::waiting::{Waiting, bystanders, line};
 
 /// Well past the leader's slowest pace.
 const MAY_LAG: SignedDuration = SignedDuration::from_secs(90);
@@ -34,7 +34,7 @@ fn summary(state: &State, sight: &PartialSight, pool: &str) -> Option<Summary> {
     (!(is_old && state.pools.get(pool).is_some_and(|pool| differs(&pool.status)))).then_some(summary)
 }
 
-pub(super) fn pool_report(state: &State, sight: &PartialSight, name: &Name) -> PoolReport {
+pub fn pool_report(state: &State, sight: &PartialSight, name: &Name) -> PoolReport {
     let (pool, published) = (state.pools.get(name), summary(state, sight, name));
     let has_summary = published.is_some();
     let mut summary = published.unwrap_or_default();
@@ -122,7 +122,7 @@ fn own_line(state: &State, pool: &str, summary: &Summary) -> Vec<Waiting> {
 }
 
 /// As the leader last saw them.
-pub(super) fn obstacles(state: &State, sight: &PartialSight, uid: &str) -> Vec<Obstacle> {
+pub fn obstacles(state: &State, sight: &PartialSight, uid: &str) -> Vec<Obstacle> {
     let Some(pool) = state.line.get(uid).and_then(|waiter| waiter.pools.first()) else {
         return Vec::from_iter(state.line.get(uid).map(|_| Obstacle::unweighed()));
     };
