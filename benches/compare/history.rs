@@ -38,7 +38,7 @@ pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
         std::fs::write(&trace, format!("arrival,duration,count\n{rows}"))?;
         for (name, capacity) in capacities(sizes) {
             time(
-                format!("a trace of {sizes} sizes, {name}"),
+                format!("a trace with counts up to {sizes}, {name}"),
                 &["what-if", "--trace", &trace.to_string_lossy(), &capacity],
             )?;
         }

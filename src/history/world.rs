@@ -1,7 +1,8 @@
 //! The planner that `berth serve` uses, with one pool of tokens and no nodes. An ask is known by its number.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::btree_map::Keys;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use jiff::Timestamp;
 use smol_str::ToSmolStr;
@@ -13,6 +14,7 @@ use crate::api::hold::HoldSpec;
 use crate::api::keys::{ASSIGN_GATE, UNITS};
 use crate::api::meta::{Meta, ObjectRef, Version};
 use crate::api::pool::PoolSpec;
+use crate::api::shares::ShareUsed;
 use crate::api::{Hold, Pool};
 use crate::model::pod::{Pod, SchedulingGate};
 use crate::plan::State;
@@ -27,9 +29,9 @@ pub(super) struct World<'a> {
     pub demand: &'a [Demand],
     spec: PoolSpec,
     state: State,
-    /// By namespace. A plan costs as much as the sizes that it sees, so it sees only those that could start or block.
+    /// By namespace. A plan costs as much as the namespaces and sizes that it sees, so it sees only the front.
     waiting: BTreeMap<&'a str, Waiters>,
-    /// Units' worth of waiters that it sees beyond those. A test shows that they change nothing.
+    /// Units' worth of waiters that it sees beyond that. A test shows that they change nothing.
     pub extra_shown: i64,
     /// Each ask is made of this one.
     pod: Pod,
@@ -71,26 +73,43 @@ impl<'a> World<'a> {
 
     /// Whose turn it is.
     pub fn called(&mut self) -> Vec<ObjectRef> {
-        let Some(pool) = self.state.pools.get(&POOL) else { return Vec::new() };
-        let (unused, mut unshown, mut any_fits) = (self.state.unused(pool), Vec::new(), false);
-        for (namespace, waiters) in self.waiting.iter_mut().filter(|_| unused > 0) {
-            let quota = self.spec.limit_for(namespace).map(|most| i64::from(most) - pool.usage.used_by(namespace));
-            let mut room = quota.unwrap_or(unused).min(unused) + self.extra_shown;
-            for ((_, number), is_shown) in waiters {
-                unshown.extend((!std::mem::replace(is_shown, true)).then_some(*number));
-                room -= i64::from(self.demand[*number].count);
-                any_fits |= room >= 0;
-                if room <= 0 {
-                    break;
-                }
+        let (front, any_fits) = self.front();
+        for number in front {
+            let key = (Reverse(self.demand[number].priority), number);
+            if self.waiting.entry(self.namespace(number)).or_default().insert(key, true) == Some(false) {
+                self.show(number);
             }
         }
-        unshown.into_iter().for_each(|number| self.show(number));
         if any_fits {
             self.state.plan_if(Urgency::Soon, self.now);
         }
         let signals = self.state.take_news().1.into_iter();
         signals.filter_map(|signal| if let Signal::Assign(pod) = signal { Some(pod) } else { None }).collect()
+    }
+
+    /// The waiters as far down the line as the free units reach, and whether any of them could start.
+    fn front(&self) -> (Vec<usize>, bool) {
+        let (mut front, mut any_fits) = (Vec::new(), false);
+        let Some(pool) = self.state.pools.get(&POOL) else { return (front, any_fits) };
+        let mut room = self.state.unused(pool) + self.extra_shown;
+        let queues = self.waiting.iter().take_while(|_| room > 0);
+        let mut queues = Vec::from_iter(queues.map(|(name, all)| (*name, pool.usage.used_by(name), all.keys())));
+        let head = |at: usize, (namespace, used, waiters): &mut (&str, i64, Keys<(Reverse<i32>, usize), bool>)| {
+            let share = if self.spec.is_fair() { self.spec.share_used(namespace, *used) } else { ShareUsed::LEAST };
+            waiters.next().map(|(priority, number)| Reverse((*priority, share, *number, at)))
+        };
+        let mut heads = BinaryHeap::from_iter(queues.iter_mut().enumerate().filter_map(|(at, queue)| head(at, queue)));
+        while let Some(Reverse((.., number, at))) = heads.pop().filter(|_| room > 0) {
+            let (queue, count) = (&mut queues[at], i64::from(self.demand[number].count));
+            front.push(number);
+            queue.1 += count;
+            if self.spec.limit_for(queue.0).is_none_or(|most| queue.1 <= i64::from(most) + self.extra_shown) {
+                room -= count;
+                any_fits |= room >= 0;
+                heads.extend(head(at, queue));
+            }
+        }
+        (front, any_fits)
     }
 
     fn show(&mut self, number: usize) {

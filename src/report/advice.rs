@@ -17,7 +17,7 @@ use super::words::{all_of, capitalised, counted, due, qualified, some_of};
 use crate::api::MAX_UNITS;
 use crate::api::hold::HolderKind;
 use crate::api::keys::RESET_FAILED;
-use crate::api::pool::{Preemption, Scope};
+use crate::api::pool::{CountPer, Preemption, Scope};
 use crate::api::undecodable::Undecodable;
 use crate::model::shape::Shape;
 use crate::plan::State;
@@ -105,9 +105,14 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
     } else {
         all.extend(by_priority(about, &full));
         let by_node = full.iter().filter(|pool| pool.scope == Scope::Node);
-        all.extend(
-            by_node.map(|pool| say(format!("Add a node that pool {} selects, or units to its nodes.", pool.name))),
-        );
+        let per_host = about.pools.iter().find(|pool| pool.count_per == CountPer::Node && pool.units.free == Some(0));
+        all.extend(by_node.map(|PoolReport { name, .. }| match per_host {
+            Some(host) => say(format!(
+                "Add units to pool {}, which is counted per host and keeps it off the other nodes of pool {name}.",
+                host.name
+            )),
+            None => say(format!("Add a node that pool {name} selects, or units to its nodes.")),
+        }));
         // A larger Pool makes no more seats.
         if about.pools.iter().flat_map(|pool| &pool.outside).all(|outside| outside.withheld == 0) {
             all.extend(by_growth(state, about, asking.shape));

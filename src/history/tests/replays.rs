@@ -101,9 +101,13 @@ fn the_planner_serves_random_demand_as_a_plain_queue_would() {
 #[test]
 fn the_waiters_that_the_planner_is_not_shown_change_nothing() {
     let shares = json!([{"namespace": "0", "weight": 3, "guaranteed": 2}, {"namespace": "1", "max": 4}]);
-    let rules =
-        [json!({"order": "FairShare", "shares": shares}), json!({"order": "FairShare"}), json!({"maxPerNamespace": 5})];
-    for (seed, rules) in (0..18).zip(rules.iter().cycle()) {
+    let rules = [
+        json!({"order": "FairShare", "shares": shares}),
+        json!({"order": "FairShare"}),
+        json!({"maxPerNamespace": 5}),
+        json!({"shares": shares}),
+    ];
+    for (seed, rules) in (0..24).zip(rules.iter().cycle()) {
         let (mut random, rules) = (fastrand::Rng::with_seed(seed), serde_json::from_value(rules.clone()).unwrap());
         let mut demand = Vec::from_iter((0..80).map(|_| Demand {
             priority: random.i32(0..2),

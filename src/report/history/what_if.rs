@@ -98,11 +98,7 @@ impl WhatIf {
         ];
         let outline = Self {
             pool: Some(name.clone()),
-            capacity: pool
-                .status
-                .capacity
-                .and_then(|capacity| capacity.try_into().ok())
-                .filter(|capacity| *capacity > 0),
+            capacity: todays_capacity(pool),
             from: Some(time(from)),
             until: Some(time(archive.until - 1)),
             made_up: archive.is_made_up(),
@@ -131,6 +127,13 @@ impl WhatIf {
     }
 }
 
+/// Without the seats that are used outside, or kept free for that.
+fn todays_capacity(Pool { spec, status, .. }: &Pool) -> Option<u32> {
+    let outside = spec.outside.as_ref().zip(status.outside.as_ref());
+    let left = outside.and_then(|(spec, seats)| Some(seats.issued? - seats.used? - i64::from(spec.keep_free)));
+    status.capacity.into_iter().chain(left).min()?.try_into().ok().filter(|capacity| *capacity > 0)
+}
+
 fn finding(base: &Run, run: &Run) -> String {
     let difference = run.capacity.abs_diff(base.capacity);
     let way = if run.capacity > base.capacity { "more" } else { "fewer" };
@@ -141,6 +144,7 @@ fn finding(base: &Run, run: &Run) -> String {
         (before != after).then(|| format!("{verb} the {what} wait from {before} to {after}"))
     };
     let effect = effect("95th-percentile", base.p95_wait_seconds, run.p95_wait_seconds)
+        .or_else(|| effect("mean", base.mean_wait_seconds, run.mean_wait_seconds))
         .or_else(|| effect("longest", base.longest_wait_seconds, run.longest_wait_seconds))
         .unwrap_or_else(|| "hardly change the waits".into());
     let starts =
@@ -150,4 +154,29 @@ fn finding(base: &Run, run: &Run) -> String {
             (lost, _) => format!(", but {} would never start", counted(lost, "large ask")),
         };
     format!("{change} would {effect}{starts}.")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn today_has_only_the_seats_that_desktops_leave() {
+        let today = |issued: i64| {
+            let spec = json!({"tokens": 200, "outside": {"server": "s", "feature": "f", "keepFree": 8}});
+            let status = json!({"capacity": 200, "outside": {"issued": issued, "used": 40}});
+            todays_capacity(&serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status})).unwrap())
+        };
+        assert_eq!([200, 900, 10].map(today), [Some(152), Some(200), None]);
+    }
+
+    #[test]
+    fn a_finding_falls_back_on_the_mean() {
+        let ask = Demand { duration: 60_000, count: 1, ..Demand::default() };
+        let trace = Trace { demand: vec![ask; 4], asking_nothing: 0 };
+        let report = WhatIf::of_trace(&trace, "2,3".parse().unwrap());
+        assert_eq!(report.findings, ["1 more unit than 2 would cut the mean wait from 30s to 15s."]);
+    }
 }

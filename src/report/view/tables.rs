@@ -135,6 +135,7 @@ impl View {
 
     pub(super) fn waiting(self, pool: &PoolReport) -> Vec<Text> {
         let columns = [Always("#"), Always("WAITING"), Always("WANTS"), IfRoom("AGE"), IfRoom("PRIORITY")];
+        let soon = self.now + jiff::SignedDuration::from_secs(1);
         self.table(pool, columns, &pool.waiting, |waiting| {
             let cells = [
                 match waiting.place.filter(|_| !pool.totals_hidden) {
@@ -146,7 +147,8 @@ impl View {
                 self.age(Some(waiting.created)),
                 waiting.priority.to_string().into(),
             ];
-            let start = waiting.expected_start.filter(|_| !waiting.obstacles.is_empty());
+            // If this pool has room now, it waits for something that the forecast does not know.
+            let start = waiting.expected_start.filter(|start| !waiting.obstacles.is_empty() && start.latest > soon);
             let start = start.map(|start| Style::Faint.of(format!("starts {}", self.expected(start))));
             (
                 cells,
