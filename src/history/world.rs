@@ -22,8 +22,12 @@ use crate::plan::line::{Signal, Urgency};
 
 const POOL: Name = Name::new_static("pool");
 
-/// By priority, then number: whether the planner has been shown it.
-type Waiters = BTreeMap<(Reverse<i32>, usize), bool>;
+/// A waiter's priority, then its number.
+type Order = (Reverse<i32>, usize);
+/// Each with whether the planner has been shown it.
+type Waiters = BTreeMap<Order, bool>;
+/// A namespace, the units that it would have so far, and its waiters from there on.
+type Queue<'a> = (&'a str, i64, Keys<'a, Order, bool>);
 
 pub(super) struct World<'a> {
     pub demand: &'a [Demand],
@@ -94,7 +98,7 @@ impl<'a> World<'a> {
         let mut room = self.state.unused(pool) + self.extra_shown;
         let queues = self.waiting.iter().take_while(|_| room > 0);
         let mut queues = Vec::from_iter(queues.map(|(name, all)| (*name, pool.usage.used_by(name), all.keys())));
-        let head = |at: usize, (namespace, used, waiters): &mut (&str, i64, Keys<(Reverse<i32>, usize), bool>)| {
+        let head = |at: usize, (namespace, used, waiters): &mut Queue| {
             let share = if self.spec.is_fair() { self.spec.share_used(namespace, *used) } else { ShareUsed::LEAST };
             waiters.next().map(|(priority, number)| Reverse((*priority, share, *number, at)))
         };
