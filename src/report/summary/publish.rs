@@ -62,18 +62,13 @@ pub fn start(context: &Context, store: &Store) {
         }
     };
     let (changed, joined) = (enqueue.clone(), enqueue);
-    store.subscribe(move |change, state| {
-        let pool = match change {
-            Change::Pool(pool) | Change::Taints(pool) | Change::Reading(pool) => Some(pool),
-            Change::Claim(_) | Change::Nodes => None,
-            _ => return,
-        };
-        match pool {
-            Some(pool) => changed(state, pool),
-            None => (state.pools.iter())
-                .filter(|(_, pool)| *change == Change::Nodes || pool.spec.max_booking_days.is_some())
-                .for_each(|(pool, _)| changed(state, pool)),
-        }
+    store.subscribe(move |change, state| match change {
+        Change::Pool(pool) | Change::Taints(pool) | Change::Reading(pool) => changed(state, pool),
+        Change::Nodes => state.pools.keys().for_each(|pool| changed(state, pool)),
+        Change::Claim(_) => (state.pools.iter())
+            .filter(|(_, pool)| pool.spec.max_booking_days.is_some())
+            .for_each(|(pool, _)| changed(state, pool)),
+        _ => {}
     });
     store.subscribe_to_line(move |signal, state| {
         if let Signal::Waiters(pool) = signal {
@@ -108,11 +103,13 @@ impl Publisher {
             self.last.remove(&name);
             return Ok(Next::Done);
         };
-        let (mut pause, content) = (made.elapsed() * LOCK_SHARE, Packed::of(&summary)?);
-        summary.written_at = Default::default();
+        let mut pause = made.elapsed() * LOCK_SHARE;
+        // A later time alone is no reason to write.
+        let written_at = std::mem::take(&mut summary.written_at);
         let fingerprint = digest(serde_json::to_vec(&(&uid, &summary))?, 16);
+        summary.written_at = written_at;
         if self.last.get(&name).is_none_or(|last| last.fingerprint != fingerprint) {
-            if let Err(error) = self.write(&name, &uid, content).await {
+            if let Err(error) = self.write(&name, &uid, Packed::of(&summary)?).await {
                 sleep(RETRY.after(self.failures.fetch_add(1, Ordering::Relaxed))).await;
                 return Err(error);
             }
