@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::looking::{LookArgs, pool_name, show, view};
 use crate::actions::borrow::seconds;
 use crate::actions::history::Historian;
+use crate::files::{read_text, read_text_from};
 use crate::history::trace;
 use crate::report::history::what_if::{Capacities, WhatIf};
 use crate::report::view::View;
@@ -19,8 +20,8 @@ pub struct Args {
     /// Replay this pool's history
     #[arg(group = "demand", value_parser = pool_name)]
     pool: Option<String>,
-    /// Replay a CSV file with the columns arrival, duration, count, and optionally namespace and priority; times are
-    /// in seconds. This needs no cluster
+    /// Replay a CSV file with the columns arrival, duration, count, and optionally namespace and priority; - is
+    /// standard input. This needs no cluster
     #[arg(long, group = "demand", value_name = "FILE")]
     trace: Option<PathBuf>,
     /// The capacities to try, as in 40,45,50 [default: some around today's, or up to the trace's peak]
@@ -37,8 +38,10 @@ pub async fn run(Args { pool, trace, capacity, since, look }: Args) -> Result<()
     let capacities = capacity.unwrap_or_default();
     let report = match trace {
         Some(path) => {
-            let trace = trace::parse(&crate::files::read_text(&path)?);
-            WhatIf::of_trace(&trace.with_context(|| format!("cannot use {}", path.display()))?, capacities)
+            let is_piped = path.as_os_str() == "-";
+            let name = if is_piped { "standard input".into() } else { path.to_string_lossy() };
+            let text = if is_piped { read_text_from(std::io::stdin(), &name) } else { read_text(&path) }?;
+            WhatIf::of_trace(&trace::parse(&text).with_context(|| format!("cannot use {name}"))?, capacities)
         }
         None => {
             let historian = Historian::new(&look.cluster.connect().await?);

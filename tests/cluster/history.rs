@@ -183,4 +183,9 @@ async fn a_trace_needs_no_cluster() {
     assert_eq!([figures(0), figures(1)], [[1.0, 500.0, 900.0, 1.0], [2.0, 100.0, 300.0, 0.75]]);
     assert_contains(replay(trace, "text").await.unwrap(), "would cut the 95th-percentile wait from 15");
     assert_contains(replay(&format!("{trace}9;soon;1"), "text").await.unwrap_err(), "row 7: duration is \"soon\"");
+
+    std::fs::write(&file, trace).unwrap();
+    let mut piped = tokio::process::Command::new(BERTH);
+    let output = piped.args(["what-if", "--trace", "-"]).stdin(file.reopen().unwrap()).output().await;
+    assert_contains(outcome(output).unwrap(), "Replayed 3 holds of the trace, spanning 15m.");
 }

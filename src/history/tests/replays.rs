@@ -25,7 +25,7 @@ fn four_asks_wait_as_they_do_on_paper() {
     };
     assert_eq!(run(&demand, &PoolSpec::default(), 2), expected);
     assert_eq!(peak(&demand), 5);
-    let report = WhatIf::of_trace(&Trace { demand, asking_nothing: 0 }, "2,5,1".parse().unwrap());
+    let report = WhatIf::of_trace(&Trace { demand, ..Trace::default() }, "2,5,1".parse().unwrap());
     let findings = [
         "3 more units than 2 would cut the 95th-percentile wait from 2m10s to 0s.",
         "1 fewer unit than 2 would raise the 95th-percentile wait from 2m10s to 2m50s, but 1 large ask would never start.",

@@ -1,4 +1,5 @@
 use crate::history::trace::parse;
+use crate::report::history::what_if::WhatIf;
 
 const CLEAN: &str = "arrival,duration,count,namespace,priority\n0,1.5,2,a,-1\n10,20,1,,\n";
 
@@ -29,10 +30,12 @@ fn an_error_names_the_row_and_the_cause() {
         ("x,1,1", "arrival is \"x\"; write a number of seconds"),
         ("1,,1", "duration is empty"),
         ("1,1", "count is empty"),
-        ("1,-1,1", "duration is -1; it cannot be negative"),
+        ("1,-2,1", "duration is -2; it cannot be negative"),
         ("1798000000000,1,1", "arrival is 1798000000000, which is too large"),
         ("NaN,1,1", "arrival is \"NaN\""),
-        ("1,0:30:00,1", "duration is \"0:30:00\""),
+        ("1,30:00,1", "duration is \"30:00\"; write a number of seconds, or hours, minutes and seconds"),
+        ("01/02/2025 08:00,1,1", "arrival is \"01/02/2025 08:00\"; write a number of seconds, or a date with the year"),
+        ("2025-02-01 08:00,1,1", "its arrival is not written like those above"),
         ("1,\"1,200\",1", "duration is \"1,200\", whose comma"),
         ("1,1,200,1,a,0", "it has more fields than the header"),
         ("1,1,1.5", "count is 1.5; write a whole number"),
@@ -46,11 +49,51 @@ fn an_error_names_the_row_and_the_cause() {
         ("", "no column arrival or duration or count"),
         ("arrival;length;count\n1;2;3", "no column duration;"),
         ("arrival;duration;count\n1;3.600;1", "row 2: duration is \"3.600\", whose point"),
+        ("arrival,duration (weeks),count\n1,1,1", "row 2: duration is in \"weeks\""),
         ("arrival,duration,count\n", "no row that asks"),
         ("arrival,count,duration,count\n1,1,1,1", "the column count twice"),
     ] {
         assert!(format!("{:#}", parse(text).unwrap_err()).contains(cause), "{text}");
     }
+}
+
+#[test]
+fn dates_lengths_and_units_read_like_seconds() {
+    for text in [
+        "arrival,duration,count\n0,3600,1\n21600,129600,1",
+        "Arrival (s),Duration [min],Count (seats)\n0,60,1\n21600,2160,1",
+        "arrival_ms,duration_h,count,duration_class\n1735718400000,1,1\n1735740000000,36,1",
+        "arrival (days);duration (days);count\n45658,25;0,04166666667;1\n45658,5;1,5;1",
+        "arrival,duration,count\n2025-01-01T08:00:00Z,1:00:00,1\n2025-01-01 15:00:00 +01:00,36:00:00,1",
+        "arrival (UTC),duration,count\n2025-01-01,01:00:00,1\n2025/1/1 6:00,1-12:00:00,1",
+        "arrival,duration,count\n2025-01-01 8:00:00,1h,1\n2025-01-01T14:00:00.000,P1DT12H,1",
+        "arrival,duration,count\n8:00:00,3600,1\n14:00:00,1d 12h,1",
+    ] {
+        let [first, second] = &parse(text).unwrap().demand[..] else { panic!("{text}") };
+        let read = [second.arrival - first.arrival, first.duration, second.duration];
+        assert_eq!(read, [21_600_000, 3_600_000, 129_600_000], "{text}");
+    }
+}
+
+#[test]
+fn numbers_of_days_are_never_taken_for_seconds() {
+    for (header, rows, fix) in [
+        ("arrival,duration", "45658.000093,0.36,1\n45660.5,2.5,1", "`arrival (days),duration (days)`"),
+        ("arrival,duration", "45658.000093,1:00:00,1\n45660.5,2:00:00,1", "`arrival (days)`"),
+        ("arrival,duration", "2025-01-01,0.36,1\n2025-01-02,0.04,1\n2025-01-03,1.5,1", "`duration (days)`"),
+        ("arrival (days),duration", "45658.5,2,1", "`duration (days)`"),
+    ] {
+        let error = parse(&format!("{header},count\n{rows}")).unwrap_err().to_string();
+        assert!(error.contains(fix), "{error}");
+        assert!(parse(&format!("arrival (s),duration (s),count\n{rows}")).is_ok());
+    }
+}
+
+#[test]
+fn cancelled_jobs_are_skipped_and_the_answer_says_what_was_replayed() {
+    let report = WhatIf::of_trace(&parse(&format!("{CLEAN}5,-1,1\n900,7,-1\n")).unwrap(), "2".parse().unwrap());
+    assert_eq!((report.holds, report.span_seconds), (2, 30));
+    assert!(report.left_out.iter().any(|text| text.starts_with("2 rows with -1")), "{:?}", report.left_out);
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub struct WhatIf {
     pub from: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub holds: usize,
+    /// From the first of their arrivals to the last of their ends, had none waited.
+    pub span_seconds: i64,
     pub made_up: bool,
     pub runs: Vec<Run>,
     pub findings: Vec<String>,
@@ -67,6 +69,9 @@ impl WhatIf {
         left_out.extend(
             (trace.asking_nothing > 0).then(|| format!("{} with a count of 0.", counted(trace.asking_nothing, "row"))),
         );
+        left_out.extend((trace.unknown > 0).then(|| {
+            format!("{} with -1 for a time or a count, as a cancelled job has.", counted(trace.unknown, "row"))
+        }));
         Self { left_out, ..Self::default() }.replayed(&trace.demand, &PoolSpec::default(), capacities)
     }
 
@@ -123,7 +128,10 @@ impl WhatIf {
         let known = runs.iter().find(|run| run.capacity == usual).cloned();
         let base = known.unwrap_or_else(|| replay::run(demand, rules, usual));
         let findings = runs.iter().filter(|run| run.capacity != usual).map(|run| finding(&base, run)).collect();
-        Self { holds: demand.iter().filter(|ask| !ask.is_background).count(), runs, findings, ..self }
+        let asks = || demand.iter().filter(|ask| !ask.is_background);
+        let ends = asks().map(|ask| ask.arrival.saturating_add(ask.duration)).max();
+        let span_seconds = ends.zip(asks().next()).map_or(0, |(end, first)| (end - first.arrival) / 1_000);
+        Self { holds: asks().count(), span_seconds, runs, findings, ..self }
     }
 }
 
@@ -175,7 +183,7 @@ mod tests {
     #[test]
     fn a_finding_falls_back_on_the_mean() {
         let ask = Demand { duration: 60_000, count: 1, ..Demand::default() };
-        let trace = Trace { demand: vec![ask; 4], asking_nothing: 0 };
+        let trace = Trace { demand: vec![ask; 4], ..Trace::default() };
         let report = WhatIf::of_trace(&trace, "2,3".parse().unwrap());
         assert_eq!(report.findings, ["1 more unit than 2 would cut the mean wait from 30s to 15s."]);
     }

@@ -67,7 +67,8 @@ impl View {
             _ => "of the trace".into(),
         };
         let made_up = Style::Warning.of(if report.made_up { " Some are MADE UP." } else { "" });
-        let heading = Text::from(format!("Replayed {} {source}.", counted(report.holds, "hold"))) + made_up;
+        let (holds, span) = (counted(report.holds, "hold"), lasting(report.span_seconds));
+        let heading = Text::from(format!("Replayed {holds} {source}, spanning {span}.")) + made_up;
         let longest = report.runs.iter().map(|run| run.p95_wait_seconds).fold(1.0, f64::max);
         let rows = report.runs.iter().map(|run| {
             let wait = |seconds: f64| Text::from(lasting(seconds.round() as i64));

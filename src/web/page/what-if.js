@@ -42,7 +42,8 @@ function replay(pools) {
 }
 
 /** @param {WhatIf} outcome */
-function outcome({ capacity, from, until, holds, madeUp: isMadeUp, runs, findings, leftOut }) {
+function outcome({ capacity, from, until, holds, spanSeconds, madeUp: isMadeUp, runs, findings, leftOut }) {
+  const replayed = `${counted(holds, "hold")}, ${period(from, until)}, spanning ${duration(spanSeconds)}`;
   const worst = Math.max(...runs.map((run) => run.p95WaitSeconds));
   /** @param {Run} run */
   const isToday = (run) => run.capacity === capacity;
@@ -64,7 +65,7 @@ function outcome({ capacity, from, until, holds, madeUp: isMadeUp, runs, finding
   const caveats = leftOut.map((text) => h("li", {}, prose(text)));
   return [
     said.length > 0 && h("section.verdict", { "data-tone": "accent" }, said),
-    panel("Waits", [faint(`${counted(holds, "hold")}, ${period(from, until)}`), madeUp(isMadeUp)], list),
+    panel("Waits", [faint(replayed), madeUp(isMadeUp)], list),
     caveats.length > 0 && panel("What this leaves out", null, h("ul.advice", {}, caveats)),
   ];
 }
