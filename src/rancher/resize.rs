@@ -15,6 +15,11 @@ use super::machine::{DELETE_MARK, Machine, Mark, PLACEHOLDER_PREFIX};
 /// Well above the time for which any replica works on one resize.
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_mins(2);
 
+/// cluster-autoscaler caches a pool's machines for two minutes, and until then takes a new one to be missing.
+/// It ends its loop after a decrease whatever the answer, so granting one would not help.
+const TOO_HASTY: &str =
+    "If a machine is on its way, set cluster-autoscaler's --max-node-provision-time to 130s or more";
+
 pub enum Request {
     Increase(i32),
     /// By a negative number, or as much of it as there are vacancies and lost machines.
@@ -86,8 +91,8 @@ fn cancel<'a>(seen: &'a Inventory, group: &'a Group, most: u32, now: Timestamp) 
     let going: HashSet<&str> = lost.take(most.saturating_sub(vacancies).min(leeway.machines) as usize).collect();
     match most.min(leeway.vacancies) {
         _ if !going.is_empty() => remove(seen, group, &going, now),
-        0 if group.quantity <= group.min => Err(format!("cannot shrink: its min-size is {}", group.min)),
-        0 => Err("has no missing or failed machine to cancel; delete nodes by name".into()),
+        0 if group.quantity <= group.min => Err(format!("cannot shrink: its min-size is {}. {TOO_HASTY}", group.min)),
+        0 => Err(format!("has no missing or failed machine to cancel; delete nodes by name. {TOO_HASTY}")),
         cancelled => Ok(resize_to(group.quantity - cancelled)),
     }
 }

@@ -67,6 +67,8 @@ pub struct Outcome {
 
 pub struct Loop {
     release: u32,
+    /// `--max-node-provision-time`
+    pub provision_time: Time,
     groups: BTreeMap<String, Record>,
     instances_refreshed: Time,
     idle_since: BTreeMap<Node, Time>,
@@ -91,13 +93,14 @@ struct Record {
 }
 
 impl Record {
-    fn long_unregistered(&self, now: Time) -> Vec<Node> {
-        let old = self.unregistered_since.iter().filter(|(_, since)| now - **since > PROVISION_TIME);
+    /// What began before `overdue` has had its time to become a node.
+    fn long_unregistered(&self, overdue: Time) -> Vec<Node> {
+        let old = self.unregistered_since.iter().filter(|(_, since)| **since < overdue);
         old.map(|(id, _)| stand_in(id)).collect()
     }
 
-    fn upcoming(&self, now: Time) -> i64 {
-        self.target - self.registered - self.long_unregistered(now).len() as i64
+    fn upcoming(&self, overdue: Time) -> i64 {
+        self.target - self.registered - self.long_unregistered(overdue).len() as i64
     }
 
     fn back_off(&mut self, now: Time) {
@@ -115,7 +118,15 @@ fn stand_in(instance: &str) -> Node {
 impl Loop {
     pub fn new(release: u32) -> Self {
         let (groups, idle_since, refused) = Default::default();
-        Self { release, groups, instances_refreshed: 0, idle_since, draining: None, refused }
+        Self {
+            release,
+            provision_time: PROVISION_TIME,
+            groups,
+            instances_refreshed: 0,
+            idle_since,
+            draining: None,
+            refused,
+        }
     }
 
     pub async fn run_once(&mut self, provider: &mut impl Provider, cluster: &Cluster, now: Time) -> Outcome {
@@ -147,6 +158,7 @@ impl Loop {
     }
 
     async fn take_stock(&mut self, provider: &mut impl Provider, groups: &[Group], cluster: &Cluster, now: Time) {
+        let overdue = now - self.provision_time;
         let cache_expired = now - self.instances_refreshed >= INSTANCES_REFRESH;
         if cache_expired {
             self.instances_refreshed = now;
@@ -171,7 +183,7 @@ impl Loop {
                 }
             }
 
-            let arrived = record.upcoming(now) <= 0;
+            let arrived = record.upcoming(overdue) <= 0;
             let timed_out = record.request.take_if(|(_, deadline)| arrived || *deadline < now).filter(|_| !arrived);
             let failed: BTreeSet<String> =
                 instances.into_iter().filter(|each| each.creating && each.error).map(|each| each.id).collect();
@@ -194,8 +206,9 @@ impl Loop {
     }
 
     async fn remove_unregistered(&mut self, provider: &mut impl Provider, groups: &[Group], now: Time) {
+        let overdue = now - self.provision_time;
         for group in groups {
-            let mut nodes = self.record(group).long_unregistered(now);
+            let mut nodes = self.record(group).long_unregistered(overdue);
             nodes.truncate((provider.target(&group.id).await - group.min).max(0) as usize);
             if !nodes.is_empty() {
                 self.record(group).cached = None;
@@ -235,9 +248,9 @@ impl Loop {
         groups: &[Group],
         now: Time,
     ) -> Result<(), &'static str> {
-        let mut outcome = Ok(());
+        let (mut outcome, overdue) = (Ok(()), now - self.provision_time);
         for group in groups {
-            let lasting = self.record(group).incorrect.filter(|(_, since)| now - since > PROVISION_TIME);
+            let lasting = self.record(group).incorrect.filter(|(_, since)| *since < overdue);
             if let Some(((registered, target), _)) = lasting {
                 if !self.note("fix size", provider.resize(&group.id, registered - target).await) {
                     return Err("a size could not be fixed");
@@ -250,11 +263,11 @@ impl Loop {
 
     /// Grows the first group that would help, and says whether it tried.
     async fn scale_up(&mut self, provider: &mut impl Provider, groups: &[Group], cluster: &Cluster, now: Time) -> bool {
-        let (mut pending, release) = (cluster.pending.clone(), self.release);
+        let (mut pending, release, time) = (cluster.pending.clone(), self.release, self.provision_time);
         for group in groups {
             let record = self.record(group);
             let trusted = release < 36 || (record.request.is_some() && now >= record.backed_off_until);
-            let mut room = if trusted { record.upcoming(now) } else { 0 };
+            let mut room = if trusted { record.upcoming(now - time) } else { 0 };
             pending.retain(|fits| {
                 let placed = room > 0 && fits.contains(&group.id);
                 room -= i64::from(placed);
@@ -268,7 +281,7 @@ impl Loop {
                 let done = self.note("scale up", provider.resize(&group.id, delta).await);
                 let record = self.record(group);
                 if done {
-                    record.request = Some((record.request.map_or(0, |(asked, _)| asked) + delta, now + PROVISION_TIME));
+                    record.request = Some((record.request.map_or(0, |(asked, _)| asked) + delta, now + time));
                 } else {
                     record.back_off(now);
                 }

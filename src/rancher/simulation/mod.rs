@@ -269,3 +269,32 @@ fn a_machine_that_both_scalers_add_for_one_pod_does_not_last() {
         run.until("one machine is left", 1, |run| run.world.pools[2].machines.len() == 1);
     }
 }
+
+/// The autoscaler reads a pool's target size in every loop, but its machines only every two minutes.
+#[test]
+fn a_hung_machine_stalls_nothing_at_the_least_provision_time_that_the_manual_gives() {
+    const SCAN_SECONDS: i64 = 10;
+    let stalls = |release, provision_time, grows_at| {
+        let mut run = Run::new(0, release);
+        run.autoscaler.provision_time = provision_time;
+        run.world.pools[0] = Pool::new("a", 1, 3);
+        (0..10).for_each(|_| run.minute());
+        let loops = (0..120).map(|number| {
+            if number == grows_at {
+                let pool = &mut run.world.pools[0];
+                (pool.new_machines, pool.min, pool.quantity) = (NewMachines::Hang, 2, 2);
+            }
+            run.world.now += SignedDuration::from_secs(SCAN_SECONDS);
+            run.world.reconcile();
+            let (cluster, now) = (run.schedule(), run.world.now.as_second());
+            run.autoscaler.run_once(&mut run.world, &cluster, now).now_or_never().unwrap()
+        });
+        Vec::from_iter(loops.filter(|outcome| outcome.cut_short.is_some()).flat_map(|outcome| outcome.refused))
+    };
+    for release in RELEASES {
+        let at =
+            |provision_time| Vec::from_iter((0..12).flat_map(|grows_at| stalls(release, provision_time, grows_at)));
+        assert_eq!(at(130), Vec::<String>::new(), "1.{release}");
+        assert!(at(20).first().is_some_and(|refusal| refusal.contains("--max-node-provision-time")), "1.{release}");
+    }
+}
