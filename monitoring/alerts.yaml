@@ -112,7 +112,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Pool {{ $labels.pool }} has no fresh reading of its licence server."
+          summary: "Pool {{ $labels.pool }} has no fresh reading of its licence server, or one that gives it no seats."
           description: "`berth status {{ $labels.pool }}` says what the pool does meanwhile, and the meter's log gives the cause."
       - alert: BerthSeatsTakenUnasked
         expr: max by (pool) (berth_audit_seats{finding="unasked"}) > 0

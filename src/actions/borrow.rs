@@ -59,6 +59,7 @@ impl Request {
             "pool": self.pool, "count": self.count, "selector": Some(selector).filter(|text| !text.is_empty()),
             "allocationMode": "Immediate", "holdSeconds": self.seconds, "notBefore": self.at, "renewed": self.renewed,
             "borrower": client.user_name().await?,
+            "host": pool.spec.outside.as_ref().map(|_| rustix::system::uname().nodename().to_string_lossy().into_owned()),
         });
         let generated = json!({"generateName": format!("{:.50}-", self.pool)});
         let metadata = self.name.as_ref().map_or(generated, |name| json!({"name": name}));

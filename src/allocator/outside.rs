@@ -1,5 +1,5 @@
 //! What the allocator does about licence servers: a Pool's figures in its status and metrics, and the
-//! lowering of a pod's count of the seats that its host had before it.
+//! lowering of a pod's or borrower's count of the seats that its host had before it.
 
 use std::sync::Arc;
 
@@ -9,15 +9,18 @@ use serde_json::{Value, json};
 
 use super::{Allocator, lead};
 use crate::Name;
+use crate::api::Claim;
+use crate::api::claim::ClaimStatus;
 use crate::api::keys::SEATS_BEFORE_PREFIX;
 use crate::api::meta::ObjectRef;
 use crate::api::outside::OutsideStatus;
 use crate::api::path::PODS;
 use crate::cluster::queue::{Next, Queue};
+use crate::facts::holds::HoldEntry;
 use crate::facts::outside::Freshness;
+use crate::facts::outside::audit::Finding;
 use crate::facts::pods::Asker;
 use crate::facts::pool::PoolEntry;
-use crate::facts::seat_audit::Finding;
 use crate::facts::{Change, Facts};
 use crate::ledger::LedgerError;
 use crate::plan::State;
@@ -27,15 +30,20 @@ const MOST_LINGERING: usize = 256;
 
 pub fn start(allocator: &Arc<Allocator>) {
     let queue = Queue::new("seats-before");
-    let changed = queue.clone();
+    let loans = Queue::new("borrowers-seats-before");
+    let changed = (queue.clone(), loans.clone());
     allocator.store.subscribe(move |change, facts| {
         if let Change::Reading(pool) = change {
-            inheritors(facts, pool).for_each(|key| changed.add(key));
+            inheritors(facts, pool).for_each(|key| changed.0.add(key));
+            borrowers(facts, pool).for_each(|claim| changed.1.add(claim));
         }
     });
     let all =
         |state: &State| state.pools_with_outside().flat_map(|(pool, _)| inheritors(state, &pool.meta.name)).collect();
     lead(allocator, "seats-before", queue, all, lower);
+    let all =
+        |state: &State| state.pools_with_outside().flat_map(|(pool, _)| borrowers(state, &pool.meta.name)).collect();
+    lead(allocator, "borrowers-seats-before", loans, all, lower_for_borrower);
     export(allocator);
 }
 
@@ -64,14 +72,59 @@ async fn lower(this: Arc<Allocator>, (pool, pod): (Name, ObjectRef)) -> Result<N
     }
 }
 
+/// The Claims whose borrowers' machines have since given back some of the seats that they had before.
+fn borrowers<'a>(facts: &'a Facts, pool: &'a Name) -> impl Iterator<Item = ObjectRef> {
+    let claims = facts.holds.of_pool(pool).filter_map(|(_, hold)| facts.claim_on(&hold.spec));
+    claims.filter(|claim| lowered(facts, claim).is_some()).map(|claim| claim.metadata.to_ref())
+}
+
+fn lowered(facts: &Facts, claim: &Claim) -> Option<ClaimStatus> {
+    let (host, before) = claim.desk()?;
+    let reading = facts.readings.get(&claim.spec.pool).filter(|reading| reading.hosts.is_some())?;
+    let seats = u32::try_from(reading.seats_on(host)).ok().filter(|seats| i64::from(*seats) < before)?;
+    let mut status = claim.status.clone();
+    status.outside.as_mut()?.seats_before = (seats > 0).then_some(seats);
+    Some(status)
+}
+
+async fn lower_for_borrower(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, LedgerError> {
+    let _lock = this.ledger.lock_claim(&object).await;
+    let update = this.store.read(|state| {
+        let claim = state.claims.find(&object)?;
+        Some((claim.clone(), lowered(state, claim)?))
+    });
+    if let Some((claim, status)) = update {
+        this.ledger.write_claim_status(&claim, status).await?;
+    }
+    Ok(Next::Done)
+}
+
+/// Whether the condition ReadingFresh holds, with its reason and message.
+pub fn freshness(facts: &Facts, pool: &PoolEntry) -> (bool, &'static str, String) {
+    let reading = facts.readings.get(&pool.meta.name);
+    let (no_seats, note) = reading.map_or(("", ""), |reading| (&*reading.no_seats, &*reading.note));
+    let (reason, message) = match pool.outside.freshness {
+        Freshness::Fresh if note.is_empty() => ("Fresh", "the licence server was read within staleAfterSeconds"),
+        Freshness::Fresh => ("Fresh", note),
+        Freshness::NoSeats => ("NoSeats", no_seats),
+        Freshness::Stale => ("Stale", "the last Reading is older than staleAfterSeconds; see the log of `berth meter`"),
+        Freshness::Missing => ("Missing", "the pool has no Reading; run `berth meter` for its server, or see its log"),
+        Freshness::Duplicate => ("Duplicate", "an older Pool has the same server and feature; keep one of them"),
+    };
+    (pool.outside.freshness == Freshness::Fresh, reason, message.into())
+}
+
 pub fn status(facts: &Facts, pool: &PoolEntry) -> Option<OutsideStatus> {
     let (name, _) = (&pool.meta.name, pool.spec.outside.as_ref()?);
     let reading = facts.readings.get(name);
+    let awaited = |(_, hold): (&Name, &HoldEntry)| {
+        facts.awaits_reading(&hold.spec).or_else(|| facts.claim_awaits_reading(facts.claim_on(&hold.spec)?))
+    };
     Some(OutsideStatus {
         issued: reading.map(|reading| reading.issued),
         used: reading.map(|_| pool.outside.used),
         taken_at: reading.map(|reading| reading.taken_at),
-        wanted_after: facts.holds.of_pool(name).filter_map(|(_, hold)| facts.awaits_reading(&hold.spec)).max(),
+        wanted_after: facts.holds.of_pool(name).filter_map(awaited).max(),
         lingering: facts.lingering_hosts(pool).take(MOST_LINGERING).collect(),
     })
 }
@@ -83,7 +136,7 @@ fn export(Allocator { context, store, .. }: &Allocator) {
         by_pool("berth_outside_used_seats", "Its seats in use that are not those of the pool's holders."),
         by_pool("berth_outside_kept_free_seats", "Its seats that pods never take."),
         by_pool("berth_reading_age_seconds", "Time since the pool's last reading was taken."),
-        by_pool("berth_reading_stale", "1 if the pool has a licence server, and no fresh reading of it."),
+        by_pool("berth_reading_stale", "1 if the pool has a licence server, and no fresh reading that gives it seats."),
     ];
     let help = "Seats on which the licence server and the pool's holders disagree.";
     let (mismatched, store) = (context.metrics.gauge("berth_audit_seats", help, &["pool", "finding"]), store.clone());

@@ -19,7 +19,6 @@ use crate::api::reset::RESET_READY;
 use crate::api::taint::{SeenTaint, Taint};
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
-use crate::facts::outside::Freshness;
 use crate::facts::pool::PoolEntry;
 use crate::ledger::LedgerError;
 use crate::plan::State;
@@ -115,12 +114,13 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
     let selects_a_node = state.known_nodes().any(|(node, _)| pool.spec.node_selector.matches(&node.labels));
     // An autoscaler may add the first node once a pod has its units.
     let is_early = state.lacks_extender || pool.spec.assign == Some(Assign::BeforeScheduling);
+    let (is_fresh, freshness, cause) = outside::freshness(state, pool);
     let (ready, reason, message) = match capacity {
         _ if state.lacks_extender && pool.spec.needs_a_node() => {
             (false, "NoExtender", "its units need a node, and Berth runs with --no-extender")
         }
         _ if !selects_a_node && !is_early => (false, "NoNodes", "no node matches the nodeSelector"),
-        _ if pool.outside.blocks => (false, "NoReading", freshness(pool).3),
+        _ if pool.outside.blocks => (false, if freshness == "NoSeats" { freshness } else { "NoReading" }, &*cause),
         Some(0) => (false, "NoUnits", "the pool offers no unit on any selected node"),
         _ => (true, "Serving", "the pool is handing out units"),
     };
@@ -136,7 +136,7 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
         recent_hold_seconds: state.recent_hold_seconds(pool).into(),
         conditions: [("Ready", ready, reason, message)]
             .into_iter()
-            .chain(pool.spec.outside.as_ref().map(|_| freshness(pool)))
+            .chain(pool.spec.outside.as_ref().map(|_| ("ReadingFresh", is_fresh, freshness, &*cause)))
             .map(|(kind, holds, reason, message)| {
                 condition(&pool.status.conditions, kind, holds, reason, message.into(), pool.meta.generation)
             })
@@ -149,16 +149,6 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
             .map(|taint| SeenTaint { taint: taint.clone(), first_seen: first_seen(taint) })
             .collect(),
     }
-}
-
-fn freshness(pool: &PoolEntry) -> (&'static str, bool, &'static str, &'static str) {
-    let (reason, message) = match pool.outside.freshness {
-        Freshness::Fresh => ("Fresh", "the licence server was read within staleAfterSeconds"),
-        Freshness::Stale => ("Stale", "the last Reading is older than staleAfterSeconds; see the log of `berth meter`"),
-        Freshness::Missing => ("Missing", "the pool has no Reading; run `berth meter` for its server, or see its log"),
-        Freshness::Duplicate => ("Duplicate", "an older Pool has the same server and feature; keep one of them"),
-    };
-    ("ReadingFresh", pool.outside.freshness == Freshness::Fresh, reason, message)
 }
 
 /// It stays as it was until this replica has tried.

@@ -5,6 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::outside::ClaimOutside;
 use super::selector::Selector;
 use super::taint::Toleration;
 use super::{MAX_HOLD_SECONDS, MAX_TOKENS};
@@ -65,6 +66,10 @@ pub struct ClaimSpec {
     #[serde(default, skip_serializing_if = "str::is_empty")]
     #[schemars(with = "String", length(max = 1_024))]
     pub borrower: Name,
+    /// The machine on which the borrower uses the units. The seats that it checks out of a licence server are the Claim's.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 253))]
+    pub host: Name,
     /// A ConfigMap in this namespace whose entries reach containers as user_<key>.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parameters_ref: Option<LocalConfigMapRef>,
@@ -131,6 +136,8 @@ pub struct ClaimStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0, max = i32::MAX))]
     pub former_users: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside: Option<ClaimOutside>,
     /// Changes whenever Berth needs the Claim's version to move. It means nothing else.
     pub revision: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -9,6 +9,10 @@ use crate::Name;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.kind) || has(self.issued)",
+    "message": "no report says how many seats are of one kind; with kind, set issued to that number",
+}]))]
 pub struct OutsideSpec {
     /// The `berth meter` with this --server writes the pool's Readings.
     #[schemars(with = "String", length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
@@ -16,6 +20,17 @@ pub struct OutsideSpec {
     /// As the licence server spells it.
     #[schemars(with = "String", length(min = 1, max = 253))]
     pub feature: Name,
+    /// The version that pods check out. Licences of older versions do not count.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String", length(max = 32), regex(pattern = r"^[0-9]+(\.[0-9]+)?$"))]
+    pub version: Name,
+    /// Only licences of this kind count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<LicenceKind>,
+    /// How many seats the licences that pods can use have, where the server's report cannot tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = i32::MAX))]
+    pub issued: Option<u32>,
     /// Seats that pods never take, for those who come between two readings.
     #[serde(default)]
     #[schemars(with = "i32", range(min = 0, max = MAX_TOKENS))]
@@ -23,10 +38,10 @@ pub struct OutsideSpec {
     #[serde(default = "five_minutes")]
     #[schemars(with = "i32", range(min = 1, max = 2_592_000))]
     pub stale_after_seconds: u32,
-    /// With a stale reading, Keep goes by the last figure, Block hands out nothing, and Ignore counts only the cluster's use.
+    /// With a stale reading, Block hands out nothing, Keep goes by the last figure, and Ignore counts only the cluster's use.
     #[serde(default)]
     pub when_stale: WhenStale,
-    /// For readings with no hosts: a holder that has run this long is taken to have checked its seats out.
+    /// How long a holder may take to check its seats out. If readings have no hosts, it is then taken to have done so.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0, max = 2_592_000))]
     pub checkout_seconds: Option<u32>,
@@ -38,10 +53,43 @@ fn five_minutes() -> u32 {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum WhenStale {
-    #[default]
     Keep,
+    #[default]
     Block,
     Ignore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum LicenceKind {
+    Floating,
+    NodeLocked,
+}
+
+/// Which of a feature's licences a pool uses.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LicenceChoice {
+    /// Empty if it names none.
+    pub version: Name,
+    pub kind: Option<LicenceKind>,
+    pub issued: Option<u32>,
+}
+
+/// What a Claim's status keeps if its pool has a licence server.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimOutside {
+    /// The borrower's machine when the Claim got its units.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    #[schemars(with = "String")]
+    pub host: Name,
+    /// The seats which that machine had by then, and still may. They are not the Claim's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = i32::MAX))]
+    pub seats_before: Option<u32>,
+    /// When a pod last left the Claim. Its seat may linger, so the next pod waits for a later reading.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub left_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,7 +102,7 @@ pub struct OutsideStatus {
     /// Of the Reading behind these figures.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub taken_at: Option<Timestamp>,
-    /// Freed units rest until a reading is taken after this time. A meter reads again when it sees this.
+    /// Freed units rest, and the next pods of Claims wait, until a reading is taken after this time. A meter reads again when it sees this.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub wanted_after: Option<Timestamp>,
     /// The hosts of pods that have gone, and whose seats are still out.
@@ -65,6 +113,16 @@ pub struct OutsideStatus {
 impl OutsideSpec {
     /// As a Reading names it.
     pub fn source(&self) -> Name {
-        format!("{}/{}", self.server, self.feature).into()
+        let parts = [
+            Some(format!("{}/{}", self.server, self.feature)),
+            (!self.version.is_empty()).then(|| format!("version={}", self.version)),
+            self.kind.map(|kind| format!("kind={kind:?}")),
+            self.issued.map(|issued| format!("issued={issued}")),
+        ];
+        Vec::from_iter(parts.into_iter().flatten()).join(",").into()
+    }
+
+    pub fn choice(&self) -> LicenceChoice {
+        LicenceChoice { version: self.version.clone(), kind: self.kind, issued: self.issued }
     }
 }

@@ -13,6 +13,7 @@ use super::meta::null_as_default;
 use crate::Name;
 
 pub const MAX_HOSTS: usize = 10_000;
+pub const LONGEST_REMARK: usize = 1_024;
 
 /// Of a host's name without its domain.
 const LONGEST_HOST: usize = 63;
@@ -27,7 +28,8 @@ const LONGEST_HOST: usize = 63;
     doc = "What a licence server last said of the Pool of this name. `berth meter` writes it, and so may any script.",
     printcolumn(name = "Issued", type_ = "integer", json_path = ".spec.issued"),
     printcolumn(name = "In-Use", type_ = "integer", json_path = ".spec.inUse"),
-    printcolumn(name = "Taken", type_ = "date", json_path = ".spec.takenAt")
+    printcolumn(name = "Taken", type_ = "date", json_path = ".spec.takenAt"),
+    printcolumn(name = "No-Seats", type_ = "string", json_path = ".spec.noSeats", priority = 1)
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -56,6 +58,14 @@ pub struct ReadingSpec {
         "additionalProperties" = {"type": "integer", "format": "int32", "minimum": 0}
     ))]
     pub hosts: Option<BTreeMap<String, u32>>,
+    /// Why pods can count on no seat, as when the licence has expired. While it is set, the Pool hands out nothing.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = LONGEST_REMARK))]
+    pub no_seats: String,
+    /// What the figures leave out.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = LONGEST_REMARK))]
+    pub note: String,
 }
 
 /// A Reading as Berth reads it, with the API server's record of when it was written.

@@ -49,7 +49,9 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn meter(args: Args) -> Result<()> {
     let reader = args.source.reader()?;
-    let Some(server) = args.server.filter(|_| !args.print) else { return print_json(&reader.take().await?.1) };
+    let Some(server) = args.server.filter(|_| !args.print) else {
+        return print_json(&reader.take().await?.1.overview()?);
+    };
     ensure!(args.once || reader.can_repeat(), "standard input holds one report; add --once");
     args.log.init();
     let meter = Meter { client: args.cluster.connect().await?.patient(), server: server.into(), reader };

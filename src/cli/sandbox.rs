@@ -60,9 +60,10 @@ async fn host(args: Args) -> Result<()> {
     };
     eprintln!("Starting etcd, kube-apiserver, kube-scheduler, kube-controller-manager and Berth...");
     let sandbox = Sandbox::start(options).await?;
+    let api = sandbox.plane().objects().await?;
     if args.busy {
         anyhow::ensure!(args.nodes > 0, "--busy needs a node; leave out --nodes");
-        sandbox::busy::fill(&sandbox.plane().objects().await?).await?;
+        sandbox::busy::fill(&api).await?;
         eprintln!("It has teams, pools, work and made-up history. Try `berth ui`, `berth status` and `berth usage`.");
     }
     super::print(&format!("export KUBECONFIG={}\n", sandbox.kubeconfig().display()))?;
@@ -75,5 +76,8 @@ async fn host(args: Args) -> Result<()> {
         sandbox.dir().display(),
         sandbox.berth().probe_port,
     );
-    Err(sandbox.first_failure().await)
+    tokio::select! {
+        failure = sandbox.first_failure() => Err(failure),
+        never = sandbox::busy::keep_reading(&api), if args.busy => match never {},
+    }
 }

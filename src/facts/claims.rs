@@ -154,6 +154,7 @@ impl Facts {
             self.note(Change::Pod(pod.clone()));
         }
 
+        self.follow_departure(old.as_deref(), new.as_deref());
         self.bookings.replace(old.as_ref(), new.as_ref());
         for claim in old.iter().chain(&new) {
             self.note(Change::Claim(claim.metadata.to_ref()));

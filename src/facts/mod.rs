@@ -13,7 +13,6 @@ pub mod inventory;
 pub mod outside;
 pub mod pods;
 pub mod pool;
-pub mod seat_audit;
 pub mod sight;
 pub mod stock;
 pub mod time_limits;

@@ -302,6 +302,7 @@ impl Facts {
         self.set_resident(uid, None);
         self.pods.preemptors.remove(uid);
         if let Some(asker) = self.pods.askers.remove(uid) {
+            self.remember_host(&asker);
             self.note(Change::Asker(uid.clone()));
             self.follow_member(&asker, Some(&asker));
             self.note(Change::Pod(asker.object));

@@ -242,7 +242,7 @@ impl Facts {
         let (orphaned, told): (Vec<Name>, Vec<Name>) =
             pod.devices(name).take(MAX_UNITS as usize * 2).filter(|each| !is_explained(each)).partition(is_orphaned);
         let mut told = told.into_iter();
-        let own = match pool.is_per_host() {
+        let own = match pool.is_per_host_for(&pod.shape) {
             true => HoldSpec::shared_by(&pod.object, template.clone()),
             false => HoldSpec { holder: pod.object.clone(), ..template.clone() },
         };

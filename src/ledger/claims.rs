@@ -85,6 +85,7 @@ impl Ledger {
             pods,
             former_users: seen.status.former_users.or((!seen.is_allocated()).then_some(0)),
             expires_at: seen.status.expires_at,
+            outside: self.store.read(|state| state.outside_on_commit(seen)),
             ..ClaimStatus::default()
         };
         self.write_claim_status(seen, seen.described(status, None)).await?;
@@ -100,6 +101,9 @@ impl Ledger {
     pub(super) async fn leave_claim(&self, seen: &Claim, pod: &ObjectRef, used: Use) -> Result<(), LedgerError> {
         let mut status = ClaimStatus { former_users: used.tally(seen.status.former_users), ..seen.status.clone() };
         status.pods.retain(|each| each.uid != pod.uid);
+        if used == Use::Maybe && self.store.read(|state| state.has_licence_server(&seen.spec.pool)) {
+            status.outside.get_or_insert_default().left_at = Some(crate::clock::now());
+        }
         self.write_claim_status(seen, status).await.map(drop)
     }
 

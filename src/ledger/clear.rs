@@ -93,7 +93,7 @@ impl State {
         }
         let holds = self.holds.of_user(uid).map(|(_, hold)| &hold.spec);
         let own: i64 = holds.filter(|hold| hold.holder_kind == HolderKind::Pod).map(HoldSpec::units).sum();
-        let per_pod = |pool: &Name| self.pools.get(pool).is_none_or(|pool| !pool.is_per_host());
+        let per_pod = |pool: &Name| self.pools.get(pool).is_none_or(|pool| !pool.is_per_host_for(&asker.shape));
         let asked: i64 =
             asker.shape.units.iter().filter(|(pool, _)| per_pod(pool)).map(|(_, count)| i64::from(*count)).sum();
         (own > asked || self.holds.of_user(uid).any(|(_, hold)| hold.spec.node_name != *asker.node_of_holds()))

@@ -24,7 +24,7 @@ impl Drop for Group {
 }
 
 /// Its standard output.
-pub async fn run(program: &OsStr, arguments: &[OsString]) -> Result<Vec<u8>> {
+pub async fn run(program: &OsStr, arguments: &[OsString], partial_failures: &[i32]) -> Result<Vec<u8>> {
     let mut command = Command::new(program);
     command.args(arguments).env("LANG", "C").env("LC_ALL", "C").process_group(0).kill_on_drop(true);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -32,7 +32,8 @@ pub async fn run(program: &OsStr, arguments: &[OsString]) -> Result<Vec<u8>> {
     let mut group = Group(command.spawn().with_context(|| format!("cannot start it; {fix}"))?);
     let (output, complaints) = tokio::try_join!(drain(group.0.stdout.take()), drain(group.0.stderr.take()))?;
     let status = group.0.wait().await?;
-    if status.success() && !output.is_empty() {
+    let has_reported = status.success() || status.code().is_some_and(|code| partial_failures.contains(&code));
+    if has_reported && !output.is_empty() {
         return Ok(output);
     }
     let said = [output, complaints].map(|bytes| last_words(&String::from_utf8_lossy(&bytes)));

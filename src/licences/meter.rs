@@ -12,11 +12,12 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
-use super::{Feature, Reader};
+use super::Reader;
+use super::stock::Seats;
 use crate::Name;
 use crate::api::meta::Meta;
-use crate::api::outside::{OutsideSpec, OutsideStatus};
-use crate::api::reading::{MAX_HOSTS, Reading, ReadingSpec, short_host};
+use crate::api::outside::{LicenceChoice, OutsideSpec, OutsideStatus};
+use crate::api::reading::{LONGEST_REMARK, MAX_HOSTS, Reading, ReadingSpec, short_host};
 use crate::api::{Object, POOLS, READINGS};
 use crate::backoff::Backoff;
 use crate::cluster::client::{ApiClient, ApiError};
@@ -49,6 +50,7 @@ type Pool = Object<Spec, Status>;
 struct Target {
     uid: Name,
     feature: Name,
+    choice: LicenceChoice,
     source: Name,
     wanted_after: Option<Timestamp>,
 }
@@ -111,7 +113,7 @@ impl Meter {
                 let is_wanted = |now: &Option<Targets>| {
                     now.iter().flatten().any(|(name, target)| {
                         let was =
-                            known.get(name).filter(|was| (&was.uid, &was.feature) == (&target.uid, &target.feature));
+                            known.get(name).filter(|was| (&was.uid, &was.source) == (&target.uid, &target.source));
                         // The first test holds whatever this machine's clock says.
                         was.is_none_or(|was| target.wanted_after > was.wanted_after)
                             || target.wanted_after > Some(asked_at)
@@ -126,18 +128,23 @@ impl Meter {
         }
     }
 
-    /// One Pool's failure does not cost the others their readings. Returns the failures, unless all failed.
+    /// One Pool's failure does not cost the others their readings. Returns what went wrong, unless no Pool got one.
     async fn read_for(&self, targets: &Targets) -> Result<Vec<String>> {
         let (taken_at, report) = self.reader.take().await?;
-        let mut failures = Vec::new();
+        let (mut failures, mut seatless) = (Vec::new(), Vec::new());
         for (pool, target) in targets {
             let written = async {
-                self.write(pool, &target.uid, &reading(target, report.feature(&target.feature)?, taken_at)).await
+                let seats = report.seats(&target.feature, &target.choice)?;
+                self.write(pool, &target.uid, &reading(target, &seats, taken_at)).await?;
+                anyhow::Ok(seats.no_seats)
             };
-            failures.extend(written.await.err().map(|error| format!("no reading for pool {pool}: {error:#}")));
+            match written.await {
+                Ok(why) => seatless.extend(why.map(|why| format!("no seats for pool {pool}: {why}"))),
+                Err(error) => failures.push(format!("no reading for pool {pool}: {error:#}")),
+            }
         }
         ensure!(failures.len() < targets.len(), "{}", failures.join("; "));
-        Ok(failures)
+        Ok([failures, seatless].concat())
     }
 
     async fn write(&self, pool: &Name, uid: &Name, spec: &ReadingSpec) -> Result<()> {
@@ -149,8 +156,15 @@ impl Meter {
         let apply = async || {
             let stored: Reading = self.client.apply(path(), "berth-meter", &object).await?;
             // An apply leaves alone what another writer has set.
-            if stored.spec.hosts.is_some() && spec.hosts.is_none() {
-                self.client.merge::<IgnoredAny>(path(), &json!({"spec": {"hosts": null}})).await?;
+            let left = [
+                ("hosts", stored.spec.hosts.is_some() && spec.hosts.is_none()),
+                ("noSeats", stored.spec.no_seats != spec.no_seats),
+                ("note", stored.spec.note != spec.note),
+            ];
+            let nulls =
+                BTreeMap::from_iter(left.into_iter().filter_map(|(field, is_left)| is_left.then_some((field, ()))));
+            if !nulls.is_empty() {
+                self.client.merge::<IgnoredAny>(path(), &json!({"spec": nulls})).await?;
             }
             Ok::<(), ApiError>(())
         };
@@ -178,7 +192,8 @@ impl Meter {
 }
 
 /// Hosts past the limit are left out, so their seats count as outside.
-fn reading(target: &Target, feature: &Feature, taken_at: Timestamp) -> ReadingSpec {
+fn reading(target: &Target, Seats { counts: feature, no_seats, note }: &Seats, taken_at: Timestamp) -> ReadingSpec {
+    let short = |text: &Option<String>| text.iter().flat_map(|text| text.chars()).take(LONGEST_REMARK).collect();
     let clamped = |count: u64| count.min(i32::MAX as u64) as u32;
     let hosts = feature.hosts.as_ref().map(|hosts| {
         let mut short: BTreeMap<String, u64> = BTreeMap::new();
@@ -191,14 +206,16 @@ fn reading(target: &Target, feature: &Feature, taken_at: Timestamp) -> ReadingSp
         in_use: clamped(feature.in_use),
         taken_at,
         hosts,
+        no_seats: short(no_seats),
+        note: short(note),
     }
 }
 
 fn target(server: &Name, Pool { metadata, spec, status }: &Pool) -> Option<(Name, Target)> {
     let outside = spec.outside.as_ref().filter(|outside| outside.server == *server)?;
-    let (feature, source) = (outside.feature.clone(), outside.source());
+    let (feature, choice, source) = (outside.feature.clone(), outside.choice(), outside.source());
     let wanted_after = status.outside.as_ref().and_then(|outside| outside.wanted_after);
-    Some((metadata.name.clone(), Target { uid: metadata.uid.clone(), feature, source, wanted_after }))
+    Some((metadata.name.clone(), Target { uid: metadata.uid.clone(), feature, choice, source, wanted_after }))
 }
 
 struct Watched {

@@ -6,11 +6,14 @@ mod meter;
 mod page;
 mod report;
 mod source;
+mod stock;
+mod terms;
 #[cfg(test)]
 mod tests;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 pub use self::formats::{Format, Metrics, Options};
 pub use self::meter::Meter;
@@ -28,8 +31,8 @@ pub struct Reader {
 impl Reader {
     /// One report, and the time when the query for it began. Dropping the future ends a running command.
     pub async fn take(&self) -> Result<(Timestamp, Report)> {
-        let taken = self.source.read().await?;
-        let report = self.format.read(&taken.text, &self.options);
+        let taken = self.source.read(self.format.partial_failures()).await?;
+        let report = self.format.read(&taken.text, &self.options, TimeZone::system().to_datetime(taken.at));
         Ok((taken.at, report.with_context(|| format!("no reading from {}", self.source.origin))?))
     }
 

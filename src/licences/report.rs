@@ -6,16 +6,26 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::quote;
+use super::stock::{Seats, Stock};
+use crate::api::outside::LicenceChoice;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
-    pub features: BTreeMap<String, Feature>,
-    /// Features that are listed with no usable count, each with the rest of a sentence that says why.
-    #[serde(skip)]
-    pub(super) unreadable: BTreeMap<String, String>,
+    pub(super) features: BTreeMap<String, Listing>,
     /// Why features may be absent.
-    #[serde(skip)]
-    pub(super) gap: Option<String>,
+    pub(super) gaps: Vec<String>,
+    /// What else was left out, in whole sentences.
+    pub(super) remarks: Vec<String>,
+}
+
+/// Each text is the rest of a sentence that begins with the feature's name.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Listing {
+    Counted(Stock),
+    /// The server would refuse a checkout.
+    NotServed(String),
+    /// The server may have seats, but the report has no count of them.
+    Unknown(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -28,33 +38,62 @@ pub struct Feature {
     pub hosts: Option<BTreeMap<String, u64>>,
 }
 
+/// What a Pool that names only its feature would get of each.
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Overview {
+    pub features: BTreeMap<String, Feature>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
 impl Report {
-    /// Case matters only between names that differ in nothing else.
-    pub fn feature(&self, name: &str) -> Result<&Feature> {
+    /// An error if the report says nothing of use. Case matters only between names that differ in nothing else.
+    pub fn seats(&self, name: &str, choice: &LicenceChoice) -> Result<Seats> {
         let name = name.trim();
-        let alike: Vec<_> = self.names().filter(|real| real.eq_ignore_ascii_case(name)).collect();
-        let real = match alike[..] {
-            [] => bail!("the report has no feature {}; {}", quote(name), self.advice(name)),
-            [only] => only,
-            _ if alike.contains(&name) => name,
-            [one, other, ..] => {
+        let alike: Vec<_> = self.features.iter().filter(|(real, _)| real.eq_ignore_ascii_case(name)).collect();
+        let (real, listing) = match (&alike[..], self.features.get_key_value(name)) {
+            ([], _) => return Ok(Seats::none(about(name, &format!("is not in the report; {}", self.advice(name))))),
+            (&[only], _) | (_, Some(only)) => only,
+            ([(one, _), (other, _), ..], _) => {
                 bail!("feature {} could be {} or {}; write it in that case", quote(name), quote(one), quote(other))
             }
         };
-        match self.features.get(real) {
-            Some(feature) => Ok(feature),
-            None => bail!("feature {} {}", quote(real), self.unreadable.get(real).map_or("", String::as_str)),
-        }
+        let seats = match listing {
+            Listing::Counted(stock) => stock.seats(choice),
+            Listing::NotServed(why) => Seats::none(why.clone()),
+            Listing::Unknown(why) => bail!(about(real, why)),
+        };
+        let [no_seats, note] = [seats.no_seats, seats.note].map(|text| Some(about(real, &text?)));
+        Ok(Seats { no_seats, note, ..seats })
     }
 
-    fn names(&self) -> impl Iterator<Item = &str> {
-        self.features.keys().chain(self.unreadable.keys()).map(String::as_str)
+    pub fn overview(&self) -> Result<Overview> {
+        let mut overview = Overview { notes: [&self.gaps[..], &self.remarks].concat(), ..Overview::default() };
+        for (name, listing) in &self.features {
+            match listing {
+                Listing::Counted(stock) => {
+                    let Seats { counts, no_seats, note } = stock.seats(&LicenceChoice::default());
+                    overview.features.insert(name.clone(), counts);
+                    let no_seats = no_seats.map(|why| format!("gives a Pool no seats: it {why}"));
+                    overview.notes.extend(no_seats.iter().chain(&note).map(|text| about(name, text)));
+                }
+                Listing::NotServed(why) | Listing::Unknown(why) => overview.notes.push(about(name, why)),
+            }
+        }
+        match overview.notes.first() {
+            Some(first) if overview.features.is_empty() => bail!("no feature has a count: {first}"),
+            _ => Ok(overview),
+        }
     }
 
     fn advice(&self, name: &str) -> String {
         let name = name.to_lowercase();
-        let nearest = self.names().min_by_key(|real| strsim::osa_distance(&name, &real.to_lowercase()));
+        let nearest = self.features.keys().min_by_key(|real| strsim::osa_distance(&name, &real.to_lowercase()));
         let nearest = nearest.map_or("it lists none".into(), |real| format!("the nearest is {}", quote(real)));
-        self.gap.as_ref().map_or_else(|| nearest.clone(), |gap| format!("{nearest}, and {gap}"))
+        self.gaps.first().map_or_else(|| nearest.clone(), |gap| format!("{nearest}, and {gap}"))
     }
+}
+
+pub(super) fn about(feature: &str, rest: &str) -> String {
+    format!("feature {} {rest}", quote(feature))
 }

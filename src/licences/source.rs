@@ -38,10 +38,11 @@ pub struct Taken {
 }
 
 impl Source {
-    pub async fn read(&self) -> Result<Taken> {
+    /// A command may also exit with one of `partial_failures`.
+    pub async fn read(&self, partial_failures: &[i32]) -> Result<Taken> {
         let began = Timestamp::now();
         let limit = self.time_limit;
-        let (bytes, written) = tokio::time::timeout(limit, self.origin.bytes())
+        let (bytes, written) = tokio::time::timeout(limit, self.origin.bytes(partial_failures))
             .await
             .unwrap_or_else(|_| Err(anyhow!("it took longer than {limit:?}; check the server, or raise --timeout")))
             .with_context(|| format!("no reading from {}", self.origin))?;
@@ -55,9 +56,11 @@ impl Source {
 type Contents = (Vec<u8>, Option<Timestamp>);
 
 impl Origin {
-    async fn bytes(&self) -> Result<Contents> {
+    async fn bytes(&self, partial_failures: &[i32]) -> Result<Contents> {
         match self {
-            Self::Command { program, arguments } => Ok((command::run(program, arguments).await?, None)),
+            Self::Command { program, arguments } => {
+                Ok((command::run(program, arguments, partial_failures).await?, None))
+            }
             Self::Url(page) => Ok((page.get().await?, None)),
             Self::File(path) => {
                 let path = path.clone();

@@ -37,6 +37,8 @@ pub struct Shape {
     pub constraints: Constraints,
     /// The scheduler may wait for a volume between choosing a node and binding.
     pub has_claimed_volumes: bool,
+    /// Its host name is its node's.
+    pub has_nodes_name: bool,
     /// What its own annotations may take of the limit on those.
     pub annotation_bytes: usize,
 }
@@ -88,6 +90,7 @@ impl Shape {
             Assign::AtBind => Self {
                 requests: Resources::from_list(requests),
                 has_claimed_volumes: pod.spec.volumes.iter().any(Volume::is_claimed),
+                has_nodes_name: pod.other_host() == Some(""),
                 constraints: Constraints::of(&pod.spec),
                 ..asks
             },

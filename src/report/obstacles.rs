@@ -126,7 +126,7 @@ impl Obstacle {
             Reason::NoNode => "no node suits it".into(),
             Reason::Undecodable => format!("an object of pool {pool} cannot be decoded"),
             Reason::NeedsANode => format!("the units of pool {pool} need a node first"),
-            Reason::NoReading => format!("pool {pool} has no fresh reading of its licence server"),
+            Reason::NoReading => format!("no reading of its licence server shows a seat of pool {pool} free"),
             Reason::NoMatch => format!("too few devices of pool {pool} match its selector"),
             Reason::Booked => format!("the free units of pool {pool} are booked before it would end"),
             Reason::GangIncomplete | Reason::GangWaiting => {

@@ -10,8 +10,8 @@ use crate::Name;
 use crate::api::outside::WhenStale;
 use crate::facts::Facts;
 use crate::facts::outside::Freshness;
+use crate::facts::outside::audit::{Finding, Mismatch};
 use crate::facts::pool::PoolEntry;
-use crate::facts::seat_audit::{Finding, Mismatch};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,6 +19,9 @@ pub struct OutsideReport {
     pub server: Name,
     pub feature: Name,
     pub reading: Freshness,
+    /// Why the reading gives no seats, or else what it leaves out.
+    #[serde(default)]
+    pub note: Option<String>,
     pub when_stale: WhenStale,
     pub taken_at: Option<Timestamp>,
     pub issued: Option<i64>,
@@ -47,6 +50,11 @@ impl OutsideReport {
             server: spec.server.clone(),
             feature: spec.feature.clone(),
             reading: pool.outside.freshness,
+            note: reading
+                .into_iter()
+                .flat_map(|each| [&each.no_seats, &each.note])
+                .find(|text| !text.is_empty())
+                .cloned(),
             when_stale: spec.when_stale,
             taken_at: reading.map(|reading| reading.taken_at),
             issued: reading.map(|reading| reading.issued),
@@ -64,6 +72,7 @@ impl OutsideReport {
             Freshness::Fresh => return None,
             Freshness::Stale => "STALE reading",
             Freshness::Missing => "NO reading",
+            Freshness::NoSeats => "NO seats",
             Freshness::Duplicate => "an older Pool has its feature",
         };
         let effect = match self.when_stale {
@@ -85,6 +94,7 @@ pub fn advise(pool: &PoolReport) -> Vec<Advice> {
     let mut all = Vec::new();
     match outside.reading {
         Freshness::Fresh => {}
+        Freshness::NoSeats => all.extend(outside.note.iter().map(|why| say(format!("Put this right: {why}.")))),
         Freshness::Duplicate => {
             all.push(say(format!("Use the older Pool with the feature of pool {name}, and delete this one.")))
         }

@@ -1,19 +1,26 @@
 //! Fills a sandbox with teams, pools, work that keeps running, and two weeks of made-up history.
 
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp, Zoned};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Objects, RUN_SECONDS, wait_for};
 use crate::Name;
 use crate::api::keys::{HOLD_SECONDS, RESOURCE_PREFIX};
 use crate::api::pool::{PoolSpec, Scope};
+use crate::api::{HOLDS, Hold, READINGS};
 use crate::history::replay::{self, Demand};
 use crate::history::span::{DAY, Span};
 
 const TEAMS: [&str; 3] = ["simulation", "chip-design", "firmware"];
 const DAYS: i64 = 14;
 const HOUR: i64 = 3_600;
+const READING_INTERVAL: Duration = Duration::from_secs(10);
 const RESET_SECONDS: u32 = 300;
 
 /// A Job that keeps this many pods asking, each for this many units and seconds.
@@ -49,8 +56,7 @@ pub async fn fill(api: &Objects) -> Result<()> {
         api.create(each).await?;
     }
     let now = Timestamp::now();
-    let reading = json!({"issued": 200, "inUse": 40, "takenAt": now, "hosts": {"ws-12": 32, "ws-31": 8}});
-    api.create(&object("Reading", json!({"name": "solver"}), reading)).await?;
+    read_solver(api).await?;
 
     let mut spans = Vec::new();
     for past in PAST {
@@ -83,6 +89,30 @@ pub async fn fill(api: &Objects) -> Result<()> {
         Ok(api.get("berth.dev/v1", "Pool", "", "matlab").await?.filter(|pool| pool["status"]["used"] == 12).map(drop))
     })
     .await
+}
+
+/// Stands in for the meter of `solver`, whose freed seats rest until the next reading.
+pub async fn keep_reading(api: &Objects) -> Infallible {
+    loop {
+        tokio::time::sleep(READING_INTERVAL).await;
+        // A sandbox whose API server has stopped ends by itself.
+        read_solver(api).await.ok();
+    }
+}
+
+/// Two desks have seats, and so has each pod that has had its own since the last reading.
+async fn read_solver(api: &Objects) -> Result<()> {
+    let (client, now) = (api.client(), Timestamp::now());
+    let mut hosts = BTreeMap::from([(Name::from("ws-12"), 32), ("ws-31".into(), 8)]);
+    for Hold { metadata, spec, .. } in client.list::<Hold>(HOLDS.all("")).await? {
+        if spec.pool == "solver" && metadata.creation_timestamp < Some(now - READING_INTERVAL) {
+            hosts.extend(spec.users().first().map(|pod| (pod.name.clone(), spec.units())));
+        }
+    }
+    let spec = json!({"issued": 200, "inUse": hosts.values().sum::<i64>(), "takenAt": now, "hosts": hosts});
+    let reading = json!({"apiVersion": READINGS.api_version, "kind": READINGS.kind, "metadata": {"name": "solver"}, "spec": spec});
+    client.apply::<IgnoredAny>(READINGS.one("", "solver"), "berth-sandbox", &reading).await?;
+    Ok(())
 }
 
 impl Work {

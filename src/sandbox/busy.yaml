@@ -25,8 +25,7 @@ kind: Pool
 metadata: {name: solver}
 spec:
   tokens: 200
-  # No meter runs here, so the one Reading has to last.
-  outside: {server: eda, feature: solver, keepFree: 8, staleAfterSeconds: 86400}
+  outside: {server: eda, feature: solver, keepFree: 8}
 ---
 apiVersion: berth.dev/v1
 kind: Pool

@@ -229,7 +229,9 @@ spec:
                 nullable: true
                 properties:
                   checkoutSeconds:
-                    description: "For readings with no hosts: a holder that has run this long is taken to have checked its seats out."
+                    description: >-
+                      How long a holder may take to check its seats out. If readings have no hosts,
+                      it is then taken to have done so.
                     format: int32
                     maximum: 2592000.0
                     minimum: 0.0
@@ -240,6 +242,15 @@ spec:
                     maxLength: 253
                     minLength: 1
                     type: string
+                  issued:
+                    description: >-
+                      How many seats the licences that pods can use have, where the server's report
+                      cannot tell.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   keepFree:
                     default: 0
                     description: Seats that pods never take, for those who come between two readings.
@@ -247,6 +258,14 @@ spec:
                     maximum: 1000000000.0
                     minimum: 0.0
                     type: integer
+                  kind:
+                    description: Only licences of this kind count.
+                    enum:
+                    - Floating
+                    - NodeLocked
+                    - null
+                    nullable: true
+                    type: string
                   server:
                     description: The `berth meter` with this --server writes the pool's Readings.
                     maxLength: 253
@@ -259,10 +278,15 @@ spec:
                     maximum: 2592000.0
                     minimum: 1.0
                     type: integer
+                  version:
+                    description: The version that pods check out. Licences of older versions do not count.
+                    maxLength: 32
+                    pattern: ^[0-9]+(\.[0-9]+)?$
+                    type: string
                   whenStale:
-                    default: Keep
+                    default: Block
                     description: >-
-                      With a stale reading, Keep goes by the last figure, Block hands out nothing,
+                      With a stale reading, Block hands out nothing, Keep goes by the last figure,
                       and Ignore counts only the cluster's use.
                     enum:
                     - Keep
@@ -273,6 +297,11 @@ spec:
                 - feature
                 - server
                 type: object
+                x-kubernetes-validations:
+                - message: >-
+                    no report says how many seats are of one kind; with kind, set issued to that
+                    number
+                  rule: "!has(self.kind) || has(self.issued)"
               parametersRef:
                 description: A ConfigMap whose entries reach containers as admin_<key>.
                 nullable: true
@@ -573,8 +602,8 @@ spec:
                     type: integer
                   wantedAfter:
                     description: >-
-                      Freed units rest until a reading is taken after this time. A meter reads again
-                      when it sees this.
+                      Freed units rest, and the next pods of Claims wait, until a reading is taken
+                      after this time. A meter reads again when it sees this.
                     format: date-time
                     nullable: true
                     pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
@@ -735,6 +764,12 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              host:
+                description: >-
+                  The machine on which the borrower uses the units. The seats that it checks out
+                  of a licence server are the Claim's.
+                maxLength: 253
+                type: string
               notBefore:
                 description: Books the units from this time on, for holdSeconds.
                 format: date-time
@@ -943,6 +978,31 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              outside:
+                description: What a Claim's status keeps if its pool has a licence server.
+                nullable: true
+                properties:
+                  host:
+                    description: The borrower's machine when the Claim got its units.
+                    type: string
+                  leftAt:
+                    description: >-
+                      When a pod last left the Claim. Its seat may linger, so the next pod waits for
+                      a later reading.
+                    format: date-time
+                    nullable: true
+                    pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  seatsBefore:
+                    description: >-
+                      The seats which that machine had by then, and still may. They are not the
+                      Claim's.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
               place:
                 description: "While an Immediate Claim waits: its place in line, rounded up to a ten past 10. Absent past 100."
                 format: int32
@@ -1274,6 +1334,10 @@ spec:
     - jsonPath: .spec.takenAt
       name: Taken
       type: date
+    - jsonPath: .spec.noSeats
+      name: No-Seats
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -1306,6 +1370,16 @@ spec:
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
+              noSeats:
+                description: >-
+                  Why pods can count on no seat, as when the licence has expired. While it is
+                  set, the Pool hands out nothing.
+                maxLength: 1024
+                type: string
+              note:
+                description: What the figures leave out.
+                maxLength: 1024
+                type: string
               source:
                 description: >-
                   The server and feature that were read, as in eda/solver. If set, it counts only

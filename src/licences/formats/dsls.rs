@@ -7,8 +7,10 @@ use anyhow::{Context, Result, ensure};
 use csv::StringRecord;
 use regex::Regex;
 
-use super::tally::{Checkout, Licence, Tally};
+use super::tally::Tally;
 use super::{failed, lines, pattern, quote};
+use crate::licences::stock::{Checkout, Licence};
+use crate::licences::terms::Terms;
 
 pub const PROMPT: &str = "admin >";
 
@@ -36,6 +38,7 @@ fn read_table(table: &str, tally: &mut Tally) -> Result<()> {
     let need = |name| find(name).with_context(|| format!("the table has no column {name}; pass it on unchanged"));
     let (feature, count, in_use) = (need("Feature")?, need("Count")?, need("Inuse")?);
     let (tokens, host, user, queue) = (find("Tokens"), find("Host"), find("User"), find("Queue Position"));
+    let (release, expiry) = (find("Max Release Number"), find("Expiration Date"));
     tally.totals_only |= host.is_none();
 
     let mut licences = BTreeMap::<(String, String), Licence>::new();
@@ -55,6 +58,7 @@ fn read_table(table: &str, tally: &mut Tally) -> Result<()> {
         // Each row repeats the counts of its licence, which the columns before them describe.
         let key = row.iter().take(count).map(str::trim).collect::<Vec<_>>().join(",");
         let licence = licences.entry((name.into(), key)).or_insert(Licence { issued: u64::MAX, ..Licence::default() });
+        licence.terms = Terms::new(cell(release), cell(expiry));
         licence.issued = licence.issued.min(stated.issued);
         licence.in_use = licence.in_use.max(stated.in_use);
         if let Some(host) = cell(host).split([' ', '\t', '/']).next().filter(|host| !host.is_empty())

@@ -5,11 +5,14 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::Regex;
 
-use super::tally::{Checkout, Licence, Positions, Tally};
+use super::tally::{Positions, Tally};
 use super::{cut_off, failed, fields, lines, pattern, quote};
+use crate::licences::stock::{Checkout, Licence};
+use crate::licences::terms::{Terms, last_moment};
 
 static SERVER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^LM-X License Server on"));
-static FEATURE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^Feature: (\S+)"));
+static FEATURE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^Feature: (\S+)(?: Version: (\S+))?"));
+static DATES: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:Start date: (\S+) )?Expire date: (\S+)"));
 static SUMMARY: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(\S+) of (\S+) license\(s\) used"));
 static CHECKOUT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(\d+) license\(s\) used by (.*)@([^\s\[]+)"));
 static FAILURE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^There are no license server"));
@@ -20,23 +23,25 @@ pub fn read(text: &str) -> Result<Tally> {
     let mut blocks: Vec<(&str, String, Licence)> = Vec::new();
     let mut is_counted = false;
     // The feature whose summary is still to come.
-    let mut opened = None;
+    let (mut opened, mut terms) = (None, Terms::default());
     for line in lines(text) {
         if FAILURE.is_match(line) {
             return Err(failed(line));
         } else if SERVER.is_match(line) {
             // Redundant servers list the same seats, and nothing tells them from independent ones.
             (positions, is_counted) = (Positions::default(), false);
-        } else if let Some([feature]) = fields(&FEATURE, line) {
+        } else if let Some([feature, version]) = fields(&FEATURE, line) {
             if let Some(earlier) = opened.replace(feature) {
                 tally.unreadable(earlier, "no line says how many are used");
             }
-            is_counted = false;
+            (terms, is_counted) = (Terms::new(version, ""), false);
+        } else if let Some([start, expiry]) = fields(&DATES, line) {
+            (terms.starts, terms.ends) = (start.parse().ok(), last_moment(expiry));
         } else if let Some([in_use, issued]) = fields(&SUMMARY, line) {
             let Some(feature) = opened.take() else { continue };
             match Licence::parse(issued, in_use) {
                 Some(licence) => {
-                    blocks.push((feature, positions.next(feature), licence));
+                    blocks.push((feature, positions.next(feature), Licence { terms: terms.clone(), ..licence }));
                     is_counted = true;
                 }
                 None if issued.eq_ignore_ascii_case("unlimited") => tally.uncounted(feature),

@@ -16,6 +16,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
+use jiff::civil::DateTime;
 use regex::Regex;
 
 pub use self::prometheus::Metrics;
@@ -48,8 +49,8 @@ pub struct Options {
 }
 
 impl Format {
-    /// `text` has `\n` line ends.
-    pub fn read(self, text: &str, options: &Options) -> Result<Report> {
+    /// `text` has `\n` line ends. `now` says which licences are in force.
+    pub fn read(self, text: &str, options: &Options, now: DateTime) -> Result<Report> {
         // What `grep --color` in a wrapper, or a copy from a web page, leaves behind.
         let text = &COLOUR.replace_all(text, "").replace('\u{a0}', " ");
         ensure!(!text.trim().is_empty(), "the report is empty; {}", self.remedy());
@@ -65,7 +66,13 @@ impl Format {
         if !unended.is_empty() && !self.is_sign_off(unended.trim()) {
             bail!("the report looks cut off: {} has no line end; if that line is whole, add one", quote(unended));
         }
-        tally.into_report()
+        Ok(tally.into_report(now))
+    }
+
+    /// The exit codes with which the tool still prints a whole report.
+    pub fn partial_failures(self) -> &'static [i32] {
+        // 256 plus FlexNet's error: a vendor daemon is down, or a feature is unsupported, expired or gone.
+        if self == Self::Flexlm { &[256 - 97, 256 - 18, 256 - 10, 256 - 5] } else { &[] }
     }
 
     fn tally(self, text: &str, options: &Options) -> Result<Tally> {

@@ -4,13 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use jiff::civil::Time;
+use jiff::tz::TimeZone;
 use regex::Regex;
 
-use super::tally::{Checkout, Licence, Tally};
+use super::tally::Tally;
 use super::{cut_off, fields, lines, pattern, quote};
+use crate::api::outside::LicenceKind;
+use crate::licences::stock::{Checkout, Licence, Lot};
+use crate::licences::terms::Terms;
 
 /// The label by which the common exporters tell licence servers apart.
 const SERVER_LABEL: &str = "app";
+/// flexlm_exporter splits the seats in use by this. On the one series of all that are issued, it means nothing.
+const KIND_LABEL: &str = "type";
 
 /// What follows a metric's name. The `prometheus-parse` crate misreads labels that hold `,`, `=` or `}`.
 static SAMPLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -56,6 +64,18 @@ impl Series<'_> {
         self.labels.get(name).map_or("", String::as_str)
     }
 
+    fn terms(&self) -> Terms {
+        Terms::new(self.label("version"), self.label("expires"))
+    }
+
+    fn kind(&self) -> Option<LicenceKind> {
+        match self.label(KIND_LABEL) {
+            "floating" => Some(LicenceKind::Floating),
+            "node-locked" => Some(LicenceKind::NodeLocked),
+            _ => None,
+        }
+    }
+
     fn need(&self, name: &str, flag: &str) -> Result<&str> {
         let value = self.labels.get(name).map(String::as_str);
         value.with_context(|| format!("{} has no label {}; set {flag}", quote(self.line), quote(name)))
@@ -71,6 +91,15 @@ pub fn read(text: &str, metrics: &Metrics) -> Result<Tally> {
     };
     let mut tally = pair(text, [&chosen(&metrics.issued)?, &chosen(&metrics.used)?], metrics)?;
     tally.totals_only = metrics.hosts.is_none();
+    if let Some(family) = metrics.issued.strip_suffix("_feature_issued") {
+        for line in chosen(&format!("{family}_feature_expiration_seconds"))? {
+            // The start of its last day. A permanent licence has infinity, which is no time.
+            let day = Timestamp::from_second(line.value as i64).ok().map(|day| TimeZone::UTC.to_datetime(day).date());
+            let terms = Terms { ends: day.map(|day| day.to_datetime(Time::MAX)), ..line.terms() };
+            let seats = line.label("licenses").parse().unwrap_or(0);
+            tally.add_listed(line.label(&metrics.feature_label), Lot { terms, seats });
+        }
+    }
     if let Some((metric, label)) = &metrics.hosts {
         for series in chosen(metric)? {
             let holder = series.need(label, "--host-label")?;
@@ -93,26 +122,36 @@ fn pair(text: &str, [issued, used]: [&[Series]; 2], metrics: &Metrics) -> Result
         return Err(cut_off(format_args!("more parts of {} may follow its last line", quote(&metrics.used))));
     }
     let mut tally = Tally::default();
-    let mut pairs = BTreeMap::<_, [Option<f64>; 2]>::new();
+    let mut pairs = BTreeMap::<_, ([Option<f64>; 2], Licence)>::new();
     for (side, all) in [issued, used].into_iter().enumerate() {
         for series in all {
             let feature = series.need(&metrics.feature_label, "--feature-label")?;
-            if series.value == f64::INFINITY && side == 0 {
+            // That is how flexlm_exporter shows an uncounted feature.
+            let is_unlimited = side == 0 && series.value == 0.0 && series.kind() == Some(LicenceKind::NodeLocked);
+            let value = if is_unlimited { f64::INFINITY } else { series.value };
+            if value == f64::INFINITY && side == 0 {
                 tally.uncounted(feature);
-            } else if !(0.0..u64::MAX as f64).contains(&series.value) {
+            } else if !(0.0..u64::MAX as f64).contains(&value) {
                 tally.unreadable(feature, series.line);
             }
             let shared =
                 series.labels.iter().filter(|(name, _)| issued_names.contains(**name) && used_names.contains(**name));
-            let key = format!("{:?}", shared.collect::<Vec<_>>());
-            *pairs.entry((feature, key)).or_default()[side].get_or_insert(0.0) += series.value;
+            let shared = shared.filter(|(name, _)| **name != KIND_LABEL || series.kind().is_none());
+            let (figures, licence) = pairs.entry((feature, format!("{:?}", Vec::from_iter(shared)))).or_default();
+            *figures[side].get_or_insert(0.0) += value;
+            if side == 0 {
+                licence.terms = series.terms();
+            } else if value > 0.0 {
+                let terms = Terms { kind: series.kind(), ..Terms::default() };
+                licence.blocks.push(Lot { terms, seats: value as u64 });
+            }
         }
     }
-    for ((feature, key), pair) in pairs {
+    for ((feature, key), (pair, licence)) in pairs {
         match pair {
             [Some(f64::INFINITY), _] => {}
             [Some(issued), Some(used)] => {
-                let licence = Licence { issued: issued as u64, in_use: used.ceil() as u64, ..Licence::default() };
+                let licence = Licence { issued: issued as u64, in_use: used.ceil() as u64, ..licence };
                 tally.add(feature, key, licence);
             }
             [issued, _] => {

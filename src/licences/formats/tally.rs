@@ -1,28 +1,13 @@
-//! Adds up the licences of each feature, and gives their seats to hosts.
+//! Gathers what a reader finds about each feature.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use anyhow::{Result, bail};
+use jiff::civil::DateTime;
 
-use crate::licences::{Feature, Report, quote};
-
-/// One summary, with its rows.
-#[derive(Default)]
-pub struct Licence {
-    pub issued: u64,
-    /// Includes `reserved`.
-    pub in_use: u64,
-    /// Seats that are kept for someone, and so have no row.
-    pub reserved: u64,
-    pub checkouts: Vec<Checkout>,
-}
-
-pub struct Checkout {
-    user: String,
-    host: String,
-    pub seats: u64,
-}
+use crate::licences::report::{Listing, about};
+use crate::licences::stock::{Checkout, Licence, Lot, Stock};
+use crate::licences::{Report, quote};
 
 #[derive(Default)]
 pub struct Tally {
@@ -30,32 +15,23 @@ pub struct Tally {
     licences: BTreeMap<String, BTreeMap<String, Licence>>,
     /// Rows that do not say which licence they belong to.
     loose: BTreeMap<String, Vec<Checkout>>,
-    /// The reason why a feature has no count, unless another licence gives it one.
-    excuses: BTreeMap<String, String>,
-    /// The reason why a feature has no count, whatever its other licences say.
+    /// The lines of the licence file.
+    listed: BTreeMap<String, Vec<Lot>>,
+    /// Why a feature has no count, unless another licence gives it one.
+    excuses: BTreeMap<String, Listing>,
+    /// Why a feature has no count, whatever its other licences say.
     faults: BTreeMap<String, String>,
     /// Each process has a row, even where several share a seat.
     pub rows_share_seats: bool,
     /// The source has no rows to give.
     pub totals_only: bool,
     /// Why features may be absent.
-    pub gap: Option<String>,
+    pub gaps: Vec<String>,
+    pub remarks: Vec<String>,
 }
 
-impl Checkout {
-    pub fn new(user: &str, host: &str, seats: u64) -> Self {
-        Self { user: user.into(), host: host.into(), seats }
-    }
-}
-
-impl Licence {
-    pub fn parse(issued: &str, in_use: &str) -> Option<Self> {
-        Some(Self { issued: issued.parse().ok()?, in_use: in_use.parse().ok()?, ..Self::default() })
-    }
-
-    fn free(&self) -> i128 {
-        i128::from(self.issued) - i128::from(self.in_use)
-    }
+fn free(licence: &Licence) -> i128 {
+    i128::from(licence.issued) - i128::from(licence.in_use)
 }
 
 impl Tally {
@@ -63,7 +39,7 @@ impl Tally {
     pub fn add(&mut self, feature: &str, key: String, licence: Licence) {
         match self.licences.entry(feature.into()).or_default().entry(key) {
             Entry::Vacant(place) => drop(place.insert(licence)),
-            Entry::Occupied(mut known) if licence.free() < known.get().free() => drop(known.insert(licence)),
+            Entry::Occupied(mut known) if free(&licence) < free(known.get()) => drop(known.insert(licence)),
             Entry::Occupied(_) => {}
         }
     }
@@ -72,13 +48,23 @@ impl Tally {
         self.loose.entry(feature.into()).or_default().push(checkout);
     }
 
+    /// An uncounted line has no seats, and says nothing of the others.
+    pub fn add_listed(&mut self, feature: &str, line: Lot) {
+        self.listed.entry(feature.into()).or_default().extend((line.seats > 0).then_some(line));
+    }
+
     pub fn uncounted(&mut self, feature: &str) {
-        let reason = "is uncounted, so the server sets it no limit; remove `outside` from its Pool";
-        self.excuses.insert(feature.into(), reason.into());
+        self.excuse(feature, "is uncounted, so the server sets it no limit; its Pool needs no `outside`".into());
+    }
+
+    /// `reason` follows the feature's name in a sentence.
+    pub fn excuse(&mut self, feature: &str, reason: String) {
+        self.excuses.insert(feature.into(), Listing::Unknown(reason));
     }
 
     pub fn not_served(&mut self, feature: &str, words: &str) {
-        self.excuses.insert(feature.into(), format!("is not served: {}; check its licence", quote(words)));
+        let reason = format!("is not served: {}; check its licence and its vendor daemon", quote(words));
+        self.excuses.entry(feature.into()).or_insert(Listing::NotServed(reason));
     }
 
     pub fn unreadable(&mut self, feature: &str, words: &str) {
@@ -91,64 +77,33 @@ impl Tally {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.licences.is_empty() && self.excuses.is_empty() && self.faults.is_empty()
+        self.licences.is_empty() && self.excuses.is_empty() && self.faults.is_empty() && self.gaps.is_empty()
     }
 
-    pub fn into_report(mut self) -> Result<Report> {
+    pub fn into_report(mut self, now: DateTime) -> Report {
         let all = || self.licences.values().flat_map(BTreeMap::values);
         let has_rows = !self.loose.is_empty() || all().any(|licence| !licence.checkouts.is_empty());
         let names_hosts = !self.totals_only && (has_rows || all().all(|licence| licence.in_use <= licence.reserved));
-        let mut features = BTreeMap::new();
-        for (name, licences) in self.licences.into_iter().filter(|(name, _)| !self.faults.contains_key(name)) {
-            let issued = sum(licences.values().map(|licence| licence.issued));
-            let in_use = sum(licences.values().map(|licence| licence.in_use));
-            let reserved = sum(licences.values().map(|licence| licence.reserved));
-            let mut rows = self.loose.remove(&name).unwrap_or_default();
-            rows.extend(licences.into_values().flat_map(|licence| licence.checkouts));
-            let hosts = if self.rows_share_seats {
-                shared_seats(&rows, in_use.saturating_sub(reserved))
-            } else {
-                within(in_use, rows.iter().map(|row| (row.host.as_str(), row.seats)))
+        let mut features = self.excuses;
+        for (name, licences) in self.licences {
+            let stock = Stock {
+                licences: licences.into_values().collect(),
+                loose: self.loose.remove(&name).unwrap_or_default(),
+                listed: self.listed.remove(&name).unwrap_or_default(),
+                rows_share_seats: self.rows_share_seats,
+                names_hosts,
+                now,
             };
-            self.excuses.remove(&name);
-            features.insert(name, Feature { issued, in_use, hosts: hosts.filter(|_| names_hosts) });
+            if let Some(Listing::Unknown(why) | Listing::NotServed(why)) =
+                features.insert(name.clone(), Listing::Counted(stock))
+            {
+                let why = why.split("; ").next().unwrap_or_default();
+                self.remarks.push(about(&name, &format!("has a further licence, left out, that {why}")));
+            }
         }
-        let mut unreadable = self.excuses;
-        unreadable.extend(self.faults);
-        if let Some((name, reason)) = unreadable.first_key_value().filter(|_| features.is_empty()) {
-            bail!("no feature has a count: {} {reason}", quote(name));
-        }
-        Ok(Report { features, unreadable, gap: self.gap })
+        features.extend(self.faults.into_iter().map(|(name, why)| (name, Listing::Unknown(why))));
+        Report { features, gaps: self.gaps, remarks: self.remarks }
     }
-}
-
-pub fn sum(numbers: impl Iterator<Item = u64>) -> u64 {
-    numbers.fold(0, u64::saturating_add)
-}
-
-/// Rows that claim more seats than are out could pass a desk's seat off as a pod's, so none of them is believed.
-fn within<'a>(out: u64, rows: impl Iterator<Item = (&'a str, u64)>) -> Option<BTreeMap<String, u64>> {
-    let mut hosts = BTreeMap::<String, u64>::new();
-    for (host, seats) in rows.filter(|(host, seats)| !host.is_empty() && *seats > 0) {
-        let total = hosts.entry(host.into()).or_default();
-        *total = total.saturating_add(seats);
-    }
-    (sum(hosts.values().copied()) <= out).then_some(hosts)
-}
-
-/// Unless the rows add up, takes one user's rows on a host to share their seats, or failing that all of the host's.
-fn shared_seats(rows: &[Checkout], out: u64) -> Option<BTreeMap<String, u64>> {
-    if sum(rows.iter().map(|row| row.seats)) == out {
-        return within(out, rows.iter().map(|row| (row.host.as_str(), row.seats)));
-    }
-    [true, false].into_iter().find_map(|by_user| {
-        let mut largest = BTreeMap::new();
-        for row in rows {
-            let seats = largest.entry((row.host.as_str(), by_user.then_some(&row.user))).or_insert(0);
-            *seats = row.seats.max(*seats);
-        }
-        within(out, largest.into_iter().map(|((host, _), seats)| (host, seats)))
-    })
 }
 
 /// Numbers the licences of each feature in one server's list, so that a redundant server's get the same keys.

@@ -1,7 +1,6 @@
 //! Reports that are cut off or garbled.
 
 use super::*;
-use crate::licences::Feature;
 
 /// Each report that a prefix gives, with the length of the prefix.
 fn cuts(format: Format, text: &str) -> impl Iterator<Item = (usize, Report)> {
@@ -12,11 +11,11 @@ fn cuts(format: Format, text: &str) -> impl Iterator<Item = (usize, Report)> {
 fn a_cut_at_any_byte_is_refused_or_loses_only_whole_licences() {
     let mut partial = Vec::new();
     for (format, text) in FIXTURES {
-        let whole = read(format, text).unwrap();
+        let whole = read(format, text).unwrap().counts();
         for (end, cut) in cuts(format, text) {
             assert!(text[..end].ends_with('\n'), "{format} was read though cut inside a line, at {end}");
-            for (name, feature) in cut.features {
-                let real = &whole.features[&name];
+            for (name, feature) in cut.counts() {
+                let real = &whole[&name];
                 for (host, seats) in feature.hosts.iter().flatten() {
                     assert!(*seats <= real.hosts.as_ref().unwrap()[host], "{format} at {end}: {host}");
                 }
@@ -28,7 +27,7 @@ fn a_cut_at_any_byte_is_refused_or_loses_only_whole_licences() {
     }
     partial.dedup();
     // The first of two licences, in text that is also the whole report of a server that has only that one.
-    assert_eq!(partial, [(Format::Lmx, 90_000, 36_000), (Format::Dsls, 300, 125)]);
+    assert_eq!(partial, [(Format::Dsls, 300, 125)]);
 }
 
 #[test]
@@ -39,10 +38,10 @@ fn a_cut_in_a_later_servers_report_frees_no_seat() {
         (Format::Rlm, RLM, RLM.replace("birch", "alder")),
     ] {
         let text = first.to_owned() + &second;
-        let whole = read(format, &text).unwrap();
+        let whole = read(format, &text).unwrap().counts();
         for (end, _) in text.match_indices('\n') {
-            for (name, feature) in read(format, &text[..=end]).unwrap_or_default().features {
-                let real = &whole.features[&name];
+            for (name, feature) in read(format, &text[..=end]).unwrap_or_default().counts() {
+                let real = &whole[&name];
                 assert!(feature.issued <= real.issued && free(&feature) <= free(real), "{format} at {end}: {name}");
             }
         }
@@ -66,10 +65,12 @@ fn garbled_reports_never_panic_or_reach_the_terminal() {
                 let copied = fixture[random.usize(..fixture.len())..].chars().take(200).collect::<String>();
                 text.replace_range(start..end, PIECES.get(random.usize(..PIECES.len() + 3)).unwrap_or(&&*copied));
             }
-            match format.read(&text, &options) {
+            match format.read(&text, &options, NOW) {
                 Ok(report) => {
                     accepted += 1;
-                    for feature in report.features.values() {
+                    let notes = report.overview().map_or_else(|error| error.to_string(), |all| all.notes.concat());
+                    assert!(!notes.contains(char::is_control), "{notes:?}");
+                    for feature in report.counts().values() {
                         let seats: u64 = feature.hosts.iter().flat_map(|hosts| hosts.values()).sum();
                         assert!(seats <= feature.in_use, "{text}");
                     }

@@ -6,7 +6,7 @@ use super::*;
 use crate::licences::Metrics;
 
 fn printed(format: Format, text: &str) -> Value {
-    json!(read(format, text).unwrap())["features"].take()
+    json!(read(format, text).unwrap().counts())
 }
 
 #[track_caller]
@@ -15,7 +15,7 @@ fn counts(report: anyhow::Result<Report>, name: &str) -> (u64, u64) {
 }
 
 fn exporter(text: &str, metrics: Metrics) -> anyhow::Result<Report> {
-    Format::Prometheus.read(text, &Options { metrics, ..Options::default() })
+    Format::Prometheus.read(text, &Options { metrics, ..Options::default() }, NOW)
 }
 
 fn only(server: &str) -> Metrics {
@@ -47,9 +47,9 @@ fn flexlm_adds_servers_and_daemons_but_not_repeats() {
 #[test]
 fn the_clusters_own_reservations_are_free() {
     let options = Options { own_reservations: vec!["cluster".into()], ..Options::default() };
-    assert_eq!(counts(Format::Flexlm.read(FLEXLM, &options), "solver"), (40, 23));
+    assert_eq!(counts(Format::Flexlm.read(FLEXLM, &options, NOW), "solver"), (40, 23));
     let left_out_of_the_summary = FLEXLM.replace("Total of 31", "Total of 23");
-    assert_eq!(counts(Format::Flexlm.read(&left_out_of_the_summary, &options), "solver"), (40, 23));
+    assert_eq!(counts(Format::Flexlm.read(&left_out_of_the_summary, &options, NOW), "solver"), (40, 23));
 }
 
 #[test]
@@ -76,12 +76,13 @@ fn rlm_adds_pools_and_counts_a_shared_seat_once() {
 }
 
 #[test]
-fn lmx_adds_versions_and_takes_the_fullest_of_redundant_servers() {
+fn lmx_takes_the_fullest_of_redundant_servers() {
     let expected = json!({
-        "Units": {"issued": 100000, "inUse": 42000, "hosts": {"crash-5d": 21000, "DESK-4": 15000, "lap-9": 6000}},
+        "Units": {"issued": 90000, "inUse": 36000, "hosts": {"crash-5d": 21000, "DESK-4": 15000}},
         "Morph": {"issued": 2147483647, "inUse": 0, "hosts": {}},
     });
     assert_eq!(printed(Format::Lmx, LMX), expected);
+    assert_eq!(counts(read(Format::Lmx, &LMX.replace("26.0", "27.0")), "Units"), (100_000, 42_000));
     let standby = "LM-X License Server on 6200@pine:\nFeature: Units Version: 27.0\n0 of 90000 license(s) used\n";
     assert_eq!(printed(Format::Lmx, &format!("{standby}{LMX}{standby}")), expected);
 }
@@ -133,7 +134,7 @@ fn prometheus_reads_other_exporters_by_their_names() {
         health: Some("alive".into()),
     };
     let expected = json!({"features": {"a": {"issued": 9, "inUse": 4, "hosts": {"pod-1": 3}}}});
-    assert_eq!(json!(exporter(page, metrics.clone()).unwrap()), expected);
+    assert_eq!(json!(exporter(page, metrics.clone()).unwrap().overview().unwrap()), expected);
     assert_refused(exporter(&page.replace("alive 1", "alive 0"), metrics.clone()), "cannot reach");
     assert_refused(exporter(&page.replace("alive 1\n", ""), metrics.clone()), "--health-metric");
     assert_refused(exporter(&page.replace("product", "name"), metrics), "--feature-label");
@@ -144,7 +145,7 @@ fn an_exporters_failure_spoils_only_the_server_that_failed() {
     for (good, bad) in [("\"yew\"} 1", "\"yew\"} 0"), ("name=\"west\"} 0", "name=\"west\"} 1")] {
         let page = PROMETHEUS.replace(good, bad);
         assert_refused(read(Format::Prometheus, &page), "cannot reach");
-        assert_eq!(counts(exporter(&page, only("east")), "solver"), (40, 31));
+        assert_eq!(exporter(&page, only("east")).unwrap().counts()["solver"].in_use, 31);
     }
 }
 
@@ -152,7 +153,6 @@ fn an_exporters_failure_spoils_only_the_server_that_failed() {
 fn a_failure_is_named_even_after_good_counts() {
     for (format, good, failure, cause) in [
         (Format::Flexlm, FLEXLM, "Error getting status: No route. (-96,7)", "No route"),
-        (Format::Flexlm, FLEXLM, "gridd: The desired vendor daemon is down. (-97,121)", "-S VENDOR"),
         (Format::Rlm, RLM, "Error connecting to \"rlm\" server\nNo error", "Error connecting"),
         (Format::Lmx, LMX, "There are no license server(s) available.", "no license server"),
         (Format::Dsls, DSLS, "Cannot connect to server fir on port 4084", "port 4084"),

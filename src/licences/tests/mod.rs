@@ -1,10 +1,19 @@
 //! The fixtures are made up in the tools' shapes; no vendor's tool wrote them.
 
+mod choices;
 mod damage;
 mod formats;
 mod sources;
 
+use jiff::civil::{DateTime, date};
+
+use super::report::Feature;
+use super::stock::Seats;
 use super::{Format, Options, Report};
+use crate::api::outside::LicenceChoice;
+
+/// When the fixtures were printed.
+const NOW: DateTime = date(2027, 1, 6).at(14, 20, 0, 0);
 
 const FLEXLM: &str = include_str!("../formats/fixtures/flexlm.txt");
 const RLM: &str = include_str!("../formats/fixtures/rlm.txt");
@@ -23,7 +32,19 @@ const FIXTURES: [(Format, &str); 6] = [
 ];
 
 fn read(format: Format, text: &str) -> anyhow::Result<Report> {
-    format.read(text, &Options::default())
+    format.read(text, &Options::default(), NOW)
+}
+
+impl Report {
+    /// The counts for a Pool that names only the feature, or why it gets no seats or no reading.
+    fn feature(&self, name: &str) -> anyhow::Result<Feature> {
+        let Seats { counts, no_seats, .. } = self.seats(name, &LicenceChoice::default())?;
+        no_seats.map_or(Ok(counts), |why| Err(anyhow::anyhow!(why)))
+    }
+
+    fn counts(&self) -> std::collections::BTreeMap<String, Feature> {
+        self.overview().unwrap_or_default().features
+    }
 }
 
 #[track_caller]

@@ -3,11 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::facts::seat_audit::Finding;
+use crate::facts::outside::audit::Finding;
 use crate::plan::preempt::VictimHints;
 use crate::plan::testing::{World, pod, with};
 
-fn world(outside: Value) -> World {
+pub(super) fn world(outside: Value) -> World {
     let mut world = World::new(&["n"]);
     let outside = with(with(json!({"o": outside}), "o", "server", "eda".into()), "o", "feature", "solver".into());
     world.pool("seats", json!({"capacity": 10, "preemption": "LowerPriority", "outside": outside["o"]}));
@@ -15,40 +15,40 @@ fn world(outside: Value) -> World {
     world
 }
 
-fn ago(seconds: i64) -> Timestamp {
+pub(super) fn ago(seconds: i64) -> Timestamp {
     Timestamp::now() - SignedDuration::from_secs(seconds)
 }
 
 impl World {
-    fn read_at(&mut self, taken_at: Timestamp, in_use: u32, hosts: Value) {
+    pub(super) fn read_at(&mut self, taken_at: Timestamp, in_use: u32, hosts: Value) {
         let spec = json!({"issued": 10, "inUse": in_use, "takenAt": taken_at, "hosts": hosts});
         self.state
             .edit()
             .apply_reading(serde_json::from_value(json!({"metadata": {"name": "seats"}, "spec": spec})).unwrap());
     }
 
-    fn read(&mut self, in_use: u32, hosts: Value) {
+    pub(super) fn read(&mut self, in_use: u32, hosts: Value) {
         self.read_at(ago(0), in_use, hosts);
     }
 
-    fn free(&self) -> i64 {
+    pub(super) fn free(&self) -> i64 {
         self.state.pools["seats"].usage.free("", &[])
     }
 
     /// A holder whose container has run for this long.
-    fn start(&mut self, pod: Value, seconds: i64) {
+    pub(super) fn start(&mut self, pod: Value, seconds: i64) {
         let pod = self.run(pod, "n");
         let running = json!([{"state": {"running": {"startedAt": ago(seconds)}}}]);
         self.apply(with(pod, "status", "containerStatuses", running));
     }
 
-    fn audit(&self) -> Vec<(Finding, String, i64)> {
+    pub(super) fn audit(&self) -> Vec<(Finding, String, i64)> {
         let found = self.state.audit_seats(self.state.pools.values()).into_values().flatten();
         found.map(|each| (each.finding, each.name.to_string(), each.seats)).collect()
     }
 }
 
-fn seat(name: &str) -> Value {
+pub(super) fn seat(name: &str) -> Value {
     pod(name, &[("seats", 1)])
 }
 
@@ -56,7 +56,7 @@ fn seat(name: &str) -> Value {
 fn four_desks_and_four_pods_leave_two_of_ten_whatever_the_pods_have_done() {
     let mut world = world(json!({}));
     world.read(4, json!({"desk": 4}));
-    ["a", "b", "c", "d"].into_iter().for_each(|name| world.start(seat(name), 5));
+    ["a", "b", "c", "d"].into_iter().for_each(|name| world.start(seat(name), 90));
     assert_eq!(world.free(), 2);
     world.read(4, json!({"desk": 4}));
     assert_eq!((world.free(), world.audit().len()), (2, 4));
@@ -142,8 +142,8 @@ fn with_totals_only_a_holder_counts_twice_until_its_checkout_time() {
 
 #[test]
 fn a_stale_or_missing_reading_is_kept_blocks_or_is_ignored() {
-    for (policy, missing, stale) in [("Keep", 0, 7), ("Block", 0, 0), ("Ignore", 10, 10)] {
-        let mut world = world(json!({"whenStale": policy}));
+    for (policy, missing, stale) in [("", 0, 0), ("Keep", 0, 7), ("Block", 0, 0), ("Ignore", 10, 10)] {
+        let mut world = world(if policy.is_empty() { json!({}) } else { json!({"whenStale": policy}) });
         assert_eq!(world.free(), missing, "{policy}");
         world.read_at(ago(301), 3, Value::Null);
         assert_eq!(world.free(), stale, "{policy}");

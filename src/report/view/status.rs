@@ -93,7 +93,10 @@ impl View {
             )
         });
         let trouble = outside.trouble().map(|trouble| Style::Alarm.of(format!(" {trouble}.")));
-        Text::from(format!("{feature} on {server}{}.", figures.unwrap_or_default())) + trouble.unwrap_or_default()
+        let note = outside.note.as_ref().map(|note| Style::Warning.of(format!(" The reading says: {note}.")));
+        Text::from(format!("{feature} on {server}{}.", figures.unwrap_or_default()))
+            + trouble.unwrap_or_default()
+            + note.unwrap_or_default()
     }
 
     fn lists(self, pool: &PoolReport) -> Vec<Text> {

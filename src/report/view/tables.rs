@@ -2,7 +2,7 @@
 
 use super::View;
 use crate::api::hold::HolderKind;
-use crate::facts::seat_audit::{Finding, Mismatch};
+use crate::facts::outside::audit::{Finding, Mismatch};
 use crate::plan::forecast::ExpectedStart;
 use crate::report::holders::{Holder, HolderState};
 use crate::report::obstacles::{Obstacle, Reason};

@@ -50,8 +50,9 @@ export function tally({ units: { used, capacity }, decodes, totalsHidden }) {
 }
 
 /** @param {Outside} outside */
-export function readingTrouble({ reading, blocks, whenStale }) {
+export function readingTrouble({ reading, blocks, whenStale, note }) {
   if (reading === "Fresh") return "";
+  if (reading === "NoSeats") return `no seats: ${note}`;
   const cause = { Stale: "stale reading", Missing: "no reading", Duplicate: "an older pool has its feature" }[reading];
   const otherwise = whenStale === "Ignore" ? "ignores outside use" : "keeps the last figure";
   return `${cause}: ${blocks ? "hands out nothing" : otherwise}`;

@@ -62,7 +62,8 @@
  * @typedef {object} Outside
  * @property {string} server
  * @property {string} feature
- * @property {"Fresh" | "Stale" | "Missing" | "Duplicate"} reading
+ * @property {"Fresh" | "Stale" | "Missing" | "Duplicate" | "NoSeats"} reading
+ * @property {string | null} note
  * @property {string} whenStale
  * @property {string | null} takenAt
  * @property {number | null} issued
@@ -237,6 +238,7 @@
  * @property {string} from
  * @property {string} until
  * @property {number} holds
+ * @property {number} spanSeconds
  * @property {boolean} madeUp
  * @property {Run[]} runs
  * @property {string[]} findings

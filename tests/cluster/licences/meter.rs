@@ -8,7 +8,7 @@ use crate::support::*;
 #[tokio::test]
 async fn a_waiter_starts_when_a_desk_gives_a_seat_back_and_the_audit_names_the_rest() {
     let (lab, server) = (Lab::with_nodes(1).await, LicenceServer::start(5, &["desk-1", "desk-2"]).await);
-    let pool = lab.licensed("solver", 9, json!({"keepFree": 1})).await;
+    let pool = lab.licensed("solver", 9, json!({"keepFree": 1, "checkoutSeconds": 0})).await;
     let idle = lab.until_refused(&lab.ask("idle", &pool, 1).await, "no fresh reading").await;
     assert_contains(lab.berth(&["explain", "-n", &lab.id, "idle"]).await.unwrap(), "berth meter --server");
 
@@ -75,10 +75,11 @@ async fn it_reads_once_for_all_pools_and_again_after_a_release() {
 #[tokio::test]
 async fn a_failed_report_is_no_reading_and_the_last_figure_goes_stale() {
     let (lab, server) = (Lab::with_nodes(1).await, LicenceServer::start(2, &["desk"]).await);
-    let pool = lab.licensed("solver", 9, json!({})).await;
+    let pool = lab.licensed("solver", 9, json!({"whenStale": "Keep"})).await;
     let misspelt = lab.licensed("other", 9, json!({"feature": "veiwer"})).await;
     assert_contains(lab.meter_once(&server).await.unwrap_err(), "the nearest is `viewer`");
-    assert_eq!(lab.api.reread(&reading(&misspelt, json!({}))).await.unwrap(), None);
+    lab.until(&misspelt, "the cause", |pool| text(&Lab::condition(pool, "Ready")["message"]).contains("`viewer`"))
+        .await;
     let first = lab.holder("first", &pool, 1).await;
     assert!(server.seats().check_out("first"));
     lab.api.delete(&misspelt).await.unwrap();
@@ -102,7 +103,7 @@ async fn a_failed_report_is_no_reading_and_the_last_figure_goes_stale() {
 #[tokio::test]
 async fn any_script_writes_a_reading_and_no_clock_keeps_one_fresh() {
     let (lab, server) = (Lab::with_nodes(1).await, LicenceServer::start(2, &["desk"]).await);
-    let pool = lab.licensed("solver", 9, json!({"staleAfterSeconds": 2, "whenStale": "Block"})).await;
+    let pool = lab.licensed("solver", 9, json!({"staleAfterSeconds": 2})).await;
     let write = async |hours: i64| {
         let taken_at = Timestamp::now() + SignedDuration::from_hours(hours);
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -155,4 +156,29 @@ async fn a_pod_named_after_a_desk_has_none_of_its_seats_until_the_desk_lets_go()
     assert!(["ws-12", "fourth"].iter().all(|host| server.seats().check_out(host)));
     lab.meter_once(&server).await.unwrap();
     lab.until_outside(&pool, 1).await;
+}
+
+#[tokio::test]
+async fn no_pod_starts_while_the_server_does_not_serve_the_feature() {
+    let (lab, server) = (Lab::with_nodes(1).await, LicenceServer::start(6, &[]).await);
+    let pool = lab.licensed("solver", 6, json!({"whenStale": "Keep"})).await;
+    lab.meter_once(&server).await.unwrap();
+    server.seats().is_unsupported = true;
+    assert_contains(lab.meter_once(&server).await.unwrap_err(), "unsupported by licensed server");
+    let seen = lab.until(&pool, "no seats", |pool| Lab::condition(pool, "Ready")["reason"] == "NoSeats").await;
+    assert_eq!(Lab::condition(&seen, "Ready")["status"], "False");
+    assert_contains(text(&Lab::condition(&seen, "Ready")["message"]), "unsupported by licensed server");
+    let pod = lab.until_refused(&lab.ask("pod", &pool, 1).await, "no seat").await;
+    for command in [&["explain", "-n", &lab.id, "pod"][..], &["status", name(&pool)]] {
+        assert_contains(lab.berth(command).await.unwrap(), "unsupported");
+    }
+
+    server.seats().is_unsupported = false;
+    lab.meter_once(&server).await.unwrap();
+    lab.until_bound(&pod).await;
+    let unsized_kind = lab.api.patch(&pool, json!({"spec": {"outside": {"kind": "Floating"}}})).await;
+    assert_contains(unsized_kind.unwrap_err().to_string(), "set issued");
+    lab.api.patch(&pool, json!({"spec": {"outside": {"kind": "Floating", "issued": 2}}})).await.unwrap();
+    lab.meter_once(&server).await.unwrap();
+    lab.until(&pool, "its own figure", |pool| pool["status"]["outside"]["issued"] == 2).await;
 }

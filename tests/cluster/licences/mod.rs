@@ -3,6 +3,7 @@
 mod meter;
 mod server;
 mod sharing;
+mod users;
 
 use self::server::LicenceServer;
 use crate::support::*;

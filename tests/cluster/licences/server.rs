@@ -12,6 +12,7 @@ pub struct Seats {
     /// Each has one seat.
     pub hosts: BTreeSet<String>,
     pub is_down: bool,
+    pub is_unsupported: bool,
     pub reports: usize,
 }
 
@@ -24,6 +25,9 @@ impl Seats {
         self.reports += 1;
         if self.is_down {
             return "Error getting status: Cannot connect to license server system. (-15,570:111)\n".into();
+        }
+        if self.is_unsupported {
+            return "Users of solver:  (Error: 6 licenses, unsupported by licensed server)\n".into();
         }
         let summary = |feature, used| {
             format!(

@@ -21,7 +21,7 @@ fn valid(kind: &str, namespace: &str) -> Value {
         "Pool" => json!({
             "spec": {
                 "devices": [{"name": "d"}], "nodeSelector": selector, "namespaceSelector": selector, "taints": [taint],
-                "parametersRef": {"namespace": namespace, "name": "c"}, "outside": {"server": "s", "feature": "f"},
+                "parametersRef": {"namespace": namespace, "name": "c"}, "outside": {"server": "s", "feature": "f", "issued": 1},
             },
             "status": {"conditions": conditions, "taints": [merged(taint.clone(), json!({"firstSeen": TIME}))]},
         }),

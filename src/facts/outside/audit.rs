@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Facts;
-use super::outside::Freshness;
-use super::pool::PoolEntry;
+use super::Freshness;
 use crate::Name;
 use crate::api::meta::ObjectRef;
+use crate::facts::Facts;
+use crate::facts::pool::PoolEntry;
+
+/// How long a tool may take to start, unless its Pool says.
+const USUAL_CHECKOUT_SECONDS: u32 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Finding {
@@ -16,7 +19,7 @@ pub enum Finding {
     Unasked,
     /// Seats are still out for a pod that has gone.
     Lingering,
-    /// A holder's pods run, and have checked out nothing.
+    /// A holder's pods have had time to start, and have checked out nothing.
     NotCheckedOut,
 }
 
@@ -66,11 +69,12 @@ impl Facts {
 
     fn idle_holders(&self, pool: &PoolEntry) -> Vec<Mismatch> {
         let taken_at = self.readings.get(&pool.meta.name).map(|reading| reading.taken_at);
+        let time = pool.spec.outside.as_ref().and_then(|spec| spec.checkout_seconds).unwrap_or(USUAL_CHECKOUT_SECONDS);
         let ran = |pod: &ObjectRef| {
             self.pods
                 .get(&pod.uid)
                 .and_then(|pod| pod.running_since)
-                .is_some_and(|since| Some(since.time()) <= taken_at)
+                .is_some_and(|since| Some(since.plus(time)) <= taken_at)
         };
         let mut holders: BTreeMap<&ObjectRef, (i64, i64)> = BTreeMap::new();
         for (name, credit) in &pool.outside.credits {
