@@ -7,7 +7,6 @@ use super::assess::Ask;
 use crate::api::MAX_UNITS;
 use crate::api::pool::Scope;
 use crate::facts::annotations::ANNOTATIONS_LIMIT;
-use crate::facts::outside::Freshness;
 
 /// Ordered by how near the ask came to being met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,10 +91,7 @@ impl Ask<'_> {
             Why::BeingPreempted => format!("shared units of pool {pool} are being freed for a pod of higher priority"),
             Why::NotOffered => format!("pool {pool} is not offered on the node"),
             Why::Tainted => format!("pool {pool} has an untolerated taint ({})", self.taint_keys()),
-            Why::NoReading if self.pool.is_some_and(|pool| pool.outside.freshness == Freshness::Duplicate) => {
-                format!("an older Pool has the licence server and feature of pool {pool}")
-            }
-            Why::NoReading => format!("pool {pool} has no fresh reading of its licence server"),
+            Why::NoReading => self.pool.map(|pool| pool.why_no_seat()).unwrap_or_default(),
             Why::TooSmall if self.together == 1 => format!("pool {pool} has no units{here}"),
             Why::TooSmall => format!("pool {pool} has fewer than {}{here}", units(self.together)),
             Why::Full => {

@@ -28,7 +28,7 @@ impl<'a> Assessment<'a> {
         let keyed = shape.constraints.tolerations.iter().filter(|toleration| toleration.is_for_devices_too());
         for (pool, count) in &shape.units {
             let mut ask = assessment.ask(pool, *count, shape.selector_of(pool), keyed.clone());
-            if ask.pool.is_some_and(PoolEntry::is_per_host) {
+            if ask.pool.is_some_and(|pool| pool.is_per_host_for(shape)) {
                 ask.source = Source::Host;
             } else {
                 let own = |hold: &HoldEntry| hold.spec.pool == *pool && hold.spec.holder_kind == HolderKind::Pod;
@@ -167,6 +167,7 @@ impl<'a> Assessment<'a> {
             (spoken_for && !claim.is_allocated(), Why::ClaimPending),
             (others + promised >= most, Why::ClaimCrowded),
             (ask.contested && !claim.is_immediate() && self.any_leaving(&claim.status.pods), Why::BeingPreempted),
+            (who == Who::Pod && claim.is_allocated() && self.facts.claim_lacks_a_seat(claim), Why::NoReading),
         ];
         ask.barred = ask.barred.or(problems.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why));
         ask

@@ -158,7 +158,7 @@ impl Assessment<'_> {
         }
 
         let capacity = i64::from(pool.usage.inventory.capacity(domain));
-        if pool.outside.blocks && have < count {
+        if pool.outside.bars(count - have) {
             return Err(Why::NoReading);
         }
         let (avoid, kept_off) = (ask.avoided(name), if ask.booked.is_empty() { Why::Tainted } else { Why::Booked });

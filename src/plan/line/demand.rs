@@ -46,7 +46,7 @@ impl Demand {
     pub(super) fn add_untried(&mut self, pod: &Asker, facts: &Facts) {
         self.remove_untried(&pod.object.uid);
         let mut asks = pod.shape.units.clone();
-        asks.retain(|(pool, _)| facts.pools.get(pool).is_none_or(|pool| !pool.is_per_host()));
+        asks.retain(|(pool, _)| facts.pools.get(pool).is_none_or(|pool| !pool.is_per_host_for(&pod.shape)));
         self.count_untried(pod.priority, &asks, 1);
         self.untried.insert(pod.object.uid.clone(), (pod.priority, asks));
     }

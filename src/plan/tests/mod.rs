@@ -7,6 +7,7 @@ mod line;
 mod nodeless;
 mod offers;
 mod outside;
+mod outside_users;
 mod preemption;
 mod samples;
 mod selectors;
