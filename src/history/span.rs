@@ -87,7 +87,7 @@ impl AnnotatedHold {
         let time = |key: &str| notes.get(key).and_then(parsed);
         let ask: Option<Ask> = notes.get(ASK).and_then(|text| serde_json::from_str(text).ok());
         let free_at = spec.free_at.map(Timestamp::as_second);
-        // The first release notes only when the rest ends.
+        // A stored Hold may say only when its rest ends.
         let released = time(RELEASED_AT).or(free_at);
         let held = released.map(|released| seconds(start, released));
         let is_void = notes.contains_key(UNUSED) && held.is_none_or(|held| held <= UNUSED_COUNTS_AFTER);

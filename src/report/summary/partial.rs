@@ -23,7 +23,7 @@ use crate::report::waiting::{Waiting, bystanders, line};
 /// Well past the leader's slowest pace.
 const MAY_LAG: SignedDuration = SignedDuration::from_secs(90);
 
-/// `None` too if the Pool's status has left it behind, as under a leader of an earlier release.
+/// `None` too if the Pool's status has left it behind, as when the leader may not write summaries.
 fn summary(state: &State, sight: &PartialSight, pool: &str) -> Option<Summary> {
     let summary: Summary = sight.summaries.get(pool)?.1.open().ok()?;
     let differs = |status: &PoolStatus| {
