@@ -464,40 +464,6 @@ spec:
         Berth's account may only lift its own gates, and tell a pod its devices and their nodes; if a mutating webhook
         changes pods on every update, have it skip this account
 ---
-# It is evaluated once for each pod of an earlier release, so it refuses nothing once those are gone.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: berth-upgrade
-  labels:
-    app.kubernetes.io/name: berth
-spec:
-  failurePolicy: Fail
-  paramKind: {apiVersion: v1, kind: Pod}
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [berth.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [pools, claims]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
-  matchConditions:
-    - name: it-may-run
-      expression: "!(params.?status.?phase.orValue('') in ['Succeeded', 'Failed'])"
-  variables:
-    - name: unknown
-      expression: >-
-        request.resource.resource == 'pods'
-        ? dyn(object).spec.?schedulingGates.orValue([]).map(g, g.name).filter(name, name == 'berth.dev/assign')
-        + dyn(object).metadata.?annotations.orValue({}).filter(key,
-        key in ['berth.dev/units', 'berth.dev/hold-seconds', 'berth.dev/gang-size'] || key.startsWith('select.berth.dev/'))
-        : ['tokens', 'assign', 'outside', 'maxHoldSeconds', 'maxSharers', 'reset', 'order', 'shares',
-        'maxBookingDays', 'selector', 'holdSeconds']
-        .filter(field, field in dyn(object).spec && (oldObject == null || !(field in dyn(oldObject).spec)))
-  validations:
-    - expression: size(variables.unknown) == 0
-      reason: Forbidden
-      messageExpression: >-
-        'pod ' + params.metadata.name + ' runs an earlier release of Berth, which does not know ' + variables.unknown[0]
-        + '; try again when the rollout has ended'
----
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -561,21 +527,3 @@ metadata:
 spec:
   policyName: berth-account
   validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: berth-upgrade
-  labels:
-    app.kubernetes.io/name: berth
-spec:
-  policyName: berth-upgrade
-  validationActions: [Deny]
-  paramRef:
-    namespace: "berth-system"
-    parameterNotFoundAction: Allow
-    selector:
-      matchLabels:
-        app.kubernetes.io/name: berth
-      matchExpressions:
-        - {key: berth.dev/level, operator: NotIn, values: ["2"]}

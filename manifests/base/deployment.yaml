@@ -19,7 +19,6 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: berth
-        berth.dev/level: "2"
       annotations:
         checksum/scheduler-config: 74b428aeb9f7c901470da98150efca1aeeb0896495984192fb41493a80ae2833
         kubectl.kubernetes.io/default-container: berth

@@ -45,12 +45,10 @@ impl Historian {
         match self.reader.read(from).await.map_err(anyhow::Error::downcast::<ApiError>) {
             Ok(Some(archive)) => Ok(archive),
             Ok(None) => {
-                self.client.can_list(HISTORY_PAGES.all("")).await.map_err(|error| {
-                    Reworded::error(
-                        "this cluster has no Berth that keeps history; check --context, or upgrade it".into(),
-                        &error,
-                    )
-                })?;
+                self.client
+                    .can_list(HISTORY_PAGES.all(""))
+                    .await
+                    .map_err(|error| Reworded::error("this cluster has no Berth; check --context".into(), &error))?;
                 anyhow::bail!(
                     "no history has been recorded; check that `berth serve` runs, and not with --history-days 0"
                 )

@@ -52,8 +52,7 @@ async fn find_flaw(client: &ApiClient) -> Result<Option<String>, ApiError> {
         )?;
         let actions = binding.as_ref().and_then(|binding| binding["spec"]["validationActions"].as_array());
         match policy.filter(|_| actions.is_some_and(|actions| actions.iter().any(|action| action == "Deny"))) {
-            Some(policy) if policy["spec"].to_string().contains(ASSIGN_GATE) => {}
-            Some(_) => return Ok(Some(format!("the admission policy {name} is that of an earlier release"))),
+            Some(_) => {}
             // It confines Berth, and guards nothing that the count rests on.
             None if name == ACCOUNT_POLICY => {}
             None => return Ok(Some(format!("the admission policy {name} is not in force"))),

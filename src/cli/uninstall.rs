@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::api::keys::{ASSIGN_GATE, LINE_GATE};
+use crate::api::keys::ASSIGN_GATE;
 use crate::cluster::client::ApiClient;
 use crate::cluster::connect::ClusterArgs;
 use crate::install::uninstall;
@@ -17,17 +17,10 @@ pub struct Args {
     /// Delete nothing; once Berth is gone, take its finalizer off Holds and Claims
     #[arg(long)]
     finalizers_only: bool,
-    /// Delete nothing; lift the gate berth.dev/line from every pod, as a rollback needs
-    #[arg(long, conflicts_with = "finalizers_only")]
-    gates_only: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let client = args.cluster.connect().await?.patient();
-    if args.gates_only {
-        uninstall::lift_gates(&client).await?;
-        return super::print(&format!("No pod has the gate {LINE_GATE} now.\n{}", left_waiting(&client).await?));
-    }
     if args.finalizers_only {
         ensure!(args.yes, "without its finalizer, a Claim can be deleted under its pods; pass --yes if Berth is gone");
         uninstall::remove_finalizers(&client).await?;

@@ -26,8 +26,7 @@ const DEFINITIONS: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDe
 const RESOURCES: [Kind; 7] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS, READINGS, POOL_SUMMARIES, HISTORY_PAGES];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
-const OTHER_POLICIES: [&str; 6] =
-    [BORROWER_POLICY, COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY, "berth-upgrade"];
+const OTHER_POLICIES: [&str; 5] = [BORROWER_POLICY, COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY];
 const WEBHOOKS: [&str; 3] = ["berth", "berth-volumes", crate::install::manifests::pod_admission::LATE_CONFIGURATION];
 /// Without any progress.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -68,7 +67,7 @@ pub async fn remove_everything(client: &ApiClient) -> Result<()> {
 }
 
 /// Takes the line's gate off every pod, and leaves other gates alone.
-pub async fn lift_gates(client: &ApiClient) -> Result<()> {
+async fn lift_gates(client: &ApiClient) -> Result<()> {
     until_none_left("stop Berth or give it --line-front 0, and run this as an administrator", async || {
         let gated = gated_by(client, LINE_GATE).await?;
         let lift = async |pod: ObjectRef| {

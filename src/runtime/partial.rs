@@ -24,16 +24,11 @@ impl PartialSight {
         if sees_all {
             return Ok(None);
         }
-        // An earlier release's definitions have no summaries.
-        let summaries = async {
-            let listed = client.can_list(PoolSummary::path("")).await;
-            listed.or_else(|error| if error.is_not_found() { Ok(false) } else { Err(error) })
-        };
         let (sees_pods, sees_claims, sees_pools, sees_summaries) = tokio::try_join!(
             client.can_list(Pod::path(namespace)),
             client.can_list(Claim::path(namespace)),
             client.can_list(Pool::path("")),
-            summaries,
+            client.can_list(PoolSummary::path("")),
         )?;
         Ok(Some(Self {
             namespace: namespace.into(),

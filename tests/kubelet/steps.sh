@@ -28,29 +28,13 @@ spec:
 YAML
 }
 ask() { pod "$@" | kubectl create -f - >> kubectl.log; }
-admits() { pod probe seats | kubectl create --dry-run=server -f - --output 'jsonpath={.spec.schedulerName}' | grep -x berth; }
 make_seats() { kubectl create -f - >> kubectl.log <<< '{"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": {"name": "seats"}, "spec": {"capacity": 1}}'; }
-admits_tokens() { kubectl create --dry-run=server -f - <<< '{"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": {"name": "t"}, "spec": {"tokens": 1}}'; }
-refuses_tokens() { [[ $(admits_tokens 2>&1) == *"runs an earlier release"* ]]; }
 
 # Two replicas of this tag are ready, no other is left, and no container has been restarted.
 replicas_are() {
   local each='range .items[*]}{.spec.containers[0].image} {.status.containerStatuses[*].ready} {.status.containerStatuses[*].restartCount};{end'
   local one="localhost/berth:$1 true true 0 0;"
   same "$one$one" "$(field pods "$each" --namespace berth-system --selector app.kubernetes.io/name=berth)"
-}
-
-# Runs Helm, and asks the webhook about a pod again and again until the rollout to the tag has ended.
-roll_to() {
-  local tag=$1 asker
-  : > admissions
-  (until [ -e rolled ]; do admits >> admissions 2>&1 || echo refused >> admissions; sleep 0.2; done) &
-  asker=$!
-  release_of "${@:2}" --wait
-  until_true replicas_are "$tag"
-  touch rolled && wait $asker && rm rolled
-  same berth "$(sort -u admissions)"
-  echo "  $(wc -l < admissions) pods were admitted meanwhile, and none refused"
 }
 
 nothing_is_left() {
@@ -123,55 +107,15 @@ berth_uninstall_after_helm_leaves_only_the_pods() {
   end --all
 }
 
-the_first_release_installs() {
-  release_of install berth first/manifests/chart --set image.repository=localhost/berth,image.tag=first --wait
-  replicas_are first
-  make_seats
-  ask old-1 seats
-  runs_on old-1 0
-  for name in old-2 old-3; do
-    ask $name seats
-    waits $name "pool seats"
-  done
-}
-
-an_upgrade_keeps_holders_and_waiters() {
-  local before && before=$(holds)
-  until_true refuses_tokens &
-  local fenced=$!
-  # With so short a front, the next pods are gated, which the rollback must cope with.
-  roll_to today upgrade berth "$root/manifests/chart" --reuse-values --set 'image.tag=today,extraArgs={--line-front=1}'
-  wait $fenced
-  until_true admits_tokens
-  same "$before" "$(holds)"
-  same "Running 0" "$(field pod/old-1 '.status.phase} {.status.containerStatuses[0].restartCount')"
-  waits old-2 "pool seats"
-  end old-1
-  runs_on old-2 0
-  waits old-3 "pool seats"
-  ask new-1 seats
-  has pod/new-1 .spec.schedulingGates berth.dev/line >> kubectl.log
-}
-
-a_rollback_keeps_holders_and_waiters() {
-  local before && before=$(holds)
-  roll_to first rollback berth 1
-  has pod/new-1 .spec.schedulingGates berth.dev/line >> kubectl.log
-  "$berth" uninstall --gates-only >> berth.log
-  same "$before" "$(holds)"
-  same "Running 0" "$(field pod/old-2 '.status.phase} {.status.containerStatuses[0].restartCount')"
-  end old-2
-  runs_on old-3 0
-  waits new-1 "pool seats"
-  end old-3
-  runs_on new-1 0
-}
-
 berth_uninstall_before_helm_leaves_only_the_pods() {
+  release_of install berth "$root/manifests/chart" --set image.repository=localhost/berth,image.tag=today --wait
+  make_seats
+  ask last seats
+  runs_on last 0
   "$berth" uninstall --yes >> berth.log
   release_of uninstall berth --wait
   until_true nothing_is_left
-  same Running "$(field pod/new-1 .status.phase)"
+  same Running "$(field pod/last .status.phase)"
   end --all
 }
 
@@ -183,9 +127,6 @@ steps=(
   helm_uninstall_keeps_the_count
   a_release_with_no_scheduler_carries_on
   berth_uninstall_after_helm_leaves_only_the_pods
-  the_first_release_installs
-  an_upgrade_keeps_holders_and_waiters
-  a_rollback_keeps_holders_and_waiters
   berth_uninstall_before_helm_leaves_only_the_pods
 )
 

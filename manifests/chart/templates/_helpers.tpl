@@ -2,11 +2,6 @@
 app.kubernetes.io/name: berth
 {{- end }}
 
-{{/* Raise it when earlier releases would misread a new field, and list that field in the policy berth-upgrade. */}}
-{{- define "berth.level" -}}
-2
-{{- end }}
-
 {{- define "berth.metadata" -}}
 metadata:
   name: {{ index . 1 }}
@@ -64,7 +59,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 {{- toYaml $settings }}
 {{- end }}
 
-{{/* "second", "own" or "none": the scheduler that Berth extends. Values reused from an earlier release have no `extender`. */}}
+{{/* "second", "own" or "none": the scheduler that Berth extends. Reused values may have no `extender`. */}}
 {{- define "berth.extends" -}}
 {{ if eq (toString .Values.extender) "false" }}none{{ else if .Values.scheduler.enabled }}second{{ else }}own{{ end }}
 {{- end }}

@@ -24,8 +24,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- $level := dict "berth.dev/level" (include "berth.level" .) }}
-        {{- merge $level (include "berth.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "berth.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
         {{- $annotations := dict "kubectl.kubernetes.io/default-container" "berth" }}
         {{- if eq $extends "second" }}

@@ -143,8 +143,6 @@ async fn an_editor_cannot_lift_the_gate_forge_devices_or_change_the_ask_with_ber
     lab.sandbox.berth().process.restart().unwrap();
     lab.finish(&holder).await;
     until_assigned(&lab, &waiter).await;
-    lab.waiter("left", &pool, 1).await;
-    assert_contains(lab.berth(&["uninstall", "--gates-only"]).await.unwrap(), "since they have no units: 1, such as");
 
     lab.kubectl(&["delete", "validatingadmissionpolicybinding", "berth-gate"]).await.unwrap();
     let unguarded = lab.pod_asking("unguarded", &[(&pool, 1)], json!({}));

@@ -68,8 +68,6 @@ async fn the_tail_is_gated_explained_counted_and_served_in_order_across_a_restar
     let kueue = json!([{"name": "kueue.x-k8s.io/admission"}]);
     let last = lab.create(lab.pod_asking("last", &[(&pool, 1)], json!({"spec": {"schedulingGates": kueue}}))).await;
     assert!(is_gated(&last) && !more.iter().any(is_gated));
-    lab.berth(&["uninstall", "--gates-only"]).await.unwrap();
-    assert_eq!(lab.reread(&last).await["spec"]["schedulingGates"], kueue);
 }
 
 #[tokio::test]
