@@ -33,6 +33,10 @@ const FAREWELL: Duration = Duration::from_secs(3);
 pub trait Sink: Send + 'static {
     type Object: DeserializeOwned + Send;
 
+    /// Whether to list again after a watch that ends early, as one does soon after its kind's definition has changed.
+    /// Until then it left out the fields that the old definition lacked.
+    const NEEDS_EVERY_FIELD: bool = false;
+
     /// The object was added or changed. It may replace a namesake whose deletion was missed.
     fn apply(&mut self, object: Self::Object);
 
@@ -238,6 +242,9 @@ impl<S: Sink> Watcher<S> {
             let patience = if proven { SILENCE_LIMIT } else { Duration::from_secs(1) };
             let frame = match timeout(patience, body.frame()).await {
                 Ok(Some(frame)) => frame.map_err(ApiError::unanswered)?,
+                Ok(None) if proven && S::NEEDS_EVERY_FIELD && opened.elapsed().as_secs() + 2 < WATCH_SECONDS => {
+                    return Err(ApiError::from_status(410, b"the watch ended early").into());
+                }
                 Ok(None) if proven => {
                     tokio::time::sleep_until(opened + FIRST_RETRY).await;
                     return Ok(());

@@ -16,6 +16,7 @@ use crate::api::condition::condition;
 use crate::api::keys::{FINALIZER, fresh_value};
 use crate::api::meta::ObjectRef;
 use crate::api::path::{PODS, Path};
+use crate::api::undecodable::Understood;
 use crate::api::{CLAIMS, Claim};
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::Next;
@@ -135,6 +136,7 @@ impl Ledger {
             if self.has_orphans(object).await? {
                 return Ok(Next::After(std::time::Duration::from_secs(1)));
             }
+            self.check_rules_are_known(&holds)?;
             self.release_claimed(&holds, None).await?;
             return Ok(Next::Done);
         };
@@ -147,7 +149,8 @@ impl Ledger {
                 || !claim.is_immediate()
                 || self.lost_its_holds(&claim, committed).await?);
         if finished {
-            // An Immediate Claim's owner needs no pod to use a device, and earlier releases counted no users.
+            self.check_rules_are_known(&holds)?;
+            // An Immediate Claim's owner needs no pod to use a device, and a stored Claim may have no count of users.
             let used =
                 if claim.is_immediate() || claim.status.former_users.is_none() { Use::Maybe } else { Use::Never };
             let expires_at = claim.status.expires_at.filter(|_| claim.is_expired());
@@ -229,7 +232,8 @@ impl Ledger {
 
     /// Brings the cache up to date, and says whether this very Claim exists.
     pub async fn reread_claim(&self, object: &ObjectRef) -> Result<bool, ApiError> {
-        let found: Option<Claim> = self.context.client.get(CLAIMS.one(&object.namespace, &object.name)).await?;
+        let found = self.context.client.get(CLAIMS.one(&object.namespace, &object.name)).await?;
+        let found: Option<Claim> = found.map(|Understood(claim)| claim);
         let exists = found.as_ref().is_some_and(|found| found.metadata.uid == object.uid);
         self.store.update(|state| match found {
             Some(claim) => state.edit().observe_claim(claim, Instant::now()),

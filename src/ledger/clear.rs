@@ -148,6 +148,9 @@ impl Ledger {
             }
         };
 
+        if used != Use::Never {
+            self.check_rules_are_known(&tickets.holds)?;
+        }
         let leaves: Vec<_> = tickets.holds.iter().map(|(name, seen)| self.leave_hold(name, seen, pod, used)).collect();
         let left: Vec<_> = futures::stream::iter(leaves).buffer_unordered(PARALLEL_WRITES).collect().await;
         left.into_iter().collect::<Result<(), _>>()?;

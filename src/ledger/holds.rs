@@ -171,6 +171,14 @@ impl Ledger {
         }
     }
 
+    /// A used unit stays taken while its Pool does not decode, since it may need a rest or a reset.
+    pub(super) fn check_rules_are_known(&self, holds: &[(Name, HoldEntry)]) -> Result<(), LedgerError> {
+        let flaw = self
+            .store
+            .read(|state| holds.iter().find_map(|(_, hold)| state.undecodable.pool(&hold.spec.pool).cloned()));
+        flaw.map_or(Ok(()), |flaw| Err(LedgerError::Refused(flaw.to_string())))
+    }
+
     /// Marks the Hold as let go, after which nobody can adopt or join it, and removes it unless it must rest.
     pub(super) async fn release_hold(&self, name: &Name, seen: &HoldEntry, used: Use) -> Result<(), ApiError> {
         let pool = &seen.spec.pool;

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
@@ -11,6 +12,7 @@ use crate::Name;
 use crate::api::meta::{Meta, Version};
 use crate::api::path::{NAMESPACES, NODES, PODS, Path};
 use crate::api::reading::Reading;
+use crate::api::undecodable::Understood;
 use crate::api::{
     CLAIMS, Claim, HOLDS, Hold, POOL_SUMMARIES, POOL_TAINTS, POOLS, Pool, PoolSummary, PoolTaint, READINGS, undecodable,
 };
@@ -32,6 +34,8 @@ impl Store {
 pub(super) trait Tracked: DeserializeOwned + Send + 'static {
     /// Set for Berth's own kinds, which are reported if they do not decode.
     const KIND: &'static str = "";
+    /// Whether a field of the spec that this release does not know makes the object undecodable.
+    const MUST_BE_UNDERSTOOD: bool = false;
 
     /// `""` for all namespaces. A cluster-scoped kind has only that.
     fn path(namespace: &str) -> Path;
@@ -40,17 +44,29 @@ pub(super) trait Tracked: DeserializeOwned + Send + 'static {
     fn retain(listed: &Listed, facts: &mut Facts);
 }
 
-impl<T: Tracked> Sink for Feed<T> {
-    type Object = T;
+pub(super) struct Decoded<T>(T);
 
-    fn apply(&mut self, object: T) {
+impl<'de, T: Tracked> Deserialize<'de> for Decoded<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match T::MUST_BE_UNDERSTOOD {
+            true => Understood::deserialize(deserializer).map(|Understood(object)| Self(object)),
+            false => T::deserialize(deserializer).map(Self),
+        }
+    }
+}
+
+impl<T: Tracked> Sink for Feed<T> {
+    type Object = Decoded<T>;
+    const NEEDS_EVERY_FIELD: bool = T::MUST_BE_UNDERSTOOD;
+
+    fn apply(&mut self, Decoded(object): Decoded<T>) {
         self.0.edit(|facts| object.apply(facts));
     }
 
     fn reject(&mut self, object: &RawValue) {
         let object = serde_json::from_str(object.get()).unwrap_or_default();
-        if let Some(object) = undecodable::decode::<T>(&object).err().filter(|_| !T::KIND.is_empty()) {
-            self.0.edit(|facts| facts.apply_undecodable(*object));
+        if let Some(object) = undecodable::flaw::<T>(&object).filter(|_| !T::KIND.is_empty()) {
+            self.0.edit(|facts| facts.apply_undecodable(object));
         }
     }
 
@@ -162,6 +178,7 @@ impl Tracked for NamespaceObject {
 
 impl Tracked for Pool {
     const KIND: &'static str = POOLS.kind;
+    const MUST_BE_UNDERSTOOD: bool = true;
 
     fn path(namespace: &str) -> Path {
         POOLS.all(namespace)
@@ -209,6 +226,7 @@ impl Tracked for PoolTaint {
 
 impl Tracked for Claim {
     const KIND: &'static str = CLAIMS.kind;
+    const MUST_BE_UNDERSTOOD: bool = true;
 
     fn path(namespace: &str) -> Path {
         CLAIMS.all(namespace)

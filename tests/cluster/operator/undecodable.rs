@@ -83,3 +83,37 @@ async fn each_is_named_with_its_field_wherever_the_user_looks_until_it_is_mended
     lab.until_bound(&pod).await;
     assert_eq!(status(&lab).await["undecodable"], json!([]));
 }
+
+#[tokio::test]
+async fn nothing_is_handed_out_by_a_spec_with_a_field_of_a_later_release() {
+    let lab = Lab::private(|_| {}).await;
+    lab.node("n1", json!({})).await;
+    let (seats, rigs) =
+        (lab.pool("seats", json!({"capacity": 2})).await, lab.pool("rigs", json!({"capacity": 1})).await);
+    let (holder, claim) = (lab.holder("holder", &seats, 1).await, lab.claim("rig", &rigs, json!({})).await);
+    for (plural, object) in [("pools", &seats), ("claims", &claim)] {
+        redefine(&lab, plural, |versions| {
+            let spec = &mut versions[0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+            spec["properties"]["novel"] = json!({"type": "integer"});
+        })
+        .await;
+        let set =
+            async || lab.api.patch(object, json!({"spec": {"novel": 1}})).await.unwrap()["spec"]["novel"].as_i64();
+        until("the later schema", set).await;
+        let is_seen = |line: &str| line.contains("spec.novel") && line.contains(name(object));
+        until("Berth to see it", || async { lab.sandbox.berth().process.log().lines().any(is_seen).then_some(()) })
+            .await;
+    }
+
+    lab.finish(&holder).await;
+    let pods = [lab.ask("asker", &seats, 1).await, lab.create(lab.pod_claiming("user", "rig", json!({}))).await];
+    for pod in &pods {
+        lab.until_refused(pod, "spec.novel (this release of Berth does not know that field); finish upgrading").await;
+    }
+    assert_eq!(lab.holds(&seats).await[0]["spec"]["holder"]["name"], "holder", "it might have needed a reset");
+    for (object, pod) in [&seats, &claim].into_iter().zip(&pods) {
+        lab.api.patch(object, json!({"spec": {"novel": null}})).await.unwrap();
+        lab.until_bound(pod).await;
+    }
+    lab.until_holds(&seats, 1).await;
+}
