@@ -10,6 +10,7 @@ const FLOORS: &[&[&str]] = &[
     &["model"],
     &["facts"],
     &["plan", "cluster"],
+    &["dispatch"],
     &["runtime"],
     &["ledger", "eviction", "server"],
     &["allocator", "history"],

@@ -12,6 +12,7 @@ mod bad_input;
 mod cli;
 mod clock;
 mod cluster;
+mod dispatch;
 mod eviction;
 mod extender;
 mod facts;

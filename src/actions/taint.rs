@@ -13,8 +13,8 @@ use crate::api::taint::{PoolTaintSpec, Taint};
 use crate::api::undecodable::decode;
 use crate::api::{POOL_TAINTS, POOLS, Pool, PoolTaint};
 use crate::cluster::client::{ApiClient, ApiError};
+use crate::dispatch::State;
 use crate::eviction::notation::{TaintPattern, spell, spell_place};
-use crate::plan::State;
 use crate::report::taints::effects;
 use crate::runtime::Store;
 

@@ -17,7 +17,7 @@ use crate::model::pod::{Container, Pod};
 use crate::model::shape::Shape;
 use crate::model::variables;
 use crate::model::variables::Supply;
-use crate::plan::reason::units;
+use crate::plan::assess::reason::units;
 use crate::runtime::Store;
 use crate::server::review::{Admitted, Creation, Operation};
 

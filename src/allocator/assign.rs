@@ -7,9 +7,9 @@ use super::{Allocator, lead};
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::Signal;
+use crate::dispatch::State;
 use crate::ledger::LedgerError;
-use crate::plan::State;
-use crate::plan::line::Signal;
 
 /// A turn may outlast a try, and then nothing else would bring the pod back.
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
@@ -26,14 +26,14 @@ pub fn start(allocator: &Arc<Allocator>) {
 }
 
 fn those_called(state: &State) -> Vec<ObjectRef> {
-    let called = state.line.distinct().filter(|(_, waiter)| waiter.shape.is_nodeless() && waiter.turn().is_some());
-    called.map(|(rank, _)| rank.object.clone()).collect()
+    let called = state.dispatch.waiters().filter(|waiter| waiter.shape.is_nodeless() && waiter.turn().is_some());
+    called.map(|waiter| waiter.object().clone()).collect()
 }
 
 async fn assign(this: Arc<Allocator>, pod: ObjectRef) -> Result<Next, LedgerError> {
     let has_failed_before = this.store.read(|state| {
-        let waiter = state.line.get(&pod.uid).filter(|waiter| waiter.turn().is_some())?;
-        (!state.line.is_underway(&pod.uid)).then_some(waiter.failure.is_some())
+        let waiter = state.dispatch.get(&pod.uid).filter(|waiter| waiter.turn().is_some())?;
+        (!state.dispatch.is_underway(&pod.uid)).then_some(waiter.failure.is_some())
     });
     let Some(has_failed_before) = has_failed_before else { return Ok(Next::Done) };
     let Err(error) = this.serve(&pod, None).await else { return Ok(Next::Done) };

@@ -8,16 +8,17 @@ use tracing::{debug, info, warn};
 
 use super::Allocator;
 use crate::Name;
+use crate::api::hold::StartCause;
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::backoff::Backoff;
+use crate::dispatch::Outcome;
+use crate::dispatch::State;
+use crate::dispatch::tickets::Reservation;
 use crate::facts::pods::Asker;
 use crate::ledger::LedgerError;
 use crate::ledger::clear::Patience;
 use crate::ledger::locks::Lock;
-use crate::plan::State;
-use crate::plan::line::Outcome;
-use crate::plan::reserve::Reservation;
 
 /// No new try starts after this long. The line then decides when to start afresh.
 const WINDOW: Duration = Duration::from_secs(4);
@@ -81,7 +82,11 @@ impl Allocator {
     ) -> Result<(), LedgerError> {
         let started = Instant::now();
         let failed_before = self.store.read(|state| {
-            state.line.get(&asker.uid).and_then(|own| own.failure.as_ref()).is_some_and(|last| last.is_recent(started))
+            state
+                .dispatch
+                .get(&asker.uid)
+                .and_then(|own| own.failure.as_ref())
+                .is_some_and(|last| last.is_recent(started))
         });
         let (most, backoff) = if failed_before { (TRIES_AFTER_A_FAILURE, LONGER_PAUSE) } else { (u32::MAX, PAUSE) };
         let mut tries = 0;
@@ -114,9 +119,11 @@ impl Allocator {
         let given = given.join(" and ");
         let (verb, place) =
             node.map_or(("assigned", "before scheduling".into()), |node| ("bound", format!("on {node}")));
-        info!(pod = %asker.object, node = node.map(Name::as_str), units = given, "{verb}");
+        info!(pod = %asker.object, node = node.map(Name::as_str), units = given, cause = reservation.cause.words(), "{verb}");
+        let is_usual = matches!(reservation.cause, StartCause::AtOnce | StartCause::InTurn);
+        let cause = if is_usual { String::new() } else { format!(", {}", reservation.cause.words()) };
         if !given.is_empty() {
-            self.context.events.routine(PODS, &asker.object, "Allocated", format!("Given {given} {place}"));
+            self.context.events.routine(PODS, &asker.object, "Allocated", format!("Given {given} {place}{cause}"));
         }
     }
 }

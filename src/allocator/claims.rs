@@ -14,13 +14,19 @@ use crate::api::condition::condition;
 use crate::api::meta::ObjectRef;
 use crate::clock::until;
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::Signal;
+use crate::dispatch::State;
 use crate::facts::Change;
+use crate::facts::time_limits::later;
 use crate::ledger::LedgerError;
 use crate::ledger::clear::Patience;
 use crate::model::shape::Shape;
-use crate::plan::State;
-use crate::plan::assess::Assessment;
-use crate::plan::line::Signal;
+use crate::plan::bookings::book;
+use crate::plan::schedule::Account;
+use crate::plan::{Outlook, expiry_of};
+
+/// A certain booking is late after this many seconds.
+const LATE: u32 = 10;
 
 pub fn start(allocator: &Arc<Allocator>) -> Queue<ObjectRef> {
     let queue = Queue::new("claims");
@@ -49,7 +55,7 @@ fn all_claims(state: &State) -> Vec<ObjectRef> {
 async fn reconcile(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, LedgerError> {
     let _lock = this.ledger.lock_claim(&object).await;
     let mut next = this.ledger.clear_claim(&object, Patience::Grace).await?;
-    let has_turn = this.store.read(|state| state.line.has_turn(&object.uid));
+    let has_turn = this.store.read(|state| state.dispatch.has_turn(&object.uid));
     if has_turn && let Err(error) = this.allocate_claim(&object).await {
         if !matches!(error, LedgerError::Refused(_)) {
             warn!(claim = %object, "not allocated: {error}");
@@ -62,28 +68,64 @@ async fn reconcile(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, Ledg
     if let Some(start) = booked_from {
         match until(start) {
             Some(left) => next = Next::After(left.min(Duration::from_secs(60))),
-            None if this.store.read(|state| state.line.get(&object.uid).is_none()) => {
+            None if this.store.read(|state| state.dispatch.get(&object.uid).is_none()) => {
                 this.store.edit(|facts| facts.begin_booking(&object))
             }
             None => {}
         }
     }
-    // Each booking must see the one before it.
-    let _one_at_a_time = if booked_from.is_some() { Some(this.booking.lock().await) } else { None };
+    let pool = booked_from.and_then(|_| this.store.read(|state| Some(state.claims.find(&object)?.spec.pool.clone())));
+    let _one_at_a_time = match pool.map(|pool| this.booking.entry(pool).or_default().clone()) {
+        Some(lock) => Some(lock.lock_owned().await),
+        None => None,
+    };
     let update = this.store.read(|state| {
         let claim = state.claims.find(&object)?;
-        outdated_status(state, claim).map(|status| (claim.clone(), status))
+        outdated_status(state, &Outlook::unplanned(state, crate::clock::now()), claim)
+            .map(|status| (claim.clone(), status))
     });
-    if let Some((claim, status)) = update
-        && this.ledger.write_claim_status(&claim, status).await?.is_expired()
-        && !claim.is_expired()
-    {
-        this.context.events.warning(CLAIMS, &object, EXPIRED, "Its time is up: it loses its pods and its units");
+    if let Some((claim, status)) = update {
+        let written = this.ledger.write_claim_status(&claim, status).await?;
+        tell_of_change(&this, &claim, &written);
     }
-    Ok(match (next, until_next_look(&this, &object)) {
+    if booked_from.is_none() {
+        this.late_bookings.lock().remove(&object.uid);
+    }
+    Ok(match (next, until_next_look(&this, &object).into_iter().chain(tell_of_delay(&this, &object)).min()) {
         (Next::After(soon), Some(limit)) => Next::After(soon.min(limit)),
         (next, limit) => limit.map_or(next, Next::After),
     })
+}
+
+fn tell_of_change(this: &Allocator, old: &Claim, new: &Claim) {
+    let warn = |reason, message: String| this.context.events.warning(CLAIMS, &new.metadata.to_ref(), reason, message);
+    if new.is_expired() && !old.is_expired() {
+        warn(EXPIRED, "Its time is up: it loses its pods and its units".into());
+    } else if let Some(doubt) =
+        new.status.conditions.iter().find(|each| each.type_ == BOOKED && old.is_certain() && !new.is_certain())
+    {
+        warn("BookingBroken", format!("It is no longer certain: {}", doubt.message));
+    } else if old.is_certain() && new.is_certain() && old.status.booked_devices != new.status.booked_devices {
+        warn("BookingMoved", format!("Its units are now {}", new.status.booked_devices.join(",")));
+    }
+}
+
+/// Says so, once, if a certain booking has not got its units on time.
+fn tell_of_delay(this: &Allocator, object: &ObjectRef) -> Option<Duration> {
+    let (start, cause) = this.store.read(|state| {
+        let claim = state.claims.find(object).filter(|claim| claim.is_certain())?;
+        Some((claim.spec.not_before?, claim.status.conditions.first()?.message.clone()))
+    })?;
+    let due = until(later(start, LATE));
+    if due.is_none() && this.late_bookings.lock().insert(object.uid.clone()) {
+        this.context.events.warning(
+            CLAIMS,
+            object,
+            "BookingLate",
+            format!("It was to begin at {start:.0}, and is first in line: {cause}"),
+        );
+    }
+    due
 }
 
 /// The time to its warning or its end. It gives the warning if that is due.
@@ -109,27 +151,30 @@ fn until_next_look(this: &Allocator, object: &ObjectRef) -> Option<Duration> {
     Some(until(limit.end()).unwrap_or_default())
 }
 
-/// The status that the Claim should have, if it has another.
-pub fn outdated_status(state: &State, claim: &Claim) -> Option<ClaimStatus> {
+/// The status that the Claim should have, if it has another. Nothing is set aside in the outlook.
+pub fn outdated_status(state: &State, unplanned: &Outlook, claim: &Claim) -> Option<ClaimStatus> {
     let mut status = claim.status.clone();
     let pool = state.pools.get(&claim.spec.pool);
     let mut waits = None;
-    status.place = state.line.get(&claim.metadata.uid).and_then(|waiter| waiter.place);
+    status.asked = state.claims.asked(claim).cloned();
+    status.place = state.dispatch.get(&claim.metadata.uid).and_then(|waiter| waiter.place);
     if claim.is_expired() || (claim.is_deleted() && !claim.is_allocated()) {
         return None;
     } else if claim.is_allocated() {
-        status.expires_at = state.expiry_of(claim);
+        status.expires_at = expiry_of(state, &state.dispatch.line, claim, unplanned.now);
         let is_up = status.expires_at.filter(|end| *end <= crate::clock::now());
         waits = is_up.map(|end| (EXPIRED, format!("its time was up at {end}; it takes nothing again, so delete it")));
         if let Some(pool) = pool.filter(|_| status.node_name.is_empty()) {
             status.node_selector = Some(pool.spec.node_selector.clone());
         }
     } else if let Some(start) = claim.begins_after(crate::clock::now()) {
-        let booked = state.book_units(claim, start, crate::clock::now());
-        let (reason, message) = booked.as_ref().map_or_else(
-            |doubt| (doubt.reason, doubt.message.clone()),
-            |_| (BOOKED, "its units are kept for it".into()),
-        );
+        let booked = book(unplanned, claim, start);
+        let kept = match pool.is_some_and(|pool| pool.spec.outside.is_some()) {
+            true => "its units are kept from the cluster's pods, but desks are beyond Berth's reach",
+            false => "its units are kept for it",
+        };
+        let (reason, message) =
+            booked.as_ref().map_or_else(|doubt| (doubt.reason, doubt.message.clone()), |_| (BOOKED, kept.into()));
         status.conditions = vec![condition(
             &claim.status.conditions,
             BOOKED,
@@ -147,15 +192,18 @@ pub fn outdated_status(state: &State, claim: &Claim) -> Option<ClaimStatus> {
     } else if pool.is_none() || claim.is_immediate() {
         let shape = Shape::of_claim(&claim.metadata.namespace, &claim.metadata.name);
         waits = state.node_for_claim(&shape, &claim.metadata.uid).err().map(|reason| ("Waiting", reason));
-        let failure = state.line.get(&claim.metadata.uid).and_then(|waiter| waiter.failure.as_ref());
+        let failure = state.dispatch.get(&claim.metadata.uid).and_then(|waiter| waiter.failure.as_ref());
         waits = waits.or(failure.map(|failure| ("Failed", format!("will be tried again: {}", failure.cause))));
-    } else if let Some((rank, first)) = state.line.wanting(&claim.key()).next() {
-        let promised = state.line.promised.seen_by(&first.promises);
-        if first.turn().is_some() || state.line.is_underway(&rank.object.uid) || promised.claim(&claim.key()) > 0 {
+    } else if let Some(first) = state.dispatch.wanting(&claim.key()).next() {
+        let (uid, seats) = (&first.object().uid, Account::Claim(claim.metadata.uid.clone()));
+        if first.turn().is_some()
+            || state.dispatch.is_underway(uid)
+            || !state.dispatch.schedule.spans(&claim.spec.pool, &seats).is_empty()
+        {
             // A commit is about to start.
             return None;
         }
-        let cause = Assessment::new(state, &first.shape, first.who, &rank.object.uid, promised).holdup(&first.shape);
+        let cause = state.outlook().assess(&first.shape, first.who, uid).holdup();
         waits = cause.map(|cause| ("Waiting", cause));
     }
     Some(claim.described(status, waits)).filter(|status| *status != claim.status)

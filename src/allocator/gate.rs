@@ -14,16 +14,16 @@ use crate::api::keys::LINE_GATE;
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::State;
+use crate::dispatch::{Gate, Signal, TURN, Waiter};
 use crate::facts::pods::{Gated, REASON_PREFIX};
 use crate::hash::HashMap;
 use crate::model::shape::Shape;
-use crate::plan::State;
-use crate::plan::assess::Assessment;
-use crate::plan::line::{Gate, Signal, TURN, Waiter, Who};
+use crate::plan::Who;
 
 const REVIEW_INTERVAL: Duration = Duration::from_secs(60);
 const AFTER_A_FAILED_REVIEW: Duration = Duration::from_secs(5);
-/// The leader may be gone, or of a release that knows no gate. Its patch has this long to show.
+/// The leader may be gone, so its patch has this long to show.
 const FOR_THE_LEADER: Duration = Duration::from_millis(250);
 /// A pod that gets its units before scheduling is gated even if they are free, and then needs no reason.
 const UNLESS_SERVED_WITHIN: Duration = Duration::from_millis(500);
@@ -62,7 +62,7 @@ pub fn start(allocator: &Arc<Allocator>) {
     allocator.store.subscribe_to_line(move |signal, state| match signal {
         Signal::Lift(pod) if leadership.is_leader() => queues.0.add(pod.clone()),
         Signal::Lift(pod) => queues.0.add_after(pod.clone(), FOR_THE_LEADER),
-        Signal::Gated(pod) if state.line.get(&pod.uid).is_some_and(|waiter| waiter.shape.is_nodeless()) => {
+        Signal::Gated(pod) if state.dispatch.get(&pod.uid).is_some_and(|waiter| waiter.shape.is_nodeless()) => {
             queues.1.add_after(pod.clone(), UNLESS_SERVED_WITHIN);
         }
         Signal::Gated(pod) => queues.1.add(pod.clone()),
@@ -82,7 +82,7 @@ pub fn start(allocator: &Arc<Allocator>) {
 }
 
 async fn review_rights(this: &Allocator) {
-    let mut warned = this.store.read(|state| state.line.front_length == 0);
+    let mut warned = this.store.read(|state| state.dispatch.front_length == 0);
     loop {
         let allowed = this.context.client.may_in("patch", PODS, "").await;
         allowed.iter().for_each(|allowed| this.gate_rights.0.lock().may_patch_pods = *allowed);
@@ -97,14 +97,17 @@ async fn review_rights(this: &Allocator) {
 }
 
 async fn lift(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
-    if !this.store.read(|state| state.line.get(&pod.uid).is_some_and(|waiter| waiter.gate == Gate::Opening)) {
+    if !this.store.read(|state| state.dispatch.get(&pod.uid).is_some_and(|waiter| waiter.gate == Gate::Opening)) {
         return Ok(Next::Done);
     }
     let lifted = this.context.client.lift_gate(&pod, LINE_GATE).await;
     if let Some(error) = lifted.as_ref().err().filter(|error| error.is_refusal()) {
         this.gate_rights.0.lock().refusals.insert(pod.namespace.clone(), Instant::now());
         let (has_turn, is_news) = this.store.read(|state| {
-            (state.line.has_turn(&pod.uid), state.line.get(&pod.uid).is_some_and(|waiter| waiter.failure.is_none()))
+            (
+                state.dispatch.has_turn(&pod.uid),
+                state.dispatch.get(&pod.uid).is_some_and(|waiter| waiter.failure.is_none()),
+            )
         });
         if is_news {
             this.context.events.warning(
@@ -131,12 +134,11 @@ fn unexplained(state: &State) -> impl Iterator<Item = &ObjectRef> {
 async fn explain(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
     let due = this.store.read(|state| {
         let stays_gated = |waiter: &&Waiter| waiter.gate == Gate::Closed || waiter.shape.is_nodeless();
-        let waiter = state.line.get(&pod.uid).filter(stays_gated)?;
+        let waiter = state.dispatch.get(&pod.uid).filter(stays_gated)?;
         let asker = state.pods.get(&pod.uid).filter(|asker| !asker.has_reason)?;
-        let assessment =
-            Assessment::new(state, &waiter.shape, Who::Pod, &pod.uid, state.line.promised_to_others(&pod.uid));
+        let holdup = state.outlook().assess(&waiter.shape, Who::Pod, &pod.uid).holdup();
         let behind = || format!("others wait ahead of it for pool {}", waiter.pools.join(" and "));
-        let message = match (assessment.holdup(&waiter.shape), waiter.shape.is_nodeless()) {
+        let message = match (holdup, waiter.shape.is_nodeless()) {
             // It is about to have its units, and this write would fail that.
             (None, true) => None,
             (Some(reason), true) => {

@@ -7,8 +7,8 @@ use prometheus::core::Collector;
 use prometheus::{CounterVec, GaugeVec, HistogramVec};
 use tokio::time::Instant;
 
+use crate::dispatch::State;
 use crate::hash::HashSet;
-use crate::plan::State;
 use crate::runtime::Context;
 use crate::runtime::Store;
 use crate::runtime::metrics::Metrics;
@@ -92,7 +92,7 @@ impl PoolMetrics {
         for name in state.pools.keys() {
             by_pool.iter().for_each(|counter| drop(counter.with_label_values(&[name])));
         }
-        let shapes: HashSet<_> = state.line.distinct().map(|(_, waiter)| &waiter.shape).collect();
+        let shapes: HashSet<_> = state.dispatch.waiters().map(|waiter| &waiter.shape).collect();
         for shape in shapes {
             for pool in state.pools_of(shape).iter().filter(|pool| state.pools.contains_key(*pool)) {
                 self.wait.with_label_values(&[pool, &shape.namespace]);
@@ -221,13 +221,13 @@ impl Gauges {
             }
         }
         let mut claims_counted = HashSet::default();
-        for (rank, waiter) in state.line.iter() {
+        for waiter in state.dispatch.waiters() {
             let shape = &waiter.shape;
             for pool in state.pools_of(shape) {
                 waiting.with_label_values(&[&pool, &shape.namespace]).inc();
                 wanted.with_label_values(&[&pool]).add(shape.units_of(&pool).into());
                 let longest = longest.with_label_values(&[&pool]);
-                longest.set(longest.get().max(now.duration_since(rank.created).as_secs_f64()));
+                longest.set(longest.get().max(now.duration_since(waiter.rank.created).as_secs_f64()));
             }
             // However many pods wait for a Claim, it takes its units once.
             for claim in shape.claims.iter().filter_map(|name| state.claims.get(&shape.namespace, name)) {

@@ -3,6 +3,7 @@
 
 mod assign;
 mod binds;
+mod bookings;
 mod budgets;
 mod claims;
 mod gate;
@@ -28,14 +29,16 @@ use self::metrics::PoolMetrics;
 use crate::Name;
 use crate::cluster::lease::Elector;
 use crate::cluster::queue::{Behind, Next, Queue};
+use crate::dispatch::State;
 use crate::eviction::Evictor;
 use crate::facts::time_limits::TimeLimit;
 use crate::hash::HashMap;
 use crate::ledger::{Ledger, LedgerError};
-use crate::plan::State;
 use crate::runtime::{Context, Store};
 
 const WORKERS: usize = 16;
+/// In one plan. The next starts more as these are served.
+const MOST_STARTS: usize = 256;
 
 pub struct Allocator {
     pub store: Store,
@@ -43,14 +46,18 @@ pub struct Allocator {
     pub ledger: Ledger,
     metrics: PoolMetrics,
     gate_rights: gate::Rights,
-    booking: tokio::sync::Mutex<()>,
+    /// By pool: each booking must see the one before it.
+    booking: dashmap::DashMap<Name, Arc<tokio::sync::Mutex<()>>>,
+    /// The UIDs of the bookings whose owners have been told that they are late.
+    late_bookings: parking_lot::Mutex<crate::hash::HashSet<Name>>,
     /// By UID: the limit of whose end each Claim has been warned.
     warned_claims: parking_lot::Mutex<HashMap<Name, TimeLimit>>,
 }
 
 impl Allocator {
     /// Starts the watches and the controllers, on a state that has only its settings.
-    pub fn start(context: &Context, state: State) -> Arc<Self> {
+    pub fn start(context: &Context, mut state: State) -> Arc<Self> {
+        state.dispatch.most_starts = Some(MOST_STARTS);
         let store = Store::new(state);
         let ledger = Ledger::new(context, &store);
         let metrics = PoolMetrics::start(context, &store, [ledger.allocations.clone(), ledger.releases.clone()]);
@@ -61,10 +68,13 @@ impl Allocator {
             metrics,
             gate_rights: Default::default(),
             booking: Default::default(),
+            late_bookings: Default::default(),
             warned_claims: Default::default(),
         });
         release::start(&this);
-        status::start(&this, claims::start(&this));
+        let claims = claims::start(&this);
+        bookings::start(&this, claims.clone());
+        status::start(&this, claims);
         wake::start(&this);
         gate::start(&this);
         assign::start(&this);

@@ -14,11 +14,11 @@ use tracing::debug;
 use crate::Name;
 use crate::allocator::Allocator;
 use crate::api::meta::{ObjectRef, Version};
+use crate::dispatch::State;
 use crate::facts::Change;
 use crate::facts::pods::{Asker, LastTry};
 use crate::hash::{HashMap, HashSet};
 use crate::model::node::{Load, Node};
-use crate::plan::State;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// A node counts as new for this many periods, since a refusal may reach the cache after it does.

@@ -15,9 +15,9 @@ use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::backoff::Backoff;
 use crate::cluster::client::ApiError;
+use crate::dispatch::preemption::{Preemptor, Refused};
 use crate::facts::pods::Gated;
 use crate::hash::HashMap;
-use crate::plan::preempt::{Preemptor, Refused};
 
 /// The scheduler tries every waiting pod each 5 minutes anyway.
 const PAUSE: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(300) };
@@ -29,16 +29,16 @@ pub struct Inquiries(HashMap<ObjectRef, (Instant, u32)>);
 impl Inquiries {
     /// Wakes these pods, so that the scheduler offers them nodes, and forgets all others.
     pub async fn ask(&mut self, this: &Allocator, unsure: &[&Preemptor]) {
-        self.0.retain(|pod, _| unsure.iter().any(|each| each.pod == *pod));
-        for Preemptor { pod, node, .. } in unsure {
+        self.0.retain(|pod, _| unsure.iter().any(|each| each.object == *pod));
+        for Preemptor { object: pod, node, .. } in unsure {
             let asked = match self.0.get(pod) {
                 Some((due, _)) if *due > Instant::now() => continue,
                 known => known.map_or(0, |(_, asked)| *asked),
             };
             self.0.insert(pod.clone(), (Instant::now() + PAUSE.after(asked), asked + 1));
             let wake = this.store.update(|state| {
-                state.line.open_gate(&pod.uid);
-                let was_sampled = state.line.get(&pod.uid)?.offered.as_ref().is_some_and(|offer| offer.is_sample);
+                state.dispatch.open_gate(&pod.uid);
+                let was_sampled = state.dispatch.get(&pod.uid)?.offered.as_ref().is_some_and(|offer| offer.is_sample);
                 let pod = state.pods.get(&pod.uid).filter(|pod| pod.gated == Gated::No)?;
                 Some((pod.version, was_sampled.then_some(node)))
             });

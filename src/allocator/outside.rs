@@ -16,6 +16,7 @@ use crate::api::meta::ObjectRef;
 use crate::api::outside::OutsideStatus;
 use crate::api::path::PODS;
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::State;
 use crate::facts::holds::HoldEntry;
 use crate::facts::outside::Freshness;
 use crate::facts::outside::audit::Finding;
@@ -23,7 +24,6 @@ use crate::facts::pods::Asker;
 use crate::facts::pool::PoolEntry;
 use crate::facts::{Change, Facts};
 use crate::ledger::LedgerError;
-use crate::plan::State;
 
 /// In a Pool's status.
 const MOST_LINGERING: usize = 256;

@@ -19,18 +19,22 @@ use super::reach::Reach;
 use super::victims::Victims;
 use crate::Name;
 use crate::allocator::Allocator;
-use crate::api::keys::PREEMPTING;
+use crate::api::CLAIMS;
+use crate::api::claim::ClaimStatus;
+use crate::api::keys::{PREEMPTING, PREEMPTING_ON};
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::backoff::Backoff;
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::State;
+use crate::dispatch::preemption::Preemptor;
+use crate::dispatch::{Signal, Waiter};
 use crate::eviction::{Evictor, may_not_delete_pods};
 use crate::facts::Change;
 use crate::hash::{HashMap, HashSet};
-use crate::plan::State;
-use crate::plan::line::{Signal, Waiter};
-use crate::plan::preempt::{Preemptor, VictimHints};
+use crate::ledger::LedgerError;
+use crate::plan::{Victim, VictimHints, Who};
 
 const COALESCE: Duration = Duration::from_millis(200);
 /// Budgets are not watched, so a choice that depends on them is looked at again.
@@ -50,7 +54,9 @@ struct Memory {
     /// The pods whose condition could not be written: how often, and until when it is not tried again.
     unwritable: HashMap<ObjectRef, (u32, Instant)>,
     inquiries: Inquiries,
-    /// By UID: each preemptor with each of its victims.
+    /// When time or room on a node may allow another choice.
+    outdated_at: Option<Instant>,
+    /// The ID of each preemptor's request, with the UID of each of its victims.
     evicting: Vec<(Name, Name)>,
 }
 
@@ -59,16 +65,19 @@ pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
     let (changed, spared) = (queue.clone(), victims.clone());
     allocator.store.subscribe(move |change, state| {
         // At once, since a pass may be held up by the API server.
-        if let Change::Pod(pod) = change {
+        if let Change::Pod(pod) | Change::Claim(pod) = change {
             spared.spare_if_needless(pod, state);
         }
-        if matches!(change, Change::Pod(_) | Change::Pool(_)) {
+        // A mark may have to come off, though nobody waits any more.
+        if matches!(change, Change::Pod(_) | Change::Pool(_)) && state.pods.preemptors().next().is_some() {
             changed.add_after((), COALESCE);
         }
     });
     let planned = queue.clone();
-    allocator.store.subscribe_to_line(move |signal, _| {
-        if matches!(signal, Signal::Planned | Signal::Waiters(_)) {
+    allocator.store.subscribe_to_line(move |signal, state| {
+        if let Signal::Planned(pool) | Signal::Waiters(pool) = signal
+            && (state.preempts(pool) || state.pods.preemptors().next().is_some())
+        {
             planned.add_after((), COALESCE);
         }
     });
@@ -89,14 +98,12 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     memory.hints.dry_run = victims.is_dry_run();
     let (leads, started) = (this.context.leadership.is_leader(), Instant::now());
     let may_mark = |state: &State, waiter: &Waiter| leads || state.knows_nodes_of(waiter);
-    let concerned = this
-        .store
-        .read(|state| state.has_preemption() && state.line.distinct().any(|(_, waiter)| may_mark(state, waiter)));
+    let concerned = this.store.read(|state| state.could_preempt(leads));
     this.store.read(|state| {
         let gone =
             memory.evicting.iter().filter(|(_, victim)| state.pods.get(victim).is_none_or(|pod| pod.terminating));
         memory.hints.has_evicted.extend(gone.map(|(preemptor, _)| preemptor.clone()));
-        memory.hints.has_evicted.retain(|uid| state.line.get(uid).is_some());
+        memory.hints.has_evicted.retain(|id| state.dispatch.line.get(id).is_some());
     });
     let chosen = if concerned { choose(this, memory).await } else { Ok(Vec::new()) };
     // A choice that cannot be checked again may have become needless.
@@ -105,28 +112,37 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
         state.pods.preemptors().map(|pod| (pod.object.clone(), pod.preempting_on.clone())).collect::<HashMap<_, _>>()
     });
     if !leads {
-        preemptors.retain(|Preemptor { pod, .. }| {
+        preemptors.retain(|Preemptor { object: pod, .. }| {
             !marked.contains_key(pod)
-                && this.store.read(|state| state.line.get(&pod.uid).is_some_and(|waiter| may_mark(state, waiter)))
+                && this.store.read(|state| state.dispatch.get(&pod.uid).is_some_and(|waiter| may_mark(state, waiter)))
         });
     }
 
     // Nobody is evicted until the mark is in place, or a replacement could take the freed unit.
     // A dry run marks nobody, since that would change who is served.
     let (ready, unmarked): (Vec<&Preemptor>, Vec<_>) = preemptors.iter().partition(|preemptor| {
-        victims.is_dry_run() || marked.get(&preemptor.pod).is_some_and(|node| node.as_ref() == Some(&preemptor.node))
+        victims.is_dry_run()
+            || preemptor.who == Who::Claim
+            || marked.get(&preemptor.object).is_some_and(|node| node.as_ref() == Some(&preemptor.node))
     });
     this.store.read(|state| victims.replace(&ready, state));
-    memory.hints.chosen = ready.iter().flat_map(|preemptor| &preemptor.victims).map(|pod| pod.uid.clone()).collect();
-    let pairs =
-        ready.iter().flat_map(|each| each.victims.iter().map(|victim| (each.pod.uid.clone(), victim.uid.clone())));
-    memory.evicting = pairs.collect();
+    memory.hints.chosen =
+        ready.iter().flat_map(|preemptor| &preemptor.victims).map(|victim| victim.object().uid.clone()).collect();
+    memory.evicting = this.store.read(|state| {
+        let requests = ready.iter().filter_map(|each| Some((&state.dispatch.get(&each.object.uid)?.request, each)));
+        requests
+            .flat_map(|(id, each)| each.victims.iter().map(|victim| (id.clone(), victim.object().uid.clone())))
+            .collect()
+    });
+    let loans = ready.iter().flat_map(|each| &each.victims).filter(|victim| matches!(victim, Victim::Loan(_)));
+    let loans = Vec::from_iter(loans.map(Victim::object).filter(|_| !victims.is_dry_run()));
     let keeps_mark =
-        |pod: &ObjectRef| !victims.is_dry_run() && preemptors.iter().any(|preemptor| preemptor.pod == *pod);
+        |pod: &ObjectRef| !victims.is_dry_run() && preemptors.iter().any(|preemptor| preemptor.object == *pod);
     // While it is being bound, here or through another replica, it must keep what was freed for it.
     let is_idle = |pod: &ObjectRef| {
         this.store.read(|state| {
-            !state.line.is_underway(&pod.uid) && !state.line.get(&pod.uid).is_some_and(Waiter::is_with_the_scheduler)
+            !state.dispatch.is_underway(&pod.uid)
+                && !state.dispatch.get(&pod.uid).is_some_and(Waiter::is_with_the_scheduler)
         })
     };
     let refused = this.store.read(State::refused_preemptors);
@@ -135,39 +151,47 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     let (vouched, unsure): (Vec<&Preemptor>, Vec<_>) = this.store.read(|state| {
         unmarked
             .into_iter()
-            .partition(|preemptor| state.is_vouched_for(&preemptor.pod.uid, Some(&preemptor.node), started))
+            .partition(|preemptor| state.is_vouched_for(&preemptor.object.uid, Some(&preemptor.node), started))
     });
     memory.unwritable.retain(|pod, _| {
-        stale.contains(&pod) || is_refused(pod) || vouched.iter().any(|preemptor| preemptor.pod == *pod)
+        stale.contains(&pod)
+            || loans.contains(&pod)
+            || is_refused(pod)
+            || vouched.iter().any(|preemptor| preemptor.object == *pod)
     });
     for refusal in &refused {
         memory.write(&refusal.pod, end_refused(this, refusal)).await;
     }
+    for loan in loans {
+        memory.write(loan, recall(this, loan)).await;
+    }
     memory.inquiries.ask(this, &unsure).await;
     for preemptor in vouched {
-        memory.write(&preemptor.pod, mark(this, preemptor)).await;
+        memory.write(&preemptor.object, mark(this, preemptor)).await;
     }
     for pod in stale.into_iter().filter(|pod| is_idle(pod)) {
-        memory.write(pod, patch_condition(this, pod, json!({"type": PREEMPTING, "$patch": "delete"}))).await;
+        memory.write(pod, patch_condition(this, pod, json!({"type": PREEMPTING, "$patch": "delete"}), None)).await;
     }
 
     let now = Instant::now();
-    let recheck = (!memory.hints.chosen.is_empty()).then_some(now + RECHECK);
+    let recheck =
+        (!memory.hints.chosen.is_empty()).then_some(now + RECHECK).into_iter().chain(memory.outdated_at.take()).min();
     let rewrites = memory.unwritable.values().map(|(_, until)| (*until).max(now + COALESCE));
-    let next = memory.protected_until.or(recheck).into_iter().chain(rewrites).chain(memory.inquiries.next_due()).min();
+    let next =
+        memory.protected_until.into_iter().chain(recheck).chain(rewrites).chain(memory.inquiries.next_due()).min();
     Ok(next.map_or(Next::Done, |next| Next::After(next.saturating_duration_since(now))))
 }
 
 impl Memory {
     /// One pod whose status cannot be written must not hold up the others.
-    async fn write(&mut self, pod: &ObjectRef, write: impl Future<Output = Result<(), ApiError>>) {
+    async fn write(&mut self, pod: &ObjectRef, write: impl Future<Output = Result<(), impl std::fmt::Display>>) {
         let (failures, until) = self.unwritable.get(pod).copied().unwrap_or((0, Instant::now()));
         if until > Instant::now() {
             return;
         }
         self.unwritable.remove(pod);
         if let Err(error) = write.await {
-            warn!(%pod, "cannot write the condition {PREEMPTING}, and will try again: {error}");
+            warn!(%pod, "cannot write its status for a preemption, and will try again: {error}");
             self.unwritable.insert(pod.clone(), (failures + 1, Instant::now() + REWRITE.after(failures)));
         }
     }
@@ -176,12 +200,17 @@ impl Memory {
 /// The preemptors whose victims can all be evicted, within Berth's rights and their disruption budgets.
 async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Preemptor>, ApiError> {
     let (started, mut budgets) = (Instant::now(), Budgets::new(&this.context.client));
-    let mut preemptors = this.store.read(|state| state.choose_victims(&memory.hints));
-    let mut hopeful: HashSet<ObjectRef> = preemptors.iter().map(|preemptor| preemptor.pod.clone()).collect();
+    let first = this.store.read(|state| state.choose_victims(&memory.hints));
+    let ripe_in = first.valid_until.map(|time| crate::clock::until(time).unwrap_or_default().min(RECHECK * 12));
+    memory.outdated_at =
+        ripe_in.into_iter().chain(first.awaits_nodes.then_some(RECHECK)).min().map(|left| started + left);
+    let mut preemptors = first.preemptors;
+    let pods = preemptors.iter().filter(|preemptor| preemptor.who == Who::Pod);
+    let mut hopeful: HashSet<ObjectRef> = pods.map(|preemptor| preemptor.object.clone()).collect();
     let mut reach = Reach::new(&this.context.client);
     // Each round rules out at least one more victim, so the rounds end.
     loop {
-        let victims: Vec<&ObjectRef> = preemptors.iter().flat_map(|preemptor| &preemptor.victims).collect();
+        let victims: Vec<&ObjectRef> = preemptors.iter().flat_map(Preemptor::pods).collect();
         let closed = if memory.hints.dry_run { HashSet::default() } else { reach.closed(&preemptors).await? };
         let protected = if closed.is_empty() {
             budgets.protected(&victims).await?
@@ -195,16 +224,16 @@ async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Preemptor>,
             break;
         }
         memory.hints.protected.extend(protected);
-        preemptors = this.store.read(|state| state.choose_victims(&memory.hints));
+        preemptors = this.store.read(|state| state.choose_victims(&memory.hints).preemptors);
         tokio::task::yield_now().await;
     }
     if !memory.hints.protected.is_empty() {
         memory.protected_until.get_or_insert(Instant::now() + RECHECK.max(started.elapsed() * IDLE_FACTOR));
     }
-    hopeful.retain(|pod| preemptors.iter().all(|preemptor| preemptor.pod != *pod));
+    hopeful.retain(|pod| preemptors.iter().all(|preemptor| preemptor.object != *pod));
     this.store.read(|state| {
-        hopeful.retain(|pod| state.line.get(&pod.uid).is_some_and(|waiter| waiter.turn().is_none()));
-        memory.blocked.retain(|pod| state.line.get(&pod.uid).is_some());
+        hopeful.retain(|pod| state.dispatch.get(&pod.uid).is_some_and(|waiter| waiter.turn().is_none()));
+        memory.blocked.retain(|pod| state.dispatch.get(&pod.uid).is_some());
     });
     for pod in hopeful.iter().filter(|pod| memory.blocked.insert((*pod).clone())) {
         let cause = match reach.closed_to(pod) {
@@ -217,19 +246,38 @@ async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Preemptor>,
     Ok(preemptors)
 }
 
-async fn mark(this: &Allocator, Preemptor { pod, node, victims }: &Preemptor) -> Result<(), ApiError> {
-    // Every replica reads the node from the message's last word.
+async fn mark(this: &Allocator, Preemptor { object: pod, node, victims, .. }: &Preemptor) -> Result<(), ApiError> {
     let place = if node.is_empty() { String::new() } else { format!(" on node {node}") };
-    let message = format!("holders of lower priority are making room{place}");
+    let message = format!("holders are being evicted to make room{place}");
     let condition = json!({"type": PREEMPTING, "status": "True", "reason": "LowerPriority", "message": message, "lastTransitionTime": Time(Timestamp::now())});
-    patch_condition(this, pod, condition).await?;
-    let message = format!("Holders of lower priority to evict: {}", victims.len());
+    patch_condition(this, pod, condition, Some(node)).await?;
+    let message = format!("Holders to evict: {}", victims.len());
     this.context.events.normal(PODS, pod, "Preempting", message);
     Ok(())
 }
 
-async fn patch_condition(this: &Allocator, pod: &ObjectRef, condition: Value) -> Result<(), ApiError> {
-    let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
+/// The Claim's controller then sets its end.
+async fn recall(this: &Allocator, loan: &ObjectRef) -> Result<(), LedgerError> {
+    let _lock = this.ledger.lock_claim(loan).await;
+    let claim =
+        this.store.read(|state| state.claims.find(loan).filter(|claim| claim.status.recalled_at.is_none()).cloned());
+    let Some(claim) = claim else { return Ok(()) };
+    this.ledger
+        .write_claim_status(&claim, ClaimStatus { recalled_at: Some(crate::clock::now()), ..claim.status.clone() })
+        .await?;
+    let message = "Its units go back to a namespace that is below its guarantee, so it expires within a minute";
+    this.context.events.warning(CLAIMS, loan, "Recalled", message);
+    Ok(())
+}
+
+async fn patch_condition(
+    this: &Allocator,
+    pod: &ObjectRef,
+    condition: Value,
+    node: Option<&Name>,
+) -> Result<(), ApiError> {
+    let metadata = json!({"uid": pod.uid, "annotations": {PREEMPTING_ON: node.filter(|node| !node.is_empty())}});
+    let patch = json!({"metadata": metadata, "status": {"conditions": [condition]}});
     let path = PODS.one(&pod.namespace, &pod.name).join("status");
     match this.context.client.merge_lists(path, &patch).await {
         Err(error) if !error.is_not_found() => Err(error),

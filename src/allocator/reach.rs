@@ -4,8 +4,8 @@ use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::api::path::Kind;
 use crate::cluster::client::{ApiClient, ApiError};
+use crate::dispatch::preemption::Preemptor;
 use crate::hash::{HashMap, HashSet};
-use crate::plan::preempt::Preemptor;
 
 const EVICTIONS: Kind = Kind::new("v1", "Eviction", "pods/eviction");
 
@@ -25,8 +25,8 @@ impl<'a> Reach<'a> {
     /// Those of the victims' namespaces in which Berth may not evict.
     pub async fn closed(&mut self, preemptors: &[Preemptor]) -> Result<HashSet<Name>, ApiError> {
         let mut closed = HashSet::default();
-        for Preemptor { pod, victims, .. } in preemptors {
-            for namespace in victims.iter().map(|victim| &victim.namespace) {
+        for preemptor @ Preemptor { object: pod, .. } in preemptors {
+            for namespace in preemptor.pods().map(|victim| &victim.namespace) {
                 if !self.allowed.contains_key(namespace) {
                     self.allowed.insert(namespace.clone(), self.client.may_in("create", EVICTIONS, namespace).await?);
                 }

@@ -8,9 +8,9 @@ use crate::Name;
 use crate::allocator::Allocator;
 use crate::api::meta::ObjectRef;
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::State;
 use crate::facts::Change;
 use crate::ledger::LedgerError;
-use crate::plan::State;
 
 /// A Hold that need not rest is removed by whoever let it go. This is for when that fails.
 const SECOND_LOOK: Duration = Duration::from_millis(250);

@@ -18,12 +18,14 @@ use crate::api::pool::{Assign, PoolStatus};
 use crate::api::reset::RESET_READY;
 use crate::api::taint::{SeenTaint, Taint};
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::Signal;
+use crate::dispatch::State;
 use crate::facts::Change;
 use crate::facts::pool::PoolEntry;
 use crate::ledger::LedgerError;
-use crate::plan::State;
-use crate::plan::line::Signal;
+use crate::plan::Outlook;
 
+const SHARES_SOUND: &str = "SharesSound";
 const COALESCE: Duration = Duration::from_millis(500);
 /// The API server checks and stores the whole Pool for each write.
 const LONGER_FOR_EACH_DEVICE: Duration = Duration::from_millis(2);
@@ -35,12 +37,10 @@ pub fn start(allocator: &Arc<Allocator>, claims: Queue<ObjectRef>) {
         Change::Pool(pool) => changed.add_after(pool.clone(), delay(state, pool)),
         // Evictions wait until a new taint's time has been stored.
         Change::Taints(pool) => changed.add(pool.clone()),
-        // A booking that has gone may make another certain.
-        Change::Claim(_) => state
-            .pools
-            .values()
-            .filter(|pool| pool.spec.max_booking_days.is_some())
-            .for_each(|pool| changed.add_after(pool.meta.name.clone(), delay(state, &pool.meta.name))),
+        Change::Namespaces => {
+            let with_shares = state.pools.iter().filter(|(_, pool)| !pool.spec.shares.is_empty());
+            with_shares.for_each(|(pool, _)| changed.add_after(pool.clone(), delay(state, pool)))
+        }
         Change::Nodes => {
             state.pools.keys().for_each(|pool| changed.add_after(pool.clone(), delay(state, pool) + COALESCE))
         }
@@ -63,25 +63,25 @@ fn delay(state: &State, pool: &str) -> Duration {
 }
 
 async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -> Result<Next, LedgerError> {
-    let update = this.store.update(|state| {
-        state.number_claims(&name);
+    this.store.update(|state| state.number_claims(&name));
+    let update = this.store.read(|state| {
         // A Claim's status says why it waits, which changes with its pool.
-        for claim in state
-            .claims
-            .all()
-            .filter(|claim| claim.spec.pool == name && claims::outdated_status(state, claim).is_some())
-        {
+        let outlook = Outlook::unplanned(state, crate::clock::now());
+        let begun =
+            state.claims.all().filter(|claim| claim.spec.pool == name && claim.begins_after(outlook.now).is_none());
+        for claim in begun.filter(|claim| claims::outdated_status(state, &outlook, claim).is_some()) {
             claims.add(claim.metadata.to_ref());
         }
         let pool = state.pools.get(&name)?;
         let status = status(state, pool, Timestamp::now());
-        (status != pool.status).then(|| (pool.meta.clone(), status, idle_new_taints(pool)))
+        (status != pool.status).then(|| (pool.meta.clone(), warnings(pool, &status), status))
     });
-    if let Some((meta, status, warnings)) = update {
+    if let Some((meta, warnings, status)) = update {
         let mut patch = json!({"metadata": {"resourceVersion": meta.resource_version}, "status": status});
         patch["status"]["outside"] = json!(status.outside);
-        if status.taints.is_empty() {
-            patch["status"]["taints"] = json!(null);
+        // An empty list is left out, and so would not be emptied.
+        for list in ["taints", "keptPlaces", "lastServed"] {
+            patch["status"][list] = patch["status"][list].take();
         }
         match this.context.client.merge::<MetaOnly>(POOLS.one("", &name).join("status"), &patch).await {
             Err(error) if !error.is_not_found() => return Err(error.into()),
@@ -89,9 +89,24 @@ async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -
         }
         warnings
             .into_iter()
-            .for_each(|warning| this.context.events.warning(POOLS, &meta.to_ref(), "IdleTaint", warning));
+            .for_each(|(reason, warning)| this.context.events.warning(POOLS, &meta.to_ref(), reason, warning));
     }
     Ok(Next::Done)
+}
+
+/// Each with its reason: what is newly wrong with the spec.
+fn warnings(pool: &PoolEntry, status: &PoolStatus) -> Vec<(&'static str, String)> {
+    let is_news = |new: &&Condition| !pool.status.conditions.iter().any(|old| old.message == new.message);
+    let shares =
+        status.conditions.iter().filter(|each| each.type_ == SHARES_SOUND && each.status == "False").find(is_news);
+    let taints = idle_new_taints(pool).into_iter().map(|warning| ("IdleTaint", warning));
+    taints.chain(shares.map(|condition| ("UnsoundShares", condition.message.clone()))).collect()
+}
+
+fn shares_sound(state: &State, pool: &PoolEntry) -> Option<Condition> {
+    pool.spec.shares.first()?;
+    let (reason, message) = state.fault_of_shares(pool).unwrap_or(("Sound", "every guarantee can be kept".into()));
+    Some(condition(&pool.status.conditions, SHARES_SOUND, reason == "Sound", reason, message, pool.meta.generation))
 }
 
 /// A warning for each taint that is new in the spec and looks misspelt.
@@ -130,8 +145,10 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
         observed_generation: Some(pool.meta.generation),
         capacity,
         used: Some(pool.usage.used),
-        waiting: Some(state.line.demand.from(&pool.meta.name, i32::MIN).waiters),
+        waiting: Some(state.dispatch.waiter_count(&pool.meta.name) as i64),
         outside: outside::status(state, pool),
+        kept_places: state.dispatch.line.kept_places(&pool.meta.name).into(),
+        last_served: state.lately_served(pool),
         checked_until: pool.status.checked_until,
         recent_hold_seconds: state.recent_hold_seconds(pool).into(),
         conditions: [("Ready", ready, reason, message)]
@@ -141,6 +158,7 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
                 condition(&pool.status.conditions, kind, holds, reason, message.into(), pool.meta.generation)
             })
             .chain(reset_ready(state, pool))
+            .chain(shares_sound(state, pool))
             .collect(),
         taints: pool
             .spec

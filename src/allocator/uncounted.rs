@@ -19,12 +19,12 @@ use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::State;
 use crate::facts::Change;
 use crate::facts::uncounted::{Certainty, UncountedPod};
 use crate::facts::usage::Usage;
 use crate::model::pod::Pod;
-use crate::plan::State;
-use crate::plan::reason::units;
+use crate::plan::assess::reason::units;
 
 /// Watches seldom differ by this much, so a healthy cluster costs no reads.
 const PATIENCE: Duration = Duration::from_secs(2);

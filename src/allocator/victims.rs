@@ -3,17 +3,18 @@
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+use crate::api::keys::PREEMPTED;
 use crate::api::meta::ObjectRef;
+use crate::dispatch::State;
+use crate::dispatch::preemption::Preemptor;
 use crate::eviction::{Budgets, EvictionKind, Evictor, JOB_ADVICE, Order};
 use crate::facts::pods::Asker;
 use crate::hash::HashMap;
-use crate::plan::State;
-use crate::plan::preempt::Preemptor;
 
 const EVICTION_KIND: EvictionKind = EvictionKind {
     source: "preemption",
-    condition_reason: "PreemptionByBerth",
-    condition_message: "Berth: preempting to give its units to a pod of higher priority",
+    condition_reason: PREEMPTED,
+    condition_message: "Berth: preempting to give its units to a pod of higher priority, or to a guarantee",
     event_reason: "Preempted",
     budgets: Budgets::Respected,
     watches: &["pods", "pools", "pooltaints", "holds", "claims", "nodes", "namespaces"],
@@ -40,8 +41,8 @@ impl Victims {
     pub fn replace(&self, preemptors: &[&Preemptor], state: &State) {
         let wanted = preemptors
             .iter()
-            .filter(|preemptor| waits(&preemptor.pod, state))
-            .flat_map(|preemptor| preemptor.victims.iter().map(|victim| (victim.clone(), preemptor.pod.clone())));
+            .filter(|preemptor| waits(&preemptor.object, state))
+            .flat_map(|preemptor| preemptor.pods().map(|victim| (victim.clone(), preemptor.object.clone())));
         let mut orders = self.orders.lock();
         let old = std::mem::replace(&mut *orders, wanted.collect());
         old.keys()
@@ -64,14 +65,18 @@ impl Victims {
     }
 }
 
-fn waits(pod: &ObjectRef, state: &State) -> bool {
-    state.pods.get(&pod.uid).is_some_and(Asker::can_be_served)
+fn waits(object: &ObjectRef, state: &State) -> bool {
+    state.pods.get(&object.uid).is_some_and(Asker::can_be_served)
+        || state.claims.find(object).is_some_and(|claim| claim.is_pending())
 }
 
 fn message(victim: &ObjectRef, pod: &ObjectRef, state: &State) -> String {
     let advice = if state.pods.get(&victim.uid).is_some_and(|victim| victim.belongs_to_job) { JOB_ADVICE } else { "" };
+    let priority = |object: &ObjectRef| state.pods.get(&object.uid).map_or(0, |pod| pod.priority);
     // Another team's pod names are not for this namespace's Events.
-    if victim.namespace == pod.namespace {
+    if priority(victim) >= priority(pod) {
+        format!("its units go back to a namespace that is below its guarantee (UID {}){advice}", pod.uid)
+    } else if victim.namespace == pod.namespace {
         format!("its units go to pod {}, of higher priority (UID {}){advice}", pod.name, pod.uid)
     } else {
         format!("its units go to a pod of higher priority in another namespace (UID {}){advice}", pod.uid)

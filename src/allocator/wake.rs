@@ -14,7 +14,7 @@ use crate::allocator::Allocator;
 use crate::api::meta::ObjectRef;
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::{Next, Queue};
-use crate::plan::line::{Outcome, Signal, Urgency};
+use crate::dispatch::{Outcome, Signal, Urgency};
 
 /// Planning idles this many times as long as it worked, so it never hogs the lock.
 const IDLE_FACTOR: u32 = 10;
@@ -26,8 +26,8 @@ pub fn start(allocator: &Arc<Allocator>) {
     let (wakes, outdated) = (Queue::new("wake"), Arc::new(Notify::new()));
     let (due, notify) = (wakes.clone(), outdated.clone());
     allocator.store.subscribe_to_line(move |signal, state| match signal {
-        Signal::Outdated | Signal::Planned => notify.notify_one(),
-        Signal::Wake(pod) if state.line.get(&pod.uid).is_some_and(|waiter| waiter.nominee().is_some()) => {
+        Signal::Outdated | Signal::Planned(_) => notify.notify_one(),
+        Signal::Wake(pod) if state.dispatch.get(&pod.uid).is_some_and(|waiter| waiter.nominee().is_some()) => {
             due.add_after(pod.clone(), BEFORE_NOMINATING);
         }
         Signal::Wake(pod) => due.add(pod.clone()),
@@ -37,7 +37,7 @@ pub fn start(allocator: &Arc<Allocator>) {
     allocator.context.tasks.spawn("line", async move {
         this.store.synced().await;
         let on_taking_over =
-            this.context.leadership.on_each_term(|| this.store.update(|state| state.line.renew_untried_turns()));
+            this.context.leadership.on_each_term(|| this.store.update(|state| state.dispatch.renew_untried_turns()));
         tokio::join!(on_taking_over, keep_planned(&this, &outdated), wakes.run(WORKERS, |pod| wake(&this, pod)));
     });
 }
@@ -47,7 +47,7 @@ async fn keep_planned(this: &Allocator, outdated: &Notify) {
         let (deadline, worked) = this.store.update(|state| {
             let started = Instant::now();
             state.plan_if(Urgency::Soon, started);
-            (state.line.next_deadline, started.elapsed())
+            (state.dispatch.next_deadline(), started.elapsed())
         });
         tokio::time::sleep(SHORTEST_IDLE.max(worked * IDLE_FACTOR)).await;
         let _ = tokio::time::timeout_at(
@@ -62,7 +62,7 @@ async fn keep_planned(this: &Allocator, outdated: &Notify) {
 /// Both patch the same version, so only one patch lands.
 async fn wake(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
     let due = this.store.read(|state| {
-        let waiter = state.line.get(&pod.uid).filter(|_| !state.line.is_underway(&pod.uid))?;
+        let waiter = state.dispatch.get(&pod.uid).filter(|_| !state.dispatch.is_underway(&pod.uid))?;
         let due = waiter.turn()?.wake_pending && (waiter.refused_here || this.context.leadership.is_leader());
         // A pod with Holds is being bound by another replica, and a patch would fail its Binding.
         let idle = state.tickets_due(&pod.uid).is_none();
@@ -81,7 +81,7 @@ impl Allocator {
             Err(error) if error.is_not_found() => {}
             Err(error) => {
                 self.store.update(|state| {
-                    let is_called = state.line.has_turn(&pod.uid) && !state.line.is_underway(&pod.uid);
+                    let is_called = state.dispatch.has_turn(&pod.uid) && !state.dispatch.is_underway(&pod.uid);
                     if is_called && error.is_refusal() {
                         state.end_bind(&pod.uid, Outcome::Failed(error.to_string()), Instant::now());
                     }

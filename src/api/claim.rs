@@ -117,7 +117,14 @@ pub struct ClaimStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub expires_at: Option<jiff::Timestamp>,
-    /// The units that are kept for it, while its condition Booked is true.
+    /// When it was recalled for a namespace that is below its guarantee. It expires a minute later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub recalled_at: Option<jiff::Timestamp>,
+    /// Set once what it asks for has been edited, since it then waits from that time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Asked>,
+    /// The units that are kept for it, if it is a certain booking.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub booked_devices: Vec<Name>,
@@ -143,4 +150,13 @@ pub struct ClaimStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Asked {
+    /// Of the fields of its spec that say what it waits for.
+    #[schemars(with = "String")]
+    pub digest: Name,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub since: jiff::Timestamp,
 }

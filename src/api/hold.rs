@@ -89,6 +89,31 @@ pub struct Ask {
     pub priority: i32,
     /// All that it took of the pool, on one of its Holds. The others have 0.
     pub units: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<StartCause>,
+}
+
+/// Why a start came when it did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StartCause {
+    #[default]
+    AtOnce,
+    InTurn,
+    Backfill,
+    Booking,
+    Preemption,
+}
+
+impl StartCause {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::AtOnce => "at once",
+            Self::InTurn => "in its turn",
+            Self::Backfill => "by backfill",
+            Self::Booking => "by booking",
+            Self::Preemption => "by preemption",
+        }
+    }
 }
 
 impl HoldSpec {

@@ -24,6 +24,10 @@ pub const HOLD_SECONDS: &str = "berth.dev/hold-seconds";
 pub const GANG_SIZE: &str = "berth.dev/gang-size";
 /// On a pod: the name of its gang. Every pod of a gang also gets an empty label with this key.
 pub const GANG: &str = "berth.dev/gang";
+/// On a pod of a gang: the pods that it started with. See `model::gang::RunNote`.
+pub const GANG_RUN: &str = "berth.dev/gang-run";
+/// On a pod with the condition [`PREEMPTING`]: the node on which holders are evicted for it.
+pub const PREEMPTING_ON: &str = "berth.dev/preempting-on";
 /// On a pod: when it got its units, if that was before scheduling.
 pub const ASSIGNED_AT: &str = "berth.dev/assigned-at";
 /// On a pod: the Claims that it uses, separated by commas.
@@ -38,7 +42,7 @@ pub const COPIED: &str = "berth.dev/copied-annotations";
 pub const ASK_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG];
 /// Any other pod annotation that starts with `berth.dev/` gets a warning.
 pub const POD_ANNOTATIONS: &[&str] =
-    &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED];
+    &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG, GANG_RUN, PREEMPTING_ON, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED];
 /// On a bound pod, before a pool's name: the devices that it was given.
 pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
 /// On a bound pod, between a pool's name and an attribute's.
@@ -51,6 +55,10 @@ pub const SEATS_BEFORE_PREFIX: &str = "seats-before.berth.dev/";
 pub const PREEMPTING: &str = "berth.dev/Preempting";
 /// A pod condition: this pod could not be placed on the node that was cleared for it, so it evicts nobody else.
 pub const PREEMPTION_FAILED: &str = "berth.dev/PreemptionFailed";
+
+/// The reasons of the condition `DisruptionTarget` on a pod that is evicted with the rest of its gang, if it has one.
+pub const PREEMPTED: &str = "PreemptionByBerth";
+pub const GANG_EVICTED: &str = "GangLimitOfBerth";
 
 /// On a Hold: its pool.
 pub const POOL_LABEL: &str = "berth.dev/pool";
@@ -91,7 +99,7 @@ pub const BORROWER_POLICY: &str = "berth-borrower";
 
 /// Whether Berth writes this pod annotation as it gives the pod its units.
 pub fn is_output(annotation: &str) -> bool {
-    annotation == ASSIGNED_AT
+    [ASSIGNED_AT, GANG_RUN].contains(&annotation)
         || annotation.starts_with(SEATS_BEFORE_PREFIX)
         || annotation.starts_with(DEVICES_PREFIX)
         || annotation.contains(ATTRIBUTES_INFIX)

@@ -11,7 +11,7 @@ use super::outside::{OutsideSpec, OutsideStatus};
 use super::reset::ResetSpec;
 use super::schema::{saturating, variable_value};
 use super::selector::Selector;
-use super::shares::{NamespaceShare, Order};
+use super::shares::{LastServed, NamespaceShare, Order};
 use super::taint::{SeenTaint, Taint};
 use super::{MAX_HOLD_SECONDS, MAX_SHARERS, MAX_TOKENS};
 use crate::Name;
@@ -50,8 +50,8 @@ use crate::Name;
     {"rule": "!has(self.outside) || self.scope == 'Cluster'", "message": "a licence server's seats belong to no node; with outside, use scope Cluster"},
     {"rule": "!has(self.reset) || has(self.devices) || has(self.capacity)", "message": "a reset needs units with names; use devices or capacity"},
     {
-        "rule": "!has(self.maxBookingDays) || ((has(self.devices) || has(self.capacity)) && self.scope == 'Cluster' && self.countPer == 'Pod' && !has(self.outside))",
-        "message": "bookings need devices or capacity, with scope Cluster, countPer Pod and no outside",
+        "rule": "!has(self.maxBookingDays) || (!(has(self.unlimited) && self.unlimited) && self.scope == 'Cluster' && self.countPer == 'Pod')",
+        "message": "bookings need devices, capacity or tokens, with scope Cluster and countPer Pod",
     },
     {"rule": "!has(self.maxSharers) || self.shareable", "message": "maxSharers needs shareable: true"},
     {"rule": "has(self.tokens) || !has(oldSelf.tokens)", "message": "a pool of tokens stays one; make a new Pool"},
@@ -123,9 +123,17 @@ pub struct PoolSpec {
     /// Spread prefers the nodes that use the pool least; Pack, those that use it most.
     #[serde(default)]
     pub placement: Placement,
-    /// LowerPriority lets a waiting pod evict holders of lower priority.
+    /// LowerPriority lets a waiter evict holders of lower priority, and a namespace take back its guarantee.
     #[serde(default)]
     pub preemption: Preemption,
+    /// No holder is preempted before it has had its units for this long. 0 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 0, max = MAX_HOLD_SECONDS))]
+    pub min_run_seconds: Option<u32>,
+    /// How long units idle for a large ask that holders with no time limit keep waiting, before they are lent out. By default twice the longest recent hold, and at least 900.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = MAX_HOLD_SECONDS))]
+    pub collect_seconds: Option<u32>,
     /// The most units that one namespace may hold, by pods and Claims together.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "saturating")]
     #[schemars(with = "Option<i32>", range(min = 0))]
@@ -168,6 +176,10 @@ impl PoolSpec {
     pub fn rest_seconds(&self) -> Option<u32> {
         (self.release_delay_seconds > 0 || self.outside.is_some() || self.reset.is_some())
             .then_some(self.release_delay_seconds)
+    }
+
+    pub fn preempts(&self) -> bool {
+        self.preemption == Preemption::LowerPriority
     }
 
     pub fn most_sharers(&self) -> usize {
@@ -273,6 +285,14 @@ pub struct PoolStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<i32>", length(max = 64), inner(range(min = 0)))]
     pub recent_hold_seconds: Vec<u32>,
+    /// The waiters that keep their places while shares change, so that a restart loses none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MOST_KEPT_PLACES))]
+    pub kept_places: Vec<KeptPlace>,
+    /// In a FairShare pool: the namespaces that got units last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1_024))]
+    pub last_served: Vec<LastServed>,
     /// The health checks that were due up to this time have been started.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
@@ -283,4 +303,19 @@ pub struct PoolStatus {
     /// When each taint in the spec was first seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<SeenTaint>,
+}
+
+pub const MOST_KEPT_PLACES: usize = 256;
+
+/// A waiter that collects units, or was ahead of one that does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptPlace {
+    /// The UID of its pod or Claim, or the ID of its gang's run.
+    #[schemars(with = "String")]
+    pub request: Name,
+    /// When its collectSeconds are over, if holders with no time limit keep it waiting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub lends_at: Option<jiff::Timestamp>,
 }

@@ -20,7 +20,7 @@ pub struct NamespaceShare {
     #[serde(default = "super::schema::one")]
     #[schemars(with = "i32", range(min = 1))]
     pub weight: u32,
-    /// It goes first until it holds this many. Others may use them meanwhile.
+    /// Up to this many, it goes before any priority, and in a pool that preempts takes them back. Others may use them meanwhile.
     #[serde(default)]
     #[schemars(with = "i32", range(min = 0))]
     pub guaranteed: u32,
@@ -30,16 +30,13 @@ pub struct NamespaceShare {
     pub max: Option<u32>,
 }
 
-/// How far a namespace is into its share. The least is served first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ShareUsed {
-    has_its_guarantee: bool,
-    /// In fixed point.
-    held_for_its_weight: i128,
-}
-
-impl ShareUsed {
-    pub const LEAST: Self = Self { has_its_guarantee: false, held_for_its_weight: i128::MIN };
+/// When a namespace last got units. Between equal shares, the one that has waited longest goes first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LastServed {
+    #[schemars(with = "String")]
+    pub namespace: Name,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub at: jiff::Timestamp,
 }
 
 impl PoolSpec {
@@ -64,10 +61,8 @@ impl PoolSpec {
         self.share_of(namespace).and_then(|share| share.max).into_iter().chain(self.max_per_namespace).min()
     }
 
-    pub fn share_used(&self, namespace: &str, held: i64) -> ShareUsed {
-        ShareUsed {
-            has_its_guarantee: held >= self.guarantee_of(namespace),
-            held_for_its_weight: (i128::from(held) << 32) / i128::from(self.weight_of(namespace)),
-        }
+    /// Whether it matters what each namespace holds.
+    pub fn tells_teams_apart(&self) -> bool {
+        self.is_fair() || !self.shares.is_empty() || self.max_per_namespace.is_some()
     }
 }

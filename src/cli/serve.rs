@@ -12,8 +12,8 @@ use super::logging::LogArgs;
 use crate::allocator::Allocator;
 use crate::cluster::connect::ClusterArgs;
 use crate::cluster::lease::Elector;
+use crate::dispatch::State;
 use crate::model::verdict::Ignored;
-use crate::plan::State;
 use crate::runtime::Context;
 use crate::server::listener::Listener;
 use crate::server::probes;
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, default_value_t = 1, value_name = "N")]
     shortlist: usize,
     /// How many of a pool's waiting pods the scheduler sees; the rest wait behind a scheduling gate. 0 gates none
-    #[arg(long, default_value_t = crate::plan::line::FRONT_LENGTH, value_name = "N")]
+    #[arg(long, default_value_t = crate::dispatch::FRONT_LENGTH, value_name = "N")]
     line_front: usize,
     /// Run the Jobs that reset the devices of a Pool with `reset`
     #[arg(long, overrides_with = "reset_jobs")]
@@ -87,7 +87,7 @@ pub async fn run(args: Args) -> Result<()> {
         leadership: context.leadership.clone(),
     });
     let mut state = State::new((!args.no_fit).then_some(args.ignored));
-    state.line.front_length = args.line_front;
+    state.dispatch.front_length = args.line_front;
     state.edit().lacks_extender = args.routing.no_extender;
     let allocator = Allocator::start(&context, state);
     let (candidate, ballot, draining) = (allocator.clone(), elector.clone(), context.tasks.draining.clone());

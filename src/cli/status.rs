@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep};
 
 use super::looking::{LookArgs, Output, object_name, pool_name, print_json, print_notes, view};
 use crate::actions::look::Lookout;
-use crate::plan::State;
-use crate::plan::line::Urgency;
+use crate::dispatch::State;
+use crate::dispatch::Urgency;
 use crate::report::status::Status;
 use crate::report::view::View;
 use crate::runtime::Context;

@@ -74,6 +74,10 @@ impl Evictor {
         self.0.args.eviction_dry_run
     }
 
+    pub fn has_order_for(&self, pod: &ObjectRef) -> bool {
+        self.0.cases.lock().get(pod).is_some_and(|case| !case.orders().is_empty())
+    }
+
     /// Shows a source's metrics before it has evicted anything.
     pub fn introduce(&self, kind: &EvictionKind) {
         self.0.metrics.introduce(kind.source);

@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::Name;
+use crate::dispatch::{Signal, Urgency};
 use crate::facts::Change;
-use crate::plan::line::{Signal, Urgency};
 use crate::runtime::Store;
 
 /// Berth's watch may be this far behind the scheduler's.
@@ -50,7 +50,7 @@ impl Linger {
         });
         let this = linger.clone();
         store.subscribe_to_line(move |signal, _| {
-            if matches!(signal, Signal::Outdated | Signal::Planned) {
+            if matches!(signal, Signal::Outdated | Signal::Planned(_)) {
                 this.news.notify_waiters();
             }
         });
@@ -61,14 +61,14 @@ impl Linger {
     pub async fn for_turn(&self, store: &Store, uid: &str, pools: &[Name]) -> bool {
         let started = Instant::now();
         if self.idle_until.lock().is_some_and(|until| started < until)
-            || !store.update(|state| state.line.linger(uid, started + FOR_NEWS + FOR_RELEASE))
+            || !store.update(|state| state.dispatch.linger(uid, started + FOR_NEWS + FOR_RELEASE))
         {
             return false;
         }
         loop {
             let news = self.news.notified();
             store.update(|state| state.plan_if(Urgency::BeforeNextAnswer, Instant::now()));
-            if store.read(|state| state.line.has_turn(uid)) {
+            if store.read(|state| state.dispatch.has_turn(uid)) {
                 return true;
             }
             let ended = pools.iter().filter_map(|pool| self.ended.lock().get(pool).copied()).max();

@@ -24,10 +24,11 @@ use self::linger::Linger;
 use self::wire::{BindArgs, HostScore, PreemptArgs, Question};
 use crate::allocator::Allocator;
 use crate::api::meta::ObjectRef;
+use crate::dispatch::score::{score, shares_units};
 use crate::facts::pods::{Asker, REASON_PREFIX};
 use crate::facts::pool::PoolEntry;
 use crate::model::shape::Shape;
-use crate::plan::score::{score, shares_units};
+use crate::plan::worth_preempting;
 use crate::server::body::{BodyError, BodyLimits, Received, json_reply};
 use crate::terminal::harmless;
 
@@ -175,7 +176,7 @@ async fn preempt(extender: Arc<Extender>, body: Received) -> Answer {
     let pod = Asker::new(&args.pod, Arc::new(Shape::checked(&args.pod)?));
     let victims =
         candidates.iter().map(|(node, victims)| (node, victims.pods.iter().map(|pod| pod.uid.as_str()).collect()));
-    let worthwhile = extender.allocator.store.read(|state| state.worth_preempting(&pod, victims));
+    let worthwhile = extender.allocator.store.read(|state| worth_preempting(state, &pod, victims, crate::clock::now()));
     let kept: BTreeMap<_, _> = candidates.iter().filter(|(node, _)| worthwhile.contains(node)).collect();
     answer(&body, &BTreeMap::from([("NodeNameToMetaVictims", kept)]))
 }

@@ -10,9 +10,9 @@ use serde_json::value::RawValue;
 
 use crate::Name;
 use crate::api::meta::null_as_default;
+use crate::dispatch::filter::{Filtered, Offered};
 use crate::model::node::Node;
 use crate::model::pod::Pod;
-use crate::plan::filter::{Filtered, Offered};
 use crate::server::body::Received;
 use crate::server::memory::Share;
 

@@ -94,7 +94,7 @@ mod tests {
     use serde_json::{Map, Value, json};
 
     use crate::Name;
-    use crate::plan::testing::World;
+    use crate::dispatch::testing::World;
 
     #[test]
     fn no_choice_of_devices_takes_more_room_than_was_allowed_for() {

@@ -11,25 +11,19 @@ use crate::Name;
 use crate::api::Claim;
 use crate::hash::HashMap;
 
-/// By pool and UID.
+/// Each by pool and UID.
 #[derive(Default)]
-pub struct Bookings(HashMap<Name, HashMap<Name, Arc<Claim>>>);
+pub struct Bookings {
+    certain: HashMap<Name, HashMap<Name, Arc<Claim>>>,
+    /// Those in doubt too.
+    asked: HashMap<Name, HashMap<Name, Arc<Claim>>>,
+}
 
 pub struct Booking<'a> {
     pub claim: &'a Claim,
     pub start: Timestamp,
     /// When its units are free again.
     pub end: Timestamp,
-}
-
-/// The most units that these bookings have at one time.
-pub fn most_at_once<'a>(bookings: impl Iterator<Item = &'a Booking<'a>>) -> i64 {
-    let steps = bookings.flat_map(|each| {
-        [(each.start, 1), (each.end, -1)].map(|(time, sign)| (time, sign * i64::from(each.claim.spec.count)))
-    });
-    let mut steps = Vec::from_iter(steps);
-    steps.sort_unstable();
-    steps.into_iter().fold((0, 0), |(most, now), (_, step)| (most.max(now + step), now + step)).0
 }
 
 impl Claim {
@@ -50,16 +44,20 @@ impl Claim {
 
 impl Bookings {
     pub(super) fn replace(&mut self, old: Option<&Arc<Claim>>, new: Option<&Arc<Claim>>) {
-        if let Some(old) = old
-            && self
-                .0
-                .get_mut(&old.spec.pool)
-                .is_some_and(|all| all.remove(&old.metadata.uid).is_some() && all.is_empty())
+        let is_asked = |claim: &Claim| claim.is_pending() && claim.spec.not_before.is_some();
+        for (index, belongs) in
+            [(&mut self.certain, Claim::is_certain as fn(&Claim) -> bool), (&mut self.asked, is_asked)]
         {
-            self.0.remove(&old.spec.pool);
-        }
-        if let Some(new) = new.filter(|new| new.is_certain()) {
-            self.0.entry(new.spec.pool.clone()).or_default().insert(new.metadata.uid.clone(), new.clone());
+            if let Some(old) = old
+                && index
+                    .get_mut(&old.spec.pool)
+                    .is_some_and(|all| all.remove(&old.metadata.uid).is_some() && all.is_empty())
+            {
+                index.remove(&old.spec.pool);
+            }
+            if let Some(new) = new.filter(|new| belongs(new)) {
+                index.entry(new.spec.pool.clone()).or_default().insert(new.metadata.uid.clone(), new.clone());
+            }
         }
     }
 }
@@ -72,13 +70,19 @@ impl PoolEntry {
 }
 
 impl Facts {
-    pub fn bookings<'a>(&'a self, pool: &'a PoolEntry) -> impl Iterator<Item = Booking<'a>> {
-        let claims = self.bookings.0.get(&pool.meta.name).into_iter().flat_map(HashMap::values);
+    /// Those that are not over by `now`.
+    pub fn bookings<'a>(&'a self, pool: &'a PoolEntry, now: Timestamp) -> impl Iterator<Item = Booking<'a>> {
+        let claims = self.bookings.certain.get(&pool.meta.name).into_iter().flat_map(HashMap::values);
         let all = claims.filter_map(|claim| {
             let start = claim.spec.not_before?;
             Some(Booking { claim, start, end: later(start, pool.booked_for(claim)) })
         });
-        all.filter(|booking| booking.end > crate::clock::now())
+        all.filter(move |booking| booking.end > now)
+    }
+
+    /// Those that have yet to get their units, certain or not.
+    pub fn asked_bookings(&self, pool: &str) -> impl ExactSizeIterator<Item = &Arc<Claim>> + use<'_> {
+        self.bookings.asked.get(pool).map(HashMap::values).unwrap_or_default()
     }
 
     /// A booking's time has come, though the Claim has not changed.

@@ -8,7 +8,7 @@ use super::pods::Asker;
 use super::{Change, Facts};
 use crate::Name;
 use crate::api::Claim;
-use crate::api::claim::AllocationMode;
+use crate::api::claim::{AllocationMode, Asked, ClaimSpec};
 use crate::api::hold::HoldSpec;
 use crate::api::meta::{Meta, ObjectRef, Version};
 use crate::hash::{HashMap, HashSet};
@@ -21,6 +21,8 @@ pub struct Claims {
     by_key: HashMap<ClaimKey, Arc<Claim>>,
     /// By a pod's UID: the Claims that list it, and when the last of them began to.
     by_pod: HashMap<Name, (Vec<ClaimKey>, Instant)>,
+    /// By UID: what each edited Claim asks for, and since when.
+    asked: HashMap<Name, Asked>,
     /// The newest version that the watch has delivered.
     watched: Version,
 }
@@ -38,9 +40,15 @@ impl Claim {
         self.spec.allocation_mode == AllocationMode::Immediate
     }
 
-    /// A booking waits only from its time.
+    /// A booking waits only from its time, and an edited Claim from the edit that its status tells of.
     pub fn in_line_since(&self) -> jiff::Timestamp {
-        self.metadata.creation_timestamp.max(self.spec.not_before).unwrap_or_default()
+        let edited = self.status.asked.as_ref().map(|asked| asked.since);
+        self.metadata.creation_timestamp.max(self.spec.not_before).max(edited).unwrap_or_default()
+    }
+
+    fn ask_digest(&self) -> Name {
+        let ClaimSpec { pool, count, allocation_mode, selector, not_before, .. } = &self.spec;
+        crate::api::keys::digest(format!("{pool}/{count}/{allocation_mode:?}/{not_before:?}/{selector}"), 12).into()
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -67,6 +75,28 @@ impl Claims {
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Claim>> {
         self.by_key.values()
+    }
+
+    /// For its status, once it has been edited while it had no units.
+    pub fn asked(&self, claim: &Claim) -> Option<&Asked> {
+        self.asked.get(&claim.metadata.uid)
+    }
+
+    /// It counts an edit that the status has yet to tell of, so that no old Claim passes anyone by asking for something else.
+    pub fn in_line_since(&self, claim: &Claim) -> jiff::Timestamp {
+        claim.in_line_since().max(self.asked(claim).map(|asked| asked.since).unwrap_or_default())
+    }
+
+    fn follow_edit(&mut self, old: Option<&Claim>, new: Option<&Claim>) {
+        let known = old.and_then(|old| self.asked.remove(&old.metadata.uid));
+        let Some(new) = new.filter(|new| new.metadata.generation > 1 && !new.is_allocated()) else { return };
+        let (digest, old) = (new.ask_digest(), old.filter(|old| old.metadata.uid == new.metadata.uid));
+        let is_unchanged = old
+            .map_or(new.status.observed_generation == Some(new.metadata.generation), |old| old.ask_digest() == digest);
+        let stored = new.status.asked.clone().into_iter().chain(known).find(|asked| asked.digest == digest);
+        let since =
+            if is_unchanged { new.metadata.creation_timestamp.unwrap_or_default() } else { crate::clock::now() };
+        self.asked.insert(new.metadata.uid.clone(), stored.unwrap_or(Asked { digest, since }));
     }
 
     /// The Claims whose status lists this pod.
@@ -155,10 +185,18 @@ impl Facts {
         }
 
         self.follow_departure(old.as_deref(), new.as_deref());
+        self.claims.follow_edit(old.as_deref(), new.as_deref());
         self.bookings.replace(old.as_ref(), new.as_ref());
         for claim in old.iter().chain(&new) {
             self.note(Change::Claim(claim.metadata.to_ref()));
         }
-        self.note(Change::Room { freed: true });
+        for claim in old.iter().chain(&new) {
+            self.note_room(&claim.spec.pool, true);
+        }
+        if let Some(booking) = old.as_ref().filter(|old| {
+            old.is_certain() && new.as_ref().is_none_or(|new| new.status.booked_devices != old.status.booked_devices)
+        }) {
+            self.note(Change::Bookings(booking.spec.pool.clone()));
+        }
     }
 }

@@ -1,39 +1,86 @@
-//! The pods of each gang, and which of them are to start next.
+//! The pods of each gang: the runs that have started, and the waves that are to start next.
 //!
-//! The watch of all pods leaves out finished ones. So a second one follows the pods of gangs, to tell
-//! a member that has succeeded, and still counts, from one that needs a replacement.
+//! A *run* is pods that started together. Each names its run in an annotation, so nothing depends on finished pods
+//! being kept. The watch of all pods leaves those out, so a second one follows the pods of gangs, to tell a member
+//! that has succeeded from one that needs a replacement.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
 
 use super::pods::Asker;
+use super::time_limits::later;
 use super::{Change, Facts};
 use crate::Name;
+use crate::api::keys::digest;
 use crate::hash::{HashMap, HashSet};
-use crate::model::gang::GangId;
+use crate::model::gang::{GangId, RunNote};
 use crate::model::pod::Pod;
 use crate::model::rank::Rank;
-use crate::model::second::Second;
+use crate::model::shape::Shape;
 
-/// Unless one of its pools has `startSeconds`. It allows for volumes to be made.
+/// Seconds, unless one of its pools has `startSeconds`. It allows for volumes to be made.
 const TO_BE_BOUND: u32 = 120;
+/// A lost member's units are kept for this many seconds.
+const FOR_A_REPLACEMENT: u32 = 120;
 
 #[derive(Default)]
 pub struct Gangs {
     by_id: HashMap<GangId, Gang>,
-    /// By UID: the pods that the second watch last showed as holding units or as succeeded.
-    started: HashMap<Name, GangId>,
-    /// Until then, no gang knows how many pods it needs.
+    /// By UID: the gangs of the pods that ask for nothing, such as a launcher.
+    companions: HashMap<Name, GangId>,
+    /// By UID: the gangs of the pods that the second watch last showed as holding units.
+    running: HashMap<Name, GangId>,
+    /// Until the second watch has listed, no gang knows how many pods it needs.
     listed: bool,
 }
 
 #[derive(Default)]
 struct Gang {
     waiting: BTreeSet<Rank>,
+    runs: BTreeMap<Name, Run>,
+    /// By UID: when each was created.
+    companions: HashMap<Name, Timestamp>,
+}
+
+#[derive(Default)]
+pub struct Run {
+    id: Name,
+    /// The most pods that it is known to have started with.
+    size: u32,
+    /// How many of those have yet to succeed. 0 once it is being evicted whole.
+    left: u32,
     /// By UID.
-    holding: HashSet<Name>,
-    succeeded: HashSet<Name>,
-    /// The holders that have yet to be seen with their whole gang bound.
-    unproven: HashSet<Name>,
+    holding: BTreeSet<Name>,
+    done: HashSet<Name>,
+    /// By UID: the members that have gone, and have not been replaced.
+    lost: BTreeMap<Name, Arc<Shape>>,
+    /// When it last lost a member or began, as far as this process saw.
+    changed_at: Timestamp,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Progress {
+    /// It began before this process did.
+    #[default]
+    Unknown,
+    Starting,
+    /// All its pods have been seen bound.
+    Whole,
+}
+
+/// Pods that are to start together.
+pub struct Wave<'a> {
+    /// The run that they begin or join.
+    pub run: Name,
+    pub size: u32,
+    pub joins_a_run: bool,
+    pub pods: Vec<&'a Asker>,
+    /// The shapes of the run's lost pods that have no replacement yet, and until when their units are kept.
+    pub vacancies: Vec<Arc<Shape>>,
+    pub kept_until: Timestamp,
 }
 
 impl Gangs {
@@ -41,130 +88,237 @@ impl Gangs {
         self.by_id.keys()
     }
 
-    /// How many of its pods wait, and how many must start together: all, or the rest of those that have.
-    pub fn waiting_and_needed(&self, id: &GangId) -> (usize, usize) {
-        let (waiting, started) =
-            self.by_id.get(id).map_or((0, 0), |gang| (gang.waiting.len(), gang.holding.len() + gang.succeeded.len()));
-        (waiting, id.size as usize - started % id.size as usize)
+    pub fn runs(&self, id: &GangId) -> impl Iterator<Item = &Run> + use<'_> {
+        self.by_id.get(id).into_iter().flat_map(|gang| gang.runs.values())
     }
 }
 
-impl Asker {
-    fn served_at(&self) -> Option<Second> {
-        self.assigned_at.or(self.bound_at)
+impl Run {
+    pub fn id(&self) -> &Name {
+        &self.id
+    }
+
+    /// Berth has evicted one of its pods in order to evict them all.
+    pub fn is_broken(&self) -> bool {
+        self.left == 0
+    }
+
+    /// What its pods' annotations should come to.
+    pub fn note(&self) -> RunNote {
+        RunNote { id: self.id.clone(), size: self.left }
+    }
+
+    fn missing(&self) -> usize {
+        (self.left as usize).saturating_sub(self.holding.len())
+    }
+
+    /// The member has ended, and needs no replacement.
+    fn finish(&mut self, uid: &Name) {
+        let was_a_member = self.holding.remove(uid) | self.lost.remove(uid).is_some();
+        if self.done.insert(uid.clone()) && !self.is_broken() {
+            let left = (self.left - u32::from(was_a_member)).min(self.size.saturating_sub(self.done.len() as u32));
+            self.left = left.max(self.holding.len() as u32).max(1);
+        }
     }
 }
 
 impl Facts {
+    /// `old` is the pod as it was. It is the same as `pod` if that has gone.
     pub(super) fn follow_member(&mut self, pod: &Asker, old: Option<&Asker>) {
-        let Some(id) = &pod.shape.gang else { return };
-        if let Some((gang, old)) = self.gangs.by_id.get_mut(id).zip(old) {
+        let (Some(id), uid) = (&pod.shape.gang, &pod.object.uid) else { return };
+        let (exists, now) = (self.pods.get(uid).is_some(), crate::clock::now());
+        let has_had_its_time = self.time_is_up_at(pod).is_some_and(|end| end <= now);
+        let gang = self.gangs.by_id.entry(id.clone()).or_default();
+        if let Some(old) = &old {
             gang.waiting.remove(&old.rank());
         }
-        self.sort_member(id, &pod.object.uid);
-    }
-
-    fn sort_member(&mut self, id: &GangId, uid: &Name) {
-        let gang = self.gangs.by_id.entry(id.clone()).or_default();
-        let was_holding = gang.holding.remove(uid);
-        gang.succeeded.remove(uid);
-        match self.pods.get(uid) {
-            Some(pod) if pod.can_be_served() => gang.waiting.insert(pod.rank()),
-            Some(pod) if pod.is_served() && !pod.terminating => gang.holding.insert(uid.clone()),
-            None if self.gangs.started.contains_key(uid) => gang.succeeded.insert(uid.clone()),
-            _ => false,
-        };
-        match gang.holding.contains(uid) {
-            true => gang.unproven.extend((!was_holding).then(|| uid.clone())),
-            false => drop(gang.unproven.remove(uid)),
-        }
-        if gang.waiting.is_empty() && gang.holding.is_empty() && gang.succeeded.is_empty() {
-            self.gangs.by_id.remove(id);
-        }
-        self.note_gang(id.clone());
-    }
-
-    fn note_gang(&mut self, id: GangId) {
-        let is_whole = self.gangs.listed && self.gangs.waiting_and_needed(&id).1 == id.size as usize;
-        if let Some(gang) = self.gangs.by_id.get_mut(&id)
-            && is_whole
-            && gang.unproven.iter().all(|uid| self.pods.get(uid).is_some_and(Asker::is_bound))
+        let note = pod.run_note().cloned().unwrap_or_default();
+        if exists && pod.can_be_served() {
+            gang.waiting.insert(pod.rank());
+        } else if exists && pod.is_served() && !pod.terminating {
+            let progress = if self.synced { Progress::Starting } else { Progress::Unknown };
+            let new = || Run { id: note.id.clone(), left: note.size, changed_at: now, progress, ..Run::default() };
+            let run = gang.runs.entry(note.id.clone()).or_insert_with(new);
+            if !run.done.contains(uid) && run.holding.insert(uid.clone()) {
+                run.lost.pop_first();
+                // A pod that got its units with no note of its run stands for itself.
+                run.left += u32::from(note.id.is_empty());
+                run.size = run.size.max(note.size).max(run.left);
+            }
+        } else if let Some(run) = gang.runs.get_mut(&note.id).filter(|run| run.holding.contains(uid) || pod.is_served())
         {
-            gang.unproven.clear();
+            if pod.is_evicted_whole() {
+                run.left = 0;
+            }
+            if has_had_its_time {
+                run.finish(uid);
+            } else if run.holding.remove(uid) {
+                run.lost.insert(uid.clone(), pod.shape.clone());
+                run.changed_at = now;
+            }
         }
-        self.note(Change::Gang(id));
+        self.note_gang(id);
+    }
+
+    /// A pod that asks for nothing is no waiter, but it is one of the gang's size.
+    pub(super) fn follow_companion(&mut self, uid: &Name, pod: Option<&Pod>) {
+        let present = pod.filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        let found = present.and_then(|pod| Some((GangId::of(pod).ok()??, pod.metadata.creation_timestamp?)));
+        let id = match found {
+            Some(_) if self.gangs.companions.contains_key(uid) => return,
+            Some((id, created)) => {
+                self.gangs.companions.insert(uid.clone(), id.clone());
+                self.gangs.by_id.entry(id.clone()).or_default().companions.insert(uid.clone(), created);
+                id
+            }
+            None => {
+                let Some(id) = self.gangs.companions.remove(uid) else { return };
+                self.gangs.by_id.entry(id.clone()).or_default().companions.remove(uid);
+                id
+            }
+        };
+        self.note_gang(&id);
+    }
+
+    pub(super) fn companions(&self) -> impl Iterator<Item = &Name> {
+        self.gangs.companions.keys()
+    }
+
+    fn note_gang(&mut self, id: &GangId) {
+        if let Some(gang) = self.gangs.by_id.get_mut(id) {
+            gang.runs.retain(|_, run| !run.holding.is_empty());
+            for run in gang.runs.values_mut().filter(|run| run.progress != Progress::Whole && run.missing() == 0) {
+                if run.holding.iter().all(|uid| self.pods.get(uid).is_some_and(Asker::is_bound)) {
+                    run.progress = Progress::Whole;
+                }
+            }
+            if gang.waiting.is_empty() && gang.runs.is_empty() && gang.companions.is_empty() {
+                self.gangs.by_id.remove(id);
+            }
+        }
+        self.note(Change::Gang(id.clone()));
     }
 
     /// From the second watch.
     pub fn apply_gang_pod(&mut self, pod: &Pod) {
-        let uid = &pod.metadata.uid;
-        let holds = !pod.is_finished()
-            && pod.metadata.deletion_timestamp.is_none()
-            && (!pod.spec.node_name.is_empty() || pod.assigned_at().is_some());
-        match GangId::of(pod).unwrap_or_default().filter(|_| holds || pod.status.phase == "Succeeded") {
-            Some(id) if self.gangs.started.insert(uid.clone(), id.clone()).is_none() => self.sort_member(&id, uid),
-            Some(_) => {}
-            None => self.remove_gang_pod(uid),
+        let (Ok(Some(id)), uid) = (GangId::of(pod), &pod.metadata.uid) else { return };
+        let is_served = !pod.spec.node_name.is_empty() || pod.assigned_at().is_some();
+        let stays = is_served && pod.metadata.deletion_timestamp.is_none();
+        match stays && !pod.is_finished() {
+            true => self.gangs.running.insert(uid.clone(), id.clone()),
+            false => self.gangs.running.remove(uid),
+        };
+        let note = RunNote::of(pod).unwrap_or_default();
+        let Some(run) =
+            self.gangs.by_id.get_mut(&id).and_then(|gang| gang.runs.get_mut(&note.id)).filter(|_| is_served)
+        else {
+            return;
+        };
+        // Here a note comes after the success that it tells of, so that none counts twice.
+        if !note.id.is_empty() {
+            (run.size, run.left) = (run.size.max(note.size), run.left.min(note.size));
         }
+        if stays && pod.status.phase == "Succeeded" {
+            run.finish(uid);
+        }
+        self.note_gang(&id);
     }
 
     pub fn remove_gang_pod(&mut self, uid: &Name) {
-        if let Some(id) = self.gangs.started.remove(uid) {
-            self.sort_member(&id, uid);
-        }
+        self.gangs.running.remove(uid).iter().for_each(|id| self.note_gang(id));
     }
 
     pub fn retain_gang_pods(&mut self, listed: impl Fn(&str) -> bool) {
-        let gone = Vec::from_iter(self.gangs.started.keys().filter(|uid| !listed(uid)).cloned());
-        gone.iter().for_each(|uid| self.remove_gang_pod(uid));
+        self.gangs.running.retain(|uid, _| listed(uid));
         self.gangs.listed = true;
-        Vec::from_iter(self.gangs.ids().cloned()).into_iter().for_each(|id| self.note_gang(id));
+        Vec::from_iter(self.gangs.ids().cloned()).iter().for_each(|id| self.note_gang(id));
     }
 
-    /// The pods that are to start together next, each with the gang's place in line. None while too few exist.
-    pub fn next_of_gang(&self, id: &GangId) -> Vec<Rank> {
-        let (waiting, needed) = self.gangs.waiting_and_needed(id);
-        let Some(gang) = self.gangs.by_id.get(id).filter(|_| self.gangs.listed && waiting >= needed) else {
-            return Vec::new();
-        };
-        let next = || gang.waiting.iter().take(needed);
-        // It is as old as its last pod. Replacements have the age of those that they join.
-        let present =
-            if needed < id.size as usize { self.waves(id).into_iter().next().unwrap_or_default() } else { Vec::new() };
-        let completed = present.iter().map(|pod| pod.rank()).max_by_key(Rank::age_order);
-        let Some(age) = completed.as_ref().or(next().max_by_key(|rank| rank.age_order())) else { return Vec::new() };
-        let priority = next().map(Rank::priority).min().unwrap_or_default();
-        next().map(|rank| rank.within_gang(age, priority)).collect()
+    pub fn run_of(&self, pod: &Asker) -> Option<&Run> {
+        let run = self.gangs.by_id.get(pod.shape.gang.as_ref()?)?.runs.get(pod.run_note().map_or("", |note| &note.id));
+        run.filter(|run| run.holding.contains(&pod.object.uid))
     }
 
-    /// Its pods that hold units, by those that started together, the latest first.
-    pub fn waves(&self, id: &GangId) -> Vec<Vec<&Asker>> {
-        let Some(gang) = self.gangs.by_id.get(id) else { return Vec::new() };
-        let mut pods = Vec::from_iter(gang.holding.iter().filter_map(|uid| self.pods.get(uid)));
-        pods.sort_by_key(|pod| std::cmp::Reverse((pod.served_at().map(Second::time), pod.created, &pod.object.uid)));
-        let size = id.size as usize;
-        let (latest, earlier) = pods.split_at((size - self.gangs.waiting_and_needed(id).1).min(pods.len()));
-        [latest].into_iter().chain(earlier.chunks(size)).filter(|wave| !wave.is_empty()).map(Vec::from).collect()
+    pub fn pods_of_run<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Asker> {
+        run.holding.iter().filter_map(|uid| self.pods.get(uid))
     }
 
-    /// The pods that hold units while some that were to start with them have no node, and for how many seconds that may last.
-    pub fn part_of_gang(&self, id: &GangId) -> Option<(Vec<&Asker>, Option<u32>)> {
-        let (gang, (_, needed)) =
-            (self.gangs.by_id.get(id).filter(|gang| !gang.unproven.is_empty())?, self.gangs.waiting_and_needed(id));
-        let mut waiting = gang.waiting.first().filter(|_| needed < id.size as usize).map(|rank| rank.created);
-        self.waves(id).into_iter().find_map(|wave| {
-            let began = wave.last()?.served_at()?;
-            // A replacement came later, and the others do not wait for it.
-            let mut unbound = wave.iter().filter(|pod| !pod.is_bound()).map(|pod| pod.created).chain(waiting.take());
-            let shape = &wave.first()?.shape;
-            let specs = || shape.units.iter().filter_map(|(pool, _)| Some(&self.pools.get(pool)?.spec));
-            let limits = specs().filter_map(|spec| {
-                if shape.is_nodeless() || spec.start_seconds.is_some() { spec.start_limit() } else { Some(TO_BE_BOUND) }
+    /// The oldest pods that wait go to the runs that lack any. Once there are enough more, those are the next wave.
+    pub fn waves(&self, id: &GangId, now: Timestamp) -> Vec<Wave<'_>> {
+        let Some(gang) = self.gangs.by_id.get(id).filter(|_| self.gangs.listed) else { return Vec::new() };
+        let mut waiting = gang.waiting.iter().filter_map(|rank| self.pods.get(&rank.object.uid));
+        let mut waves = Vec::new();
+        for run in gang.runs.values().filter(|run| run.missing() > 0) {
+            let pods = Vec::from_iter(waiting.by_ref().take(self.replaceable(run)));
+            let (kept_until, holder) = (later(run.changed_at, FOR_A_REPLACEMENT), self.pods_of_run(run).next());
+            // One that is still ending has its units.
+            let ending = run.lost.keys().filter(|uid| self.pods.get(uid).is_some()).count();
+            let shapes = run.lost.values().chain(holder.map(|pod| &pod.shape).into_iter().cycle()).cloned();
+            let vacant = if now < kept_until { run.missing().saturating_sub(pods.len() + ending) } else { 0 };
+            let vacancies = shapes.take(vacant).collect();
+            waves.push(Wave { run: run.id.clone(), size: run.left, joins_a_run: true, pods, vacancies, kept_until });
+        }
+        let (present, needed) = self.waiting_and_needed(id);
+        let pods = Vec::from_iter(waiting.take(if present >= needed { needed } else { 0 }));
+        if let Some(first) = pods.first() {
+            let ids = std::iter::successors(Some(digest(&*first.object.uid, 12)), |last| Some(digest(last, 12)));
+            let run = ids.map(Name::from).find(|run| !gang.runs.contains_key(run)).unwrap_or_default();
+            waves.push(Wave {
+                run,
+                size: needed as u32,
+                joins_a_run: false,
+                pods,
+                vacancies: Vec::new(),
+                kept_until: now,
             });
-            let limit = limits.min();
-            let is_in_part = unbound.any(|created| created <= began.time())
-                && wave.iter().all(|pod| gang.unproven.contains(&pod.object.uid));
-            is_in_part.then(|| (wave.clone(), limit))
-        })
+        }
+        waves
+    }
+
+    /// A pod that only the first watch has seen go may have succeeded.
+    fn replaceable(&self, run: &Run) -> usize {
+        let is_in_doubt = |uid: &&Name| self.gangs.running.contains_key(*uid) && self.pods.get(uid).is_none();
+        run.missing().saturating_sub(run.lost.keys().filter(is_in_doubt).count())
+    }
+
+    /// For the next wave: how many pods wait, and how many must start together.
+    pub fn waiting_and_needed(&self, id: &GangId) -> (usize, usize) {
+        let Some(gang) = self.gangs.by_id.get(id) else { return (0, id.size as usize) };
+        let replacements = gang.runs.values().map(|run| self.replaceable(run)).sum();
+        let first = gang.waiting.iter().nth(replacements).and_then(|rank| self.pods.get(&rank.object.uid));
+        let rest = first.and_then(Asker::run_note).filter(|note| note.id.is_empty() && note.size > 0);
+        let began = gang.runs.values().filter_map(|run| self.pods_of_run(run).next()?.served_at()).max();
+        let companions = gang.companions.values().filter(|created| began.is_none_or(|began| **created > began.time()));
+        let needed = rest.map_or(id.size, |note| note.size.min(id.size)) as usize;
+        (gang.waiting.len().saturating_sub(replacements), needed.saturating_sub(companions.count()).max(1))
+    }
+
+    /// Its pods hold units while some that were to start with them have no node.
+    pub fn is_in_part(&self, id: &GangId, run: &Run) -> bool {
+        let pods = || self.pods_of_run(run);
+        let waiting = self.gangs.by_id.get(id).and_then(|gang| gang.waiting.first()).filter(|_| run.missing() > 0);
+        let mut unbound =
+            pods().filter(|pod| !pod.is_bound()).map(|pod| pod.created).chain(waiting.map(|rank| rank.created));
+        match run.progress {
+            _ if !self.gangs.listed => false,
+            Progress::Whole => false,
+            Progress::Starting => true,
+            // A replacement came later, and the others do not wait for it.
+            Progress::Unknown => {
+                let began = pods().filter_map(Asker::served_at).min();
+                began.is_some_and(|began| unbound.any(|created| created <= began.time()))
+            }
+        }
+    }
+
+    /// For how many seconds a run may be in part.
+    pub fn start_limit_of(&self, run: &Run) -> Option<u32> {
+        let shape = &self.pods_of_run(run).next()?.shape;
+        let pools = self.pools_of(shape);
+        let specs = pools.iter().filter_map(|pool| Some(&self.pools.get(pool)?.spec));
+        let limits = specs.filter_map(|spec| {
+            if shape.is_nodeless() || spec.start_seconds.is_some() { spec.start_limit() } else { Some(TO_BE_BOUND) }
+        });
+        limits.min()
     }
 }

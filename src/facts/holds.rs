@@ -41,6 +41,10 @@ struct Held {
 }
 
 impl HoldEntry {
+    pub fn unwritten(spec: &HoldSpec) -> Self {
+        Self { spec: spec.clone(), uid: Name::default(), version: Version::default(), created: None }
+    }
+
     /// This replica is about to create the Hold.
     pub fn is_reservation(&self) -> bool {
         self.uid.is_empty()
@@ -58,6 +62,10 @@ impl Holds {
 
     pub fn of_pool(&self, pool: &str) -> impl Iterator<Item = (&Name, &HoldEntry)> {
         self.by_pool.get(pool).into_iter().flatten().filter_map(|name| Some((name, self.get(name)?)))
+    }
+
+    pub fn count_in(&self, pool: &str) -> usize {
+        self.by_pool.get(pool).map_or(0, HashSet::len)
     }
 
     /// The Holds that name this pod or Claim.
@@ -127,8 +135,7 @@ impl Facts {
     }
 
     pub fn reserve_hold(&mut self, spec: HoldSpec, now: Instant) {
-        let entry = HoldEntry { spec, uid: Name::default(), version: Version::default(), created: None };
-        self.set_hold(&entry.spec.name(), Some(entry), now);
+        self.set_hold(&spec.name(), Some(HoldEntry::unwritten(&spec)), now);
     }
 
     fn set_hold(&mut self, name: &Name, new: Option<HoldEntry>, now: Instant) {
@@ -160,7 +167,10 @@ impl Facts {
         if let Some(old) = old.as_ref().filter(|old| freed && !old.spec.is_resting()) {
             self.note_hold_length(old);
         }
-        self.note(Change::Room { freed });
+        if let Some(new) = new.as_ref().filter(|new| !freed && old.as_ref().is_none_or(|old| old.uid != new.uid)) {
+            self.note_served(new);
+        }
+        before.iter().chain(&after).for_each(|hold| self.note_room(&hold.pool, freed));
         if let Some(new) = new {
             self.holds.by_name.insert(name.clone(), Box::new(new));
         }

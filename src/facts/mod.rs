@@ -7,12 +7,12 @@ pub mod bookings;
 pub mod catalogue;
 pub mod claims;
 pub mod gangs;
-mod hold_lengths;
 pub mod holds;
 pub mod inventory;
 pub mod outside;
 pub mod pods;
 pub mod pool;
+pub mod recent_use;
 pub mod sight;
 pub mod stock;
 pub mod time_limits;
@@ -34,6 +34,7 @@ use crate::hash::HashMap;
 use crate::model::gang::GangId;
 use crate::model::node::{Load, Node};
 use crate::model::resources::{Resizes, Resources};
+use crate::model::shape::Shape;
 use crate::model::verdict::{self, Ignored, Misfit};
 
 /// Something that a controller may need to act on.
@@ -61,8 +62,14 @@ pub enum Change {
     Nodes,
     /// Anything about the pod with this UID, which asks for units.
     Asker(Name),
-    /// What fits where. If `freed`, some waiter may now have room.
-    Room { freed: bool },
+    /// What fits in a pool. If `freed`, some waiter may now have room.
+    Room { pool: Name, freed: bool },
+    /// A node has more room for pods.
+    Load,
+    /// A namespace came, went or has other labels.
+    Namespaces,
+    /// A pool's certain bookings.
+    Bookings(Name),
 }
 
 #[derive(Default)]
@@ -78,7 +85,7 @@ pub struct Facts {
     pub gangs: gangs::Gangs,
     bookings: bookings::Bookings,
     /// By pool.
-    hold_lengths: HashMap<Name, hold_lengths::HoldLengths>,
+    recent_use: HashMap<Name, recent_use::RecentUse>,
     pub readings: outside::Readings,
     /// The Pools whose licence server and feature an older one has too.
     duplicate_pools: crate::hash::HashSet<Name>,
@@ -130,6 +137,16 @@ impl Facts {
         }
     }
 
+    fn note_room(&mut self, pool: &Name, freed: bool) {
+        self.note(Change::Room { pool: pool.clone(), freed });
+    }
+
+    /// Whether some present node would take a pod of this shape, if nothing else ran there.
+    pub fn could_any_node_hold(&self, shape: &Shape) -> bool {
+        let fits = |node| self.check_offered(&shape.requests, node, &Load::default()).is_ok();
+        self.known_nodes().any(|(node, _)| shape.constraints.allow(node) && fits(node))
+    }
+
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.get(name)?.node.as_ref()
     }
@@ -165,7 +182,6 @@ impl Facts {
         if entry.node.as_ref() != Some(&node) {
             entry.node = Some(node);
             self.note(Change::Nodes);
-            self.note(Change::Room { freed: true });
         }
     }
 
@@ -174,7 +190,6 @@ impl Facts {
             entry.node = None;
             self.drop_node_if_unused(name);
             self.note(Change::Nodes);
-            self.note(Change::Room { freed: false });
         }
     }
 
@@ -186,12 +201,13 @@ impl Facts {
 
     pub fn remove_namespace(&mut self, name: &str) {
         self.namespaces.remove(name);
+        self.note(Change::Namespaces);
     }
 
     pub fn apply_namespace(&mut self, name: Name, namespace: Namespace) {
         if self.namespaces.get(&name) != Some(&namespace) {
             self.namespaces.insert(name, namespace);
-            self.note(Change::Room { freed: false });
+            self.note(Change::Namespaces);
         }
     }
 }

@@ -10,12 +10,14 @@ use super::{Change, Facts};
 use crate::Name;
 use crate::api::keys::SEATS_BEFORE_PREFIX;
 use crate::api::keys::{ADMITTED_AT, ASSIGN_GATE, DEVICES_PREFIX, LINE_GATE, NUDGE, PREEMPTING, PREEMPTION_FAILED};
+use crate::api::keys::{GANG_EVICTED, PREEMPTED, PREEMPTING_ON};
 use crate::api::meta::{ObjectRef, Version};
 use crate::api::reading::short_host;
 use crate::hash::{HashMap, HashSet};
+use crate::model::gang::RunNote;
 use crate::model::interner::Interner;
 use crate::model::pod::Pod;
-use crate::model::rank::Rank;
+use crate::model::rank::{Grant, Rank, Standing};
 use crate::model::resources::{Resources, requests_with};
 use crate::model::second::Second;
 use crate::model::shape::Shape;
@@ -61,6 +63,9 @@ struct Rare {
     host: Option<Name>,
     /// By pool.
     seats_before: Vec<(Name, u32)>,
+    run: Option<RunNote>,
+    /// Berth evicts it with the rest of its gang.
+    is_evicted_whole: bool,
 }
 
 /// A pod that asks for units.
@@ -79,6 +84,10 @@ pub struct Asker {
     pub created: Timestamp,
     admitted: Timestamp,
     pub terminating: bool,
+    /// When its grace period ends, once it is terminating.
+    pub gone_by: Option<Second>,
+    /// What it will ask of a node, while it has none and gets its units before scheduling.
+    pub wants_of_a_node: Option<Arc<Shape>>,
     pub gated: Gated,
     pub may_preempt: bool,
     /// The node on which holders are being evicted for it; `""` if its units need none.
@@ -125,8 +134,14 @@ impl Asker {
             .iter()
             .flatten()
             .filter_map(|(key, seats)| Some((key.strip_prefix(SEATS_BEFORE_PREFIX)?.into(), seats.parse().ok()?)));
-        let rare = Rare { host: pod.other_host().map(short_host), seats_before: seats_before.collect() };
-        let (is_nodeless, is_single) = (shape.is_nodeless(), shape.gang.is_none());
+        let disruption = pod.condition("DisruptionTarget").filter(|each| each.status == "True" && shape.gang.is_some());
+        let rare = Rare {
+            host: pod.other_host().map(short_host),
+            seats_before: seats_before.collect(),
+            run: RunNote::of(pod),
+            is_evicted_whole: disruption.is_some_and(|each| [PREEMPTED, GANG_EVICTED].contains(&each.reason.as_str())),
+        };
+        let is_nodeless = shape.is_nodeless();
         let gate = if is_nodeless { ASSIGN_GATE } else { LINE_GATE };
         let scheduled = pod.condition("PodScheduled");
         let last_try = match scheduled {
@@ -149,18 +164,16 @@ impl Asker {
             created,
             admitted: pod.annotation(ADMITTED_AT).and_then(|text| text.parse().ok()).unwrap_or(created),
             terminating: pod.metadata.deletion_timestamp.is_some(),
+            gone_by: pod.metadata.deletion_timestamp.map(Second::from),
+            wants_of_a_node: None,
             gated: match pod.spec.scheduling_gates.as_slice() {
                 [] => Gated::No,
                 [only] if only.name == gate => Gated::InLine,
                 _ => Gated::ByOthers,
             },
-            may_preempt: is_single
-                && pod.spec.preemption_policy.as_deref() != Some("Never")
+            may_preempt: pod.spec.preemption_policy.as_deref() != Some("Never")
                 && pod.condition(PREEMPTION_FAILED).is_none(),
-            // The message ends with the node's name.
-            preempting_on: pod.condition(PREEMPTING).and_then(|condition| {
-                Some(if is_nodeless { "" } else { condition.message.rsplit(' ').next()? }.into())
-            }),
+            preempting_on: pod.condition(PREEMPTING).map(|_| pod.annotation(PREEMPTING_ON).unwrap_or_default().into()),
             nominated: pod.status.nominated_node_name.clone().filter(|node| !node.is_empty()),
             last_try,
             has_reason: scheduled.is_some_and(|condition| condition.message.contains(REASON_PREFIX)),
@@ -224,7 +237,26 @@ impl Asker {
     }
 
     pub fn rank(&self) -> Rank {
-        Rank::new(self.preempting_on.is_some(), self.priority, self.created, self.admitted, &self.object)
+        let standing =
+            if self.preempting_on.is_some() { Standing::Granted(Grant::Preemption) } else { Standing::Waiting };
+        Rank::new(standing, self.priority, self.created, self.admitted, &self.object)
+    }
+
+    /// Greater is younger.
+    pub fn age_order(&self) -> (Timestamp, Timestamp) {
+        (self.created, self.admitted)
+    }
+
+    pub fn served_at(&self) -> Option<Second> {
+        self.assigned_at.or(self.bound_at)
+    }
+
+    pub fn run_note(&self) -> Option<&RunNote> {
+        self.rare.as_ref()?.run.as_ref()
+    }
+
+    pub(super) fn is_evicted_whole(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.is_evicted_whole)
     }
 }
 
@@ -300,6 +332,7 @@ impl Facts {
     fn forget_pod(&mut self, uid: &Name, version: Version) {
         self.pods.watched = self.pods.watched.max(version);
         self.set_resident(uid, None);
+        self.follow_companion(uid, None);
         self.pods.preemptors.remove(uid);
         if let Some(asker) = self.pods.askers.remove(uid) {
             self.remember_host(&asker);
@@ -312,7 +345,12 @@ impl Facts {
     /// Drops the pods that a list at `version` did not contain.
     pub fn retain_pods(&mut self, version: Version, listed: impl Fn(&str) -> bool) {
         let askers = self.pods.askers.iter().filter(|(_, asker)| asker.version <= version).map(|(uid, _)| uid);
-        let gone: Vec<Name> = askers.chain(self.pods.residents.keys()).filter(|uid| !listed(uid)).cloned().collect();
+        let gone: Vec<Name> = askers
+            .chain(self.pods.residents.keys())
+            .chain(self.companions())
+            .filter(|uid| !listed(uid))
+            .cloned()
+            .collect();
         gone.iter().for_each(|uid| self.forget_pod(uid, version));
         self.pods.watched = version;
     }
@@ -324,21 +362,27 @@ impl Facts {
         if let Some(old) = self.pods.residents.remove(uid) {
             self.nodes.entry(old.node.clone()).or_default().load.remove(&old.requests);
             self.drop_node_if_unused(&old.node);
+            self.note(Change::Load);
         }
         if let Some(new) = resident {
             self.nodes.entry(new.node.clone()).or_default().load.add(&new.requests);
             self.pods.residents.insert(uid.clone(), new);
         }
-        self.note(Change::Room { freed: false });
     }
 
     fn set_asker(&mut self, pod: &Pod, shape: Shape) {
         let uid = &pod.metadata.uid;
         let known = self.pods.get(uid);
-        if known.map_or(shape.asks_nothing(), |known| known.version > pod.metadata.resource_version) {
+        if known.is_none() && shape.asks_nothing() {
+            return self.follow_companion(uid, shape.gang.as_ref().map(|_| pod));
+        } else if known.is_some_and(|known| known.version > pod.metadata.resource_version) {
             return;
         }
-        let asker = Asker::new(pod, self.pods.shapes.intern(shape));
+        let mut asker = Asker::new(pod, self.pods.shapes.intern(shape));
+        if asker.shape.is_nodeless() && !asker.is_bound() {
+            asker.wants_of_a_node =
+                Some(self.pods.shapes.intern(Shape::on_a_node(pod, &requests_with(pod, self.resizes))));
+        }
         let old = self.pods.askers.insert(uid.clone(), Box::new(asker.clone()));
         let old = old.as_deref();
         if asker.preempting_on.is_some() {
@@ -350,7 +394,7 @@ impl Facts {
         self.note(Change::Asker(uid.clone()));
         self.follow_member(&asker, old);
         if asker.terminating && old.is_some_and(|old| !old.terminating) {
-            self.note(Change::Room { freed: false });
+            self.pools_of(&asker.shape).iter().for_each(|pool| self.note_room(pool, false));
         }
         let same = |old: &Asker| {
             old.node == asker.node

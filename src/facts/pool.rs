@@ -12,9 +12,10 @@ use super::usage::Usage;
 use super::{Change, Facts};
 use crate::Name;
 use crate::api::meta::Meta;
-use crate::api::pool::{CountPer, PoolSpec, PoolStatus, Scope};
+use crate::api::pool::{CountPer, Placement, PoolSpec, PoolStatus, Scope};
+use crate::api::shares::NamespaceShare;
 use crate::api::taint::Taint;
-use crate::api::{Pool, PoolTaint};
+use crate::api::{Claim, Pool, PoolTaint};
 use crate::model::shape::Shape;
 use crate::model::variables::{self, Supply};
 
@@ -56,6 +57,25 @@ impl PoolEntry {
 
     pub fn has_tokens(&self) -> bool {
         self.spec.tokens.is_some()
+    }
+
+    /// Whether its units are few enough to be told apart.
+    pub fn has_numbers(&self) -> bool {
+        !self.has_tokens() && !self.spec.unlimited
+    }
+
+    /// Whether a pod that is about to join the Claim keeps others from doing so.
+    pub fn counts_pods_of(&self, claim: &Claim) -> bool {
+        !claim.is_allocated() || !self.spec.shareable || self.spec.max_sharers.is_some()
+    }
+
+    /// How much the pool's placement likes this node. Only the order between nodes means anything.
+    pub fn placement_score(&self, node: &str) -> i64 {
+        let crowding = match self.spec.scope {
+            Scope::Node => -self.usage.free(node, &[]),
+            Scope::Cluster => self.usage.used_from(node),
+        };
+        if self.spec.placement == Placement::Pack { crowding } else { -crowding }
     }
 
     pub fn is_per_host(&self) -> bool {
@@ -141,7 +161,7 @@ impl Facts {
                 };
                 self.pools.insert(name.clone(), entry);
                 self.note(Change::Rules(name.clone()));
-                self.note(Change::Room { freed: true });
+                self.note_room(&name, true);
                 if had_outside || has_outside {
                     self.follow_outside_specs(&name);
                 }
@@ -152,7 +172,7 @@ impl Facts {
     }
 
     pub fn remove_pool(&mut self, name: &Name) {
-        self.hold_lengths.remove(name);
+        self.recent_use.remove(name);
         if let Some(old) = self.pools.remove(name) {
             self.had_reset.retain(|pool| pool != name && self.holds.of_pool(pool).next().is_some());
             self.had_reset.extend(old.spec.reset.as_ref().map(|_| name.clone()));
@@ -162,7 +182,7 @@ impl Facts {
             self.note(Change::Rules(name.clone()));
             self.note(Change::Taints(name.clone()));
             self.note(Change::Pool(name.clone()));
-            self.note(Change::Room { freed: false });
+            self.note_room(name, false);
         }
     }
 
@@ -209,7 +229,7 @@ impl Facts {
         if taints != pool.taints {
             pool.taints = taints;
             self.note(Change::Taints(name.clone()));
-            self.note(Change::Room { freed: true });
+            self.note_room(name, true);
         }
     }
 
@@ -226,6 +246,34 @@ impl Facts {
     pub fn nodes_differ_for(&self, shape: &Shape) -> bool {
         !shape.is_nodeless()
             && self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).any(PoolEntry::differs_by_node)
+    }
+
+    /// What keeps the pool's shares from working as they are written, as a reason and a message.
+    pub fn fault_of_shares(&self, pool: &PoolEntry) -> Option<(&'static str, String)> {
+        let (shares, name) = (&pool.spec.shares, &pool.meta.name);
+        let guaranteed: i64 = shares.iter().map(|share| i64::from(share.guaranteed)).sum();
+        let is_over_limit =
+            |share: &&NamespaceShare| pool.spec.limit_for(&share.namespace).is_some_and(|most| share.guaranteed > most);
+        if let Some(capacity) = self.capacity(pool).filter(|capacity| guaranteed > *capacity) {
+            let message = format!(
+                "pool {name} guarantees {guaranteed} units and has {capacity}; lower the guarantees, or add units"
+            );
+            Some(("Overcommitted", message))
+        } else if let Some(NamespaceShare { namespace, .. }) = shares.iter().find(is_over_limit) {
+            Some((
+                "AboveLimit",
+                format!("namespace {namespace} is guaranteed more of pool {name} than it may hold; raise its limit"),
+            ))
+        } else {
+            let NamespaceShare { namespace, .. } =
+                shares.iter().find(|share| !self.namespaces.contains_key(&share.namespace))?;
+            Some((
+                "NoNamespace",
+                format!(
+                    "pool {name} has a share for namespace {namespace}, which does not exist; correct the name, or create it"
+                ),
+            ))
+        }
     }
 
     /// Over all selected nodes. Negative if more are held than the pool now offers.

@@ -8,7 +8,7 @@ use super::pool::PoolEntry;
 use crate::Name;
 use crate::api::Claim;
 use crate::api::claim::{ALLOCATED, EXPIRED};
-use crate::api::hold::{HoldSpec, HolderKind};
+use crate::api::hold::HoldSpec;
 use crate::model::second::Second;
 
 /// A warning comes a tenth of the limit ahead, but no more than this.
@@ -95,21 +95,31 @@ impl Facts {
         }
         let pods = || self.users_of(hold).iter().filter_map(|pod| self.pods.get(&pod.uid));
         let from_now = |own| pool.spec.hold_limit(own).map(|limit| later(now, limit));
-        let time_is_up = match (hold.claim().and_then(|claim| self.claims.find(claim)), pods().next()) {
-            // More pods may join it.
-            _ if hold.holder_kind == HolderKind::Node => None,
-            (Some(claim), _) if claim.is_deleted() && claim.status.pods.is_empty() => Some(now),
-            (Some(claim), _) => match (claim.status.expires_at.filter(|_| !claim.spec.renewed), claim.allocated_at()) {
-                (None, Some(since)) => pool.spec.hold_limit(claim.firm_seconds()).map(|limit| since.plus(limit)),
-                (end, _) => end.or_else(|| from_now(claim.firm_seconds())),
-            },
-            (None, Some(pod)) if !pod.terminating => {
-                self.time_is_up_at(pod).or_else(|| from_now(pod.shape.hold_seconds))
+        let claim = hold.claim().and_then(|claim| self.claims.find(claim));
+        let claims_end = claim.map(|claim| match (claim.status.expires_at, claim.allocated_at()) {
+            _ if claim.is_deleted() && claim.status.pods.is_empty() => Some(now),
+            (Some(end), _) if !claim.spec.renewed || claim.status.recalled_at.is_some() => Some(end),
+            (_, Some(since)) => pool.spec.hold_limit(claim.firm_seconds()).map(|limit| since.plus(limit)),
+            _ => from_now(claim.firm_seconds()),
+        });
+        let gone_by = |pod: &Asker| match pod.gone_by {
+            // Nobody is left to say that it has ended.
+            _ if self.is_lost(&pod.node) => None,
+            Some(end) => {
+                self.pod_limit(pod).map(|(limit, _)| limit.last_moment()).into_iter().chain([end.time()]).min()
             }
-            (None, _) => Some(now),
+            None => {
+                let time_is_up =
+                    claims_end.unwrap_or_else(|| self.time_is_up_at(pod).or_else(|| from_now(pod.shape.hold_seconds)));
+                Some(later(time_is_up?, pod.shape.grace_seconds))
+            }
         };
-        let grace = pods().filter(|pod| !pod.terminating).map(|pod| pod.shape.grace_seconds).max().unwrap_or(0);
-        Some(later(time_is_up?, grace.saturating_add(pool.spec.turnaround())))
+        let last_pod = pods().map(gone_by).try_fold(None, |last: Option<Timestamp>, end| Some(last.max(Some(end?))))?;
+        let end = match claims_end {
+            Some(end) => last_pod.max(Some(end?)),
+            None => last_pod,
+        };
+        Some(later(end.unwrap_or(now), pool.spec.turnaround()))
     }
 
     /// When it is evicted, by its own limit or a Claim's.

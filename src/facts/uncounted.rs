@@ -127,7 +127,6 @@ impl Facts {
         };
         old.iter().flat_map(|old| &old.gaps).for_each(|gap| self.refund(gap));
         self.note(Change::Uncounted);
-        self.note(Change::Room { freed: true });
     }
 
     /// The pool's charges that are about to end: their pod is leaving, or a watch may only be behind.
@@ -155,6 +154,7 @@ impl Facts {
         if let Some(pool) = self.pools.get_mut(&hold.pool).filter(|_| *pods == 1) {
             pool.usage.add(key, charged);
             self.note(Change::Pool(hold.pool.clone()));
+            self.note_room(&hold.pool, true);
         }
     }
 
@@ -165,6 +165,7 @@ impl Facts {
         } else if let Some(pool) = self.pools.get_mut(&hold.pool) {
             pool.usage.remove(key, &charged);
             self.note(Change::Pool(hold.pool.clone()));
+            self.note_room(&hold.pool, true);
         }
     }
 

@@ -39,15 +39,15 @@ impl Undecodables {
 impl Facts {
     pub fn apply_undecodable(&mut self, object: Undecodable) {
         self.note(Change::Pool(object.pool.clone()));
+        self.note_room(&object.pool, true);
         self.undecodable.0.insert((object.kind.clone(), object.namespace.clone(), object.name.clone()), object);
-        self.note(Change::Room { freed: true });
     }
 
     /// The object decodes again, or is gone.
     pub fn remove_undecodable(&mut self, kind: &str, Meta { namespace, name, .. }: &Meta) {
         if let Some(object) = self.undecodable.0.remove(&(kind.into(), namespace.clone(), name.clone())) {
+            self.note_room(&object.pool, true);
             self.note(Change::Pool(object.pool));
-            self.note(Change::Room { freed: true });
         }
     }
 

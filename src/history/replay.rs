@@ -19,6 +19,8 @@ pub struct Demand {
     pub count: u32,
     pub namespace: Name,
     pub priority: i32,
+    /// Its time limit in seconds, by which others are backfilled.
+    pub limit: Option<u32>,
     /// It takes units, but nobody waits for it: a hold that had begun before, or a device that is out of order.
     pub is_background: bool,
 }
@@ -46,6 +48,7 @@ impl Demand {
             count,
             namespace: span.namespace.clone(),
             priority: i32::MAX,
+            limit: None,
             is_background: true,
         };
         // A failed reset keeps one device away, not all those of its ask.
@@ -60,7 +63,7 @@ impl Demand {
     }
 }
 
-/// `demand` is in the order of arrival. Of `rules`, only the order, the shares and the namespace limit count.
+/// `demand` is in the order of arrival. Of `rules`, only the order, the shares, the namespace limit and collectSeconds count.
 pub fn run(demand: &[Demand], rules: &PoolSpec, capacity: u32) -> Run {
     let starts = starts(demand, rules, capacity);
     let served = || demand.iter().zip(&starts).filter_map(|(ask, start)| Some((ask, (*start)?)));
@@ -92,29 +95,22 @@ pub fn peak(demand: &[Demand]) -> i64 {
 
 /// When each ask starts, if it ever does.
 pub fn starts(demand: &[Demand], rules: &PoolSpec, capacity: u32) -> Vec<Option<i64>> {
-    starts_in(World::new(demand, rules, capacity))
-}
-
-pub(super) fn starts_in(mut world: World) -> Vec<Option<i64>> {
-    let demand = world.demand;
-    let mut starts = vec![None; demand.len()];
+    let (mut world, mut starts) = (World::new(demand, rules, capacity), vec![None; demand.len()]);
     let mut arrivals = demand.iter().enumerate().peekable();
-    let mut ends: BinaryHeap<Reverse<(i64, Name)>> = BinaryHeap::new();
-    while let Some(time) =
-        arrivals.peek().map(|(_, ask)| ask.arrival).into_iter().chain(ends.peek().map(|end| end.0.0)).min()
-    {
+    let mut ends: BinaryHeap<Reverse<(i64, usize, Name)>> = BinaryHeap::new();
+    loop {
+        let next = arrivals.peek().map(|(_, ask)| ask.arrival).into_iter().chain(ends.peek().map(|end| end.0.0));
+        let Some(time) = next.min().map(|time| time.min(world.valid_until.unwrap_or(time))) else { return starts };
         while let Some(end) = ends.peek_mut().filter(|end| end.0.0 <= time) {
-            world.release(&PeekMut::pop(end).0.1);
+            let Reverse((_, number, hold)) = PeekMut::pop(end);
+            world.release(number, &hold);
         }
         while let Some((number, _)) = arrivals.next_if(|(_, ask)| ask.arrival <= time) {
             world.arrive(number);
         }
-        while let called @ [_, ..] = &world.called()[..] {
-            for (pod, number) in called.iter().filter_map(|pod| Some((pod, pod.uid.parse::<usize>().ok()?))) {
-                starts[number] = Some(time);
-                ends.push(Reverse((time.saturating_add(demand[number].duration), world.serve(pod, number))));
-            }
+        for (number, hold) in world.serve(time) {
+            starts[number] = Some(time);
+            ends.push(Reverse((time.saturating_add(demand[number].duration), number, hold)));
         }
     }
-    starts
 }

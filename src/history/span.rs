@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::api::hold::{Ask, HoldSpec, HolderKind};
+use crate::api::hold::{Ask, HoldSpec, HolderKind, StartCause};
 use crate::api::keys::{ASK, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, RESTORED, UNUSED};
 use crate::api::meta::null_as_default;
 use crate::api::pool::Scope;
@@ -53,6 +53,9 @@ pub struct Span {
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i32,
     pub start: i64,
+    /// Why the start came when it did. `None` if the Hold did not say.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cause: Option<StartCause>,
     /// Seconds before the start. `None` if the Hold did not say.
     #[serde(skip_serializing_if = "is_default")]
     pub waited: Option<u32>,
@@ -103,6 +106,7 @@ impl AnnotatedHold {
             asked: ask.as_ref().filter(|_| units > 0).map_or(units, |ask| ask.units),
             priority: ask.as_ref().map_or(0, |ask| ask.priority),
             start,
+            cause: ask.as_ref().and_then(|ask| ask.cause),
             waited: ask.map(|ask| seconds(ask.at.as_second(), start)),
             held,
             rested: released.zip(time(RESET_AT).max(free_at)).map_or(0, |(from, to)| seconds(from, to)),

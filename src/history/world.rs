@@ -1,8 +1,6 @@
-//! The planner that `berth serve` uses, with one pool of tokens and no nodes. An ask is known by its number.
+//! The planner that `berth serve` uses, with one pool, no nodes and no scheduler. An ask is known by its number.
 
-use std::cmp::Reverse;
-use std::collections::btree_map::Keys;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use smol_str::ToSmolStr;
@@ -11,49 +9,49 @@ use tokio::time::Instant;
 use super::replay::Demand;
 use crate::Name;
 use crate::api::hold::HoldSpec;
-use crate::api::keys::{ASSIGN_GATE, UNITS};
-use crate::api::meta::{Meta, ObjectRef, Version};
+use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, HOLD_SECONDS, UNITS};
+use crate::api::meta::{Meta, Version};
 use crate::api::pool::PoolSpec;
-use crate::api::shares::ShareUsed;
 use crate::api::{Hold, Pool};
+use crate::facts::Facts;
 use crate::model::pod::{Pod, SchedulingGate};
-use crate::plan::State;
-use crate::plan::line::{Signal, Urgency};
+use crate::plan::{Assumptions, Line, Purpose, Request, Verdict, plan};
 
 const POOL: Name = Name::new_static("pool");
 
-/// A waiter's priority, then its number.
-type Order = (Reverse<i32>, usize);
-/// Each with whether the planner has been shown it.
-type Waiters = BTreeMap<Order, bool>;
-/// A namespace, the units that it would have so far, and its waiters from there on.
-type Queue<'a> = (&'a str, i64, Keys<'a, Order, bool>);
-
 pub(super) struct World<'a> {
-    pub demand: &'a [Demand],
-    spec: PoolSpec,
-    state: State,
-    /// By namespace. A plan costs as much as the namespaces and sizes that it sees, so it sees only the front.
-    waiting: BTreeMap<&'a str, Waiters>,
-    /// Units' worth of waiters that it sees beyond that. A test shows that they change nothing.
-    pub extra_shown: i64,
+    demand: &'a [Demand],
+    facts: Facts,
+    line: Line,
+    pools: BTreeSet<Name>,
     /// Each ask is made of this one.
     pod: Pod,
-    /// Only the planner's own time-outs go by it, and none must run out.
-    now: Instant,
     version: Version,
+    /// When the last plan runs out, in milliseconds.
+    pub valid_until: Option<i64>,
+}
+
+fn time(millis: i64) -> Timestamp {
+    Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
 
 impl<'a> World<'a> {
     pub fn new(demand: &'a [Demand], rules: &PoolSpec, capacity: u32) -> Self {
-        let (order, shares, max_per_namespace) = (rules.order, rules.shares.clone(), rules.max_per_namespace);
-        let spec = PoolSpec { tokens: Some(capacity), order, shares, max_per_namespace, ..PoolSpec::default() };
-        let (mut state, mut pod) = (State::new(None), Pod::default());
-        let metadata = Meta { name: POOL, ..Meta::default() };
-        state.edit().apply_pool(Pool { metadata, spec: spec.clone(), ..Pool::default() });
-        pod.spec.scheduling_gates = vec![SchedulingGate { name: ASSIGN_GATE.into() }];
-        let (waiting, now) = (BTreeMap::new(), Instant::now());
-        Self { demand, spec, state, waiting, extra_shown: 0, pod, now, version: Version(0) }
+        let PoolSpec { order, shares, max_per_namespace, collect_seconds, .. } = rules.clone();
+        // The default is twice the longest hold, which no hold of a replay outlasts.
+        let collect_seconds = collect_seconds.or(Some(i32::MAX as u32));
+        let spec = PoolSpec {
+            tokens: Some(capacity),
+            order,
+            shares,
+            max_per_namespace,
+            collect_seconds,
+            ..PoolSpec::default()
+        };
+        let (mut facts, mut pod) = (Facts::new(None), Pod::default());
+        facts.apply_pool(Pool { metadata: Meta { name: POOL, ..Meta::default() }, spec, ..Pool::default() });
+        pod.spec.termination_grace_period_seconds = Some(0);
+        Self { demand, facts, line: Line::default(), pools: [POOL].into(), pod, version: Version(0), valid_until: None }
     }
 
     fn next_version(&mut self) -> Version {
@@ -61,98 +59,65 @@ impl<'a> World<'a> {
         self.version
     }
 
-    /// Empty unless the pool's rules tell namespaces apart.
-    fn namespace(&self, number: usize) -> &'a str {
-        let matters = self.spec.is_fair() || !self.spec.shares.is_empty() || self.spec.max_per_namespace.is_some();
-        if matters { &self.demand[number].namespace } else { "" }
-    }
-
-    /// One that could never start is in nobody's way.
-    pub fn arrive(&mut self, number: usize) {
-        let (ask, namespace) = (&self.demand[number], self.namespace(number));
-        if self.spec.tokens.into_iter().chain(self.spec.limit_for(namespace)).all(|most| ask.count <= most) {
-            self.waiting.entry(namespace).or_default().insert((Reverse(ask.priority), number), false);
-        }
-    }
-
-    /// Whose turn it is.
-    pub fn called(&mut self) -> Vec<ObjectRef> {
-        let (front, any_fits) = self.front();
-        for number in front {
-            let key = (Reverse(self.demand[number].priority), number);
-            if self.waiting.entry(self.namespace(number)).or_default().insert(key, true) == Some(false) {
-                self.show(number);
-            }
-        }
-        if any_fits {
-            self.state.plan_if(Urgency::Soon, self.now);
-        }
-        let signals = self.state.take_news().1.into_iter();
-        signals.filter_map(|signal| if let Signal::Assign(pod) = signal { Some(pod) } else { None }).collect()
-    }
-
-    /// The waiters as far down the line as the free units reach, and whether any of them could start.
-    fn front(&self) -> (Vec<usize>, bool) {
-        let (mut front, mut any_fits) = (Vec::new(), false);
-        let Some(pool) = self.state.pools.get(&POOL) else { return (front, any_fits) };
-        let mut room = self.state.unused(pool) + self.extra_shown;
-        let queues = self.waiting.iter().take_while(|_| room > 0);
-        let mut queues = Vec::from_iter(queues.map(|(name, all)| (*name, pool.usage.used_by(name), all.keys())));
-        let head = |at: usize, (namespace, used, waiters): &mut Queue| {
-            let share = if self.spec.is_fair() { self.spec.share_used(namespace, *used) } else { ShareUsed::LEAST };
-            waiters.next().map(|(priority, number)| Reverse((*priority, share, *number, at)))
-        };
-        let mut heads = BinaryHeap::from_iter(queues.iter_mut().enumerate().filter_map(|(at, queue)| head(at, queue)));
-        while let Some(Reverse((.., number, at))) = heads.pop().filter(|_| room > 0) {
-            let (queue, count) = (&mut queues[at], i64::from(self.demand[number].count));
-            front.push(number);
-            queue.1 += count;
-            if self.spec.limit_for(queue.0).is_none_or(|most| queue.1 <= i64::from(most) + self.extra_shown) {
-                room -= count;
-                any_fits |= room >= 0;
-                heads.extend(head(at, queue));
-            }
-        }
-        (front, any_fits)
-    }
-
-    fn show(&mut self, number: usize) {
+    /// Makes the ask's pod: waiting, or with its units since then.
+    fn apply(&mut self, number: usize, served: Option<i64>) {
         self.pod.metadata.resource_version = self.next_version();
-        self.pod.metadata.namespace = self.namespace(number).into();
         let (ask, metadata) = (&self.demand[number], &mut self.pod.metadata);
+        let tells_teams_apart = self.facts.pools[&POOL].spec.tells_teams_apart();
+        metadata.namespace = if tells_teams_apart { ask.namespace.clone() } else { Name::default() };
         metadata.uid = number.to_smolstr();
         // Only the order of ages matters.
         metadata.creation_timestamp = Timestamp::from_second(number as i64).ok();
-        metadata.annotations = Some([(UNITS.into(), format!("{POOL}={}", ask.count))].into());
+        let limit = ask.limit.map(|seconds| (HOLD_SECONDS.into(), seconds.to_string()));
+        let served = served.map(|millis| (ASSIGNED_AT.into(), time(millis).to_string()));
+        self.pod.spec.scheduling_gates =
+            Vec::from_iter(served.is_none().then(|| SchedulingGate { name: ASSIGN_GATE.into() }));
+        metadata.annotations =
+            Some([(UNITS.into(), format!("{POOL}={}", ask.count))].into_iter().chain(limit).chain(served).collect());
         self.pod.spec.priority = Some(ask.priority);
-        self.state.edit().apply_pod(&self.pod);
+        self.facts.apply_pod(&self.pod);
     }
 
-    /// Returns the name of its Hold.
-    pub fn serve(&mut self, pod: &ObjectRef, number: usize) -> Name {
-        let (ask, namespace) = (&self.demand[number], self.namespace(number));
-        let waiters = self.waiting.entry(namespace).or_default();
-        waiters.remove(&(Reverse(ask.priority), number));
-        if waiters.is_empty() {
-            self.waiting.remove(namespace);
+    pub fn arrive(&mut self, number: usize) {
+        self.apply(number, None);
+        let request = self.facts.pods.get(&self.pod.metadata.uid).map(|pod| Request::of_pod(&self.facts, pod));
+        request.into_iter().for_each(|request| self.line.insert(request, &self.facts));
+    }
+
+    /// Starts all whom the plan starts at this time. Returns each one's number and the name of its Hold.
+    pub fn serve(&mut self, now: i64) -> Vec<(usize, Name)> {
+        self.facts.take_changes();
+        if !self.line.has_requests_for(&POOL) || self.facts.unused(&self.facts.pools[&POOL]) <= 0 {
+            self.valid_until = None;
+            return Vec::new();
         }
+        let plan = plan(&self.facts, &self.line, &Assumptions::new(&self.pools, Purpose::Serve), time(now));
+        self.valid_until = plan.valid_until.map(Timestamp::as_millisecond).filter(|until| *until > now);
+        plan.kept_places.into_iter().for_each(|(pool, places)| self.line.keep_places(&pool, places));
+        let starts = plan.decisions.into_iter().filter(|decision| matches!(decision.verdict, Verdict::Start(_)));
+        starts.filter_map(|start| start.request.parse().ok()).map(|number| (number, self.start(number, now))).collect()
+    }
+
+    fn start(&mut self, number: usize, now: i64) -> Name {
+        self.apply(number, Some(now));
+        let holder = self.pod.to_ref();
+        self.line.remove(&holder.uid);
         let spec = HoldSpec {
             pool: POOL,
-            device: pod.uid.clone(),
-            count: Some(ask.count),
-            holder: pod.clone(),
+            device: holder.uid.clone(),
+            count: Some(self.demand[number].count),
+            holder,
             ..HoldSpec::default()
         };
-        let (name, version) = (spec.name(), self.next_version());
-        let metadata = Meta { name: name.clone(), uid: pod.uid.clone(), resource_version: version, ..Meta::default() };
-        let mut facts = self.state.edit();
-        facts.remove_pod(&pod.uid, version);
-        facts.apply_hold(Hold { metadata, spec, ..Hold::default() }, self.now);
+        let (name, uid) = (spec.name(), spec.device.clone());
+        let metadata = Meta { name: name.clone(), uid, resource_version: self.next_version(), ..Meta::default() };
+        self.facts.apply_hold(Hold { metadata, spec, ..Hold::default() }, Instant::now());
         name
     }
 
-    pub fn release(&mut self, hold: &Name) {
+    pub fn release(&mut self, number: usize, hold: &Name) {
         let version = self.next_version();
-        self.state.edit().remove_hold(hold, version, self.now);
+        self.facts.remove_pod(&number.to_smolstr(), version);
+        self.facts.remove_hold(hold, version, Instant::now());
     }
 }

@@ -11,9 +11,9 @@ use super::{Ledger, LedgerError};
 use crate::api::hold::HoldSpec;
 use crate::api::meta::Version;
 use crate::api::pool::Scope;
+use crate::dispatch::tickets::{Audit, HoldWrite, Reservation};
 use crate::facts::Facts;
 use crate::facts::pool::PoolEntry;
-use crate::plan::reserve::{Audit, HoldWrite, Reservation};
 
 /// Less than the grace after which another replica would call the bind abandoned.
 const WATCH_DEADLINE: Duration = Duration::from_secs(4);

@@ -15,12 +15,12 @@ use crate::api::hold::{Ask, HolderKind};
 use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT};
 use crate::api::meta::ObjectRef;
 use crate::api::path::{NODES, PODS};
+use crate::dispatch::State;
+use crate::dispatch::tickets::{HoldWrite, Reservation};
 use crate::facts::pods::Asker;
 use crate::model::node::Node;
 use crate::model::pod::{NodeTerms, Pod};
 use crate::model::shape::Shape;
-use crate::plan::State;
-use crate::plan::reserve::{HoldWrite, Reservation};
 
 impl Ledger {
     /// One try. With no `node`, the pod gets its units before scheduling. `None` if it had them already.
@@ -188,5 +188,5 @@ fn ask_of(pod: Option<&Asker>, reservation: &Reservation) -> Ask {
     let of_claim =
         reservation.claims.first().map(|write| (write.seen.in_line_since(), write.seen.metadata.namespace.clone(), 0));
     let (at, namespace, priority) = pod.map(of_pod).or(of_claim).unwrap_or_default();
-    Ask { at, namespace, priority, units: 0 }
+    Ask { at, namespace, priority, units: 0, cause: Some(reservation.cause) }
 }

@@ -20,11 +20,11 @@ use crate::api::undecodable::Understood;
 use crate::api::{CLAIMS, Claim};
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::Next;
+use crate::dispatch::tickets::ClaimWrite;
 use crate::facts::pods::Asker;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
-use crate::plan::reason::units;
-use crate::plan::reserve::ClaimWrite;
+use crate::plan::assess::reason::units;
 
 /// Those listed together must all be bound before another replica calls their binds abandoned.
 const LARGEST_BATCH: usize = 64;
@@ -86,6 +86,8 @@ impl Ledger {
             pods,
             former_users: seen.status.former_users.or((!seen.is_allocated()).then_some(0)),
             expires_at: seen.status.expires_at,
+            recalled_at: seen.status.recalled_at,
+            booked_devices: if seen.status.booked_devices.is_empty() { Vec::new() } else { devices.clone() },
             outside: self.store.read(|state| state.outside_on_commit(seen)),
             ..ClaimStatus::default()
         };

@@ -22,11 +22,11 @@ use crate::api::meta::{ObjectRef, Version};
 use crate::api::path::PODS;
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::Next;
+use crate::dispatch::State;
 use crate::facts::holds::HoldEntry;
 use crate::facts::pods::Asker;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
-use crate::plan::State;
 
 /// How long a bind may take before another replica calls it abandoned. Clearing sooner would
 /// be just as safe, but would undo binds that are about to succeed.

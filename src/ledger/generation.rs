@@ -15,9 +15,9 @@ use crate::Name;
 use crate::api::meta::Meta;
 use crate::api::path::Kind;
 use crate::api::{POOLS, READINGS};
+use crate::dispatch::tickets::Reservation;
 use crate::facts::Facts;
 use crate::facts::pool::PoolEntry;
-use crate::plan::reserve::Reservation;
 
 /// In a burst of binds a Pool is read this often, and each read serves all the binds since the last.
 const READ_SPACING: Duration = Duration::from_millis(25);

@@ -16,9 +16,9 @@ use crate::api::meta::{ObjectRef, Version};
 use crate::api::reset::DueReset;
 use crate::api::{HOLDS, Hold};
 use crate::cluster::client::ApiError;
+use crate::dispatch::tickets::HoldWrite;
 use crate::facts::holds::HoldEntry;
 use crate::hash::HashMap;
-use crate::plan::reserve::HoldWrite;
 
 /// Writes in flight for one pod.
 pub(super) const PARALLEL_WRITES: usize = 16;

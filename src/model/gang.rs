@@ -2,7 +2,7 @@
 
 use super::pod::Pod;
 use crate::Name;
-use crate::api::keys::{GANG, GANG_SIZE};
+use crate::api::keys::{GANG, GANG_RUN, GANG_SIZE};
 
 const LARGEST: u32 = 1_024;
 const LONGEST_NAME: usize = 253;
@@ -35,5 +35,26 @@ impl GangId {
             )
         })?;
         Ok((size > 1).then(|| Self { namespace: pod.metadata.namespace.clone(), name: name.into(), size }))
+    }
+}
+
+/// The annotation `berth.dev/gang-run`, written as `ID/SIZE`: the pods that started together, and how many of them
+/// have yet to succeed. With no ID, on a pod that waits, it says that only so many are left to start together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RunNote {
+    pub id: Name,
+    pub size: u32,
+}
+
+impl RunNote {
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let (id, size) = pod.annotation(GANG_RUN)?.split_once('/')?;
+        Some(Self { id: id.into(), size: size.parse().ok().filter(|size| *size <= LARGEST)? })
+    }
+}
+
+impl std::fmt::Display for RunNote {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.id, self.size)
     }
 }

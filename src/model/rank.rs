@@ -1,4 +1,4 @@
-//! The order of service.
+//! What a request brings to the order of service by itself: its standing, its priority and its age.
 
 use std::cmp::Reverse;
 use std::ops::Deref;
@@ -8,17 +8,34 @@ use jiff::Timestamp;
 
 use crate::api::meta::ObjectRef;
 
-/// A place in line; the smallest is served first. The line's indexes share one copy.
+/// The smallest is served first within a team. The line's indexes share one copy.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank(Arc<Place>);
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    preempting: Reverse<bool>,
+    standing: Standing,
     priority: Reverse<i32>,
     pub created: Timestamp,
     admitted: Timestamp,
     pub object: ObjectRef,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Standing {
+    /// It goes before all who wait.
+    Granted(Grant),
+    Waiting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Grant {
+    /// A certain booking's time has come.
+    Booking,
+    /// Its gang is starting or running.
+    Gang,
+    /// Holders are being evicted for it.
+    Preemption,
 }
 
 impl Deref for Rank {
@@ -30,18 +47,16 @@ impl Deref for Rank {
 }
 
 impl Rank {
-    pub fn new(preempting: bool, priority: i32, created: Timestamp, admitted: Timestamp, object: &ObjectRef) -> Self {
-        let (preempting, priority) = (Reverse(preempting), Reverse(priority));
-        Self(Arc::new(Place { preempting, priority, created, admitted, object: object.clone() }))
+    pub fn new(standing: Standing, priority: i32, created: Timestamp, admitted: Timestamp, object: &ObjectRef) -> Self {
+        Self(Arc::new(Place { standing, priority: Reverse(priority), created, admitted, object: object.clone() }))
     }
 
-    /// Its own object, with the age of one rank and the priority of another.
-    pub fn within_gang(&self, age: &Self, priority: i32) -> Self {
-        Self::new(false, priority, age.created, age.admitted, &self.object)
+    pub fn standing(&self) -> Standing {
+        self.standing
     }
 
     pub fn is_preempting(&self) -> bool {
-        self.preempting.0
+        self.standing == Standing::Granted(Grant::Preemption)
     }
 
     pub fn priority(&self) -> i32 {

@@ -97,6 +97,11 @@ impl Shape {
         }
     }
 
+    /// What a pod that gets its units before scheduling will ask of a node.
+    pub fn on_a_node(pod: &Pod, requests: &ResourceList) -> Self {
+        Self { requests: Resources::from_list(requests), constraints: Constraints::of(&pod.spec), ..Self::default() }
+    }
+
     /// Whether it gets its units before any scheduler sees it, and so with no regard to nodes.
     pub fn is_nodeless(&self) -> bool {
         self.assign == Assign::BeforeScheduling

@@ -2,25 +2,25 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::State;
-use super::assess::Assessment;
-use super::line::Who;
-use super::promises::Promises;
+use super::assess::Need;
+use super::timeline::{Held, NEVER, Span, Supply, Timeline};
+use super::{Outlook, Who};
 use crate::Name;
 use crate::api::Claim;
-use crate::facts::bookings::{Booking, most_at_once};
+use crate::facts::Facts;
+use crate::facts::bookings::Booking;
 use crate::facts::pool::PoolEntry;
 use crate::facts::time_limits::later;
-use crate::hash::HashMap;
+use crate::hash::{HashMap, HashSet};
 use crate::model::shape::Shape;
 
 /// Every ask of the pool goes through its certain bookings.
 const MOST_IN_A_POOL: usize = 1_024;
 const MOST_IN_A_NAMESPACE: usize = 128;
-/// A booking keeps its units though their holders let go this many seconds late.
-const SLACK: i64 = 300;
-/// Times that are tried in the search for a free one.
-const MOST_TRIES: usize = 64;
+/// A booking keeps its units though their holders let go this late.
+const SLACK: SignedDuration = SignedDuration::from_secs(300);
+/// Tokens have no names, so a certain booking of them lists this one.
+const TOKENS: Name = Name::new_static("tokens");
 
 /// Why a booking is not certain.
 #[derive(Debug, PartialEq)]
@@ -34,132 +34,163 @@ fn doubt<T>(reason: &'static str, message: String) -> Result<T, Doubt> {
     Err(Doubt { reason, message, first_free_at: None })
 }
 
-/// By unit: the times in which it is taken, in order.
-struct Calendar<'a>(HashMap<&'a Name, Vec<(Timestamp, Timestamp)>>);
+/// A timeline's supply as a booking sees it. Desks are beyond its reach, so it leaves out what they use now.
+struct Bookable<S> {
+    supply: S,
+    more: i64,
+    held: Vec<Held>,
+}
 
-impl Calendar<'_> {
-    /// The first time from then on at which the unit is free for that long; `Timestamp::MAX` for never.
-    fn first_free(&self, unit: &Name, from: Timestamp, seconds: u32) -> Timestamp {
-        let taken = self.0.get(unit).into_iter().flatten();
-        taken.fold(from, |start, (begins, ends)| if *begins < later(start, seconds) { start.max(*ends) } else { start })
+impl<S: Supply> Supply for Bookable<S> {
+    fn free(&self) -> Option<i64> {
+        self.supply.free().map(|free| free.saturating_add(self.more))
+    }
+
+    fn untaken(&self) -> Option<impl Iterator<Item = u32>> {
+        self.supply.untaken()
+    }
+
+    fn is_taken(&self, unit: u32) -> bool {
+        self.supply.is_taken(unit)
+    }
+
+    fn held(&self) -> &[Held] {
+        &self.held
     }
 }
 
-impl State {
-    /// The units to keep for a booking that begins at `start`. It stays with those that it has while they will do.
-    pub fn book_units(&self, claim: &Claim, start: Timestamp, now: Timestamp) -> Result<Vec<Name>, Doubt> {
-        let (name, namespace, count) = (&claim.spec.pool, &claim.metadata.namespace, claim.spec.count as usize);
-        let found = self.pools.get(name).and_then(|pool| Some((pool, pool.spec.max_booking_days?)));
-        let Some((pool, days)) = found else {
-            return doubt("NoBookings", format!("pool {name} takes no bookings; give it maxBookingDays"));
-        };
-        if start > later(now, days.saturating_mul(86_400)) {
-            return doubt("TooFarAhead", format!("pool {name} takes bookings at most {days} days ahead"));
-        }
-        let (shape, nothing) = (Shape::of_claim(namespace, &claim.metadata.name), Promises::default());
-        let assessment = Assessment::new(self, &shape, Who::Claim, &claim.metadata.uid, nothing.seen_by(&[]));
-        let Some(ask) = assessment.asks.first() else { return Ok(Vec::new()) };
-        if let Some(why) = ask.barred {
-            return doubt("Refused", ask.explain(why));
-        }
-        // Two leaders may have given one unit twice. The older booking keeps it.
-        let age = |claim: &Claim| (claim.metadata.creation_timestamp, claim.metadata.uid.clone());
-        let others =
-            Vec::from_iter(self.bookings(pool).filter(|other| !claim.is_certain() || age(other.claim) < age(claim)));
-        let own = Vec::from_iter(others.iter().filter(|other| other.claim.metadata.namespace == *namespace));
-        if others.len() >= MOST_IN_A_POOL || own.len() >= MOST_IN_A_NAMESPACE {
-            return doubt(
-                "TooMany",
-                format!("a pool takes {MOST_IN_A_POOL} bookings, and {MOST_IN_A_NAMESPACE} from one namespace"),
-            );
-        }
-        let (seconds, calendar) =
-            (pool.booked_for(claim), self.calendar(pool, &others, &claim.status.booked_devices, now));
-        if let Some(limit) = ask.limit.filter(|limit| {
-            self.held_during(pool, namespace, &own, (start, seconds), now) + count as i64 > (*limit).into()
-        }) {
-            return doubt(
-                "NamespaceLimit",
-                format!("its namespace may hold {limit} of pool {name}, with its other bookings and holders"),
-            );
-        }
-        let all = || (0..).map_while(|number| pool.usage.inventory.device("", number));
-        let is_usable = |unit: &Name| pool.offers_device(unit, "") && !ask.shuns("", unit) && ask.selects("", unit);
-        let is_free = |unit: &Name| is_usable(unit) && calendar.first_free(unit, start, seconds) == start;
-        let mut units =
-            Vec::from_iter(claim.status.booked_devices.iter().filter(|unit| is_free(unit)).take(count).cloned());
-        let more =
-            Vec::from_iter(all().filter(|unit| !units.contains(unit) && is_free(unit)).take(count - units.len()));
-        units.extend(more);
-        if units.len() == count {
-            return Ok(units);
-        }
-        // Few are taken, or enough would have been free.
-        let (usable, mut time) = (Vec::from_iter(all().filter(is_usable)), start);
-        if usable.len() < count {
-            return doubt("Refused", format!("pool {name} has too few units that it can use"));
-        }
-        for _ in 0..MOST_TRIES {
-            let mut times = Vec::from_iter(usable.iter().map(|unit| calendar.first_free(unit, time, seconds)));
-            match *times.select_nth_unstable(count - 1).1 {
-                first if first == Timestamp::MAX => {
-                    return doubt(
-                        "NoTimeLimit",
-                        format!("holders of pool {name} have no time limit, so nothing says when they end"),
-                    );
-                }
-                first if first > time => time = first,
-                _ => {
-                    let message =
-                        format!("the units of pool {name} are taken then; the first time that is free is {time:.0}");
-                    return Err(Doubt { reason: "Clash", message, first_free_at: Some(time) });
-                }
+/// The units to keep for a booking that begins at `start`. It stays with those that it has while they will do.
+/// What is set aside for waiters has no bearing on it.
+pub fn book(outlook: &Outlook, claim: &Claim, start: Timestamp) -> Result<Vec<Name>, Doubt> {
+    let (facts, now, name, team) = (outlook.facts, outlook.now, &claim.spec.pool, &claim.metadata.namespace);
+    let Some((pool, days)) = facts.pools.get(name).and_then(|pool| Some((pool, pool.spec.max_booking_days?))) else {
+        return doubt("NoBookings", format!("pool {name} takes no bookings; give it maxBookingDays"));
+    };
+    if start > later(now, days.saturating_mul(86_400)) {
+        return doubt("TooFarAhead", format!("pool {name} takes bookings at most {days} days ahead"));
+    }
+    // Two leaders may have given one unit twice. The older booking keeps it.
+    let age = |claim: &Claim| (claim.metadata.creation_timestamp, claim.metadata.uid.clone());
+    let others =
+        Vec::from_iter(facts.bookings(pool, now).filter(|other| !claim.is_certain() || age(other.claim) < age(claim)));
+    let own = Vec::from_iter(others.iter().filter(|other| other.claim.metadata.namespace == *team));
+    if others.len() >= MOST_IN_A_POOL || own.len() >= MOST_IN_A_NAMESPACE {
+        return doubt(
+            "TooMany",
+            format!("a pool takes {MOST_IN_A_POOL} bookings, and {MOST_IN_A_NAMESPACE} from one namespace"),
+        );
+    }
+    let shape = Shape::of_claim(team, &claim.metadata.name);
+    let assessment = outlook.assess(&shape, Who::Claim, &claim.metadata.uid).ahead_of_time();
+    let needs = assessment.needs(None).or_else(|why| doubt("Refused", assessment.asks[0].explain(why)))?;
+    let (before, length) =
+        (HashSet::from_iter(others.iter().map(|other| &other.claim.metadata.uid)), pool.booked_for(claim));
+    let mut units = Vec::new();
+    for need in &needs {
+        match earliest(outlook, need, claim, &before, (start, length)) {
+            Some((time, found)) if time == start => units.extend(found),
+            _ if !need.is_for_units() => {
+                let message =
+                    format!("its namespace may hold {} of pool {name}, with its other bookings and holders", need.most);
+                return doubt("NamespaceLimit", message);
+            }
+            None => {
+                return doubt(
+                    "NoTimeLimit",
+                    format!("holders of pool {name} have no time limit, so nothing says when they end"),
+                );
+            }
+            Some((time, _)) => {
+                let message =
+                    format!("the units of pool {name} are taken then; the first time that is free is {time:.0}");
+                return Err(Doubt { reason: "Clash", message, first_free_at: Some(time) });
             }
         }
-        doubt("Clash", format!("the units of pool {name} are taken then"))
     }
+    let this = Booking { claim, start, end: later(start, length) };
+    if cuts_into_guarantees(facts, pool, &this, &others) {
+        return doubt(
+            "Guaranteed",
+            format!("the rest of pool {name} is guaranteed to other namespaces then; book fewer units"),
+        );
+    } else if !claim.is_certain() && idles_the_pool(facts, pool, &this, &own, now) {
+        let message = format!(
+            "with its namespace's other bookings, it would keep pool {name} idle for over half the time, since work stops \
+             starting maxHoldSeconds before each; book fewer, longer times"
+        );
+        return doubt("TooScattered", message);
+    }
+    units.sort_unstable();
+    let names = units.into_iter().filter_map(|unit| pool.usage.inventory.device("", unit));
+    Ok(if pool.has_numbers() { names.collect() } else { vec![TOKENS] })
+}
 
-    fn calendar<'a>(
-        &'a self,
-        pool: &PoolEntry,
-        bookings: &[Booking<'a>],
-        own: &[Name],
-        now: Timestamp,
-    ) -> Calendar<'a> {
-        let mut units: HashMap<&Name, Vec<_>> = HashMap::default();
-        for (_, hold) in self.holds.of_pool(&pool.meta.name) {
-            let end = self.free_by(pool, &hold.spec, now).unwrap_or(Timestamp::MAX);
-            let slack = SignedDuration::from_secs(if end < Timestamp::MAX && own.contains(&hold.spec.device) {
-                SLACK
-            } else {
-                0
-            });
-            let end = end.checked_sub(slack).unwrap_or(end);
-            units.entry(&hold.spec.device).or_default().push((Timestamp::MIN, end));
-        }
-        for Booking { claim, start, end } in bookings {
-            claim.status.booked_devices.iter().for_each(|unit| units.entry(unit).or_default().push((*start, *end)));
-        }
-        units.values_mut().for_each(|times| times.sort_unstable());
-        Calendar(units)
-    }
+/// Beside the bookings `before` it, by their UIDs.
+fn earliest<'a>(
+    outlook: &Outlook<'a>,
+    need: &Need<'a>,
+    claim: &Claim,
+    before: &HashSet<&Name>,
+    (start, length): (Timestamp, u32),
+) -> Option<(Timestamp, Vec<u32>)> {
+    let Timeline { now, supply, mut booked, own, .. } = outlook.timeline_of(need);
+    booked.retain(|span| before.contains(&span.owner));
+    let has_slack = |held: &Held| {
+        claim.is_certain()
+            && held.until < NEVER
+            && held.unit.is_none_or(|unit| own.iter().any(|span: &&Span| span.units.contains(&unit)))
+    };
+    let early = |held: &Held| Held {
+        until: held.until.checked_sub(SLACK).ok().filter(|_| has_slack(held)).unwrap_or(held.until),
+        ..*held
+    };
+    let held = supply.held().iter().map(early).collect();
+    let PoolEntry { usage, .. } = need.pool.entry;
+    let more = if need.is_for_units() { usage.most("") - usage.used - usage.free("", &[]) } else { 0 };
+    let timeline =
+        Timeline { now, supply: Bookable { supply, more: more.max(0), held }, booked, planned: Vec::new(), own };
+    timeline.earliest(need.count, Some(length), &|unit| need.can_use(unit), start)
+}
 
-    /// What the namespace may hold or have booked at some point in that time.
-    fn held_during(
-        &self,
-        pool: &PoolEntry,
-        namespace: &Name,
-        own: &[&Booking],
-        (start, seconds): (Timestamp, u32),
-        now: Timestamp,
-    ) -> i64 {
-        let holds = self.holds.of_pool(&pool.meta.name).map(|(_, hold)| &hold.spec);
-        let held = holds.filter(|hold| {
-            !hold.is_resting()
-                && hold.holder.namespace == *namespace
-                && self.free_by(pool, hold, now).is_none_or(|end| end > start)
-        });
-        let booked = own.iter().filter(|other| other.start < later(start, seconds) && other.end > start);
-        held.count() as i64 + most_at_once(booked.map(|other| &**other))
-    }
+/// Whether, at some moment of it, what teams have booked beyond their guarantees is more than is guaranteed to nobody.
+fn cuts_into_guarantees(facts: &Facts, pool: &PoolEntry, this: &Booking, others: &[Booking]) -> bool {
+    let guaranteed: i64 = pool.spec.shares.iter().map(|share| i64::from(share.guaranteed)).sum();
+    let (Some(capacity), true) = (facts.capacity(pool), guaranteed > 0) else { return false };
+    let unguaranteed = (capacity.min(pool.usage.most("")) - guaranteed).max(0);
+    let during =
+        Vec::from_iter(others.iter().filter(|other| other.start < this.end && this.start < other.end).chain([this]));
+    let mut steps = Vec::from_iter(during.iter().flat_map(|each| {
+        let (team, count) = (&each.claim.metadata.namespace, i64::from(each.claim.spec.count));
+        [(each.start.max(this.start), count, team), (each.end, -count, team)]
+    }));
+    steps.sort_unstable();
+    let (mut beyond, mut total, own) = (HashMap::<&Name, i64>::default(), 0, &this.claim.metadata.namespace);
+    steps.into_iter().take_while(|(time, ..)| *time < this.end).any(|(_, step, team)| {
+        let level = beyond.entry(team).or_insert_with(|| -pool.spec.guarantee_of(team));
+        total += (*level + step).max(0) - (*level).max(0);
+        *level += step;
+        total > unguaranteed && beyond.get(own).is_some_and(|level| *level > 0)
+    })
+}
+
+/// A booking keeps full-length work off its units for `maxHoldSeconds` beforehand. What a team idles so, beyond what it
+/// books, drains away at half the pool's size, and may add up to twice the whole pool for `maxHoldSeconds`.
+fn idles_the_pool(facts: &Facts, pool: &PoolEntry, this: &Booking, own: &[&Booking], now: Timestamp) -> bool {
+    let (Some(lead), Some(capacity)) = (pool.spec.max_hold_seconds.map(i64::from), facts.capacity(pool)) else {
+        return false;
+    };
+    let mut all = Vec::from_iter(own.iter().copied().chain([this]));
+    all.sort_by_key(|booking| booking.start);
+    let (mut idled, mut last_start, mut ends) = (0, now.as_second(), Vec::<(i64, i64)>::new());
+    all.into_iter().any(|Booking { claim, start, end }| {
+        let (start, end, count) = (start.as_second(), end.as_second(), i64::from(claim.spec.count));
+        // It follows on from the team's last booking that is over by then, and was as large.
+        let last_end = ends.iter().filter(|(end, units)| *end <= start && *units >= count).map(|(end, _)| *end).max();
+        let gap = (start - last_end.unwrap_or(now.as_second())).min(lead);
+        idled = (idled - capacity.saturating_mul((start - last_start).max(0)) / 2).max(0)
+            + count * (gap - (end - start)).max(0);
+        last_start = start;
+        ends.push((end, count));
+        idled > 2 * capacity * lead
+    })
 }

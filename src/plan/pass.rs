@@ -1,178 +1,199 @@
-//! Goes down the line once, and says what to set aside for whom, whom to call and whose gate to lift.
-//!
-//! Only a waiter for which everything is set aside is called, so a freed seat costs one patch, and
-//! the pass looks at one pod of each lane of the tail, however long the line.
+//! Goes down the line once. Each request starts now, starts by evicting, or reserves the earliest span.
 
-use super::State;
-use super::assess::Assessment;
-use super::choice::Wanted;
-use super::line::{Assignment, Gate, Line, Plan, Waiter};
-use super::planner::{Planner, Share};
-use super::promises::Promises;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::evict::Evictions;
+use super::order::Order;
+use super::place::Nodes;
+use super::reserve::Reservations;
+use super::schedule::{Account, Allotment};
+use super::timeline::end_of;
+use super::{Assumptions, Decision, Line, Outlook, Plan, Purpose, Request, Verdict};
 use crate::Name;
-use crate::hash::{HashMap, HashSet};
-use crate::model::gang::GangId;
+use crate::api::hold::StartCause;
+use crate::api::pool::Scope;
+use crate::facts::Facts;
+use crate::hash::HashMap;
+use crate::model::rank::{Grant, Standing};
+use crate::model::shape::Shape;
 
-/// The leader takes the units of this many pods well within their turns. In a burst, the rest keep theirs meanwhile.
-const MOST_CALLED_WITHOUT_SCHEDULER: usize = 64;
-
-pub fn plan(state: &State) -> Plan {
-    let line = &state.line;
-    let mut planner = Planner::new(state, line.set_aside().chain(line.stalls.overbooking()).collect());
-    planner.promised.wanted = Wanted::of_line(state);
-    let is_overbooked = line.stalls.overbooking().next().is_some();
-    let (mut plan, mut front) = (Plan::default(), Front::new(state));
-    let (writes_underway, mut is_held_up) = (line.writes_underway(), false);
-    let mut nodeless_called = 0;
-    let mut gangs = GangShares::default();
-    line.starting_gangs().into_iter().for_each(|id| gangs.serve(&mut planner, id));
-    let mut walk = state.walk();
-    while let Some((rank, waiter)) = walk.next(&planner.promised) {
-        let (uid, pools) = (&rank.object.uid, &waiter.pools);
-        if line.is_underway(uid) {
+pub fn plan<'a>(facts: &'a Facts, line: &'a Line, assumptions: &'a Assumptions<'a>, now: Timestamp) -> Plan {
+    let mut pass = Pass::new(facts, line, assumptions, now);
+    let mut order = Order::new(&pass.outlook, line, assumptions.pools);
+    let (mut decisions, mut starts) = (Vec::<Decision>::new(), 0);
+    while let Some(request) = order.next() {
+        if pass.passes_over(request) {
             continue;
         }
-        let sits_out = waiter.is_paused() || line.stalls.has_tried(pools, uid);
-        let is_passed_over = (waiter.shape.has_claimed_volumes && line.stalls.has_given_up_on_volumes(pools))
-            || (is_overbooked && lacks_real_units(state, waiter, uid));
-        let share = match &waiter.shape.gang {
-            Some(id) => {
-                if !is_overbooked {
-                    gangs.serve(&mut planner, id);
-                }
-                gangs.shares.remove(uid).unwrap_or_default()
+        if starts >= assumptions.most_starts {
+            assumptions.pools.iter().for_each(|pool| pass.outlook.schedule.to_mut().of_mut(pool).is_closed = true);
+            break;
+        }
+        let decision = pass.step(request);
+        let is_set_aside =
+            decision.as_ref().is_some_and(|decision| decision.seats.iter().any(|seat| !seat.allotments.is_empty()));
+        if is_set_aside {
+            order.charge(request);
+        }
+        match decision.as_ref().map(|decision| &decision.verdict) {
+            Some(Verdict::Start(_) | Verdict::Evict(_)) => starts += 1,
+            Some(Verdict::Reserve(Some(_))) => {}
+            _ if pass.stands_for_its_lane(request) => order.skip_lane_of(request),
+            _ => {}
+        }
+        decisions.extend(decision);
+        for pool in &request.pools {
+            order.skip_pool_if(pool, |next| pass.is_spent(pool, next, decisions.len()));
+        }
+    }
+    pass.finish(decisions)
+}
+
+pub(super) struct Pass<'a> {
+    pub outlook: Outlook<'a>,
+    pub line: &'a Line,
+    pub given: &'a Assumptions<'a>,
+    pub nodes: Nodes<'a>,
+    pub evictions: Evictions<'a>,
+    pub reservations: Reservations<'a>,
+    /// What the trials under way have changed.
+    undo_log: Vec<Change<'a>>,
+    /// By pool: how many more calls may share their units with later ones.
+    spare_calls: HashMap<Name, usize>,
+    /// The allotments of those calls, which the rest of the pass does not see.
+    shared: Vec<Allotment>,
+}
+
+pub(super) enum Change<'a> {
+    Allotted(Allotment),
+    Placed(&'a Name, &'a Shape),
+    Evicted(Name),
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(facts: &'a Facts, line: &'a Line, given: &'a Assumptions<'a>, now: Timestamp) -> Self {
+        let mut outlook = Outlook::new(facts, Cow::Borrowed(&given.set_aside), now);
+        if let Purpose::Foresee { lengths, .. } = given.purpose {
+            outlook = outlook.given(lengths);
+        }
+        for pool in given.pools.iter().filter(|pool| line.has_requests_for(pool)) {
+            outlook.schedule.to_mut().of_mut(pool).wanted = Arc::new(line.wanted(pool));
+        }
+        let (nodes, evictions, reservations, undo_log, shared) = Default::default();
+        let spare_calls = given.spare_calls.clone();
+        let mut pass = Self { outlook, line, given, nodes, evictions, reservations, undo_log, spare_calls, shared };
+        if let Purpose::Preempt(_) = given.purpose {
+            pass.count_leavers_as_gone();
+        }
+        pass
+    }
+
+    fn step(&mut self, request: &'a Request) -> Option<Decision> {
+        if self.is_no_easier_than_a_refused(request) {
+            return None;
+        }
+        let decision = self.start(request).or_else(|| self.evict(request)).or_else(|| self.reserve(request));
+        self.undo_log.clear();
+        decision
+    }
+
+    fn start(&mut self, request: &'a Request) -> Option<Decision> {
+        let seats = self.trial(|pass| pass.seat_all(request, None))?;
+        let cause = match request.rank.standing() {
+            Standing::Granted(Grant::Booking) => StartCause::Booking,
+            Standing::Granted(Grant::Preemption) => StartCause::Preemption,
+            _ if self.reservations.has_any_in(&request.pools) => StartCause::Backfill,
+            _ => StartCause::InTurn,
+        };
+        let spare = self.spare_calls.iter_mut().find(|(pool, spare)| **spare > 0 && request.pools.contains(pool));
+        if let ([seat], Some((_, spare))) = (&seats[..], spare) {
+            *spare -= 1;
+            seat.allotments.iter().for_each(|allotment| self.outlook.schedule.to_mut().withdraw(allotment));
+            self.shared.extend(seat.allotments.iter().cloned());
+            self.nodes.forget_refusals();
+        }
+        Some(Decision { request: request.id().clone(), verdict: Verdict::Start(cause), seats })
+    }
+
+    /// Undoes whatever `attempt` did, if it comes to nothing.
+    pub fn trial<T>(&mut self, attempt: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let checkpoint = self.undo_log.len();
+        let outcome = attempt(self);
+        let undone = if outcome.is_none() { self.undo_log.split_off(checkpoint) } else { Vec::new() };
+        for change in undone.into_iter().rev() {
+            self.nodes.forget_refusals();
+            match change {
+                Change::Allotted(allotment) => self.outlook.schedule.to_mut().withdraw(&allotment),
+                Change::Placed(node, shape) => self.nodes.unload(node, shape),
+                Change::Evicted(uid) => self.evictions.spare(&uid),
             }
-            None if sits_out || is_passed_over => Share::default(),
-            None => planner.serve(waiter, uid),
+        }
+        outcome
+    }
+
+    pub fn record(&mut self, change: Change<'a>) {
+        self.undo_log.push(change);
+    }
+
+    pub fn allot(&mut self, allotment: &Allotment) {
+        self.outlook.schedule.to_mut().add(allotment);
+        self.record(Change::Allotted(allotment.clone()));
+    }
+
+    /// In a forecast, a span ends when its request is expected to.
+    pub fn as_expected(&self, request: &Request, mut allotment: Allotment) -> Allotment {
+        if let Some(pool) = self.outlook.facts.pools.get(&allotment.pool).filter(|_| self.is_foreseeing()) {
+            let expected = self.outlook.pool(pool).expected(request.id(), 0).map(|seconds| seconds.max(1));
+            allotment.span.until = allotment.span.until.min(end_of(allotment.span.from, expected));
+        }
+        allotment
+    }
+
+    pub fn is_foreseeing(&self) -> bool {
+        matches!(self.given.purpose, Purpose::Foresee { .. })
+    }
+
+    pub fn is_underway(&self, uid: &str) -> bool {
+        !self.is_foreseeing() && self.given.dispatch.is_underway(uid)
+    }
+
+    fn passes_over(&self, request: &Request) -> bool {
+        request.members.iter().all(|member| self.is_underway(&member.uid)) || self.given.dispatch.sits_out(request)
+    }
+
+    /// Whether nothing that is left in the pool's line could start, or evict. `next` is the priority of the first
+    /// that is left, if it has neither a grant nor a guarantee.
+    fn is_spent(&self, name: &Name, next: Option<i32>, decisions: usize) -> bool {
+        let Some(pool) = self.outlook.facts.pools.get(name) else { return true };
+        match self.given.purpose {
+            Purpose::Foresee { depth, .. } => return decisions >= depth,
+            Purpose::Preempt(_) if self.evictions.could_serve(pool, next) => return false,
+            _ => {}
+        }
+        let has_idle_units = |domain: &Name| {
+            let spans = self.outlook.schedule.spans(name, &Account::Domain(domain.clone())).iter();
+            pool.usage.free(domain, &[])
+                > spans.filter(|span| span.from <= self.outlook.now).map(|span| span.count).sum()
         };
-
-        let writes = if share.is_complete { Line::large(state.holds_wanted_by(&waiter.shape)) } else { 0 };
-        // Once a large ask must wait to write, no later one goes before it.
-        is_held_up |= Line::is_too_much(writes_underway + plan.called_writes, writes);
-        plan.called_writes += writes;
-        nodeless_called += usize::from(share.is_complete && waiter.shape.is_nodeless());
-        let is_in_backlog = waiter.shape.is_nodeless() && nodeless_called > MOST_CALLED_WITHOUT_SCHEDULER;
-        let must_wait = (is_held_up && writes > 0) || is_in_backlog || waiter.is_paused();
-        let is_called = share.is_complete && !must_wait;
-
-        // Units are kept only for a pod that the scheduler can be asked about.
-        let is_at_front = waiter.gate != Gate::Closed
-            || share.is_complete
-            || !share.promises.is_empty()
-            || (waiter.needs_scheduler()
-                && waiter.shape.gang.is_none()
-                && front.has_room_for(waiter, &planner.promised));
-        let mut is_next = false;
-        if !is_called && !waiter.is_paused() {
-            pools.iter().for_each(|pool| is_next |= plan.contested.insert(pool.clone()));
-        }
-        if !is_at_front {
-            walk.skip_its_like();
-            continue;
-        }
-        if !is_called && !sits_out && !waiter.shape.is_nodeless() && waiter.shape.gang.is_none() {
-            front.add(waiter);
-        }
-        plan.assignments.push(Assignment { rank: rank.clone(), share, is_called, is_next });
-    }
-    Plan { wanted: planner.promised.wanted, called_gangs: gangs.called, ..plan }
-}
-
-/// A gang is served whole when the first of its pods comes up. Each then finds its share here.
-#[derive(Default)]
-struct GangShares<'a> {
-    seen: HashSet<&'a GangId>,
-    called: HashSet<GangId>,
-    /// By UID.
-    shares: HashMap<Name, Share>,
-}
-
-impl<'a> GangShares<'a> {
-    fn serve(&mut self, planner: &mut Planner, id: &'a GangId) {
-        if self.seen.insert(id) && !planner.state.line.gang_sits_out(id) {
-            let shares = planner.serve_gang(id);
-            self.called.extend(shares.iter().all(|(_, share)| share.is_complete).then(|| id.clone()));
-            self.shares.extend(shares);
-        }
-    }
-}
-
-/// Those so far whom the scheduler sees, and who still wait.
-struct Front<'a> {
-    state: &'a State,
-    lengths: HashMap<&'a Name, usize>,
-    /// Each pool with the namespaces that are among them.
-    namespaces: HashSet<(&'a Name, &'a Name)>,
-    /// By pool, once it has been needed.
-    unused: HashMap<&'a Name, i64>,
-}
-
-impl<'a> Front<'a> {
-    fn new(state: &'a State) -> Self {
-        let mut front =
-            Self { state, lengths: HashMap::default(), namespaces: HashSet::default(), unused: HashMap::default() };
-        // The order of a FairShare pool keeps changing, so all who were let through count, wherever they now stand.
-        let open = state
-            .line
-            .distinct()
-            .filter(|(_, waiter)| front_counts_from_the_start(state, waiter) && !waiter.is_paused());
-        open.for_each(|(_, waiter)| front.count(waiter));
-        front
-    }
-
-    fn add(&mut self, waiter: &'a Waiter) {
-        if !front_counts_from_the_start(self.state, waiter) {
-            self.count(waiter);
-        }
-    }
-
-    fn count(&mut self, waiter: &'a Waiter) {
-        for pool in &waiter.pools {
-            *self.lengths.entry(pool).or_default() += 1;
-            self.namespaces.insert((pool, &waiter.shape.namespace));
-        }
-    }
-
-    /// Where units idle, those at the front cannot use them. Each namespace then has one place of its
-    /// own, since its pod may only need the scheduler or an autoscaler to make room on a node.
-    fn has_room_for(&mut self, waiter: &'a Waiter, promised: &Promises) -> bool {
-        let Self { state, lengths, namespaces, unused } = self;
-        let unused_of = |name| state.pools.get(name).map_or(0, |pool| state.unused(pool));
-        let mut has_room = |pool: &'a Name| {
-            lengths.get(pool).is_none_or(|length| *length < state.line.front_length)
-                || (!namespaces.contains(&(pool, &waiter.shape.namespace))
-                    && *unused.entry(pool).or_insert_with(|| unused_of(pool)) > promised.total(pool).max(0))
+        let is_idle = match pool.spec.scope {
+            Scope::Cluster => has_idle_units(&Name::default()),
+            Scope::Node => self.sites(Some(name)).iter().any(|(node, _)| has_idle_units(&node.name)),
         };
-        state.line.front_length == 0 || waiter.pools.iter().all(&mut has_room)
+        let has_sharers = pool.is_per_host() || self.line.of(name).is_some_and(|line| line.claim_users > 0);
+        // Until then, the next for this pool may keep units of another.
+        let has_a_next = self.given.pools.len() == 1 || self.reservations.has_one_waiting_for_any_unit_of(name);
+        !is_idle && !has_sharers && has_a_next
     }
-}
 
-fn front_counts_from_the_start(state: &State, waiter: &Waiter) -> bool {
-    let is_fair = |pool: &Name| state.pools.get(pool).is_some_and(|pool| pool.spec.is_fair());
-    waiter.gate != Gate::Closed && waiter.needs_scheduler() && waiter.pools.iter().any(is_fair)
-}
-
-/// Whether it would be refused even if nothing were set aside for anyone.
-fn lacks_real_units(state: &State, waiter: &Waiter, uid: &str) -> bool {
-    Assessment::new(state, &waiter.shape, waiter.who, uid, Promises::default().seen_by(&[])).fails_everywhere()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use crate::plan::testing::{World, gated, pod};
-
-    #[test]
-    fn a_pass_over_ten_thousand_is_as_long_as_one_over_a_hundred() {
-        let lengths = [100, 10_000].map(|length| {
-            let mut world = World::new(&["a"]);
-            world.pool("seats", json!({"capacity": 1}));
-            world.run(pod("holder", &[("seats", 1)]), "a");
-            (0..length).for_each(|at| drop(world.apply(gated(pod(&format!("w{at}"), &[("seats", 1)])))));
-            world.woken();
-            (world.state.line.distinct().count(), super::plan(&world.state).assignments.len())
-        });
-        assert_eq!(lengths, [(33, 32); 2]);
+    fn finish(mut self, decisions: Vec<Decision>) -> Plan {
+        self.shared.iter().for_each(|allotment| self.outlook.schedule.to_mut().add(allotment));
+        let kept_places = self.kept_places();
+        let lendings = kept_places.values().flatten().filter_map(|place| place.lends_at);
+        let valid_until = lendings.chain(self.evictions.next_ripe()).filter(|time| *time > self.outlook.now).min();
+        let (schedule, awaits_nodes) = (self.outlook.schedule.into_owned(), self.nodes.lacked_room());
+        Plan { decisions, schedule, kept_places, valid_until, awaits_nodes }
     }
 }

@@ -1,295 +1,309 @@
-//! Chooses the very units for a bind, and reserves them in memory until their Holds exist.
+//! For a request that cannot start: reserves the earliest span in which it fits. Backfill is whatever fits before that.
+//!
+//! If holders with no time limit leave its start unknown, it *collects*: it keeps each unit as that comes free.
+//! If they keep it waiting past the pool's `collectSeconds`, it lends those out again until one of them has ended.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use jiff::Timestamp;
 
-use tokio::time::Instant;
-
-use super::assess::{Ask, Assessment, Source, Take};
-use super::promises::Promises;
-use super::reason::Why;
+use super::assess::Need;
+use super::pass::Pass;
+use super::schedule::Allotment;
+use super::timeline::{Held, NEVER, Supply, end_of};
+use super::{DEPTH, Decision, Request, Seat, Verdict, Who};
 use crate::Name;
-use crate::api::Claim;
-use crate::api::hold::{HoldSpec, HolderKind};
-use crate::api::keys::{SEATS_BEFORE_PREFIX, fresh_value, is_object_name};
-use crate::api::meta::ObjectRef;
-use crate::api::pool::PoolSpec;
-use crate::api::reading::short_host;
-use crate::api::selector::{Requirement, Selector};
-use crate::facts::holds::HoldEntry;
-use crate::facts::pods::Asker;
-use crate::facts::pool::PoolEntry;
-use crate::model::node::Node;
-use crate::model::pod::NodeTerm;
+use crate::api::pool::{KeptPlace, MOST_KEPT_PLACES};
+use crate::facts::time_limits::later;
+use crate::hash::{HashMap, HashSet};
 use crate::model::shape::Shape;
-use crate::plan::State;
-use crate::plan::line::{Urgency, Who};
 
-/// Everything that one bind must write before its Binding.
-#[derive(Debug, Default)]
-pub struct Reservation {
-    pub holds: Vec<HoldWrite>,
-    pub audits: Vec<Audit>,
-    pub claims: Vec<ClaimWrite>,
-    /// By pool, in the pool's order.
-    pub devices: BTreeMap<Name, Vec<Name>>,
-    pub annotations: BTreeMap<String, String>,
-    /// For a pod that has no node yet: those from which it may use these units. Empty if any will do.
-    pub nodes: NodeTerm,
+/// Times that are tried for a span on several timelines at once.
+const MOST_TRIES: usize = 64;
+/// Of the needs that were found short, and of the shapes that could have nothing.
+const MOST_REMEMBERED: usize = 2 * DEPTH;
+
+/// What a pass remembers of the requests that could not start.
+#[derive(Default)]
+pub(super) struct Reservations<'a> {
+    made: usize,
+    /// The pools in which a span is reserved.
+    pools: HashSet<&'a Name>,
+    /// In the order of service.
+    short: Vec<Short<'a>>,
+    /// Single pods for which no unit was free, each with its time limit.
+    refused: Vec<&'a Shape>,
+    /// By pool: the places that are to be kept from now on.
+    places: HashMap<Name, Vec<KeptPlace>>,
+    /// By pool: whoever has held units since before then has outstayed some request's `collectSeconds`.
+    outstayed: HashMap<Name, Timestamp>,
 }
 
-#[derive(Debug)]
-pub enum HoldWrite {
-    Create(HoldSpec),
-    /// Adopts or joins a Hold, if it is still as seen. `pods` is the new list of a shared one.
-    Renew {
-        name: Name,
-        seen: HoldEntry,
-        pods: Option<Vec<ObjectRef>>,
-    },
+struct Short<'a> {
+    request: &'a Request,
+    need: Need<'a>,
+    /// It wants more than one unit, and so could be kept out by smaller asks.
+    is_large: bool,
 }
 
-/// A Claim as seen, and what its status must become.
-#[derive(Debug)]
-pub struct ClaimWrite {
-    pub seen: Arc<Claim>,
-    pub devices: Vec<Name>,
-    pub node_name: Name,
-    pub node_selector: Selector,
-    pub most_sharers: usize,
-}
-
-/// A limit that unique names do not enforce, to be checked once the watch has delivered the writes.
-#[derive(Debug)]
-pub struct Audit {
-    pub pool: Name,
-    pub spec: Arc<PoolSpec>,
-    pub node: Name,
-    pub namespace: Name,
-    /// Units were taken, not just joined.
-    pub took: bool,
-    /// The most shared units that the node should have.
-    pub host_units: Option<u32>,
-}
-
-impl State {
-    /// Reserves a pod's units, on `node` if it is being bound, or says why it cannot have them.
-    pub fn reserve_for_pod(
-        &mut self,
-        pod: &ObjectRef,
-        shape: &Shape,
-        node: Option<&str>,
-        now: Instant,
-    ) -> Result<Reservation, String> {
-        self.plan_if(Urgency::BeforeNextAnswer, now);
-        let node = node.map(|node| self.node(node).ok_or_else(|| format!("node {node} is not known"))).transpose()?;
-        let reservation = self.choose(pod, shape, Who::Pod, node)?;
-        Ok(self.book(&pod.uid, reservation, now))
+impl Reservations<'_> {
+    pub fn has_any_in(&self, pools: &[Name]) -> bool {
+        pools.iter().any(|pool| self.pools.contains(pool))
     }
 
-    /// Reserves an Immediate Claim's units, on the node that its pool's placement likes best.
-    pub fn reserve_for_claim(&mut self, claim: &ObjectRef, now: Instant) -> Result<Reservation, String> {
-        self.plan_if(Urgency::BeforeNextAnswer, now);
-        let shape = Shape::of_claim(&claim.namespace, &claim.name);
-        let node = self.node_for_claim(&shape, &claim.uid)?;
-        let reservation = self.choose(claim, &shape, Who::Claim, node)?;
-        Ok(self.book(&claim.uid, reservation, now))
+    pub fn has_one_waiting_for_any_unit_of(&self, pool: &Name) -> bool {
+        let is_for_any =
+            |Short { need, .. }: &Short| need.pool_name() == pool && need.is_for_units() && !need.has_a_selector();
+        self.short.len() >= MOST_REMEMBERED || self.short.iter().any(is_for_any)
     }
 
-    /// Where a Claim could have its units now (`None` if they are tied to no node), or why it cannot.
-    pub fn node_for_claim(&self, shape: &Shape, uid: &str) -> Result<Option<&Node>, String> {
-        let assessment = Assessment::new(self, shape, Who::Claim, uid, self.line.promised_to_others(uid));
-        let Some(ask) = assessment.asks.first() else { return Ok(None) };
-        takes(&assessment, None)?;
-        let Some(pool) = ask.pool.filter(|pool| pool.ties_claims_to_a_node()) else { return Ok(None) };
-        let mut why = Why::NotOffered;
-        let mut suitable = |node: &&Node| match assessment.verdict(node) {
-            Ok(_) => true,
-            Err(refusal) => {
-                why = why.max(refusal.why);
-                false
-            }
-        };
-        // Any pod can follow it to an untainted node, and none to a cordoned one.
-        let best = self.known_nodes().map(|(node, _)| node).filter(&mut suitable).max_by_key(|node| {
-            (
-                !node.taints.iter().any(|taint| taint.keeps_off()),
-                pool.placement_score(&node.name),
-                std::cmp::Reverse(&node.name),
-            )
-        });
-        best.map(Some).ok_or_else(|| ask.explain(why).replace("on the node", "on any node"))
+    /// Whether a large request ahead waits for that unit of the need's timeline.
+    pub fn is_awaited(&self, need: &Need, unit: Option<u32>) -> bool {
+        let mut ahead = self.short.iter().filter(|short| short.is_large && short.need.shares_a_timeline_with(need));
+        ahead.any(|short| unit.is_none_or(|unit| short.need.can_use(unit)))
     }
+}
 
-    /// The usual name may be that of an earlier Hold, which rests or is being removed.
-    fn unused_token_name(&self, template: &HoldSpec) -> Name {
-        let usual = HoldSpec { device: template.token_name(), ..template.clone() };
-        match self.holds.get(&usual.name()) {
-            None => usual.device,
-            Some(_) => HoldSpec { revision: fresh_value().into(), ..usual }.token_name(),
+impl<'a> Pass<'a> {
+    pub fn reserve(&mut self, request: &'a Request) -> Option<Decision> {
+        let facts = self.outlook.facts;
+        let is_large = request.pools.iter().map(|pool| request.wants(facts, pool)).sum::<i64>() > 1;
+        let pools = || request.pools.iter().filter_map(|pool| facts.pools.get(pool));
+        // One unit on any node is not worth comparing the nodes for: nobody can take it first.
+        if !is_large && !self.is_foreseeing() && pools().any(|pool| pool.ties_claims_to_a_node() && !pool.is_per_host())
+        {
+            return None;
         }
-    }
+        let mut costs = HashMap::default();
+        let mut needs = self
+            .locate(
+                request,
+                |_, _| true,
+                |needs| {
+                    let of_each = needs.iter().map(|need| {
+                        *costs
+                            .entry((need.pool_name().clone(), need.account.clone(), need.count))
+                            .or_insert_with(|| self.cost_of(request, need))
+                    });
+                    Some(of_each.max())
+                },
+            )?
+            .needs;
+        needs.retain(|need| need.most < i64::MAX);
+        let mut needs = Vec::from_iter(needs.into_iter().map(|need| (self.outlook.room_for(&need), need)));
+        // Held back by its team's limit, it waits for its team's allowance and for no units.
+        let lacks_allowance = needs.iter().any(|(room, need)| !need.is_for_units() && *room < need.count);
+        needs.retain(|(_, need)| !lacks_allowance || !need.is_for_units() || self.is_foreseeing());
+        let contested = || needs.iter().filter(|(_, need)| need.is_for_units() != lacks_allowance);
+        let is_within_depth = self.reservations.made < DEPTH || self.is_foreseeing();
+        let could_keep_any = contested().any(|(room, _)| *room > 0);
+        let is_worthwhile = self.is_foreseeing()
+            || could_keep_any
+            || (is_within_depth && contested().any(|(_, need)| self.is_idle(need) || need.pool.entry.is_per_host()));
 
-    fn book(&mut self, uid: &Name, reservation: Reservation, now: Instant) -> Reservation {
-        self.line.begin_bind(uid, reservation.devices.keys().cloned().collect(), reservation.holds.len() as u32);
-        let mut facts = self.edit();
-        for write in &reservation.holds {
-            if let HoldWrite::Create(hold) = write {
-                facts.reserve_hold(hold.clone(), now);
+        let mut outcome = None;
+        if is_worthwhile && is_within_depth {
+            self.reservations.made += 1;
+            outcome = self.earliest(request, &needs).map(|(start, allotments)| (Some(start), allotments));
+        }
+        if outcome.as_ref().is_some_and(|(start, _)| *start == Some(self.outlook.now)) {
+            return None;
+        } else if outcome.is_none() && self.lends(request, &needs) {
+            return Some(Decision {
+                request: request.id().clone(),
+                verdict: Verdict::Reserve(None),
+                seats: Vec::new(),
+            });
+        }
+        let outcome = outcome.or_else(|| is_worthwhile.then(|| (None, self.collect(&needs))));
+        if let Some((start, allotments)) = outcome.as_ref().filter(|(_, allotments)| !allotments.is_empty()) {
+            self.reservations.pools.extend(request.pools.iter().filter(|_| start.is_some()));
+            let is_draining = allotments.iter().any(|allotment| allotment.span.count == 0);
+            if could_keep_any || is_draining {
+                self.keep_place(request, start.is_none());
             }
         }
-        reservation
+        self.note_shortage(request, needs, is_large, !is_worthwhile && !lacks_allowance);
+        let (start, allotments) = outcome?;
+        let seat = Seat { uid: request.members[0].uid.clone(), node: None, allotments };
+        Some(Decision { request: request.id().clone(), verdict: Verdict::Reserve(start), seats: vec![seat] })
     }
 
-    fn choose(&self, asker: &ObjectRef, shape: &Shape, who: Who, node: Option<&Node>) -> Result<Reservation, String> {
-        let nothing = Promises::default();
-        let is_late = self.line.is_late_and_first(&asker.uid);
-        let promised = if is_late { nothing.seen_by(&[]) } else { self.line.promised_to_others(&asker.uid) };
-        let assessment = Assessment::new(self, shape, who, &asker.uid, promised);
-        let node_name = node.map(|node| node.name.clone()).unwrap_or_default();
-        let mut reservation = Reservation::default();
-        for (ask, take) in assessment.asks.iter().zip(takes(&assessment, node)?) {
-            let Some(pool) = ask.pool else { continue };
-            let template = template(ask, pool, asker, &node_name);
-            let (mut devices, mut missing) = (Vec::new(), i64::from(ask.count));
-            let mut keep = |name: &Name, hold: &HoldEntry, pods| {
-                devices.push(hold.spec.device.clone());
-                missing -= hold.spec.units();
-                if ask.source != Source::HeldClaim {
-                    reservation.holds.push(HoldWrite::Renew { name: name.clone(), seen: hold.clone(), pods });
-                }
-            };
-            for (name, hold) in assessment.shared(ask, &node_name).filter(|_| ask.source == Source::Host) {
-                let others = hold.spec.pods.iter().filter(|pod| pod.uid != asker.uid);
-                keep(name, hold, Some(others.chain([asker]).cloned().collect()));
-            }
-            let adoptable = |hold: &HoldEntry| {
-                hold.spec.node_name == template.node_name
-                    && pool.usage.offers(&hold.spec)
-                    && hold.spec.count == template.count
-                    && ask.could_use(&node_name, &hold.spec.device)
-            };
-            let held = ask.held.iter().filter(|(_, hold)| ask.source == Source::HeldClaim || adoptable(hold));
-            let is_one = template.count.is_some() && ask.source != Source::HeldClaim;
-            held.take(if is_one { 1 } else { ask.count as usize }).for_each(|(name, hold)| keep(name, hold, None));
+    /// Nodes compare by whether it could ever start there, by when, and by how much is missing.
+    fn cost_of(&self, request: &Request, need: &Need<'a>) -> (bool, Timestamp, i64) {
+        let start = self.outlook.timeline_of(need).earliest(
+            need.count,
+            need.length,
+            &|unit| need.can_use(unit),
+            self.outlook.now,
+        );
+        let missing = need.count.saturating_sub(self.outlook.room_for(need));
+        (self.is_outstayed(request, need), start.map_or(NEVER, |(start, _)| start), missing)
+    }
 
-            let chosen = reservation.devices.entry(ask.pool_name.clone()).or_default();
-            // An earlier try's Holds counted as its own, but cannot all be used from here.
-            if missing > take.room.max(0) {
-                return Err(ask.explain(Why::Full));
-            }
-            let (inventory, domain) = (&pool.usage.inventory, pool.usage.domain(&node_name));
-            let pick = |count: usize| {
-                let spoken_for: Vec<u32> =
-                    chosen.iter().filter_map(|device| inventory.number(domain, device)).collect();
-                let numbers = ask.choose(&node_name, promised, &spoken_for, count);
-                Some(Vec::from_iter(numbers.into_iter().filter_map(|number| inventory.device(domain, number))))
-                    .filter(|all| all.len() == count)
-            };
-            let fresh = match template.count {
-                Some(_) => Some(Vec::from_iter((missing > 0).then(|| self.unused_token_name(&template)))),
-                None => pick(missing.max(0) as usize),
-            };
-            let fresh = fresh.ok_or_else(|| ask.explain(Why::Full))?;
-            reservation.holds.extend(
-                fresh.iter().map(|device| HoldWrite::Create(HoldSpec { device: device.clone(), ..template.clone() })),
-            );
-            devices.extend(fresh);
-            sort_devices(pool, &node_name, &mut devices);
-            chosen.extend(devices.iter().cloned());
-            sort_devices(pool, &node_name, chosen);
+    /// Whether a unit that it could use is free at this moment, if not for long enough.
+    fn is_idle(&self, need: &Need<'a>) -> bool {
+        self.outlook.room_for(&need.clone().for_a_moment()) > 0
+    }
 
-            if shape.is_nodeless() {
-                confine(&mut reservation.nodes, ask, pool, &devices);
-            }
-            // A shared unit that no pod is bound with yet may be one that its taker has to give back.
-            let is_bound = |pod: &ObjectRef| self.pods.get(&pod.uid).is_some_and(Asker::is_bound);
-            let unproven = assessment.shared(ask, &node_name).any(|(_, hold)| !hold.spec.pods.iter().any(is_bound));
-            reservation.audits.extend(audit(ask, pool, &node_name, &shape.namespace, missing > 0, unproven));
-            if let Some(seen) = ask.claim.and_then(|claim| self.claims.find(&claim.metadata.to_ref())) {
-                let node_name = if seen.is_allocated() { seen.status.node_name.clone() } else { template.node_name };
-                let (node_selector, most_sharers) = (pool.spec.node_selector.clone(), pool.spec.most_sharers());
-                reservation.claims.push(ClaimWrite {
-                    seen: seen.clone(),
-                    devices,
-                    node_name,
-                    node_selector,
-                    most_sharers,
+    /// Reserves the first span in which all the needs are met. If that is now, it lacks something else, and reserves nothing.
+    fn earliest(&mut self, request: &Request, needs: &[(i64, Need<'a>)]) -> Option<(Timestamp, Vec<Allotment>)> {
+        let mut start = self.outlook.now;
+        for _ in 0..MOST_TRIES {
+            let tried = start;
+            let reserved = self.trial(|pass| {
+                let each = needs.iter().map(|(_, need)| {
+                    let found = pass.outlook.timeline_of(need).earliest(
+                        need.count,
+                        need.length,
+                        &|unit| need.can_use(unit),
+                        tried,
+                    );
+                    let units;
+                    (start, units) = found.unwrap_or((NEVER, Vec::new()));
+                    let allotment = (start == tried)
+                        .then(|| pass.as_expected(request, need.allot(start, need.length, need.count, units)))?;
+                    pass.allot(&allotment);
+                    Some(allotment)
                 });
+                each.collect::<Option<Vec<_>>>().filter(|_| tried > pass.outlook.now)
+            });
+            if start == tried || start == NEVER {
+                return (start < NEVER).then(|| (start, reserved.unwrap_or_default()));
             }
         }
-        let host = self.pods.get(&asker.uid).map_or_else(|| short_host(&asker.name), |pod| pod.host(&node_name));
-        for (name, devices) in &reservation.devices {
-            let Some(pool) = self.pools.get(name) else { continue };
-            reservation.annotations.extend(pool.annotations(&node_name, devices));
-            let seats = Some(self.foreign_seats(pool, &host)).filter(|seats| *seats > 0);
-            reservation
-                .annotations
-                .extend(seats.map(|seats| (format!("{SEATS_BEFORE_PREFIX}{name}"), seats.to_string())));
+        None
+    }
+
+    fn collect(&mut self, needs: &[(i64, Need<'a>)]) -> Vec<Allotment> {
+        let is_short = |(room, need): &&(i64, Need)| *room < need.count;
+        // It cannot start before another has, so it need not yet keep what there is enough of.
+        let is_behind = needs
+            .iter()
+            .filter(is_short)
+            .any(|(_, need)| self.reservations.short.iter().any(|ahead| ahead.need.covers(need)));
+        let mut kept = Vec::new();
+        for (_, need) in needs.iter().filter(|each| !is_behind || is_short(each)) {
+            let timeline = self.outlook.timeline_of(need);
+            let parts = timeline.soonest(need.count, need.length, &|unit| need.can_use(unit));
+            let missing = need.count - parts.iter().map(|(_, count, _)| count).sum::<i64>();
+            let mut allotments =
+                Vec::from_iter(parts.into_iter().map(|(from, count, units)| need.allot(from, None, count, units)));
+            if need.pool.entry.is_per_host() && missing > 0 {
+                // A host's unit comes free only if pods stop joining it. Those with the fewest pods are the nearest to that.
+                let (spoken_for, patience) =
+                    (timeline.spoken_for(NEVER), self.outlook.facts.collect_seconds(need.pool.entry));
+                let is_shared = |held: &&Held| {
+                    held.until == NEVER
+                        && held.unit.is_some_and(|unit| need.can_use(unit) && !spoken_for.contains(unit as usize))
+                };
+                let mut shared = Vec::from_iter(timeline.supply.held().iter().filter(is_shared));
+                shared.sort_by_key(|held| (later(held.since, patience) <= self.outlook.now, held.holders, held.unit));
+                let units = Vec::from_iter(shared.iter().take(missing as usize).filter_map(|held| held.unit));
+                allotments.extend((!units.is_empty()).then(|| need.allot(self.outlook.now, None, 0, units)));
+            }
+            allotments.iter().for_each(|allotment| self.allot(allotment));
+            kept.extend(allotments);
         }
-        Ok(reservation)
+        kept
     }
-}
 
-fn takes(assessment: &Assessment, node: Option<&Node>) -> Result<Vec<Take>, String> {
-    let checked = assessment.asks.iter().zip(assessment.outcomes(node)).map(|(ask, outcome)| {
-        outcome.and_then(|take| if take.is_short() { Err(Why::Full) } else { Ok(take) }).map_err(|why| ask.explain(why))
-    });
-    checked.collect()
-}
-
-/// Narrows `nodes` to those that the pool selects, and from which no taint keeps the ask off its devices.
-fn confine(nodes: &mut NodeTerm, ask: &Ask, pool: &PoolEntry, devices: &[Name]) {
-    let mut shunned: Vec<Name> =
-        ask.shunned_nodes(devices).filter(|node| is_object_name(node)).map(Name::from).collect();
-    shunned.sort();
-    let by_name = shunned.iter().map(|node| Requirement::new("metadata.name", "NotIn", node)).collect();
-    let by_label = pool.spec.node_selector.requirements().collect();
-    for (known, more) in [(&mut nodes.match_expressions, by_label), (&mut nodes.match_fields, by_name)] {
-        let more: Vec<Requirement> = more;
-        known.extend(more.into_iter().filter(|each| !known.contains(each)).collect::<Vec<_>>());
+    fn place_of(&self, request: &Request, pool: &str) -> Option<&'a KeptPlace> {
+        self.line.kept_places(pool).iter().find(|place| place.request == *request.id())
     }
-}
 
-/// A new Hold for this ask, but for its device.
-fn template(ask: &Ask, pool: &PoolEntry, asker: &ObjectRef, node: &Name) -> HoldSpec {
-    let hold = HoldSpec {
-        pool: ask.pool_name.clone(),
-        scope: pool.spec.scope,
-        node_name: node.clone(),
-        count: pool.has_tokens().then_some(ask.count),
-        reset: pool.spec.reset.as_ref().map(|_| Box::default()),
-        ..HoldSpec::default()
-    };
-    match ask.claim {
-        Some(claim) => {
-            let node_name = if pool.ties_claims_to_a_node() { node.clone() } else { Name::default() };
-            let (holder, former_users_before) = (claim.metadata.to_ref(), claim.status.former_users.or(Some(0)));
-            HoldSpec { holder_kind: HolderKind::Claim, holder, node_name, former_users_before, ..hold }
+    /// The end of its `collectSeconds`, if that has passed. Until it has collected, that of one ahead that lends.
+    fn overdue_since(&self, request: &Request, pool: &Name) -> Option<Timestamp> {
+        let own =
+            self.place_of(request, pool).and_then(|place| place.lends_at).filter(|time| *time <= self.outlook.now);
+        own.or(self.reservations.outstayed.get(pool).copied())
+    }
+
+    /// Whether it cannot be met until a holder ends that has no time limit, and was there throughout its `collectSeconds`.
+    fn is_outstayed(&self, request: &Request, need: &Need<'a>) -> bool {
+        self.overdue_since(request, need.pool_name()).is_some_and(|since| {
+            let stays = |held: &Held| held.until == NEVER && later(held.since, 1) <= since;
+            !self.outlook.timeline_of(need).could_hold(need.count, &|unit| need.can_use(unit), stays)
+        })
+    }
+
+    fn lends(&mut self, request: &Request, needs: &[(i64, Need<'a>)]) -> bool {
+        let outstayed = needs.iter().find(|(room, need)| *room < need.count && self.is_outstayed(request, need));
+        let pool = outstayed.map(|(_, need)| need.pool_name());
+        let since = pool.and_then(|pool| Some((pool.clone(), self.overdue_since(request, pool)?)));
+        self.reservations.outstayed.extend(since.clone());
+        since.is_some()
+    }
+
+    /// From now on neither it nor those ahead of it lose their places as shares change.
+    fn keep_place(&mut self, request: &'a Request, is_open_ended: bool) {
+        let (facts, now) = (self.outlook.facts, self.outlook.now);
+        for pool in request.pools.iter().filter_map(|pool| facts.pools.get(pool)) {
+            let name = &pool.meta.name;
+            let running = self.place_of(request, name).and_then(|place| place.lends_at).filter(|time| *time > now);
+            let lends_at = is_open_ended.then(|| running.unwrap_or(end_of(now, Some(facts.collect_seconds(pool)))));
+            let places = self.reservations.places.entry(name.clone()).or_insert_with(|| kept(self.line, name));
+            let ahead =
+                self.reservations.short.iter().filter(|short| short.need.pool_name() == name && pool.spec.is_fair());
+            for (id, is_own) in ahead.map(|short| (short.request.id(), false)).chain([(request.id(), true)]) {
+                let room = if is_own { MOST_KEPT_PLACES } else { MOST_REMEMBERED };
+                match places.iter().position(|place| place.request == *id) {
+                    Some(at) if is_own => places[at].lends_at = lends_at,
+                    None if places.len() < room => {
+                        places.push(KeptPlace { request: id.clone(), lends_at: lends_at.filter(|_| is_own) })
+                    }
+                    _ => {}
+                }
+            }
         }
-        None if ask.source == Source::Host => HoldSpec::shared_by(asker, hold),
-        None => HoldSpec { holder_kind: HolderKind::Pod, holder: asker.clone(), ..hold },
+    }
+
+    /// By pool.
+    pub fn kept_places(&mut self) -> HashMap<Name, Vec<KeptPlace>> {
+        let places = |pool: &Name| self.reservations.places.remove(pool).unwrap_or_else(|| kept(self.line, pool));
+        self.given.pools.iter().cloned().zip(self.given.pools.iter().map(places)).collect()
+    }
+
+    fn note_shortage(&mut self, request: &'a Request, needs: Vec<(i64, Need<'a>)>, is_large: bool, has_nothing: bool) {
+        let Reservations { short, refused, .. } = &mut self.reservations;
+        let is_plain = |(_, need): &(i64, Need)| !need.is_shared && !need.pool.entry.differs_by_node();
+        if let [member] = &request.members[..]
+            && has_nothing
+            && request.pools.len() == 1
+            && member.shape.claims.is_empty()
+            && needs.iter().all(is_plain)
+            && needs.iter().any(|(room, need)| need.is_for_units() && *room <= 0)
+            && refused.len() < MOST_REMEMBERED
+        {
+            refused.push(&member.shape);
+        }
+        let lacking = needs.into_iter().filter(|(room, need)| *room < need.count);
+        short.extend(lacking.take(MOST_REMEMBERED.saturating_sub(short.len())).map(|(_, need)| Short {
+            request,
+            need,
+            is_large,
+        }));
+    }
+
+    /// Whether it asks for the same devices as one for which none was free, and for no less time.
+    pub fn is_no_easier_than_a_refused(&self, request: &Request) -> bool {
+        let [member] = &request.members[..] else { return false };
+        let own = &member.shape;
+        let is_no_easier = |refused: &&Shape| {
+            own.hold_seconds.unwrap_or(u32::MAX) >= refused.hold_seconds.unwrap_or(u32::MAX)
+                && own.grace_seconds >= refused.grace_seconds
+                && own.units.iter().map(|(pool, _)| pool).eq(refused.units.iter().map(|(pool, _)| pool))
+                && own.selectors == refused.selectors
+                && own.constraints.tolerations == refused.constraints.tolerations
+        };
+        member.who == Who::Pod
+            && own.claims.is_empty()
+            && self.reservations.refused.iter().any(is_no_easier)
+            && !self.could_evict(request)
+            && self.outlook.facts.holds.gained_at(&member.uid).is_none()
     }
 }
 
-fn sort_devices(pool: &PoolEntry, node: &str, devices: &mut [Name]) {
-    devices.sort_by_key(|device| pool.usage.inventory.number(pool.usage.domain(node), device).unwrap_or(u32::MAX));
-}
-
-fn audit(ask: &Ask, pool: &PoolEntry, node: &Name, namespace: &Name, creates: bool, unproven: bool) -> Option<Audit> {
-    let took = if ask.source == Source::Host { creates || unproven } else { ask.source != Source::HeldClaim };
-    let host_units = (ask.source == Source::Host && creates).then_some(ask.count);
-    let capacity_in_doubt = pool.has_tokens()
-        || pool.spec.outside.is_some()
-        || pool.unaudited
-        || pool.usage.has_leftovers(pool.usage.domain(node));
-    let has_quota = ask.limit.is_some() && ask.source != Source::HeldClaim;
-    ((took && capacity_in_doubt) || has_quota || host_units.is_some()).then(|| Audit {
-        pool: ask.pool_name.clone(),
-        spec: pool.spec.clone(),
-        node: node.clone(),
-        namespace: namespace.clone(),
-        took,
-        host_units,
-    })
+/// The places of those who still wait.
+fn kept(line: &super::Line, pool: &Name) -> Vec<KeptPlace> {
+    let waits = |place: &&KeptPlace| line.get(&place.request).is_some_and(|request| request.pools.contains(pool));
+    line.kept_places(pool).iter().filter(waits).cloned().collect()
 }

@@ -19,9 +19,9 @@ use crate::api::hold::HolderKind;
 use crate::api::keys::RESET_FAILED;
 use crate::api::pool::{CountPer, Preemption, Scope};
 use crate::api::undecodable::Undecodable;
+use crate::dispatch::State;
+use crate::dispatch::TURN;
 use crate::model::shape::Shape;
-use crate::plan::State;
-use crate::plan::line::TURN;
 
 /// Of each kind of holder that could be removed, this many are named.
 const NAMED: usize = 2;
@@ -216,7 +216,7 @@ fn wasted(state: &State, about: &Explanation, pool: &PoolReport) -> Vec<Advice> 
 
     let is_awaited = |claim: &Holder| {
         let own = claim.namespace == about.subject.namespace && about.asks.iter().any(|ask| ask.claim == claim.name);
-        own || state.line.is_wanted(&(claim.namespace.clone(), claim.name.clone()))
+        own || state.dispatch.is_wanted(&(claim.namespace.clone(), claim.name.clone()))
     };
     for claim in holders().filter(|holder| holder.state == HolderState::Idle && !is_awaited(holder)).take(NAMED) {
         let (namespace, name, units) = (&claim.namespace, &claim.name, counted(pool.would_return(claim), "unit"));
@@ -306,7 +306,7 @@ fn by_growth(state: &mut State, about: &Explanation, shape: &Shape) -> Option<Ad
     let mut raised = raises.iter().filter_map(|raise| about.pool(&raise.before.metadata.name));
     let whom = if raised.any(|pool| !about.ahead(pool).is_empty()) { "it and those ahead" } else { "it" };
     let changes = capitalised(&all_of(phrases));
-    if let Some(doubt) = doubt(state, about, &raises) {
+    if let Some(doubt) = doubt(about, &raises) {
         return Some(say(format!("{changes} may {together}be enough for {whom}, {doubt}.")));
     }
     let text = format!("{changes} would {together}be enough for {whom}");

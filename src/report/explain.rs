@@ -12,14 +12,13 @@ use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::HolderKind;
 use crate::api::meta::ObjectRef;
+use crate::dispatch::State;
 use crate::eviction::start_deadline;
 use crate::facts::pods::{Asker, LastTry};
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
-use crate::plan::State;
-use crate::plan::assess::Assessment;
+use crate::plan::Who;
 use crate::plan::forecast::ExpectedStart;
-use crate::plan::line::Who;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,7 +75,7 @@ impl Explanation {
     pub fn of(state: &mut State, pod: &Pod, rollout: Option<&Rollout>, now: Timestamp) -> Self {
         let (object, shape) = (pod.to_ref(), Shape::of(pod));
         let asker = Asker::new(pod, shape.clone().into());
-        let stage = match state.line.get(&object.uid) {
+        let stage = match state.dispatch.get(&object.uid) {
             _ if shape.asks_nothing() => Stage::AsksNothing,
             _ if pod.is_finished() => Stage::Finished,
             _ if asker.terminating => Stage::Terminating,
@@ -130,7 +129,7 @@ impl Explanation {
     /// `None` unless the Claim is in line.
     pub fn of_claim(state: &mut State, claim: &Claim, now: Timestamp) -> Option<Self> {
         let object = claim.metadata.to_ref();
-        let waiter = state.line.get(&object.uid)?;
+        let waiter = state.dispatch.get(&object.uid)?;
         let (shape, created) = (waiter.shape.clone(), claim.metadata.creation_timestamp.unwrap_or_default());
         let (stage, found) = match waiter.turn() {
             Some(_) => (Stage::ItsTurn, Vec::new()),
@@ -179,8 +178,9 @@ impl Explanation {
     /// For a waiter with a selector, the holders of other devices do not matter.
     fn leave_out_other_devices(&mut self, state: &State, shape: &Shape) {
         let uid = &self.subject.uid;
-        let assessment = Assessment::new(state, shape, self.who(), uid, state.line.promised_to_others(uid));
-        for pool in self.pools.iter_mut().filter(|_| state.line.get(uid).is_some()) {
+        let outlook = state.outlook();
+        let assessment = outlook.assess(shape, self.who(), uid);
+        for pool in self.pools.iter_mut().filter(|_| state.dispatch.get(uid).is_some()) {
             let asks: Vec<_> = assessment.asks.iter().filter(|ask| ask.pool_name == pool.name).collect();
             if asks.iter().all(|ask| ask.selection.is_some()) {
                 let matters = |node: &Name, device: &Name| asks.iter().any(|ask| ask.selects(node, device));

@@ -17,9 +17,9 @@ use super::workload::{GroupKind, OwnedPod, Workload};
 use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::HolderKind;
+use crate::dispatch::State;
 use crate::model::shape::Shape;
-use crate::plan::State;
-use crate::plan::line::Who;
+use crate::plan::Who;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -128,7 +128,7 @@ impl Group {
             (
                 holder_state(pod),
                 Reverse(is_new),
-                state.line.get(uid).is_none(),
+                state.dispatch.get(uid).is_none(),
                 state.pods.get(uid).map(|asker| asker.rank()),
             )
         });

@@ -9,15 +9,14 @@ use tokio::time::Instant;
 
 use super::explain::{Explanation, Stage};
 use super::obstacles::{Obstacle, Reason, obstacles};
-use super::status::PoolReport;
 use super::waiting::{Waiting, line, selectors};
 use super::words::counted;
 use crate::Name;
 use crate::api::pool::{CountPer, Device, Scope};
 use crate::api::{MAX_TOKENS, Pool};
+use crate::dispatch::State;
 use crate::model::shape::Shape;
-use crate::plan::State;
-use crate::plan::line::Who;
+use crate::plan::Who;
 
 /// Each round plans the whole line. A guess doubles, so these reach any size that a Pool may have.
 const ROUNDS: usize = 32;
@@ -56,17 +55,9 @@ pub fn growth(state: &mut State, about: &Explanation, shape: &Shape) -> Result<V
 }
 
 /// What could keep the changes from being enough, since the planner only says what could happen.
-pub fn doubt(state: &State, about: &Explanation, raises: &[Raise]) -> Option<&'static str> {
+pub fn doubt(about: &Explanation, raises: &[Raise]) -> Option<&'static str> {
     if about.pools.iter().any(|pool| pool.scope == Scope::Node && pool.line_length > 1) {
         return Some("depending on the nodes that others in line are given");
-    }
-    // A waiter collects in each pool that it has ever found full, which only the running Berth remembers.
-    let is_tangled = |pool: &PoolReport| {
-        let mut ahead = about.ahead(pool).into_iter().zip(state.waiting_for(&pool.name));
-        ahead.any(|(other, (_, waiter))| state.pools_of(&waiter.shape).len() > 1 && other.obstacles != about.obstacles)
-    };
-    if about.pools.len() > 1 && about.pools.iter().any(is_tangled) {
-        return Some("depending on what those ahead collect while they wait for other pools");
     }
     // Pools change one at a time. Meanwhile a waiter keeps new units only of pools that it has found full.
     let keeps = |raise: &Raise| {
@@ -145,7 +136,7 @@ fn raise_of<'a>(state: &State, raises: &'a mut Vec<Raise>, pool: &Name, shape: &
 /// Nothing, if the waiter has its turn, or only follows a Claim whose units are set aside.
 fn hindrances(state: &State, about: &Explanation, shape: &Shape) -> Vec<Obstacle> {
     let uid = &about.subject.uid;
-    if state.line.get(uid).is_some_and(|waiter| waiter.turn().is_some()) {
+    if state.dispatch.get(uid).is_some_and(|waiter| waiter.turn().is_some()) {
         return Vec::new();
     }
     let mut found = obstacles(state, shape, about.who(), uid);
@@ -154,9 +145,9 @@ fn hindrances(state: &State, about: &Explanation, shape: &Shape) -> Vec<Obstacle
     }
     let will_join = |Obstacle { claim, pool, .. }: &Obstacle| {
         let Some(claim) = state.claims.get(&shape.namespace, claim) else { return false };
-        let first = state.line.wanting(&claim.key()).find(|(_, waiter)| waiter.who == Who::Pod);
+        let first = state.dispatch.wanting(&claim.key()).find(|waiter| waiter.who == Who::Pod);
         let shareable = state.pools.get(pool).is_some_and(|pool| pool.spec.shareable);
-        !claim.is_allocated() && (shareable || first.is_some_and(|(rank, _)| rank.object.uid == *uid))
+        !claim.is_allocated() && (shareable || first.is_some_and(|first| first.object().uid == *uid))
     };
     found.retain(|obstacle| obstacle.reason != Reason::ClaimPending || !will_join(obstacle));
     found
@@ -180,23 +171,30 @@ fn shortfall(state: &State, about: &Explanation, own: &Shape, name: &Name) -> St
     let waiters: Vec<_> = state.waiting_for(name).zip(line(state, name, usize::MAX)).collect();
     let is_own = |uid: &Name, who, shape: &Shape| {
         let its_claim = who == Who::Claim && shape.namespace == own.namespace;
-        *uid == about.subject.uid || (its_claim && shape.claims.iter().all(|claim| own.claims.contains(claim)))
+        let is_its_gang = state
+            .dispatch
+            .get(uid)
+            .zip(state.dispatch.get(&about.subject.uid))
+            .is_some_and(|(a, b)| a.request == b.request);
+        *uid == about.subject.uid
+            || is_its_gang
+            || (its_claim && shape.claims.iter().all(|claim| own.claims.contains(claim)))
     };
-    let last = waiters.iter().rposition(|((rank, waiter), _)| is_own(&rank.object.uid, waiter.who, &waiter.shape));
+    let last = waiters.iter().rposition(|(waiter, _)| is_own(&waiter.object().uid, waiter.who, &waiter.shape));
     let Some(last) = last else { return Step::default() };
 
     let (mut total, mut used, mut claims) = (0, HashMap::<&Name, i64>::default(), HashSet::default());
-    for (at, ((rank, waiter), waiting)) in waiters.iter().enumerate() {
+    for (at, (waiter, waiting)) in waiters.iter().enumerate() {
         let shape = &waiter.shape;
         // The allowance is to be raised for its own namespace, so that one is not held to it.
         let unlimited = shape.namespace == own.namespace;
         let passes = |each: &Obstacle| match each.reason {
             Reason::NamespaceLimit => unlimited && each.pool == *name,
             Reason::PoolTooSmall => about.obstacles.iter().any(|own| own.pool == each.pool),
-            reason => reason == Reason::PoolFull || reason == Reason::ClaimPending,
+            reason => matches!(reason, Reason::PoolFull | Reason::ClaimPending | Reason::GangWaiting),
         };
         let contends = if at <= last { waiting.obstacles.iter().all(passes) } else { waiter.turn().is_some() };
-        if !contends && !is_own(&rank.object.uid, waiter.who, shape) {
+        if !contends && !is_own(&waiter.object().uid, waiter.who, shape) {
             continue;
         }
         let named = shape.claims.iter().filter_map(|claim| state.claims.get(&shape.namespace, claim));

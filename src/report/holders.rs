@@ -10,9 +10,9 @@ use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::HolderKind;
 use crate::api::meta::ObjectRef;
+use crate::dispatch::State;
 use crate::facts::holds::HoldEntry;
 use crate::facts::pods::Asker;
-use crate::plan::State;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -5,15 +5,15 @@ use serde::{Deserialize, Serialize};
 use super::words::counted;
 use crate::Name;
 use crate::api::undecodable::Undecodable;
+use crate::dispatch::State;
 use crate::facts::pods::{Asker, Gated, LastTry};
 use crate::model::node::Node;
 use crate::model::shape::Shape;
 use crate::model::verdict::{self, Ignored};
-use crate::plan::State;
+use crate::plan::assess::reason::Why;
 use crate::plan::assess::{Ask, Assessment, Take};
-use crate::plan::line::Who;
-use crate::plan::promises::Promise;
-use crate::plan::reason::Why;
+use crate::plan::schedule::Account;
+use crate::plan::{Request, Who};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Obstacle {
@@ -90,7 +90,7 @@ impl From<Why> for Reason {
             Why::NotOffered => Self::PoolNotOnNode,
             Why::Tainted => Self::Tainted,
             Why::TooSmall => Self::PoolTooSmall,
-            Why::Full => Self::PoolFull,
+            Why::Full | Why::Draining => Self::PoolFull,
         }
     }
 }
@@ -150,7 +150,7 @@ impl Obstacle {
             Why::Full if ask.count == 1 => format!("pool {pool} has no unit to spare"),
             Why::Full => format!("pool {pool} does not have {} to spare", counted(ask.count, "unit")),
             Why::NotOffered => format!("pool {pool} is not offered on any node that it can use"),
-            _ => ask.explain(why).replace(" on the node", " on any one node"),
+            _ => ask.explain_for(why, " on any one node"),
         };
         Self { reason: why.into(), pool: pool.clone(), claim: ask.claim_name.clone().unwrap_or_default(), message }
     }
@@ -159,7 +159,7 @@ impl Obstacle {
 /// Why an unbound pod has no place in the line, or no node though it has its units.
 pub fn out_of_line(state: &State, pod: &Asker) -> Obstacle {
     if let Some(id) = pod.shape.gang.as_ref().filter(|_| pod.can_be_served()) {
-        return match state.gangs.waiting_and_needed(id) {
+        return match state.waiting_and_needed(id) {
             (waiting, needed) if waiting < needed => {
                 let message = format!(
                     "its gang starts {needed} pods together, and lacks {} that no other gate holds back",
@@ -190,27 +190,24 @@ pub fn obstacles_given(state: &State, ignored: &Ignored, shape: &Shape, who: Who
     if let Some(sight) = &state.partial {
         return super::summary::partial::obstacles(state, sight, uid);
     }
-    let mut all = own_obstacles(state, ignored, shape, who, uid);
-    if let Some(id) = shape
-        .gang
-        .as_ref()
-        .filter(|id| all.is_empty() && state.line.get(uid).is_some() && !state.line.gang_lets_go(id, uid))
-    {
-        let message = format!(
-            "its gang waits until all {} can start together",
-            counted(state.gangs.waiting_and_needed(id).1, "pod")
-        );
-        all.push(Obstacle::general(Reason::GangWaiting, message));
-    }
+    let request = state.dispatch.get(uid).and_then(|waiter| state.dispatch.line.get(&waiter.request));
+    let mut all = match request.filter(|_| shape.gang.is_some() && !state.dispatch.gang_lets_go(uid)) {
+        Some(gang) => gangs_obstacles(state, ignored, gang),
+        None => own_obstacles(state, ignored, shape, who, uid),
+    };
     let pending = all.iter().filter(|obstacle| obstacle.reason == Reason::ClaimPending);
     let takers = pending.filter_map(|obstacle| {
         let claim = state.claims.get(&shape.namespace, &obstacle.claim).filter(|claim| !claim.is_allocated())?;
         if claim.is_immediate() {
-            return Some((&claim.metadata.uid, state.line.get(&claim.metadata.uid)?));
+            return Some((&claim.metadata.uid, state.dispatch.get(&claim.metadata.uid)?));
         }
-        let promise = Promise::Claim(claim.key());
-        let (rank, waiter) = state.line.wanting(&claim.key()).find(|(_, waiter)| waiter.promises.contains(&promise))?;
-        Some((&rank.object.uid, waiter))
+        let first = &state
+            .dispatch
+            .schedule
+            .spans(&claim.spec.pool, &Account::Claim(claim.metadata.uid.clone()))
+            .first()?
+            .owner;
+        Some((first, state.dispatch.get(first)?))
     });
     let waiting = takers.filter(|(_, taker)| taker.turn().is_none());
     let causes: Vec<Obstacle> =
@@ -223,9 +220,48 @@ pub fn obstacles_given(state: &State, ignored: &Ignored, shape: &Shape, who: Who
     all
 }
 
+/// A gang's pods all wait for the same. What is set aside for it goes by the name of its first.
+fn gangs_obstacles(state: &State, ignored: &Ignored, gang: &Request) -> Vec<Obstacle> {
+    let (outlook, first, pods) = (state.outlook(), &gang.members[0], counted(gang.members.len(), "pod"));
+    let mut all = own_obstacles(state, ignored, &first.shape, first.who, &first.uid);
+    let assessment = outlook.assess(&first.shape, first.who, &first.uid);
+    for (ask, take) in assessment.asks.iter().zip(assessment.outcomes(None)) {
+        let (name, Some(pool)) = (&ask.pool_name, ask.pool) else { continue };
+        let (wants, is_named) =
+            (gang.wants(state, name), |each: &Obstacle| each.pool == *name && each.reason != Reason::PoolFull);
+        let room = match take {
+            Ok(take) if !pool.ties_claims_to_a_node() => take.room,
+            _ => state.unused(pool),
+        };
+        let units = counted(wants, "unit");
+        let (reason, message) = match state.capacity(pool) {
+            _ if pool.is_per_host() || all.iter().any(is_named) => continue,
+            Some(size) if size < wants => {
+                (Reason::PoolTooSmall, format!("its gang of {pods} needs {units}, and pool {name} has {size}"))
+            }
+            _ if ask.limit.is_some_and(|most| pool.usage.used_by(gang.team()) + wants > most.into()) => (
+                Reason::NamespaceLimit,
+                format!("its gang of {pods} needs {units}, and {}", ask.explain(Why::NamespaceLimit)),
+            ),
+            _ if room < wants => (
+                Reason::PoolFull,
+                format!("its gang of {pods} needs {units}, and pool {name} has {} for it", room.max(0)),
+            ),
+            _ => continue,
+        };
+        all.retain(|each| each.pool != *name);
+        all.push(Obstacle { reason, pool: name.clone(), claim: ask.claim_name.clone().unwrap_or_default(), message });
+    }
+    if all.is_empty() {
+        all.push(Obstacle::general(Reason::GangWaiting, format!("its gang waits until all {pods} can start together")));
+    }
+    all
+}
+
 /// Only those that can be told without a look at each node.
 pub fn on_every_node(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
-    let assessment = Assessment::new(state, shape, who, uid, state.line.promised_to_others(uid));
+    let outlook = state.outlook();
+    let assessment = outlook.assess(shape, who, uid);
     match &refusals(&assessment, None)[..] {
         [] => vec![Obstacle::unweighed()],
         found => found.iter().map(|(ask, why)| Obstacle::of(&assessment.asks[*ask], *why)).collect(),
@@ -233,13 +269,14 @@ pub fn on_every_node(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<O
 }
 
 fn own_obstacles(state: &State, ignored: &Ignored, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
-    let assessment = Assessment::new(state, shape, who, uid, state.line.promised_to_others(uid));
+    let outlook = state.outlook();
+    let assessment = outlook.assess(shape, who, uid);
     let mut found = Vec::new();
     let nodes = match who {
         Who::Claim if !assessment.ties_to_a_node() => Ok(Vec::new()),
         Who::Claim => Ok(state.known_nodes().map(|(node, _)| node).collect()),
-        Who::Pod if shape.is_nodeless() => Ok(Vec::new()),
-        Who::Pod => usable_nodes(state, ignored, shape),
+        _ if shape.is_nodeless() => Ok(Vec::new()),
+        _ => usable_nodes(state, ignored, shape),
     };
     let nodes = nodes.unwrap_or_else(|message| {
         found.push(Obstacle::general(Reason::NoNode, message));

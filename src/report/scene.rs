@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::api::hold::HoldSpec;
+use crate::dispatch::State;
 use crate::facts::Namespace;
 use crate::model::pod::Pod;
-use crate::plan::State;
 
 const CREATED: &str = "2030-01-01T00:00:00Z";
 const HELD_SINCE: &str = "2030-01-01T00:02:00Z";

@@ -16,10 +16,13 @@ use crate::api::pool::{CountPer, Preemption, Scope};
 use crate::api::reset::RESET_READY;
 use crate::api::taint::{NO_EXECUTE, NO_SCHEDULE, Taint};
 use crate::api::undecodable::Undecodable;
+use crate::dispatch::State;
 use crate::eviction::pending_evictions;
 use crate::facts::pool::PoolEntry;
 use crate::facts::stock::Stock;
-use crate::plan::State;
+
+/// So many of a line get an expected start.
+const MOST_FORECAST: usize = 500;
 
 pub const LATE_SUMMARY: &str =
     "Berth's summary of a pool is missing or late, so places are rough. If that lasts, its log says why.";
@@ -177,7 +180,7 @@ impl PoolReport {
             ..Stock::default()
         };
         let mut waiting = Vec::from_iter(line(state, name, usize::MAX));
-        pool.into_iter().for_each(|pool| teams::expect_starts(state, pool, &mut waiting, now));
+        pool.into_iter().for_each(|pool| teams::expect_starts(state, pool, &mut waiting, MOST_FORECAST, now));
         let namespaces = pool.map(|pool| teams::namespaces(state, pool)).unwrap_or_default();
         let line_length = waiting.len();
         let waiting_since = waiting.iter().map(|waiting| waiting.created).min();

@@ -9,8 +9,8 @@ use super::words::{counted, named_devices};
 use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::api::taint::{NO_EXECUTE, Taint};
+use crate::dispatch::State;
 use crate::eviction::{deadlines, pending_evictions};
-use crate::plan::State;
 use crate::terminal::harmless;
 
 pub fn effects(state: &State, pool: &Name, taints: &[Taint], now: Timestamp, dry_run: bool) -> String {

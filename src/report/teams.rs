@@ -5,15 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::obstacles::Reason;
 use super::status::PoolReport;
-use super::waiting::{Waiting, selectors};
+use super::waiting::Waiting;
 use crate::Name;
 use crate::api::claim::BOOKED;
+use crate::dispatch::State;
 use crate::facts::pool::PoolEntry;
 use crate::facts::time_limits::later;
-use crate::plan::State;
-use crate::plan::forecast::Request;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NamespaceTotal {
@@ -56,8 +54,10 @@ impl PoolReport {
 /// Those that hold or wait, by name.
 pub fn namespaces(state: &State, pool: &PoolEntry) -> Vec<NamespaceTotal> {
     let mut waiting: BTreeMap<&Name, usize> = pool.usage.namespaces().map(|(namespace, _)| (namespace, 0)).collect();
-    let waiters = state.line.iter().filter(|(_, waiter)| waiter.pools.contains(&pool.meta.name));
-    waiters.for_each(|(rank, _)| *waiting.entry(&rank.object.namespace).or_default() += 1);
+    state
+        .dispatch
+        .waiters_of(&pool.meta.name)
+        .for_each(|waiter| *waiting.entry(&waiter.shape.namespace).or_default() += 1);
     let total = |(namespace, waiting): (&Name, usize)| NamespaceTotal {
         namespace: namespace.clone(),
         used: pool.usage.used_by(namespace),
@@ -113,28 +113,10 @@ pub fn bookings(state: &State, pool: &PoolEntry, now: Timestamp) -> Vec<BookingR
     all
 }
 
-/// `line` is the pool's, in order. Those that wait for more than units get no time.
-pub fn expect_starts(state: &State, pool: &PoolEntry, line: &mut [Waiting], now: Timestamp) {
-    if line.is_empty() {
-        return;
+/// `line` is the pool's, in order. About its first `depth` get a time, if that can be known.
+pub fn expect_starts(state: &State, pool: &PoolEntry, line: &mut [Waiting], depth: usize, now: Timestamp) {
+    let starts = if line.is_empty() { Default::default() } else { state.forecast(&pool.meta.name, depth, now) };
+    for (waiting, waiter) in line.iter_mut().zip(state.waiting_for(&pool.meta.name)) {
+        waiting.expected_start = starts.get(&waiter.request).copied();
     }
-    let (name, mut requests, mut gangs) = (&pool.meta.name, Vec::<Request>::new(), BTreeMap::new());
-    let of_each = state.waiting_for(name).zip(line.iter()).map(|((_, waiter), waiting)| {
-        let is_only_short =
-            waiting.obstacles.iter().all(|each| matches!(each.reason, Reason::PoolFull | Reason::GangWaiting));
-        let (shape, next) = (is_only_short.then_some(&waiter.shape)?, requests.len());
-        let at = shape.gang.as_ref().map_or(next, |id| *gangs.entry(id).or_insert(next));
-        if at == next {
-            let selection =
-                selectors(state, shape, name).first().and_then(|selector| pool.catalogue.select(selector).ok());
-            let of_claim =
-                shape.claims.first().and_then(|claim| state.claims.get(&shape.namespace, claim)?.firm_seconds());
-            requests.push(Request { count: 0, selection, seconds: shape.hold_seconds.or(of_claim) });
-        }
-        requests[at].count += i64::from(waiting.wants);
-        Some(at)
-    });
-    let of_each = Vec::from_iter(of_each);
-    let starts = state.forecast(pool, &requests, now);
-    line.iter_mut().zip(of_each).for_each(|(waiting, at)| waiting.expected_start = at.and_then(|at| starts[at]));
 }

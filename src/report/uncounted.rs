@@ -7,7 +7,7 @@ use super::explain::Explanation;
 use super::words::counted;
 use crate::Name;
 use crate::api::meta::ObjectRef;
-use crate::plan::State;
+use crate::dispatch::State;
 
 /// Of the uncounted pods in a waiter's way, this many are named.
 const NAMED: usize = 2;

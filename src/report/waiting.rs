@@ -10,12 +10,12 @@ use super::obstacles::{Obstacle, obstacles_given, on_every_node, out_of_line};
 use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::meta::ObjectRef;
+use crate::dispatch::State;
 use crate::facts::pods::Asker;
 use crate::model::shape::Shape;
-use crate::plan::State;
+use crate::plan::Who;
 use crate::plan::forecast::ExpectedStart;
-use crate::plan::line::Who;
-use crate::plan::promises::Promise;
+use crate::plan::schedule::{Account, Allotment};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,23 +47,23 @@ pub struct Waiting {
 pub(super) fn line<'a>(state: &'a State, pool: &'a str, most_weighed: usize) -> impl Iterator<Item = Waiting> {
     // A long line is mostly copies of a few pods, and each answer weighs every node.
     let (mut answers, ignored) = (HashMap::default(), state.ignored_for_waiters());
-    state.waiting_for(pool).zip(1..).map(move |((rank, waiter), place)| {
+    state.waiting_for(pool).zip(1..).map(move |(waiter, place)| {
+        let rank = &waiter.rank;
         let ObjectRef { namespace, name, uid } = rank.object.clone();
         let pod = state.pods.get(&uid);
-        let special = !waiter.promises.is_empty()
+        let special = !waiter.allotments.is_empty()
             || state.holds.gained_at(&uid).is_some()
             || state.claims.joined_at(&uid).is_some();
-        let alike = (Arc::as_ptr(&waiter.shape), waiter.who == Who::Pod, special.then(|| uid.clone()));
+        let is_of_a_gang = waiter.shape.gang.is_some();
+        let apart = if is_of_a_gang { Some(waiter.request.clone()) } else { special.then(|| uid.clone()) };
+        let alike = (Arc::as_ptr(&waiter.shape), waiter.who == Who::Pod, apart);
         let may_weigh = answers.len() < most_weighed;
         let weigh = || match waiter.turn() {
             Some(_) => Vec::new(),
             None if may_weigh => obstacles_given(state, &ignored, &waiter.shape, waiter.who, &uid),
             None => on_every_node(state, &waiter.shape, waiter.who, &uid),
         };
-        let set_aside = waiter.promises.iter().map(|promise| match promise {
-            Promise::Units { pool: of, count, .. } if of == pool => *count,
-            _ => 0,
-        });
+        let set_aside = waiter.allotments.iter().map(|allotment| idle_units(state, pool, allotment));
         Waiting {
             place: Some(place),
             place_is_rough: false,
@@ -82,9 +82,24 @@ pub(super) fn line<'a>(state: &'a State, pool: &'a str, most_weighed: usize) -> 
     })
 }
 
+/// How many of its units are free now, and so are kept from all who would not give them back in time.
+fn idle_units(state: &State, pool: &str, allotment: &Allotment) -> i64 {
+    let (Account::Domain(domain), Some(entry)) =
+        (&allotment.account, state.pools.get(pool).filter(|_| allotment.pool == pool))
+    else {
+        return 0;
+    };
+    let idle = allotment.span.units.iter().filter(|unit| !entry.usage.is_taken(domain, **unit)).count() as i64;
+    let ahead =
+        state.dispatch.schedule.spans(pool, &allotment.account).iter().take_while(|span| **span != allotment.span);
+    let left =
+        entry.usage.free(domain, &[]) - ahead.filter(|_| !entry.has_numbers()).map(|span| span.count).sum::<i64>();
+    if entry.has_numbers() { idle } else { allotment.span.count }.min(left).max(0)
+}
+
 /// The pods that ask, and have no place in line.
 pub(super) fn bystanders(state: &State, pool: &Name) -> Vec<Waiting> {
-    let outside = state.pods.askers().filter(|pod| is_unbound(pod) && state.line.get(&pod.object.uid).is_none());
+    let outside = state.pods.askers().filter(|pod| is_unbound(pod) && state.dispatch.get(&pod.object.uid).is_none());
     let mut pods: Vec<&Asker> = outside.filter(|pod| state.pools_of(&pod.shape).contains(pool)).collect();
     pods.sort_by_cached_key(|pod| pod.rank());
     let describe = |pod: &Asker| Waiting {

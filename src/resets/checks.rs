@@ -17,8 +17,9 @@ use crate::api::hold::{HoldSpec, HolderKind};
 use crate::api::meta::ObjectRef;
 use crate::api::pool::Scope;
 use crate::cluster::queue::Next;
+use crate::dispatch::State;
 use crate::facts::pool::PoolEntry;
-use crate::plan::State;
+use crate::plan::schedule::Account;
 
 /// In one pool, so that after a long outage its devices are not all checked at once.
 const MOST_AT_ONCE: usize = 16;
@@ -60,16 +61,18 @@ fn due(state: &State, pool: &PoolEntry, period: i64, from: i64, now: i64) -> (Ve
         Scope::Node => selected.map(|(node, _)| node.name.as_str()).collect(),
     };
     let done_by = now + i64::from(pool.spec.turnaround());
-    let soon = state.bookings(pool).filter(|booking| booking.start.as_second() <= done_by);
+    let soon = state.bookings(pool, crate::clock::now()).filter(|booking| booking.start.as_second() <= done_by);
     let booked: crate::hash::HashSet<&Name> = soon.flat_map(|booking| &booking.claim.status.booked_devices).collect();
-    let (promised, mut found, mut passed) = (state.line.promised.seen_by(&[]), Vec::new(), false);
+    let (mut found, mut passed) = (Vec::new(), false);
     for domain in domains {
-        let kept = promised.devices(name, domain);
-        let mut spare = usage.free(domain, &[]) - promised.units(name, domain);
+        let spans = state.dispatch.schedule.spans(name, &Account::Domain(domain.into())).iter();
+        let kept = Vec::from_iter(spans.filter(|span| span.from.as_second() <= done_by).flat_map(|span| &span.units));
+        let mut spare =
+            usage.free(domain, &[]) - kept.iter().filter(|unit| !usage.is_taken(domain, ***unit)).count() as i64;
         for (number, device) in (0..).map_while(|number| Some((number, usage.inventory.device(domain, number)?))) {
             let moment = now - (now - phase(domain, &device)).rem_euclid(period);
             passed |= moment > from;
-            let is_idle = || !usage.is_taken(domain, number) && kept.get(&number).is_none_or(|count| *count == 0);
+            let is_idle = || !usage.is_taken(domain, number) && !kept.contains(&&number);
             if moment > from && spare > 0 && is_idle() && !pool.is_tainted(domain, &device) && !booked.contains(&device)
             {
                 spare -= 1;
@@ -109,7 +112,7 @@ fn phase(domain: &str, device: &str) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::testing::{World, pod};
+    use crate::dispatch::testing::{World, pod};
 
     #[test]
     fn each_idle_device_is_due_once_in_a_period_and_few_at_a_time() {

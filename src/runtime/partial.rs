@@ -6,11 +6,11 @@ use super::feeds::{GangPod, Tracked};
 use super::{Context, Store};
 use crate::api::{Claim, Hold, Pool, PoolSummary, PoolTaint};
 use crate::cluster::client::{ApiClient, ApiError};
+use crate::dispatch::State;
 use crate::facts::sight::PartialSight;
 use crate::model::namespace::NamespaceObject;
 use crate::model::node::Node;
 use crate::model::pod::Pod;
-use crate::plan::State;
 
 impl PartialSight {
     /// `None` if the client may read everything that Berth does.

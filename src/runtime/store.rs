@@ -19,13 +19,13 @@ use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::health::Check;
 use crate::cluster::release::ServerRelease;
 use crate::cluster::watch;
+use crate::dispatch::Signal;
+use crate::dispatch::State;
 use crate::facts::{Change, Facts};
 use crate::model::namespace::NamespaceObject;
 use crate::model::node::Node;
 use crate::model::pod::Pod;
 use crate::model::resources::Resizes;
-use crate::plan::State;
-use crate::plan::line::Signal;
 
 /// How often the cluster's release is read, since an upgrade changes how resizes count.
 const RELEASE_INTERVAL: Duration = Duration::from_secs(60);

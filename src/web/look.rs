@@ -19,7 +19,7 @@ use crate::actions::explain::Inquiry;
 use crate::actions::look::{Lookout, unreadable};
 use crate::api::pool::PoolSpec;
 use crate::api::{CLAIMS, POOL_TAINTS};
-use crate::plan::line::Urgency;
+use crate::dispatch::Urgency;
 use crate::report::advice::{Advice, mend, say};
 use crate::report::history::timeline::Timeline;
 use crate::report::history::usage::{By, MANY_STEPS};

@@ -5,9 +5,9 @@ use tokio::time::Instant;
 
 use super::replica::Refusal;
 use super::*;
+use crate::dispatch::filter::Offered;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
-use crate::plan::filter::Offered;
 
 const HOUR: Duration = Duration::from_secs(3_600);
 const UNITS: usize = 20;

@@ -18,7 +18,7 @@ use super::api::{Api, Call};
 use crate::allocator::Allocator;
 use crate::cluster::client::ApiClient;
 use crate::cluster::lease::Elector;
-use crate::plan::State;
+use crate::dispatch::State;
 use crate::runtime::Context;
 use crate::server::body::json_reply;
 
@@ -74,7 +74,7 @@ impl Replica {
         let (client, leadership) = (context.client.clone(), context.leadership.clone());
         let elector = Elector { client, namespace: namespace.into(), identity: identity.to_string(), leadership };
         let mut state = State::new(Some(Default::default()));
-        state.line.front_length = FRONT_LENGTH;
+        state.dispatch.front_length = FRONT_LENGTH;
         let allocator = Allocator::start(&context, state);
         let candidate = allocator.clone();
         context.tasks.spawn("lease", async move { candidate.campaign(&elector).await });

@@ -47,7 +47,7 @@ impl Facts {
             (*old, *total, *gone, *known) = (credits, ours, departed, desks);
         }
         if may_free_a_claim {
-            self.note(Change::Room { freed: true });
+            self.note_room(name, true);
         }
         self.set_ceiling(name);
         self.note(Change::Reading(name.clone()));

@@ -233,7 +233,7 @@ impl Facts {
                 self.note(Change::Reading(name.clone()));
             }
             self.note(Change::Pool(name.clone()));
-            self.note(Change::Room { freed: true });
+            self.note_room(name, true);
         }
     }
 

@@ -1,3 +1,4 @@
 mod keeping;
 mod replays;
 mod traces;
+mod week;

@@ -1,10 +1,9 @@
 use serde_json::json;
 
 use crate::api::pool::PoolSpec;
-use crate::history::replay::{Demand, Run, peak, run, starts, starts_in};
+use crate::history::replay::{Demand, Run, peak, run, starts};
 use crate::history::span::Span;
 use crate::history::trace::Trace;
-use crate::history::world::World;
 use crate::report::history::what_if::WhatIf;
 
 fn ask(arrival: i64, duration: i64, count: u32) -> Demand {
@@ -95,28 +94,5 @@ fn the_planner_serves_random_demand_as_a_plain_queue_would() {
         }));
         demand.sort_by_key(|ask| ask.arrival);
         assert_eq!(starts(&demand, &PoolSpec::default(), capacity), on_paper(&demand, capacity), "seed {seed}");
-    }
-}
-
-#[test]
-fn the_waiters_that_the_planner_is_not_shown_change_nothing() {
-    let shares = json!([{"namespace": "0", "weight": 3, "guaranteed": 2}, {"namespace": "1", "max": 4}]);
-    let rules = [
-        json!({"order": "FairShare", "shares": shares}),
-        json!({"order": "FairShare"}),
-        json!({"maxPerNamespace": 5}),
-        json!({"shares": shares}),
-    ];
-    for (seed, rules) in (0..24).zip(rules.iter().cycle()) {
-        let (mut random, rules) = (fastrand::Rng::with_seed(seed), serde_json::from_value(rules.clone()).unwrap());
-        let mut demand = Vec::from_iter((0..80).map(|_| Demand {
-            priority: random.i32(0..2),
-            namespace: random.u8(..3).to_string().into(),
-            ..ask(random.i64(0..100), random.i64(1..30), random.u32(1..5))
-        }));
-        demand.sort_by_key(|ask| ask.arrival);
-        let mut shown_all = World::new(&demand, &rules, 9);
-        shown_all.extra_shown = 1_000;
-        assert_eq!(starts(&demand, &rules, 9), starts_in(shown_all), "seed {seed}");
     }
 }

@@ -195,6 +195,7 @@ impl Layout {
             duration: millis(1, duration, "a number of seconds, or hours, minutes and seconds, as in 1:30:00")?,
             count: whole("count", count, 0, MAX_TOKENS.into())? as u32,
             namespace: namespace.into(),
+            limit: None,
             priority: match priority {
                 "" => 0,
                 text => whole("priority", text, i32::MIN.into(), i32::MAX.into())? as i32,

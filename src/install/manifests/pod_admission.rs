@@ -6,8 +6,8 @@ use super::WebhookTarget;
 use crate::admission::{CLAIMS_ROUTE, ROUTE, WARN_ROUTE};
 use crate::api::keys::{
     ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, BORROWER_POLICY, CLAIMS, COPIED,
-    COUNTED_POLICY, DEVICES_PREFIX, GANG_SIZE, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED, POD_ANNOTATIONS,
-    RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS,
+    COUNTED_POLICY, DEVICES_PREFIX, GANG_RUN, GANG_SIZE, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED,
+    POD_ANNOTATIONS, RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS,
 };
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -173,7 +173,7 @@ fn annotations_policy() -> [Value; 2] {
     let given = unchanged(format!(
         "k == '{ASSIGNED_AT}' || k.startsWith('{DEVICES_PREFIX}') || k.contains('{ATTRIBUTES_INFIX}')"
     ));
-    let seats = unchanged(format!("k.startsWith('{SEATS_BEFORE_PREFIX}')"));
+    let seats = unchanged(format!("k == '{GANG_RUN}' || k.startsWith('{SEATS_BEFORE_PREFIX}')"));
     policy(
         ANNOTATIONS_POLICY,
         json!({
@@ -193,7 +193,7 @@ fn annotations_policy() -> [Value; 2] {
                 },
                 {
                     "expression": format!("{seats} || {}", is_berth()),
-                    "message": format!("only Berth changes the annotations {SEATS_BEFORE_PREFIX}<pool>"),
+                    "message": format!("only Berth changes the annotations {GANG_RUN} and {SEATS_BEFORE_PREFIX}<pool>"),
                 },
             ],
         }),

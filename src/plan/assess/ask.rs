@@ -1,9 +1,10 @@
 //! What a pod or Claim wants of one pool, and which devices it must keep off.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
-use jiff::Timestamp;
-
+use super::Take;
+use super::reason::Why;
 use crate::Name;
 use crate::api::Claim;
 use crate::api::taint::Taint;
@@ -13,7 +14,9 @@ use crate::facts::catalogue::Selection;
 use crate::facts::holds::HoldEntry;
 use crate::facts::pool::PoolEntry;
 use crate::hash::HashMap;
-use crate::plan::reason::Why;
+use crate::model::node::Node;
+use crate::plan::outlook::PoolOutlook;
+use crate::plan::timeline::Length;
 
 /// Where an ask's units come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,37 +39,47 @@ pub struct Ask<'a> {
     pub together: u32,
     pub source: Source,
     /// Empty if any device will do.
-    pub selector: &'a str,
+    pub selector: Name,
     /// The devices that it matches.
     pub selection: Option<Selection>,
     pub pool: Option<&'a PoolEntry>,
+    pub(super) outlook: Option<Rc<PoolOutlook<'a>>>,
     pub claim: Option<&'a Claim>,
     /// A reason that holds on every node.
     pub barred: Option<Why>,
     /// The object behind [`Why::Undecodable`].
     pub undecodable: Option<&'a Undecodable>,
     /// The one node from which a Claim's units can be used.
-    pub pinned: Option<&'a Name>,
+    pub pinned: Option<Name>,
     /// The Claim's Holds, or those that an earlier try took for this pod.
     pub held: Vec<(&'a Name, &'a HoldEntry)>,
     /// The taints that it does not tolerate, by node; `""` has those on every node.
     pub(super) taints: HashMap<&'a str, Vec<&'a Taint>>,
-    /// The most that its namespace may hold, and how many more it may take.
+    /// The most that its namespace may hold, if there is a limit.
     pub limit: Option<u32>,
-    pub quota: i64,
-    /// When its units would be free again at the latest, if it has a time limit.
-    pub back_by: Option<Timestamp>,
-    /// The units that are booked for before then, in order.
-    pub booked: Vec<Name>,
+    /// From its start until its units would be free again, at the latest.
+    pub length: Length,
     /// Holders of the pool are being evicted for some other pod.
     pub(super) contested: bool,
-    pub(super) usual_choice: OnceCell<Vec<u32>>,
+    /// On every node that may use the pool, its outcome is the usual one.
+    pub(super) is_the_same_everywhere: bool,
+    pub(super) usual_outcome: OnceCell<Result<Take, Why>>,
 }
 
 impl Ask<'_> {
-    /// Whether the ask would be within its namespace's limit if that held nothing else.
-    pub fn could_fit_quota(&self) -> bool {
-        self.pool.is_some() && self.limit.is_none_or(|most| self.together <= most)
+    pub(super) fn check_node(&self, node: &Node) -> Result<(), Why> {
+        match self.pool {
+            _ if self.barred.is_some() => Ok(()),
+            _ if self.pinned.as_ref().is_some_and(|pinned| *pinned != node.name) => Err(Why::ClaimElsewhere),
+            Some(pool) if !pool.spec.node_selector.matches(&node.labels) => Err(Why::NotOffered),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the ask's selector matches the device.
+    pub fn selects(&self, node: &str, device: &str) -> bool {
+        let position = || self.pool.and_then(|pool| pool.usage.inventory.position(pool.usage.domain(node), device));
+        self.selection.as_ref().is_none_or(|selection| position().is_some_and(|at| selection.contains(at)))
     }
 
     pub(super) fn taints_on<'s>(&'s self, node: &'s str) -> impl Iterator<Item = &'s Taint> {
@@ -101,7 +114,7 @@ impl Ask<'_> {
     /// The numbers of the units on the node's domain that this ask cannot have, taken or not.
     pub fn avoided(&self, node: &str) -> Vec<u32> {
         let Some(usage) = self.pool.map(|pool| &pool.usage) else { return Vec::new() };
-        let devices = self.taints_on(node).map(|taint| &taint.device).chain(&usage.unplaced).chain(&self.booked);
+        let devices = self.taints_on(node).map(|taint| &taint.device).chain(&usage.unplaced);
         let mut numbers: Vec<u32> =
             devices.filter_map(|device| usage.inventory.number(usage.domain(node), device)).collect();
         numbers.sort_unstable();

@@ -2,34 +2,36 @@
 
 use std::cell::OnceCell;
 
+use super::reason::Why;
 use super::{Ask, Assessment, Source};
 use crate::Name;
-use crate::api::MAX_UNITS;
 use crate::api::hold::HolderKind;
+use crate::api::meta::ObjectRef;
 use crate::api::taint::{Taint, Toleration};
-use crate::facts::Facts;
+use crate::api::{Claim, MAX_UNITS};
 use crate::facts::annotations::ANNOTATIONS_LIMIT;
 use crate::facts::holds::HoldEntry;
 use crate::facts::pool::PoolEntry;
 use crate::hash::HashMap;
 use crate::model::shape::Shape;
-use crate::plan::line::Who;
-use crate::plan::promises::ToOthers;
-use crate::plan::reason::Why;
-use crate::plan::score::shares_units;
+use crate::plan::schedule::Account;
+use crate::plan::{Outlook, Who};
 
-impl<'a> Assessment<'a> {
+/// Seconds, for a holder to be bound, and to be evicted once its time is up.
+const MARGIN: u32 = 2;
+
+impl<'a> Outlook<'a> {
     /// `uid` is that of the pod or Claim that asks.
-    pub fn new(facts: &'a Facts, shape: &'a Shape, who: Who, uid: &str, promised: ToOthers<'a>) -> Self {
-        let preemptors = shares_units(facts, shape).then(|| facts.pods.preemptors());
-        let rivals = preemptors.into_iter().flatten().filter(|pod| pod.object.uid != uid && pod.can_be_served());
-        let contested = rivals.flat_map(|pod| facts.pools_of(&pod.shape)).collect();
-        let mut assessment = Self { facts, namespace: &shape.namespace, promised, contested, asks: Vec::new() };
+    pub fn assess<'o>(&'o self, shape: &'o Shape, who: Who, uid: &str) -> Assessment<'o, 'a> {
+        let (facts, mut assessment) = (
+            self.facts,
+            Assessment { outlook: self, shape, uid: uid.into(), is_ahead_of_time: false, asks: Vec::new() },
+        );
         let keyed = shape.constraints.tolerations.iter().filter(|toleration| toleration.is_for_devices_too());
         for (pool, count) in &shape.units {
             let mut ask = assessment.ask(pool, *count, shape.selector_of(pool), keyed.clone());
             if ask.pool.is_some_and(|pool| pool.is_per_host_for(shape)) {
-                ask.source = Source::Host;
+                (ask.source, ask.contested) = (Source::Host, assessment.is_contested(pool));
             } else {
                 let own = |hold: &HoldEntry| hold.spec.pool == *pool && hold.spec.holder_kind == HolderKind::Pod;
                 ask.held = facts.holds.of_user(uid).filter(|(_, hold)| own(hold)).collect();
@@ -40,11 +42,19 @@ impl<'a> Assessment<'a> {
             let ask = assessment.claim_ask(name, who, uid);
             assessment.asks.push(ask);
         }
-        assessment.asks.iter_mut().for_each(|ask| ask.heed_time(facts, shape));
         for ask in assessment.asks.iter_mut().filter(|_| shape.is_nodeless()) {
             let is_tied = ask.pinned.is_some() || ask.pool.is_some_and(PoolEntry::ties_claims_to_a_node);
             ask.barred = ask.barred.or(is_tied.then_some(Why::NeedsANode));
             ask.heed_taints_on_all_nodes(facts);
+        }
+        for ask in &mut assessment.asks {
+            let Some(pool) = ask.pool else { continue };
+            let limit = pool.spec.hold_limit(ask.claim.map_or(shape.hold_seconds, Claim::firm_seconds));
+            // A booking is planned to the second, so that the next can begin as it ends.
+            let margin = if ask.claim.is_some_and(Claim::is_certain) { 0 } else { MARGIN };
+            let after = shape.grace_seconds.saturating_add(pool.spec.turnaround() + margin);
+            ask.length = limit.map(|limit| limit.saturating_add(after));
+            ask.is_the_same_everywhere = !pool.ties_claims_to_a_node() && ask.taints.keys().all(|node| node.is_empty());
         }
         let strictness = |ask: &Ask| {
             let matching = ask.selection.as_ref().map_or(usize::MAX, |selection| selection.count_ones(..));
@@ -59,22 +69,34 @@ impl<'a> Assessment<'a> {
             }
         }
         let mut bytes = shape.annotation_bytes;
-        for asks in assessment.asks.chunk_by_mut(|a, b| a.pool_name == b.pool_name).filter(|_| who == Who::Pod) {
+        for asks in assessment.asks.chunk_by_mut(|a, b| a.pool_name == b.pool_name).filter(|_| who != Who::Claim) {
             let Some(last) = asks.last_mut() else { continue };
             bytes += last.pool.map_or(0, |pool| pool.annotation_sizes.at_most(last.together));
             last.barred = last.barred.or((bytes > ANNOTATIONS_LIMIT).then_some(Why::TooLong));
         }
         assessment
     }
+}
 
-    fn ask(
+impl<'a> Assessment<'_, 'a> {
+    pub(super) fn any_leaving(&self, pods: &[ObjectRef]) -> bool {
+        pods.iter().any(|pod| self.outlook.facts.pods.get(&pod.uid).is_none_or(|pod| pod.terminating))
+    }
+
+    fn is_contested(&self, pool: &Name) -> bool {
+        let facts = self.outlook.facts;
+        let mut rivals = facts.pods.preemptors().filter(|pod| pod.object.uid != self.uid && pod.can_be_served());
+        rivals.any(|pod| facts.pools_of(&pod.shape).contains(pool))
+    }
+
+    fn ask<'t>(
         &self,
         pool_name: &Name,
         count: u32,
-        selector: &'a str,
-        tolerations: impl Iterator<Item = &'a Toleration> + Clone,
+        selector: &str,
+        tolerations: impl Iterator<Item = &'t Toleration> + Clone,
     ) -> Ask<'a> {
-        let pool = self.facts.pools.get(pool_name);
+        let pool = self.outlook.facts.pools.get(pool_name);
         let mut taints: HashMap<&str, Vec<&Taint>> = HashMap::default();
         for taint in pool.into_iter().flat_map(|pool| &pool.taints).map(|active| &active.taint) {
             if taint.keeps_off() && !tolerations.clone().any(|toleration| toleration.tolerates(taint)) {
@@ -85,12 +107,13 @@ impl<'a> Assessment<'a> {
             let selector = &pool.spec.namespace_selector;
             selector.selects_everything()
                 || self
+                    .outlook
                     .facts
                     .namespaces
-                    .get(self.namespace)
+                    .get(&self.shape.namespace)
                     .is_some_and(|namespace| selector.matches(&namespace.labels))
         };
-        let undecodable = self.facts.undecodable.blocking(pool_name);
+        let undecodable = self.outlook.facts.undecodable.blocking(pool_name);
         let selection = pool.filter(|_| !selector.is_empty()).map(|pool| pool.catalogue.select(selector));
         let barred = match pool {
             _ if undecodable.is_some() => Some(Why::Undecodable),
@@ -104,20 +127,17 @@ impl<'a> Assessment<'a> {
             }
             Some(pool) => (!welcome(pool)).then_some(Why::NamespaceBarred),
         };
-        let limit = pool.and_then(|pool| pool.spec.limit_for(self.namespace));
-        let quota = pool.and_then(|pool| {
-            let left = i64::from(limit?) - pool.usage.used_by(self.namespace);
-            Some(self.promised.quota_of(left, pool_name, self.namespace))
-        });
+        let limit = pool.and_then(|pool| pool.spec.limit_for(&self.shape.namespace));
         Ask {
             pool_name: pool_name.clone(),
             claim_name: None,
             count,
             together: count,
             source: Source::Own,
-            selector,
+            selector: selector.into(),
             selection: selection.and_then(Result::ok),
             pool,
+            outlook: pool.map(|pool| self.outlook.pool(pool)),
             claim: None,
             barred,
             undecodable,
@@ -125,17 +145,17 @@ impl<'a> Assessment<'a> {
             held: Vec::new(),
             taints,
             limit,
-            quota: quota.unwrap_or(i64::MAX),
-            back_by: None,
-            booked: Vec::new(),
-            contested: self.contested.contains(pool_name),
-            usual_choice: OnceCell::new(),
+            length: None,
+            contested: false,
+            is_the_same_everywhere: false,
+            usual_outcome: OnceCell::new(),
         }
     }
 
     fn claim_ask(&self, name: &Name, who: Who, uid: &str) -> Ask<'a> {
-        let undecodable = self.facts.undecodable.claim(self.namespace, name);
-        let Some(claim) = self.facts.claims.get(self.namespace, name).filter(|_| undecodable.is_none()) else {
+        let undecodable = self.outlook.facts.undecodable.claim(&self.shape.namespace, name);
+        let Some(claim) = self.outlook.facts.claims.get(&self.shape.namespace, name).filter(|_| undecodable.is_none())
+        else {
             let barred = Some(undecodable.map_or(Why::NoClaim, |_| Why::Undecodable));
             let ask = self.ask(&Name::default(), 0, "", [].iter());
             return Ask { claim_name: Some(name.clone()), source: Source::NewClaim, barred, undecodable, ..ask };
@@ -145,29 +165,46 @@ impl<'a> Assessment<'a> {
         let mut ask = self.ask(&claim.spec.pool, claim.spec.count, selector, claim.spec.tolerations.iter());
         (ask.claim_name, ask.claim) = (Some(name.clone()), Some(claim.as_ref()));
         ask.source = if claim.is_allocated() { Source::HeldClaim } else { Source::NewClaim };
-        let holds = self.facts.holds.of_user(&claim.metadata.uid).filter(|(_, hold)| hold.spec.pool == claim.spec.pool);
+        let holds =
+            self.outlook.facts.holds.of_user(&claim.metadata.uid).filter(|(_, hold)| hold.spec.pool == claim.spec.pool);
         ask.held = holds.filter(|(_, hold)| !claim.is_allocated() || claim.has_committed(&hold.spec)).collect();
         // Sharers follow the first to its node even before its bind has finished.
-        ask.pinned = ask.held.first().map(|(_, hold)| &hold.spec.node_name).filter(|node| !node.is_empty());
+        let seats = self.outlook.schedule.spans(&claim.spec.pool, &Account::Claim(claim.metadata.uid.clone()));
+        let held_on = ask.held.first().map(|(_, hold)| hold.spec.node_name.clone());
+        let planned_on = || {
+            self.outlook
+                .schedule
+                .domain_of(&claim.spec.pool, &claim.metadata.uid)
+                .filter(|_| seats.iter().any(|seat| seat.owner != uid))
+        };
+        ask.pinned = held_on.or_else(planned_on).filter(|node| !node.is_empty());
 
         let others = claim.status.pods.iter().filter(|pod| pod.uid != uid).count();
         let exclusive = ask.pool.is_some_and(|pool| !pool.spec.shareable);
-        let promised = self.promised.claim(&claim.key());
-        let (spoken_for, most) = (promised > 0, ask.pool.map_or(usize::MAX, |pool| pool.spec.most_sharers()));
+        let arriving = Vec::from_iter(seats.iter().map(|seat| &seat.owner).filter(|pod| *pod != uid));
+        // The pods of a gang take a Claim's units together.
+        let is_fellow = |pod: &&Name| {
+            self.shape.gang.is_some()
+                && self.outlook.facts.pods.get(pod).is_none_or(|pod| pod.shape.gang == self.shape.gang)
+        };
+        let most = ask.pool.map_or(usize::MAX, |pool| pool.spec.most_sharers());
         let pending = match ask.source {
             // The status is not proof: only the Holds are.
             Source::HeldClaim => ask.held.len() < claim.status.devices.len(),
-            _ => who == Who::Pod && claim.is_immediate(),
+            _ => who != Who::Claim && claim.is_immediate(),
         };
         let problems = [
             (claim.is_deleted(), Why::ClaimDeleted),
             (claim.is_expired(), Why::ClaimExpired),
             (pending, Why::ClaimPending),
-            (exclusive && (others > 0 || spoken_for), Why::ClaimInUse),
-            (spoken_for && !claim.is_allocated(), Why::ClaimPending),
-            (others + promised >= most, Why::ClaimCrowded),
-            (ask.contested && !claim.is_immediate() && self.any_leaving(&claim.status.pods), Why::BeingPreempted),
-            (who == Who::Pod && claim.is_allocated() && self.facts.claim_lacks_a_seat(claim), Why::NoReading),
+            (exclusive && others + arriving.len() > 0, Why::ClaimInUse),
+            (!claim.is_allocated() && !arriving.iter().all(is_fellow), Why::ClaimPending),
+            (others + arriving.len() >= most, Why::ClaimCrowded),
+            (
+                !claim.is_immediate() && self.is_contested(&claim.spec.pool) && self.any_leaving(&claim.status.pods),
+                Why::BeingPreempted,
+            ),
+            (who == Who::Pod && claim.is_allocated() && self.outlook.facts.claim_lacks_a_seat(claim), Why::NoReading),
         ];
         ask.barred = ask.barred.or(problems.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why));
         ask

@@ -1,19 +1,23 @@
-//! Whether a pod's asks can all be met from a node. Filter, bind, the waiting line, preemption
-//! and scale-up all ask this one question.
+//! What a pod or Claim needs of each timeline, and whether that is there now. Filter, bind, the plan and scale-up
+//! all ask this.
 //!
-//! The work that does not depend on the node is done once, in [`Assessment::new`]. What is left
-//! costs a few look-ups for each node, however many pods and Holds there are.
+//! The work that does not depend on the node is done once, in [`Outlook::assess`]. What is left costs a few look-ups
+//! for each node, however many pods and Holds there are.
 
 mod ask;
+mod choice;
 mod gather;
+mod need;
+pub mod reason;
 
 pub use self::ask::{Ask, Source};
-use super::promises::ToOthers;
-use super::reason::Why;
+pub use self::choice::Wanted;
+pub use self::need::Need;
+use self::reason::Why;
+use super::outlook::{Outlook, Stock};
+use super::schedule::{Account, Allotment};
+use super::timeline::{Span, Timeline, end_of};
 use crate::Name;
-use crate::api::meta::ObjectRef;
-use crate::facts::Facts;
-use crate::facts::holds::HoldEntry;
 use crate::facts::pool::PoolEntry;
 use crate::model::node::Node;
 use crate::model::shape::Shape;
@@ -27,8 +31,8 @@ pub struct Take {
     pub quota: i64,
     /// The units that it may choose from; negative if the domain is overdrawn.
     pub room: i64,
-    /// If it has a selector: the numbers of the devices that it would take, as far as there are any.
-    pub devices: Vec<u32>,
+    /// The numbers of those that it would take, if they were asked for.
+    pub units: Vec<u32>,
 }
 
 /// The first ask that a node cannot meet, by its index.
@@ -38,21 +42,17 @@ pub struct Refusal {
     pub why: Why,
 }
 
-pub struct Assessment<'a> {
-    facts: &'a Facts,
-    namespace: &'a Name,
-    pub(super) promised: ToOthers<'a>,
-    /// The pools in which other pods are preempting, if this one could share their victims' units.
-    contested: Vec<Name>,
+pub struct Assessment<'o, 'a> {
+    outlook: &'o Outlook<'a>,
+    shape: &'o Shape,
+    /// Of the pod or Claim that asks.
+    uid: Name,
+    is_ahead_of_time: bool,
     /// Asks on one pool are adjacent, the one with the fewest usable units first.
     pub asks: Vec<Ask<'a>>,
 }
 
-impl Assessment<'_> {
-    fn any_leaving(&self, pods: &[ObjectRef]) -> bool {
-        pods.iter().any(|pod| self.facts.pods.get(&pod.uid).is_none_or(|pod| pod.terminating))
-    }
-
+impl<'a> Assessment<'_, 'a> {
     /// Whether the node meets every ask. If so, the fewest units that any ask leaves to spare.
     pub fn verdict(&self, node: &Node) -> Result<i64, Refusal> {
         self.outcomes(Some(node)).enumerate().try_fold(i64::MAX, |spare, (ask, outcome)| match outcome {
@@ -69,7 +69,7 @@ impl Assessment<'_> {
         self.outcomes(None).any(|outcome| outcome.map_or(true, |take| take.is_short()))
     }
 
-    /// Whether a Claim with these asks has to choose a node.
+    /// Whether which units it can have depends on its node.
     pub fn ties_to_a_node(&self) -> bool {
         self.asks.iter().any(|ask| ask.pool.is_some_and(PoolEntry::ties_claims_to_a_node))
     }
@@ -77,148 +77,109 @@ impl Assessment<'_> {
     /// For each ask in turn, what it would take, after those before it have taken theirs.
     /// A shortage is no error here. With no node, only what holds on all of them is weighed.
     pub fn outcomes<'s>(&'s self, node: Option<&'s Node>) -> impl Iterator<Item = Result<Take, Why>> + 's {
+        self.weigh_all(node, false)
+    }
+
+    /// As [`Self::outcomes`], with the very units.
+    pub fn choices<'s>(&'s self, node: Option<&'s Node>) -> impl Iterator<Item = Result<Take, Why>> + 's {
+        self.weigh_all(node, true)
+    }
+
+    fn weigh_all<'s>(&'s self, node: Option<&'s Node>, names_units: bool) -> impl Iterator<Item = Result<Take, Why>> {
         let mut earlier = Take::default();
         self.asks.iter().enumerate().map(move |(index, ask)| {
             if index == 0 || self.asks[index - 1].pool_name != ask.pool_name {
                 earlier = Take::default();
             }
-            let mut take = self.weigh(ask, node)?;
-            take.room -= earlier.new;
-            if ask.selection.is_some() && take.room > 0 && take.new > 0 {
-                self.narrow(ask, node, &mut take, &earlier.devices);
-                earlier.devices.extend(&take.devices);
-            }
+            let is_followed = self.asks.get(index + 1).is_some_and(|next| next.pool_name == ask.pool_name);
+            let weigh = || self.weigh(ask, node, &earlier, names_units || is_followed);
+            let take = match node {
+                Some(node) if ask.is_the_same_everywhere && !names_units && earlier.new == 0 => {
+                    ask.check_node(node).and_then(|()| ask.usual_outcome.get_or_init(weigh).clone())
+                }
+                _ => weigh(),
+            }?;
             earlier.new += take.new;
             earlier.quota += take.quota;
-            // A namespace that is over a lowered limit may not even join its own per-host units.
-            if ask.source != Source::HeldClaim && earlier.quota > ask.quota {
-                Err(Why::NamespaceLimit)
-            } else {
-                Ok(take)
-            }
+            earlier.units.extend(&take.units);
+            Ok(take)
         })
     }
 
-    /// Leaves an ask with a selector only the room that it can use. For a whole pool that is the same on most nodes.
-    fn narrow(&self, ask: &Ask, node: Option<&Node>, take: &mut Take, spoken_for: &[u32]) {
-        let (name, count) = (node.map_or("", |node| &node.name), take.new.min(take.room) as usize);
-        let choose = || ask.choose(name, self.promised, spoken_for, count);
-        let is_usual =
-            ask.pool.is_some_and(|pool| !pool.ties_claims_to_a_node()) && ask.taints.keys().all(|node| node.is_empty());
-        take.devices = if is_usual { ask.usual_choice.get_or_init(choose).clone() } else { choose() };
-        take.room = take.devices.len() as i64;
+    fn weigh(&self, ask: &Ask<'a>, node: Option<&Node>, earlier: &Take, names_units: bool) -> Result<Take, Why> {
+        let Some((need, quota)) = self.need(ask, node)? else { return Ok(Take::default()) };
+        let until = end_of(self.outlook.now, need.length);
+        // A namespace that is over a lowered limit may not even join its own per-host units.
+        if ask.limit.is_some() && earlier.quota + quota.count > self.timeline(&quota).count(until) {
+            return Err(Why::NamespaceLimit);
+        }
+        let timeline = self.timeline(&need);
+        if ask.source == Source::Host {
+            let spoken_for = timeline.spoken_for(until);
+            if self.joined_units(ask, node).any(|unit| spoken_for.contains(unit as usize)) {
+                return Err(Why::Draining);
+            }
+        }
+        let schedule = self.outlook.schedule.of(&ask.pool_name);
+        let is_shut_out = schedule.is_some_and(|pool| pool.is_closed) && timeline.own.is_empty();
+        let room = if is_shut_out { 0 } else { need.room(&timeline, earlier) };
+        if room < need.count && need.is_kept_off_by_bookings(&timeline) {
+            return Err(Why::Booked);
+        }
+        let wanted = schedule.map(|pool| pool.wanted.as_ref());
+        let choose = || ask.choose(&need, &timeline, node, wanted, &earlier.units);
+        Ok(Take { new: need.count, quota: quota.count, room, units: if names_units { choose() } else { Vec::new() } })
     }
 
-    fn weigh(&self, ask: &Ask, node: Option<&Node>) -> Result<Take, Why> {
-        let pool = ask.barred.map_or(ask.pool.ok_or(Why::NoPool), Err)?;
-        let name = node.map_or("", |node| &node.name);
-        if let Some(node) = node {
-            if ask.pinned.is_some_and(|pinned| *pinned != node.name) {
-                return Err(Why::ClaimElsewhere);
-            }
-            if !pool.spec.node_selector.matches(&node.labels) {
-                return Err(Why::NotOffered);
-            }
-        }
-        if ask.taints_on(name).any(|taint| taint.device.is_empty()) {
-            return Err(Why::Tainted);
-        }
-        let domain = pool.usage.domain(name);
-        let count = i64::from(ask.count);
-        let (have, counted) = match ask.source {
-            Source::HeldClaim if ask.held.iter().any(|(_, hold)| ask.shuns(name, &hold.spec.device)) => {
-                return Err(Why::Tainted);
-            }
-            Source::HeldClaim => return Ok(Take::default()),
-            Source::Host => {
-                let (mut have, mut counted) = (0, 0);
-                for (_, hold) in self.shared(ask, name) {
-                    if ask.shuns(name, &hold.spec.device) {
-                        return Err(Why::Tainted);
-                    }
-                    if !ask.selects(name, &hold.spec.device) {
-                        return Err(Why::NoMatchHere);
-                    }
-                    if ask.contested && self.any_leaving(&hold.spec.pods) {
-                        return Err(Why::BeingPreempted);
-                    }
-                    have += 1;
-                    counted += i64::from(hold.spec.pods.iter().any(|pod| pod.namespace == *self.namespace));
-                }
-                (have, counted)
-            }
-            Source::Own | Source::NewClaim => {
-                let on_domain = ask.held.iter().filter(|(_, hold)| pool.usage.domain(&hold.spec.node_name) == domain);
-                let units = |(_, hold): &(&Name, &HoldEntry)| hold.spec.units();
-                (on_domain.map(units).sum::<i64>().min(count), ask.held.iter().map(units).sum::<i64>().min(count))
-            }
-        };
-        if node.is_none() && pool.ties_claims_to_a_node() {
-            return Ok(Take::default());
-        }
+    /// Spans are its own if they are the pod's, one of its Claims', or those of the host whose units it would share.
+    fn timeline<'s>(&'s self, need: &'s Need<'a>) -> Timeline<'s, Stock<'s>> {
+        let is_claims =
+            |owner: &Name| self.asks.iter().any(|ask| ask.claim.is_some_and(|claim| claim.metadata.uid == *owner));
+        self.outlook
+            .timeline(&need.pool, &need.account, |owner| *owner == need.owner || *owner == self.uid || is_claims(owner))
+    }
 
-        let capacity = i64::from(pool.usage.inventory.capacity(domain));
-        if pool.outside.bars(count - have) {
-            return Err(Why::NoReading);
-        }
-        let (avoid, kept_off) = (ask.avoided(name), if ask.booked.is_empty() { Why::Tainted } else { Why::Booked });
-        match capacity {
-            0 if !domain.is_empty() => return Err(Why::NotOffered),
-            _ if pool.usage.most(domain) < ask.together.into() => return Err(Why::TooSmall),
-            _ if capacity - (avoid.len() as i64) < ask.together.into() => return Err(kept_off),
-            _ => {}
-        }
-        if let Some(selection) = ask.selection.as_ref().filter(|_| !domain.is_empty() || !avoid.is_empty()) {
-            let listed = pool.usage.inventory.listed(domain);
-            let matches = |number: &u32| listed.get(*number as usize).is_some_and(|(_, at)| selection.contains(*at));
-            let matching = if domain.is_empty() {
-                selection.count_ones(..)
-            } else {
-                (0..listed.len() as u32).filter(matches).count()
+    /// What is to be set aside for it to start now on that node.
+    pub fn allot(&self, node: Option<&Node>) -> Vec<Allotment> {
+        let (mut allotments, from) = (Vec::new(), self.outlook.now);
+        for (ask, take) in self.asks.iter().zip(self.choices(node)) {
+            let mut add = |account, owner: &Name, count, units| {
+                let span = Span { owner: owner.clone(), from, until: end_of(from, ask.length), count, units };
+                allotments.push(Allotment { pool: ask.pool_name.clone(), account, span });
             };
-            match matching {
-                _ if matching < ask.count as usize => return Err(Why::NoMatchHere),
-                _ if matching - avoid.iter().copied().filter(matches).count() < ask.count as usize => {
-                    return Err(kept_off);
-                }
-                _ => {}
+            if let Some(claim) = ask.claim.filter(|claim| ask.pool.is_some_and(|pool| pool.counts_pods_of(claim))) {
+                add(Account::Claim(claim.metadata.uid.clone()), &self.uid, 1, Vec::new());
+            }
+            let Ok(Some((need, quota))) = self.need(ask, node) else { continue };
+            let joined = Vec::from_iter(self.joined_units(ask, node));
+            if !joined.is_empty() {
+                add(need.account.clone(), &self.uid, 0, joined);
+            }
+            if self.outlook.is_wanting(&need) {
+                add(need.account, &need.owner, need.count, take.unwrap_or_default().units);
+            }
+            if self.outlook.is_wanting(&quota) {
+                add(quota.account, &quota.owner, quota.count, Vec::new());
             }
         }
-        let free = pool.usage.free(domain, &avoid);
-        let room = match (
-            free - self.promised.until(ask.back_by).units(&ask.pool_name, domain),
-            self.promised.own_units(&ask.pool_name, domain),
-        ) {
-            (room, 0) => room,
-            // What others were promised may be tainted units, which are not among ours to begin with.
-            (room, own) => room.max(own.min(free)),
-        };
-        Ok(Take { new: count - have, quota: count - counted, room, devices: Vec::new() })
-    }
-
-    /// The Holds of this node that a pod would join: as many as it asks for, at most.
-    pub fn shared<'s>(&'s self, ask: &'s Ask, node: &'s str) -> impl Iterator<Item = (&'s Name, &'s HoldEntry)> {
-        let holds = ask.pool.into_iter().flat_map(move |pool| {
-            let named = pool.usage.shared_on(node).iter().filter_map(|name| Some((name, self.facts.holds.get(name)?)));
-            named.filter(|(_, hold)| pool.usage.offers(&hold.spec))
-        });
-        holds.take(ask.count as usize)
+        allotments
     }
 
     /// Why it cannot have its units, in words that hold for all nodes: judged on the one that comes nearest.
-    pub fn holdup(&self, shape: &Shape) -> Option<String> {
+    pub fn holdup(&self) -> Option<String> {
         let everywhere = self.outcomes(None).enumerate().find_map(|(ask, outcome)| {
             Some(Refusal { ask, why: outcome.map_or_else(Some, |take| take.is_short().then_some(Why::Full))? })
         });
         let nearest = || {
-            if shape.is_nodeless() {
+            if self.shape.is_nodeless() {
                 return None;
             }
-            let nodes = self.facts.known_nodes().filter(|(node, _)| shape.constraints.allow(node));
+            let nodes = self.outlook.facts.known_nodes().filter(|(node, _)| self.shape.constraints.allow(node));
             let refusals: Vec<Refusal> = nodes.map(|(node, _)| self.verdict(node).err()).collect::<Option<_>>()?;
             refusals.into_iter().max_by_key(|refusal| (refusal.why, refusal.ask))
         };
-        Some(self.explain(everywhere.or_else(nearest)?).replace("on the node", "on any node"))
+        let Refusal { ask, why } = everywhere.or_else(nearest)?;
+        Some(self.asks[ask].explain_for(why, " on any node"))
     }
 
     /// The refusal in words, as the scheduler shows them.

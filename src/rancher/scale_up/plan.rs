@@ -10,14 +10,12 @@ use super::prospect::Prospect;
 use super::site::{Obstacle, Site};
 use crate::Name;
 use crate::api::meta::ObjectRef;
+use crate::dispatch::State;
 use crate::facts::pods::{Asker, Gated, LastTry};
 use crate::model::shape::Shape;
 use crate::model::verdict::{self, Ignored};
-use crate::plan::State;
 use crate::plan::assess::{Assessment, Take};
-use crate::plan::line::Who;
-use crate::plan::planner::promises_for;
-use crate::plan::promises::{Promise, Promises};
+use crate::plan::{Outlook, Who};
 
 /// A plan holds the lock that the scheduler's calls need, so it stops after judging a pod against
 /// a node this many times. The pods that it did not reach get their turn as the line shortens.
@@ -43,24 +41,25 @@ fn stranded(state: &State) -> impl Iterator<Item = &Asker> {
     state.pods.askers().filter(|pod| {
         let uid = &pod.object.uid;
         pod.can_be_served()
+            // One of a gang is in line only once the gang is complete.
+            && (pod.shape.gang.is_none() || state.dispatch.get(uid).is_some())
             && !pod.shape.is_nodeless()
             && (pod.last_try != LastTry::None || pod.gated == Gated::InLine)
             && pod.preempting_on.is_none()
             && pod.nominated.is_none()
             && state.holds.gained_at(uid).is_none()
-            && !state.line.has_turn(uid)
-            && !state.line.is_underway(uid)
+            && !state.dispatch.has_turn(uid)
+            && !state.dispatch.is_underway(uid)
     })
 }
 
 /// Whether it is worth reading Rancher at all.
 pub fn a_machine_might_help(state: &State) -> bool {
-    let mut seen = foldhash::HashSet::default();
+    let (mut seen, outlook) = (foldhash::HashSet::default(), state.outlook());
     stranded(state).any(|pod| {
-        let own = state.line.promises_to(&pod.object.uid);
+        let own = state.dispatch.allotted_to(&pod.object.uid);
         (!own.is_empty() || seen.insert(Arc::as_ptr(&pod.shape)))
-            && !Assessment::new(state, &pod.shape, Who::Pod, &pod.object.uid, state.line.promised.seen_by(own))
-                .fails_everywhere()
+            && !outlook.assess(&pod.shape, Who::Pod, &pod.object.uid).fails_everywhere()
     })
 }
 
@@ -76,7 +75,7 @@ pub fn plan(state: &State, prospects: &[Prospect], now: Timestamp) -> Plan {
         growth: prospects.iter().map(|each| Growth { pool: each.pool.clone(), ..Growth::default() }).collect(),
         judgements: 0,
     };
-    let mut promised = state.line.promised.clone();
+    let mut outlook = state.outlook();
     let mut by_shape: HashMap<*const Shape, Outcome> = HashMap::default();
     let mut unhelped = Vec::new();
     for pod in pods {
@@ -86,8 +85,8 @@ pub fn plan(state: &State, prospects: &[Prospect], now: Timestamp) -> Plan {
         // Room only shrinks during a plan, so a pod can start from where the last of its shape ended.
         let shape = Arc::as_ptr(&pod.shape);
         let outcome = match by_shape.get(&shape) {
-            None => planner.serve(pod, None, &mut promised),
-            Some(Outcome::Placed(site)) => planner.serve(pod, Some(*site), &mut promised),
+            None => planner.serve(pod, None, &mut outlook),
+            Some(Outcome::Placed(site)) => planner.serve(pod, Some(*site), &mut outlook),
             Some(settled) => settled.clone(),
         };
         if let Outcome::Unhelped(reason) = &outcome {
@@ -126,9 +125,9 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn serve(&mut self, pod: &Asker, resume_at: Option<usize>, promised: &mut Promises) -> Outcome {
-        let own = self.state.line.promises_to(&pod.object.uid);
-        let assessment = Assessment::new(self.state, &pod.shape, Who::Pod, &pod.object.uid, promised.seen_by(own));
+    fn serve(&mut self, pod: &Asker, resume_at: Option<usize>, outlook: &mut Outlook) -> Outcome {
+        let own = self.state.dispatch.allotted_to(&pod.object.uid);
+        let assessment = outlook.assess(&pod.shape, Who::Pod, &pod.object.uid);
         if assessment.fails_everywhere() {
             return Outcome::PassedOver;
         }
@@ -154,9 +153,9 @@ impl Planner<'_> {
         if let Some(prospect) = asked_of {
             self.growth[*prospect].pods.push(pod.object.clone());
         }
-        let made: Vec<Promise> = promises_for(&assessment, &pod.shape, Some(&site.node), takes.into_iter());
-        own.iter().for_each(|promise| promised.withdraw(promise));
-        made.iter().for_each(|promise| promised.make(promise));
+        let made = assessment.allot(Some(&site.node));
+        own.iter().for_each(|allotment| outlook.schedule.to_mut().withdraw(allotment));
+        made.iter().for_each(|allotment| outlook.schedule.to_mut().add(allotment));
         Outcome::Placed(at)
     }
 

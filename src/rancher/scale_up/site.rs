@@ -6,12 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 use super::prospect::Prospect;
 use crate::Name;
 use crate::api::pool::Scope;
+use crate::dispatch::State;
 use crate::model::node::{Load, Node};
 use crate::model::shape::Shape;
 use crate::model::verdict::{self, Ignored};
-use crate::plan::State;
+use crate::plan::assess::reason::Why;
 use crate::plan::assess::{Assessment, Source, Take};
-use crate::plan::reason::Why;
 
 /// A unit that ends its rest within this time is back before any machine could start.
 const SOON: SignedDuration = SignedDuration::from_mins(2);

@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 use super::plan::{Plan, a_machine_might_help, plan};
 use super::prospect::Prospect;
+use crate::dispatch::State;
 use crate::model::node::Node;
 use crate::model::shape::Shape;
-use crate::plan::State;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 

@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Name;
 use crate::api::keys::digest;
+use crate::dispatch::State;
 use crate::eviction::pending_evictions;
 use crate::facts::pool::PoolEntry;
 use crate::facts::stock::Stock;
 use crate::hash::HashSet;
-use crate::plan::State;
 use crate::plan::forecast::ExpectedStart;
 use crate::report::obstacles::Reason;
 use crate::report::outside::OutsideReport;
@@ -33,8 +33,7 @@ const MARKED: usize = 128;
 const MARKS_FOR_SHAPES: usize = 2_000;
 const MOST_MARKS: usize = 12_000;
 /// These bound the time for which a summary keeps the state locked.
-const MOST_FORECAST: usize = 1_000;
-const MOST_HOLDS_FOR_A_FORECAST: usize = 5_000;
+const MOST_FORECAST: usize = 64;
 const MOST_NODE_CHECKS: usize = 100_000;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -151,14 +150,12 @@ impl Summary {
         let name = &pool.meta.name;
         let mut all = line(state, name, (MOST_NODE_CHECKS / state.nodes.len().max(1)).max(8));
         let mut head = Vec::from_iter(all.by_ref().take(MOST_FORECAST));
-        if state.holds.of_pool(name).nth(MOST_HOLDS_FOR_A_FORECAST).is_none() {
-            teams::expect_starts(state, pool, &mut head, now);
-        }
+        teams::expect_starts(state, pool, &mut head, MOST_FORECAST, now);
         let in_line = || self.namespaces.iter().filter(|each| each.waiting > 0);
         let shapes_each = (MARKS_FOR_SHAPES / in_line().count().max(1)).max(1);
         let mut left = BTreeMap::from_iter(in_line().map(|each| (&each.namespace, (each.waiting, shapes_each))));
         let (step, mut shapes) = (self.line_length.div_ceil(MARKED).max(1), HashSet::default());
-        for (((rank, waiter), waiting), place) in state.waiting_for(name).zip(head.into_iter().chain(all)).zip(1..) {
+        for ((waiter, waiting), place) in state.waiting_for(name).zip(head.into_iter().chain(all)).zip(1..) {
             let Waiting { namespace, created, set_aside, expected_start, obstacles, .. } = waiting;
             self.set_aside += set_aside;
             self.waiting_since = self.waiting_since.into_iter().chain([created]).min();
@@ -168,7 +165,7 @@ impl Summary {
             *shapes_left -= usize::from(is_new);
             if (place <= MARKED || is_new || behind.is_multiple_of(step)) && self.marks.len() < MOST_MARKS {
                 let obstacles = obstacles.into_iter().map(|each| (each.reason, each.pool)).collect();
-                self.marks.insert(key(&rank.object.uid), Mark { place, set_aside, expected_start, obstacles });
+                self.marks.insert(key(&waiter.object().uid), Mark { place, set_aside, expected_start, obstacles });
             }
         }
     }

@@ -9,11 +9,11 @@ use super::{Mark, Summary, key};
 use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::pool::PoolStatus;
+use crate::dispatch::State;
 use crate::facts::pods::Asker;
 use crate::facts::sight::PartialSight;
 use crate::facts::stock::Stock;
 use crate::model::shape::Shape;
-use crate::plan::State;
 use crate::report::holders::{Holder, HolderState, User, sort_devices};
 use crate::report::obstacles::{Obstacle, Reason};
 use crate::report::status::{Eviction, PoolReport, taints};
@@ -90,11 +90,11 @@ pub fn pool_report(state: &State, sight: &PartialSight, name: &Name) -> PoolRepo
 /// The namespace's waiters. One with no mark stands between its neighbours that have one, and fares as its like.
 fn own_line(state: &State, pool: &str, summary: &Summary) -> Vec<Waiting> {
     let waiters = Vec::from_iter(state.waiting_for(pool));
-    let marks = Vec::from_iter(waiters.iter().map(|(rank, _)| summary.marks.get(&key(&rank.object.uid))));
+    let marks = Vec::from_iter(waiters.iter().map(|waiter| summary.marks.get(&key(&waiter.object().uid))));
     let places: BTreeMap<usize, usize> =
         marks.iter().zip(1..).filter_map(|(mark, at)| Some((at, (*mark)?.place))).collect();
     let (mut last_of_shape, own_length) = (BTreeMap::new(), waiters.len());
-    let all = line(state, pool, 0).zip(waiters).zip(marks).zip(1..).map(|(((waiting, (_, waiter)), mark), at)| {
+    let all = line(state, pool, 0).zip(waiters).zip(marks).zip(1..).map(|(((waiting, waiter), mark), at)| {
         let shape = &waiter.shape;
         last_of_shape.extend(mark.filter(|mark| !mark.obstacles.is_empty()).map(|mark| (Arc::as_ptr(shape), mark)));
         let before = places.range(..=at).next_back().map_or((0, 0), |(at, place)| (*at, *place));
@@ -123,11 +123,11 @@ fn own_line(state: &State, pool: &str, summary: &Summary) -> Vec<Waiting> {
 
 /// As the leader last saw them.
 pub fn obstacles(state: &State, sight: &PartialSight, uid: &str) -> Vec<Obstacle> {
-    let Some(pool) = state.line.get(uid).and_then(|waiter| waiter.pools.first()) else {
-        return Vec::from_iter(state.line.get(uid).map(|_| Obstacle::unweighed()));
+    let Some(pool) = state.dispatch.get(uid).and_then(|waiter| waiter.pools.first()) else {
+        return Vec::from_iter(state.dispatch.get(uid).map(|_| Obstacle::unweighed()));
     };
     let mut own = state.waiting_for(pool).zip(own_line(state, pool, &summary(state, sight, pool).unwrap_or_default()));
-    own.find(|((rank, _), _)| rank.object.uid == uid).map(|(_, waiting)| waiting.obstacles).unwrap_or_default()
+    own.find(|(waiter, _)| waiter.object().uid == uid).map(|(_, waiting)| waiting.obstacles).unwrap_or_default()
 }
 
 fn described(state: &State, shape: &Shape, mark: &Mark) -> Vec<Obstacle> {

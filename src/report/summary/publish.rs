@@ -17,9 +17,9 @@ use crate::api::packed::Packed;
 use crate::api::{POOL_SUMMARIES, POOLS};
 use crate::backoff::Backoff;
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::Signal;
+use crate::dispatch::State;
 use crate::facts::Change;
-use crate::plan::State;
-use crate::plan::line::Signal;
 use crate::runtime::{Context, Store};
 
 const COALESCE: Duration = Duration::from_millis(250);
@@ -63,11 +63,10 @@ pub fn start(context: &Context, store: &Store) {
     };
     let (changed, joined) = (enqueue.clone(), enqueue);
     store.subscribe(move |change, state| match change {
-        Change::Pool(pool) | Change::Taints(pool) | Change::Reading(pool) => changed(state, pool),
+        Change::Pool(pool) | Change::Taints(pool) | Change::Reading(pool) | Change::Room { pool, .. } => {
+            changed(state, pool)
+        }
         Change::Nodes => state.pools.keys().for_each(|pool| changed(state, pool)),
-        Change::Claim(_) => (state.pools.iter())
-            .filter(|(_, pool)| pool.spec.max_booking_days.is_some())
-            .for_each(|(pool, _)| changed(state, pool)),
         _ => {}
     });
     store.subscribe_to_line(move |signal, state| {
@@ -88,7 +87,7 @@ pub fn start(context: &Context, store: &Store) {
 
 fn interval(state: &State, name: &str) -> Duration {
     let holds = state.pools.get(name).filter(|pool| !pool.has_tokens()).map_or(0, |pool| pool.usage.used);
-    let size = (holds + state.line.demand.from(name, i32::MIN).waiters).clamp(0, u32::MAX.into());
+    let size = (holds + state.dispatch.waiter_count(name) as i64).clamp(0, u32::MAX.into());
     LONGEST.min(SHORTEST + LONGER_FOR_EACH * size as u32)
 }
 

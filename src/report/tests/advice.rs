@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::plan::testing::{World, pod, with};
+use crate::dispatch::testing::{World, pod, with};
 use crate::report::rollout::Rollout;
 use crate::report::workload::{OwnedPod, Workload};
 

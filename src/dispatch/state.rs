@@ -1,0 +1,180 @@
+//! The facts and the line, kept in step, and what is read from both.
+
+use std::borrow::Cow;
+use std::ops::{Deref, DerefMut};
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{Dispatcher, FRONT_LENGTH, Gate, Outcome, Signal, Waiter};
+use crate::Name;
+use crate::facts::pods::{Asker, LastTry};
+use crate::facts::{Change, Facts};
+use crate::hash::HashMap;
+use crate::model::constraints::Reach;
+use crate::model::verdict::Ignored;
+use crate::plan::forecast::{ExpectedStart, forecast};
+use crate::plan::{Dispatch, Offered, Outlook, Request, Who, in_order};
+
+/// It reads as its [`Facts`]. Those change only through [`Self::edit`], so the line never misses a change.
+pub struct State {
+    pub(super) facts: Facts,
+    pub dispatch: Dispatcher,
+    changes: Vec<Change>,
+}
+
+impl Deref for State {
+    type Target = Facts;
+
+    fn deref(&self) -> &Facts {
+        &self.facts
+    }
+}
+
+impl State {
+    /// `fit` is `None` to leave resource fit to kube-scheduler.
+    pub fn new(fit: Option<Ignored>) -> Self {
+        let dispatch = Dispatcher { front_length: FRONT_LENGTH, ..Dispatcher::default() };
+        Self { facts: Facts::new(fit), dispatch, changes: Vec::new() }
+    }
+
+    pub fn edit(&mut self) -> Editor<'_> {
+        Editor(self)
+    }
+
+    /// What has happened to the facts and to the line since the last call.
+    pub fn take_news(&mut self) -> (Vec<Change>, Vec<Signal>) {
+        (std::mem::take(&mut self.changes), std::mem::take(&mut self.dispatch.signals))
+    }
+
+    /// The facts now, with what is set aside.
+    pub fn outlook(&self) -> Outlook<'_> {
+        Outlook::new(&self.facts, Cow::Borrowed(&self.dispatch.schedule), crate::clock::now())
+    }
+
+    /// A try at taking units is over. Unless it succeeded, the asker has its place again.
+    pub fn end_bind(&mut self, uid: &str, outcome: Outcome, now: Instant) {
+        self.dispatch.end_bind(&self.facts, uid, outcome, now);
+    }
+
+    /// Those who wait for this pool, in the order in which they would be served if nobody came or went.
+    pub fn waiting_for(&self, pool: &str) -> impl Iterator<Item = &Waiter> + use<'_> {
+        let requests = in_order(&Outlook::unplanned(&self.facts, crate::clock::now()), &self.dispatch.line, pool);
+        requests.flat_map(|request| &request.members).filter_map(|member| self.dispatch.get(&member.uid))
+    }
+
+    /// By request, for about the first `depth` in the pool's line.
+    pub fn forecast(&self, pool: &Name, depth: usize, now: Timestamp) -> HashMap<Name, ExpectedStart> {
+        forecast((&self.facts, &self.dispatch.line), &self.dispatch.line.connected(pool), self, depth, now)
+    }
+
+    /// What fit skips for waiters. The scheduler has passed each on some node, so what they request
+    /// and no node advertises is served in another way.
+    pub fn ignored_for_waiters(&self) -> Ignored {
+        let served = self.dispatch.passed_resources.keys();
+        let served = served.filter(|name| !self.known_nodes().any(|(node, _)| node.allocatable.lists(name)));
+        Ignored { served: served.cloned().collect(), ..self.fit.clone().unwrap_or_default() }
+    }
+
+    /// Tells the Claims among a pool's first hundred waiters their places. Past ten those are rounded up, so
+    /// that a hand-off changes few of them.
+    pub fn number_claims(&mut self, pool: &str) {
+        const MOST: u32 = 100;
+        if self.dispatch.pools.get(pool).is_none_or(|pool| pool.claims == 0) {
+            return;
+        }
+        let uid = |waiter: &Waiter| waiter.object().uid.clone();
+        let places: HashMap<Name, u32> = self.waiting_for(pool).map(uid).zip(1..=MOST).collect();
+        for claim in Vec::from_iter(self.dispatch.waiters_of(pool).filter(|waiter| waiter.who == Who::Claim).map(uid)) {
+            let place = places.get(&claim).map(|place| if *place > 10 { place.next_multiple_of(10) } else { *place });
+            self.dispatch.get_mut(&claim).into_iter().for_each(|waiter| waiter.place = place);
+        }
+    }
+}
+
+impl Dispatch for State {
+    fn sits_out(&self, request: &Request) -> bool {
+        let (Dispatcher { stalls, gangs, .. }, first) = (&self.dispatch, &request.members[0]);
+        let has_failed = |waiter: &Waiter| waiter.is_paused() || stalls.has_tried(&waiter.pools, &waiter.object().uid);
+        let mut waiters = request.members.iter().filter_map(|member| self.dispatch.get(&member.uid));
+        let Some(id) = first.shape.gang.as_ref() else {
+            return waiters.any(has_failed)
+                || (first.shape.has_claimed_volumes && stalls.has_given_up_on_volumes(&request.pools));
+        };
+        // A pod with affinity may have a node once another of its gang has.
+        let has_no_node =
+            |waiter: &Waiter| waiter.last_try == LastTry::Elsewhere && waiter.shape.constraints.reach == Reach::Nowhere;
+        gangs.is_paused(id)
+            || request.pools.iter().any(|pool| stalls.spare_calls(pool) > 0)
+            || (!gangs.joins_a_run(id, request.id()) && waiters.any(|waiter| has_failed(waiter) || has_no_node(waiter)))
+    }
+
+    fn is_underway(&self, uid: &str) -> bool {
+        self.dispatch.is_underway(uid)
+    }
+
+    fn fit(&self) -> Option<Ignored> {
+        self.fit.is_some().then(|| self.ignored_for_waiters())
+    }
+
+    fn offer(&self, uid: &str, node: &Name) -> Option<Offered> {
+        let (waiter, offers) =
+            (self.dispatch.get(uid).filter(|waiter| !waiter.goes_by_shape())?, &self.dispatch.offers);
+        Some(match waiter.offered.as_deref() {
+            // A cleared node stays its own until the mark is off, even if refused, so no second victim moves in.
+            _ if waiter.cleared_node.as_ref() == Some(node) => Offered::Yes,
+            Some(offer) if offers.lists(offer, node) => Offered::Yes,
+            Some(offer) if offers.allows(offer, node) => Offered::Perhaps,
+            _ => Offered::No,
+        })
+    }
+
+    fn may_evict(&self, request: &Request) -> bool {
+        let has_failed = request.members[0].shape.gang.as_ref().is_some_and(|id| self.dispatch.gangs.has_failed(id));
+        !has_failed && self.refused_node(request.id()).is_none()
+    }
+
+    fn may_clear(&self, pod: &Asker, node: &Name) -> bool {
+        let is_unoffered = |waiter: &Waiter| pod.preempting_on.is_none() && waiter.offered.is_none();
+        self.dispatch
+            .get(&pod.object.uid)
+            .is_some_and(|waiter| is_unoffered(waiter) || self.is_on_offer(waiter, pod, node))
+    }
+}
+
+impl Waiter {
+    /// The scheduler has passed it on some node.
+    pub(super) fn is_seen_by_the_scheduler(&self) -> bool {
+        self.gate != Gate::Closed && self.needs_scheduler()
+    }
+}
+
+/// The facts, open to change. The line catches up when this is dropped.
+pub struct Editor<'a>(&'a mut State);
+
+impl Deref for Editor<'_> {
+    type Target = Facts;
+
+    fn deref(&self) -> &Facts {
+        &self.0.facts
+    }
+}
+
+impl DerefMut for Editor<'_> {
+    fn deref_mut(&mut self) -> &mut Facts {
+        &mut self.0.facts
+    }
+}
+
+impl Drop for Editor<'_> {
+    fn drop(&mut self) {
+        let State { facts, dispatch, changes } = &mut *self.0;
+        if facts.synced {
+            facts.recount_changed(Instant::now());
+        }
+        for change in facts.take_changes() {
+            dispatch.follow(&change, facts);
+            changes.push(change);
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! What an ask comes to on a given node: so many of certain units, on one timeline, for so long.
+
+use std::rc::Rc;
+
+use fixedbitset::FixedBitSet;
+
+use super::reason::Why;
+use super::{Ask, Assessment, Source, Take};
+use crate::Name;
+use crate::facts::catalogue::Selection;
+use crate::facts::holds::HoldEntry;
+use crate::model::node::Node;
+use crate::plan::outlook::{Outlook, PoolOutlook, Stock};
+use crate::plan::schedule::{Account, Allotment};
+use crate::plan::timeline::{Length, Span, Supply, Timeline, end_of};
+
+#[derive(Clone)]
+pub struct Need<'a> {
+    pub pool: Rc<PoolOutlook<'a>>,
+    pub account: Account,
+    /// The UID of the pod or Claim that would hold the units, or the name of the node.
+    pub owner: Name,
+    /// Other pods may have the same need, and it is met once for them all.
+    pub is_shared: bool,
+    pub count: i64,
+    /// The most that it could have if nobody held anything.
+    pub most: i64,
+    /// Until its units would be free again, at the latest.
+    pub length: Length,
+    selection: Option<Selection>,
+    /// In order: the units that taints keep it off.
+    avoided: Vec<u32>,
+}
+
+impl Need<'_> {
+    pub fn pool_name(&self) -> &Name {
+        &self.pool.entry.meta.name
+    }
+
+    pub fn is_for_units(&self) -> bool {
+        matches!(self.account, Account::Domain(_))
+    }
+
+    pub fn can_use(&self, unit: u32) -> bool {
+        let Account::Domain(domain) = &self.account else { return true };
+        let position = || self.pool.entry.usage.inventory.listed(domain).get(unit as usize).map(|(_, at)| *at);
+        self.selection.as_ref().is_none_or(|selection| position().is_some_and(|at| selection.contains(at)))
+            && self.avoided.binary_search(&unit).is_err()
+    }
+
+    pub fn shares_a_timeline_with(&self, other: &Self) -> bool {
+        self.account == other.account && self.pool_name() == other.pool_name()
+    }
+
+    /// Whether it could use every unit that the other could.
+    pub fn covers(&self, other: &Self) -> bool {
+        let matches_all = |own: &Selection| other.selection.as_ref().is_some_and(|others| others.is_subset(own));
+        self.shares_a_timeline_with(other)
+            && self.selection.as_ref().is_none_or(matches_all)
+            && self.avoided.iter().all(|unit| !other.can_use(*unit))
+    }
+
+    pub fn with_count(self, count: i64) -> Self {
+        Self { count, ..self }
+    }
+
+    pub fn for_a_moment(self) -> Self {
+        Self { length: Some(1), ..self }
+    }
+
+    /// Adds another need of the same units.
+    pub fn absorb(&mut self, other: &Self) {
+        self.count += other.count;
+        self.length = self.length.zip(other.length).map(|(own, others)| own.max(others));
+    }
+
+    pub fn has_a_selector(&self) -> bool {
+        self.selection.is_some()
+    }
+
+    /// How many it could have from now on, beside what `earlier` asks of its pod take.
+    pub fn room(&self, timeline: &Timeline<Stock>, earlier: &Take) -> i64 {
+        let until = end_of(timeline.now, self.length);
+        let by_count = timeline.count(until).saturating_sub(earlier.new);
+        let (Account::Domain(domain), true) = (&self.account, self.pool.entry.has_numbers()) else { return by_count };
+        let (spoken_for, is_wanted) = (timeline.spoken_for(until), |unit: &u32| !earlier.units.contains(unit));
+        if self.selection.is_some() || timeline.planned.iter().any(|span| span.count < 0) {
+            let open = timeline.open(until).into_iter().flatten().filter(|unit| self.can_use(*unit));
+            return by_count.min(open.filter(is_wanted).count() as i64);
+        }
+        // A count of the exceptions, since there may be a million units.
+        let mut lacking = spoken_for;
+        self.avoided.iter().chain(&earlier.units).for_each(|unit| lacking.grow_and_insert(*unit as usize));
+        by_count.min(self.pool.entry.usage.free(domain, &Vec::from_iter(lacking.ones().map(|unit| unit as u32))))
+    }
+
+    /// Whether it would be short even if nobody held anything.
+    pub(super) fn is_kept_off_by_bookings(&self, timeline: &Timeline<Stock>) -> bool {
+        let until = end_of(timeline.now, self.length);
+        let near = || timeline.booked.iter().filter(|span| span.overlaps(timeline.now, until));
+        let usable = near().flat_map(|span| &span.units).filter(|unit| self.can_use(**unit));
+        let booked = match timeline.supply.untaken() {
+            Some(_) => FixedBitSet::from_iter(usable.map(|unit| *unit as usize)).count_ones(..) as i64,
+            None => near().map(|span| span.count).max().unwrap_or(0),
+        };
+        booked > 0 && self.most - booked < self.count
+    }
+
+    pub fn allot(&self, from: jiff::Timestamp, length: Length, count: i64, units: Vec<u32>) -> Allotment {
+        let span = Span { owner: self.owner.clone(), from, until: end_of(from, length), count, units };
+        Allotment { pool: self.pool_name().clone(), account: self.account.clone(), span }
+    }
+}
+
+impl<'a> Outlook<'a> {
+    /// Whether anything has to be set aside for the need.
+    pub fn is_wanting(&self, need: &Need) -> bool {
+        let is_met =
+            || self.schedule.spans(need.pool_name(), &need.account).iter().any(|span| span.owner == need.owner);
+        need.count > 0
+            && (need.is_for_units() || need.pool.entry.spec.tells_teams_apart())
+            && !(need.is_shared && is_met())
+    }
+
+    /// Only a booking's span counts as the need's own here.
+    pub fn timeline_of<'s>(&'s self, need: &'s Need<'a>) -> Timeline<'s, Stock<'s>> {
+        let mut timeline = self.timeline(&need.pool, &need.account, |_| false);
+        timeline.own.extend(timeline.booked.extract_if(.., |span| span.owner == need.owner));
+        timeline
+    }
+
+    pub fn room_for(&self, need: &Need<'a>) -> i64 {
+        need.room(&self.timeline_of(need), &Take::default())
+    }
+}
+
+impl<'a> Assessment<'_, 'a> {
+    /// For a booking, which a missing reading does not yet hold up.
+    pub fn ahead_of_time(self) -> Self {
+        Self { is_ahead_of_time: true, ..self }
+    }
+
+    /// All that it needs on that node, however much is free.
+    pub fn needs(&self, node: Option<&Node>) -> Result<Vec<Need<'a>>, Why> {
+        let mut needs = Vec::new();
+        for ask in &self.asks {
+            let both = self.need(ask, node)?.into_iter().flat_map(|(units, quota)| [quota, units]);
+            needs.extend(both.filter(|need| self.outlook.is_wanting(need)));
+        }
+        Ok(needs)
+    }
+
+    /// The ask's need of units, and of its team's allowance. `None` if it has its units, or they depend on the node.
+    pub(super) fn need(&self, ask: &Ask<'a>, node: Option<&Node>) -> Result<Option<(Need<'a>, Need<'a>)>, Why> {
+        let pool = ask.barred.map_or(ask.pool.ok_or(Why::NoPool), Err)?;
+        let (name, usage) = (node.map_or("", |node| &node.name), &pool.usage);
+        node.map_or(Ok(()), |node| ask.check_node(node))?;
+        if ask.taints_on(name).any(|taint| taint.device.is_empty()) {
+            return Err(Why::Tainted);
+        }
+        let (domain, count) = (usage.domain(name), i64::from(ask.count));
+        let (have, counted) = match ask.source {
+            Source::HeldClaim if ask.held.iter().any(|(_, hold)| ask.shuns(name, &hold.spec.device)) => {
+                return Err(Why::Tainted);
+            }
+            Source::HeldClaim => return Ok(None),
+            Source::Host => self.to_share(ask, name)?,
+            Source::Own | Source::NewClaim => {
+                let on_domain = ask.held.iter().filter(|(_, hold)| usage.domain(&hold.spec.node_name) == domain);
+                let units = |(_, hold): &(&Name, &HoldEntry)| hold.spec.units();
+                (on_domain.map(units).sum::<i64>().min(count), ask.held.iter().map(units).sum::<i64>().min(count))
+            }
+        };
+        if node.is_none() && pool.ties_claims_to_a_node() {
+            return Ok(None);
+        } else if pool.outside.bars(count - have) && !self.is_ahead_of_time {
+            return Err(Why::NoReading);
+        }
+
+        let (capacity, avoided) = (i64::from(usage.inventory.capacity(domain)), ask.avoided(name));
+        match capacity {
+            0 if !domain.is_empty() => return Err(Why::NotOffered),
+            _ if usage.most(domain) < ask.together.into() => return Err(Why::TooSmall),
+            _ if capacity - (avoided.len() as i64) < ask.together.into() => return Err(Why::Tainted),
+            _ => {}
+        }
+        let mut usable = capacity - avoided.len() as i64;
+        if let Some(selection) = &ask.selection {
+            let listed = usage.inventory.listed(domain);
+            let matches = |number: &u32| listed.get(*number as usize).is_some_and(|(_, at)| selection.contains(*at));
+            let matching = match domain {
+                "" => selection.count_ones(..),
+                _ => (0..listed.len() as u32).filter(matches).count(),
+            };
+            usable = (matching - avoided.iter().copied().filter(matches).count()) as i64;
+            if usable < count {
+                return Err(if (matching as i64) < count { Why::NoMatchHere } else { Why::Tainted });
+            }
+        }
+        let owner = match (ask.source, ask.claim, node) {
+            (_, Some(claim), _) => &claim.metadata.uid,
+            (Source::Host, _, Some(node)) => &node.name,
+            _ => &self.uid,
+        };
+        let quota = Need {
+            pool: ask.outlook.clone().ok_or(Why::NoPool)?,
+            account: Account::Team(self.shape.namespace.clone()),
+            owner: owner.clone(),
+            is_shared: *owner != self.uid,
+            count: count - counted,
+            most: ask.limit.map_or(i64::MAX, i64::from),
+            length: ask.length,
+            selection: None,
+            avoided: Vec::new(),
+        };
+        let units = Need {
+            account: Account::Domain(
+                node.filter(|_| !domain.is_empty()).map(|node| node.name.clone()).unwrap_or_default(),
+            ),
+            count: count - have,
+            most: usable.min(usage.most(domain)),
+            selection: ask.selection.clone(),
+            avoided,
+            ..quota.clone()
+        };
+        Ok(Some((units, quota)))
+    }
+
+    /// How many of the node's units it would join, and how many of those its namespace counts already.
+    fn to_share(&self, ask: &Ask, node: &str) -> Result<(i64, i64), Why> {
+        self.shared(ask, node).try_fold((0, 0), |(have, counted), (_, hold)| match &hold.spec {
+            hold if ask.shuns(node, &hold.device) => Err(Why::Tainted),
+            hold if !ask.selects(node, &hold.device) => Err(Why::NoMatchHere),
+            hold if ask.contested && self.any_leaving(&hold.pods) => Err(Why::BeingPreempted),
+            hold => {
+                let is_counted = hold.pods.iter().any(|pod| pod.namespace == self.shape.namespace);
+                Ok((have + 1, counted + i64::from(is_counted)))
+            }
+        })
+    }
+
+    /// The Holds of this node that a pod would join: as many as it asks for, at most.
+    pub fn shared<'s>(&'s self, ask: &'s Ask, node: &'s str) -> impl Iterator<Item = (&'s Name, &'s HoldEntry)> {
+        let holds = ask.pool.into_iter().filter(|_| ask.source == Source::Host).flat_map(move |pool| {
+            let named = pool.usage.shared_on(node).iter();
+            let named = named.filter_map(|name| Some((name, self.outlook.facts.holds.get(name)?)));
+            named.filter(|(_, hold)| pool.usage.offers(&hold.spec))
+        });
+        holds.take(ask.count as usize)
+    }
+
+    /// The numbers of those Holds' units.
+    pub(super) fn joined_units<'s>(&'s self, ask: &'s Ask, node: Option<&'s Node>) -> impl Iterator<Item = u32> {
+        let (name, pool) = (node.map_or("", |node| &node.name), ask.pool.filter(|pool| pool.has_numbers()));
+        self.shared(ask, name)
+            .filter_map(move |(_, hold)| pool?.usage.inventory.number(pool?.usage.domain(name), &hold.spec.device))
+    }
+}

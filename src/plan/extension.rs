@@ -1,0 +1,54 @@
+//! How far a Claim that has its units may be extended.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::schedule::{Account, Schedule};
+use super::{Assumptions, DEPTH, Lengths, Line, Outlook, Purpose, Verdict, plan};
+use crate::api::Claim;
+use crate::facts::Facts;
+use crate::facts::time_limits::later;
+
+/// A recalled loan has this many seconds left.
+const RECALL_NOTICE: u32 = 60;
+
+/// When the Claim ends: as it asks, unless it was recalled, or that would delay a certain booking or a large request.
+pub fn expiry_of(facts: &Facts, line: &Line, claim: &Claim, now: Timestamp) -> Option<Timestamp> {
+    let recalled = claim.status.recalled_at.map(|time| later(time, RECALL_NOTICE));
+    let asked = facts.asked_limit(claim).map(|limit| limit.end()).into_iter().chain(recalled).min();
+    let present = claim.status.expires_at;
+    // While its Pool is missing, the time that was set stands.
+    let Some(entry) = facts.pools.get(&claim.spec.pool) else { return asked.into_iter().chain(present).min() };
+    if (asked.is_some() && asked <= present) || asked.or(present).is_none() {
+        return asked;
+    }
+    let grace = claim.status.pods.iter().filter_map(|pod| Some(facts.pods.get(&pod.uid)?.shape.grace_seconds)).max();
+    let after = grace.unwrap_or(0).saturating_add(entry.spec.turnaround());
+    // A renewed Claim never said when it would end, so no reservation counts on that.
+    let is_counted_on = present.is_some() && !claim.spec.renewed;
+    let schedule = if is_counted_on { large_reservations(facts, line, claim, now) } else { Schedule::default() };
+    let outlook = Outlook::new(facts, std::borrow::Cow::Owned(schedule), now);
+    let (pool, domain) = (outlook.pool(entry), entry.usage.domain(&claim.status.node_name));
+    let units =
+        Vec::from_iter(claim.status.devices.iter().filter_map(|device| entry.usage.inventory.number(domain, device)));
+    let own_end = facts.holds.of_user(&claim.metadata.uid).map(|(_, hold)| pool.held(hold).until).max();
+    let account = Account::Domain(domain.into());
+    let timeline = outlook.timeline(&pool, &account, |_| false);
+    let needed = timeline.free_until(claim.spec.count.into(), &units, own_end.unwrap_or(now));
+    let latest = Some(needed).filter(|needed| *needed < Timestamp::MAX);
+    let latest = latest.and_then(|needed| needed.checked_sub(SignedDuration::from_secs(after.into())).ok());
+    asked.into_iter().chain(latest.map(|latest| latest.max(present.unwrap_or(latest)))).min()
+}
+
+/// A request for one unit is not kept out by extensions, since it takes whichever comes free.
+fn large_reservations(facts: &Facts, line: &Line, claim: &Claim, now: Timestamp) -> Schedule {
+    let (pools, lengths) = (line.connected(&claim.spec.pool), Lengths::default());
+    let decisions =
+        plan(facts, line, &Assumptions::new(&pools, Purpose::Foresee { lengths: &lengths, depth: DEPTH }), now)
+            .decisions;
+    let is_large = |id: &str| {
+        line.get(id).is_some_and(|request| pools.iter().map(|pool| request.wants(facts, pool)).sum::<i64>() > 1)
+    };
+    let reserved =
+        decisions.iter().filter(|each| matches!(each.verdict, Verdict::Reserve(Some(_))) && is_large(&each.request));
+    reserved.flat_map(|each| &each.seats).flat_map(|seat| &seat.allotments).collect()
+}

@@ -1,0 +1,221 @@
+//! Builds the timelines: the facts' holds and bookings, with a schedule laid over them.
+
+use std::borrow::Cow;
+use std::cell::{OnceCell, RefCell};
+use std::hash::BuildHasher;
+use std::rc::Rc;
+
+use jiff::Timestamp;
+
+use super::schedule::{Account, Schedule};
+use super::timeline::{Held, Length, NEVER, Span, Supply, Timeline};
+use crate::Name;
+use crate::api::Claim;
+use crate::facts::Facts;
+use crate::facts::holds::HoldEntry;
+use crate::facts::pool::PoolEntry;
+use crate::facts::time_limits::later;
+use crate::facts::usage::namespaces_of;
+use crate::hash::{HashMap, HashSet};
+
+/// A unit that is this many seconds late in coming back may not come at all.
+const OVERDUE: u32 = 60;
+
+/// How long holds last. By default that is as long as their time limits allow.
+#[derive(Default)]
+pub struct Lengths<'a> {
+    /// With a seed, each lasts as long as some recent one did, within its limit.
+    pub seed: Option<u64>,
+    /// The UIDs of holders that are about to be evicted.
+    pub evicted: Option<&'a HashSet<Name>>,
+}
+
+const BY_LIMITS: &Lengths = &Lengths { seed: None, evicted: None };
+
+/// The facts at one moment, and what is set aside.
+pub struct Outlook<'a> {
+    pub facts: &'a Facts,
+    pub now: Timestamp,
+    pub schedule: Cow<'a, Schedule>,
+    lengths: &'a Lengths<'a>,
+    pools: RefCell<HashMap<&'a Name, Rc<PoolOutlook<'a>>>>,
+}
+
+/// One pool's holds and bookings, each by timeline, and worked out once they are needed.
+pub struct PoolOutlook<'a> {
+    pub entry: &'a PoolEntry,
+    facts: &'a Facts,
+    now: Timestamp,
+    lengths: &'a Lengths<'a>,
+    held: OnceCell<HashMap<Account, Vec<Held>>>,
+    booked: OnceCell<HashMap<Account, Vec<Span>>>,
+}
+
+/// What one of a pool's timelines has now.
+pub struct Stock<'o> {
+    pool: &'o PoolOutlook<'o>,
+    account: &'o Account,
+}
+
+impl<'a> Outlook<'a> {
+    pub fn new(facts: &'a Facts, schedule: Cow<'a, Schedule>, now: Timestamp) -> Self {
+        Self { facts, now, schedule, lengths: BY_LIMITS, pools: RefCell::default() }
+    }
+
+    /// As if nothing were set aside for anyone.
+    pub fn unplanned(facts: &'a Facts, now: Timestamp) -> Self {
+        Self::new(facts, Cow::Owned(Schedule::default()), now)
+    }
+
+    pub(super) fn given(self, lengths: &'a Lengths<'a>) -> Self {
+        Self { lengths, ..self }
+    }
+
+    pub fn pool(&self, entry: &'a PoolEntry) -> Rc<PoolOutlook<'a>> {
+        let Self { facts, now, lengths, .. } = *self;
+        let new =
+            || Rc::new(PoolOutlook { entry, facts, now, lengths, held: OnceCell::new(), booked: OnceCell::new() });
+        self.pools.borrow_mut().entry(&entry.meta.name).or_insert_with(new).clone()
+    }
+
+    /// As it is seen by one whose own spans are those for which `is_own` holds.
+    pub fn timeline<'o>(
+        &'o self,
+        pool: &'o PoolOutlook<'o>,
+        account: &'o Account,
+        is_own: impl Fn(&Name) -> bool,
+    ) -> Timeline<'o, Stock<'o>> {
+        let planned = self.schedule.spans(&pool.entry.meta.name, account);
+        // A booking whose turn it is would count twice.
+        let has_begun =
+            |booking: &Span| booking.from <= self.now && planned.iter().any(|span| span.owner == booking.owner);
+        let booked = pool.booked(account).iter().filter(|booking| !has_begun(booking));
+        let (mut own, booked): (Vec<&Span>, Vec<&Span>) = booked.partition(|span| is_own(&span.owner));
+        own.extend(planned.iter().filter(|span| is_own(&span.owner)));
+        let planned = planned.iter().filter(|span| !is_own(&span.owner)).collect();
+        Timeline { now: self.now, supply: Stock { pool, account }, booked, planned, own }
+    }
+
+    /// What the team holds and has set aside, less what it is about to give back.
+    pub fn used_by(&self, pool: &PoolEntry, team: &Name) -> i64 {
+        let spans = self.schedule.spans(&pool.meta.name, &Account::Team(team.clone())).iter();
+        pool.usage.used_by(team) + spans.filter(|span| span.from <= self.now).map(|span| span.count).sum::<i64>()
+    }
+}
+
+impl<'a> PoolOutlook<'a> {
+    /// The timelines on which the Hold counts.
+    pub fn accounts_of(&self, hold: &HoldEntry) -> impl Iterator<Item = Account> {
+        let domain = Account::Domain(self.entry.usage.domain(&hold.spec.node_name).into());
+        let teams = if self.entry.spec.tells_teams_apart() { namespaces_of(&hold.spec) } else { Vec::new() };
+        std::iter::once(domain).chain(teams.into_iter().map(|team| Account::Team(team.clone())))
+    }
+
+    pub fn held(&self, hold: &HoldEntry) -> Held {
+        let Self { entry, facts, now, lengths, .. } = *self;
+        let (spec, usage) = (&hold.spec, &entry.usage);
+        let users = facts.users_of(spec);
+        let first_user = users.iter().filter_map(|pod| facts.pods.get(&pod.uid)?.served_at()).min();
+        let since = hold.created.max(first_user.map(|since| since.time())).unwrap_or(now);
+        let by_limits = facts.free_by(entry, spec, now).filter(|until| later(*until, OVERDUE) > now).unwrap_or(NEVER);
+        let is_evicted = |evicted: &HashSet<Name>| {
+            evicted.contains(&spec.holder.uid) || users.iter().any(|pod| evicted.contains(&pod.uid))
+        };
+        // Only a running pod ends by itself.
+        let is_running = || !spec.is_resting() && !facts.outlives_its_pods(spec) && !facts.is_lost(&spec.node_name);
+        let expected = match lengths.evicted.is_some_and(is_evicted) {
+            true => Some(entry.spec.turnaround()),
+            false => self.expected(&spec.holder.uid, (now.as_second() - since.as_second()).max(0) as u32),
+        };
+        let expected = expected.filter(|_| is_running() || lengths.evicted.is_some_and(is_evicted));
+        Held {
+            since,
+            until: expected.map_or(NEVER, |seconds| later(now, seconds)).min(by_limits).max(later(now, 1)),
+            count: spec.units(),
+            unit: usage.inventory.number(usage.domain(&spec.node_name), &spec.device).filter(|_| !entry.spec.unlimited),
+            holders: users.len(),
+        }
+    }
+
+    /// For a forecast: how much longer units stay away whose owner has had them for this many seconds.
+    pub fn expected(&self, owner: &str, held_for: u32) -> Length {
+        let (seed, recent) = (self.lengths.seed?, self.facts.recent_hold_seconds(self.entry));
+        let draw = foldhash::quality::FixedState::with_seed(seed).hash_one(owner);
+        let left = match &recent[recent.partition_point(|length| *length < held_for)..] {
+            _ if recent.is_empty() => return None,
+            // It has outlasted them all, and may last as long again.
+            [] => (draw % (u64::from(held_for) + 1)) as u32,
+            longer => longer[draw as usize % longer.len()] - held_for,
+        };
+        Some(left.saturating_add(self.entry.spec.release_delay_seconds))
+    }
+
+    fn booked(&self, account: &Account) -> &[Span] {
+        let by_account = self.booked.get_or_init(|| {
+            let mut all: HashMap<Account, Vec<Span>> = HashMap::default();
+            for booking in self.facts.bookings(self.entry, self.now) {
+                let span = self.span_of(booking.claim, booking.start);
+                if self.entry.spec.tells_teams_apart() {
+                    let team = Account::Team(booking.claim.metadata.namespace.clone());
+                    all.entry(team).or_default().push(Span { units: Vec::new(), ..span.clone() });
+                }
+                all.entry(Account::Domain(Name::default())).or_default().push(span);
+            }
+            all
+        });
+        by_account.get(account).map_or(&[], Vec::as_slice)
+    }
+
+    /// What a booking that begins then has of the pool.
+    pub fn span_of(&self, claim: &Claim, from: Timestamp) -> Span {
+        let numbers = claim.status.booked_devices.iter().filter_map(|unit| self.entry.usage.inventory.number("", unit));
+        let until = later(from, self.entry.booked_for(claim));
+        Span {
+            owner: claim.metadata.uid.clone(),
+            from,
+            until,
+            count: claim.spec.count.into(),
+            units: numbers.collect(),
+        }
+    }
+}
+
+impl Supply for Stock<'_> {
+    fn free(&self) -> Option<i64> {
+        let entry @ PoolEntry { spec, usage, .. } = self.pool.entry;
+        match self.account {
+            Account::Domain(domain) => {
+                let is_counted = !entry.has_numbers() || usage.ceiling.is_some() || usage.has_leftovers(domain);
+                is_counted.then(|| usage.free(domain, &[]))
+            }
+            Account::Team(team) => Some(i64::from(spec.limit_for(team)?) - usage.used_by(team)),
+            Account::Claim(_) => None,
+        }
+    }
+
+    fn untaken(&self) -> Option<impl Iterator<Item = u32>> {
+        let Account::Domain(domain) = self.account else { return None };
+        self.pool.entry.has_numbers().then(|| self.pool.entry.usage.untaken(domain))
+    }
+
+    fn is_taken(&self, unit: u32) -> bool {
+        matches!(self.account, Account::Domain(domain) if self.pool.entry.usage.is_taken(domain, unit))
+    }
+
+    fn held(&self) -> &[Held] {
+        let PoolOutlook { entry, facts, now, .. } = *self.pool;
+        let by_account = self.pool.held.get_or_init(|| {
+            let mut all: HashMap<Account, Vec<Held>> = HashMap::default();
+            let uncounted =
+                Vec::from_iter(facts.uncounted.charges(&entry.meta.name).map(|(_, spec)| HoldEntry::unwritten(spec)));
+            let known = facts.holds.of_pool(&entry.meta.name).map(|(_, hold)| (hold, self.pool.held(hold)));
+            let endless =
+                uncounted.iter().map(|hold| (hold, Held { since: now, until: NEVER, ..self.pool.held(hold) }));
+            for (hold, held) in known.chain(endless) {
+                self.pool.accounts_of(hold).for_each(|account| all.entry(account).or_default().push(held));
+            }
+            all
+        });
+        by_account.get(self.account).map_or(&[], Vec::as_slice)
+    }
+}

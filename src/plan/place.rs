@@ -1,0 +1,271 @@
+//! Finds nodes for a request's members: those on which they start now, or those to reserve or clear for them.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::assess::{Ask, Assessment, Need};
+use super::pass::{Change, Pass};
+use super::{Member, Offered, Purpose, Request, Seat, Who};
+use crate::Name;
+use crate::facts::pool::PoolEntry;
+use crate::hash::HashMap;
+use crate::model::node::{Load, Node};
+use crate::model::shape::Shape;
+use crate::model::verdict::{self, Ignored};
+
+/// A pass compares this many nodes for those who cannot start. After that it takes the first that will do.
+const MOST_COMPARED: usize = 20_000;
+
+type Site<'a> = (&'a Node, &'a Load);
+
+/// What a pass has learnt of the nodes.
+#[derive(Default)]
+pub(super) struct Nodes<'a> {
+    fit: OnceCell<Option<Ignored>>,
+    /// Loads that include the members placed so far.
+    loads: HashMap<&'a Name, Load>,
+    /// The nodes worth trying, by the pool that narrows them; `None` has every node.
+    sites: RefCell<HashMap<Option<Name>, Rc<[Site<'a>]>>>,
+    /// For each shape, how many of its sites have proved useless.
+    refused: HashMap<*const Shape, usize>,
+    compared: Cell<usize>,
+    lacked_room: Cell<bool>,
+}
+
+/// A node for each member that needs one, and all that they need there.
+pub(super) struct Location<'a> {
+    pub nodes: HashMap<&'a Name, &'a Node>,
+    pub needs: Vec<Need<'a>>,
+}
+
+impl Nodes<'_> {
+    /// Something has been given back.
+    pub fn forget_refusals(&mut self) {
+        self.refused.clear();
+    }
+
+    pub fn unload(&mut self, node: &Name, shape: &Shape) {
+        self.loads.get_mut(node).into_iter().for_each(|load| load.remove(&shape.requests));
+    }
+
+    pub fn lacked_room(&self) -> bool {
+        self.lacked_room.get()
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// Sets aside what every member needs now, on the nodes `at` if they are given. It stops at the first that cannot start.
+    pub fn seat_all(&mut self, request: &'a Request, at: Option<&HashMap<&'a Name, &'a Node>>) -> Option<Vec<Seat>> {
+        let members = Vec::from_iter(request.members.iter().filter(|member| !self.is_underway(&member.uid)));
+        members
+            .into_iter()
+            .map(|member| self.seat(request, member, at.and_then(|at| at.get(&member.uid).copied())))
+            .collect()
+    }
+
+    fn seat(&mut self, request: &Request, member: &'a Member, at: Option<&'a Node>) -> Option<Seat> {
+        let assessment = self.outlook.assess(&member.shape, member.who, &member.uid);
+        if assessment.fails_everywhere() {
+            return None;
+        }
+        let node = match at {
+            Some(node) => Some(assessment.verdict(node).ok().map(|_| node)?),
+            None if !member.needs_scheduler() && !assessment.ties_to_a_node() => None,
+            None => {
+                let (sites, shape) = (self.sites_for(&assessment), Arc::as_ptr(&member.shape));
+                let is_typical = self.is_typical(member);
+                let from = self.nodes.refused.get(&shape).filter(|_| is_typical).copied().unwrap_or(0);
+                let offer = |at: usize| {
+                    assessment.verdict(sites[at].0).map_or(Offered::No, |_| self.offer(member, sites[at], None))
+                };
+                let first = |wanted: Offered| (from..sites.len()).find(|at| offer(*at) == wanted);
+                let found = first(Offered::Yes).or_else(|| first(Offered::Perhaps).filter(|_| !is_typical));
+                if is_typical {
+                    self.nodes.refused.insert(shape, found.unwrap_or(sites.len()));
+                }
+                Some(sites[found?].0)
+            }
+        };
+        let allotments = Vec::from_iter(assessment.allot(node).into_iter().map(|each| self.as_expected(request, each)));
+        allotments.iter().for_each(|allotment| self.allot(allotment));
+        if let Some((node, load)) =
+            node.filter(|_| member.who != Who::Claim).and_then(|node| self.outlook.facts.site(&node.name))
+        {
+            self.nodes.loads.entry(&node.name).or_insert_with(|| load.clone()).add(&member.shape.requests);
+            self.record(Change::Placed(&node.name, &member.shape));
+        }
+        Some(Seat { uid: member.uid.clone(), node: node.map(|node| node.name.clone()), allotments })
+    }
+
+    /// Whether what holds for other pods of its shape holds for this one.
+    fn is_typical(&self, Member { who, uid, .. }: &Member) -> bool {
+        let facts = self.outlook.facts;
+        *who != Who::Claim
+            && self.given.dispatch.offer(uid, &Name::default()).is_none()
+            && facts.holds.gained_at(uid).is_none()
+            && facts.claims.joined_at(uid).is_none()
+    }
+
+    /// Whether those behind it in its lane can have nothing that it could not.
+    pub fn stands_for_its_lane(&self, request: &Request) -> bool {
+        request.members.iter().all(|member| self.is_typical(member)) && !self.evictions.was_barred(request)
+    }
+
+    /// Whether the scheduler would put the member there, as far as Berth can tell. `load` replaces the node's.
+    fn offer(&self, member: &Member, (node, own): Site, load: Option<&Load>) -> Offered {
+        let (load, requests) = (load.or(self.nodes.loads.get(&node.name)).unwrap_or(own), &member.shape.requests);
+        let offer = self.given.dispatch.offer(&member.uid, &node.name);
+        let has_room = || match offer {
+            Some(_) => self.outlook.facts.check_offered(requests, node, load).is_ok(),
+            None => {
+                let fit = self.nodes.fit.get_or_init(|| self.given.dispatch.fit());
+                fit.as_ref().is_none_or(|ignored| verdict::check(requests, node, load, ignored).is_ok())
+            }
+        };
+        match offer {
+            _ if member.who == Who::Claim => Offered::Yes,
+            Some(Offered::No) => Offered::No,
+            _ if !member.shape.constraints.allow(node) => Offered::No,
+            _ if has_room() => offer.unwrap_or(Offered::Yes),
+            _ => {
+                self.nodes.lacked_room.set(true);
+                Offered::No
+            }
+        }
+    }
+
+    fn sites_for(&self, assessment: &Assessment) -> Rc<[Site<'a>]> {
+        if let Some(pinned) = assessment.asks.iter().find_map(|ask| ask.pinned.as_ref()) {
+            return self.outlook.facts.site(pinned).into_iter().collect();
+        }
+        let narrows = |ask: &&Ask| ask.held.is_empty() && ask.pool.is_some_and(PoolEntry::ties_claims_to_a_node);
+        self.sites(assessment.asks.iter().find(narrows).map(|ask| &ask.pool_name))
+    }
+
+    /// The nodes where the pool has something to give, the best by its placement first.
+    pub fn sites(&self, pool: Option<&Name>) -> Rc<[Site<'a>]> {
+        let facts = self.outlook.facts;
+        // Units that are on their way back may be on any node.
+        let entry =
+            pool.and_then(|pool| facts.pools.get(pool)).filter(|_| !matches!(self.given.purpose, Purpose::Preempt(_)));
+        let list = || {
+            let Some(entry @ PoolEntry { usage, spec, .. }) = entry else { return facts.known_nodes().collect() };
+            let worth = |Node { name, labels, .. }: &Node| {
+                let shares = !usage.shared_on(name).is_empty();
+                let has_any = (shares || usage.free(usage.domain(name), &[]) > 0) && spec.node_selector.matches(labels);
+                has_any.then(|| (shares, entry.placement_score(name)))
+            };
+            let mut sites = Vec::from_iter(facts.known_nodes().filter_map(|site| Some((worth(site.0)?, site))));
+            sites.sort_unstable_by_key(|(worth, (node, _))| (Reverse(*worth), &node.name));
+            sites.into_iter().map(|(_, site)| site).collect()
+        };
+        self.nodes.sites.borrow_mut().entry(entry.and(pool).cloned()).or_insert_with(list).clone()
+    }
+
+    /// Puts each member where its units `cost` least, however few are free. `None` if the request could never fit.
+    pub fn locate<Cost: Ord>(
+        &self,
+        request: &'a Request,
+        may_use: impl Fn(&Member, &Node) -> bool,
+        mut cost: impl FnMut(&[Need<'a>]) -> Option<Cost>,
+    ) -> Option<Location<'a>> {
+        let mut location = Location { nodes: HashMap::default(), needs: Vec::new() };
+        let mut loads: HashMap<&Name, Load> = HashMap::default();
+        let members = Vec::from_iter(request.members.iter().filter(|member| !self.is_underway(&member.uid)));
+        for alike in
+            members.chunk_by(|a, b| Arc::ptr_eq(&a.shape, &b.shape) && self.is_typical(a) && self.is_typical(b))
+        {
+            let first = alike[0];
+            let assessment = self.outlook.assess(&first.shape, first.who, &first.uid);
+            let (everywhere, is_tied) = (assessment.needs(None).ok()?, assessment.ties_to_a_node());
+            if !first.needs_scheduler() && !is_tied {
+                location.needs.extend(everywhere.into_iter().map(|need| times(need, alike.len())));
+                continue;
+            }
+            let marked = self.outlook.facts.pods.get(&first.uid).and_then(|pod| pod.preempting_on.as_ref());
+            // What one more member would cost on a node that has `placed` of them.
+            let mut bid = |site @ (node, _): Site<'a>, placed: usize, load: Option<&Load>| {
+                let offer = Some(self.offer(first, site, load))
+                    .filter(|offer| *offer != Offered::No && may_use(first, node))?;
+                let mut needs = assessment.needs(Some(node)).ok()?;
+                needs.retain(|need| need.pool.entry.ties_claims_to_a_node());
+                let earlier =
+                    location.needs.iter().filter(|other| needs.iter().any(|need| need.shares_a_timeline_with(other)));
+                let needs = merged(needs.iter().map(|need| times(need.clone(), placed + 1)).chain(earlier.cloned()))?;
+                Some(Reverse((offer, cost(&needs)?, marked != Some(&node.name), placed, &node.name)))
+            };
+            let compares = is_tied && self.nodes.compared.get() < MOST_COMPARED;
+            let (mut bids, mut offered, all) = (BinaryHeap::new(), 0, self.sites(None));
+            let others = all.iter().filter(|(node, _)| Some(&node.name) != marked).copied();
+            for site in marked.and_then(|node| self.outlook.facts.site(node)).into_iter().chain(others) {
+                let Some(bid) = bid(site, 0, loads.get(&site.0.name)) else { continue };
+                offered += usize::from(bid.0.0 == Offered::Yes);
+                bids.push(bid);
+                if !compares && offered >= alike.len() {
+                    break;
+                }
+            }
+            self.nodes.compared.set(self.nodes.compared.get() + bids.len());
+            let mut counts: HashMap<&Name, usize> = HashMap::default();
+            for member in alike {
+                let Reverse((.., name)) = bids.pop()?;
+                let site @ (node, own) = self.outlook.facts.site(name)?;
+                location.nodes.insert(&member.uid, node);
+                let (placed, start) = (counts.entry(name).or_default(), self.nodes.loads.get(name).unwrap_or(own));
+                *placed += 1;
+                let load = loads.entry(name).or_insert_with(|| start.clone());
+                load.add(&member.shape.requests);
+                // A Claim that is tied to a node takes all its pods there.
+                if assessment
+                    .asks
+                    .iter()
+                    .any(|ask| ask.claim.is_some() && ask.pool.is_some_and(PoolEntry::ties_claims_to_a_node))
+                {
+                    bids.clear();
+                }
+                bids.extend(alike.get(1).and_then(|_| bid(site, *placed, Some(load))));
+            }
+            for (name, placed) in counts {
+                let needs = assessment.needs(self.outlook.facts.node(name)).ok()?;
+                location.needs.extend(needs.into_iter().map(|need| times(need, placed)));
+            }
+        }
+        Some(Location { needs: merged(location.needs.into_iter())?, ..location })
+    }
+}
+
+fn times(need: Need, members: usize) -> Need {
+    let count = if need.is_shared { need.count } else { need.count * members as i64 };
+    need.with_count(count)
+}
+
+/// Adds up the needs of the same units, the pickiest first. `None` if any is more than there ever could be.
+fn merged<'a>(needs: impl Iterator<Item = Need<'a>>) -> Option<Vec<Need<'a>>> {
+    let (mut sums, mut shared) = (Vec::<Need>::new(), crate::hash::HashSet::default());
+    let mut positions: HashMap<_, Vec<usize>> = HashMap::default();
+    for need in needs {
+        let timeline = (need.pool_name().clone(), need.account.clone());
+        if need.is_shared && !shared.insert((timeline.clone(), need.owner.clone())) {
+            continue;
+        }
+        let others = positions.entry(timeline).or_default();
+        match others.iter().find(|at| sums[**at].covers(&need) && need.covers(&sums[**at])) {
+            Some(at) => sums[*at].absorb(&need),
+            None => {
+                others.push(sums.len());
+                sums.push(need);
+            }
+        }
+    }
+    let within = |need: &Need| {
+        let others = &positions[&(need.pool_name().clone(), need.account.clone())];
+        others.iter().map(|at| &sums[*at]).filter(|other| need.covers(other)).map(|other| other.count).sum::<i64>()
+            <= need.most
+    };
+    sums.iter().all(within).then_some(())?;
+    sums.sort_by_key(|need| (need.is_for_units(), need.most));
+    Some(sums)
+}

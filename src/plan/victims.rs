@@ -1,0 +1,432 @@
+//! Which holders may be evicted for a request, and which of those would free enough at the least cost.
+//!
+//! A request evicts holders of lower priority, but takes no other team below its guarantee. If it keeps its own team
+//! within its guarantee, it also evicts from any team that is above its own, loans included, whatever their priority.
+
+use std::cell::Cell;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use jiff::Timestamp;
+
+use super::assess::Need;
+use super::pass::Pass;
+use super::schedule::Account;
+use super::timeline::{Held, NEVER, end_of};
+use super::{Outlook, Request};
+use crate::Name;
+use crate::api::Claim;
+use crate::api::hold::HoldSpec;
+use crate::api::meta::ObjectRef;
+use crate::facts::Facts;
+use crate::facts::holds::HoldEntry;
+use crate::facts::pods::Asker;
+use crate::facts::pool::PoolEntry;
+use crate::facts::time_limits::later;
+use crate::hash::{HashMap, HashSet};
+
+/// These bound the work for an ask of tokens, which can have thousands of victims.
+const MOST_SORTS: usize = 64;
+const MOST_RECONSIDERED: usize = 256;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Victim {
+    Pod(ObjectRef),
+    /// An Immediate Claim. It is recalled: it expires after a minute's warning.
+    Loan(ObjectRef),
+}
+
+/// Holders, by UID, of which the caller knows more than the facts do.
+#[derive(Default)]
+pub struct VictimHints {
+    /// A disruption budget forbids their eviction.
+    pub protected: HashSet<Name>,
+    /// They were chosen last time and may already have been evicted.
+    pub chosen: HashSet<Name>,
+    /// Preemptors that have had their victims, while they wait.
+    pub has_evicted: HashSet<Name>,
+    /// Nobody will be evicted, so Berth's own view of the nodes will do where the scheduler's is not known.
+    pub dry_run: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Holder<'a> {
+    pub object: ObjectRef,
+    /// `None` for a loan.
+    pod: Option<&'a Asker>,
+    since: Timestamp,
+}
+
+/// A Hold that is coming back, or could be made to.
+pub(super) struct Taken<'a> {
+    spec: &'a HoldSpec,
+    pub held: Held,
+    pub accounts: Vec<Account>,
+    /// Those who must go first.
+    pub holders: Rc<[Holder<'a>]>,
+}
+
+#[derive(Default)]
+pub(super) struct Holders<'a> {
+    pools: HashMap<Name, PoolHolders<'a>>,
+    /// The UIDs of those that count as gone.
+    pub doomed: HashSet<Name>,
+    pub next_ripe: Cell<Option<Timestamp>>,
+}
+
+#[derive(Default)]
+struct PoolHolders<'a> {
+    taken: Vec<Taken<'a>>,
+    positions: HashMap<Account, Vec<usize>>,
+    lowest_priority: Option<i32>,
+}
+
+/// Holders that go together, and the useful units that they free.
+struct Group<'h, 'a> {
+    holders: Vec<&'h Holder<'a>>,
+    units: i64,
+    /// How far their team is above its share, once its likelier victims have gone.
+    excess: i128,
+}
+
+/// A request in search of victims.
+pub(super) struct Contender<'p, 'a> {
+    pass: &'p Pass<'a>,
+    hints: &'p VictimHints,
+    request: &'p Request,
+}
+
+impl Victim {
+    pub fn object(&self) -> &ObjectRef {
+        let (Self::Pod(object) | Self::Loan(object)) = self;
+        object
+    }
+}
+
+impl<'a> Holder<'a> {
+    fn of_pod(pod: &'a Asker) -> Self {
+        Self {
+            object: pod.object.clone(),
+            pod: Some(pod),
+            since: pod.served_at().map_or(pod.created, |since| since.time()),
+        }
+    }
+
+    fn of_loan(claim: &Claim) -> Self {
+        Self {
+            object: claim.metadata.to_ref(),
+            pod: None,
+            since: claim.allocated_at().map(|since| since.time()).unwrap_or_default(),
+        }
+    }
+
+    pub fn to_victim(&self) -> Victim {
+        if self.pod.is_some() { Victim::Pod(self.object.clone()) } else { Victim::Loan(self.object.clone()) }
+    }
+
+    fn priority(&self) -> i32 {
+        self.pod.map_or(0, |pod| pod.priority)
+    }
+}
+
+impl<'a> Holders<'a> {
+    pub fn new(outlook: &Outlook<'a>, pools: &BTreeSet<Name>) -> Self {
+        let (facts, mut all, mut runs) = (outlook.facts, Self::default(), HashMap::default());
+        for (name, entry) in pools.iter().filter_map(|name| facts.pools.get_key_value(name)) {
+            let (pool, holders) = (outlook.pool(entry), all.pools.entry(name.clone()).or_default());
+            let mut add = |hold: &HoldEntry, spec, held, must_go: Rc<[Holder<'a>]>| {
+                let accounts = Vec::from_iter(pool.accounts_of(hold));
+                accounts.iter().for_each(|account| {
+                    holders.positions.entry(account.clone()).or_default().push(holders.taken.len())
+                });
+                holders.lowest_priority =
+                    must_go.iter().map(Holder::priority).take(1).chain(holders.lowest_priority).min();
+                holders.taken.push(Taken { spec, held, accounts, holders: must_go });
+            };
+            for (_, hold) in facts.holds.of_pool(name) {
+                must_go(facts, &hold.spec, &mut runs)
+                    .into_iter()
+                    .for_each(|all| add(hold, &hold.spec, pool.held(hold), all));
+            }
+            for spec in facts.fleeting_charges(name) {
+                let charge = HoldEntry::unwritten(spec);
+                add(&charge, spec, Held { until: NEVER, ..pool.held(&charge) }, Rc::default());
+            }
+        }
+        all
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&Name, &Taken<'a>)> {
+        self.pools.iter().flat_map(|(name, pool)| pool.taken.iter().map(move |taken| (name, taken)))
+    }
+
+    pub fn lowest_priority(&self, pool: &Name) -> Option<i32> {
+        self.pools.get(pool)?.lowest_priority
+    }
+
+    fn on(&self, need: &Need) -> impl Iterator<Item = &Taken<'a>> {
+        let pool = self.pools.get(need.pool_name());
+        let positions = pool.and_then(|pool| Some((pool, pool.positions.get(&need.account)?)));
+        positions.into_iter().flat_map(|(pool, positions)| positions.iter().map(|at| &pool.taken[*at]))
+    }
+}
+
+/// `None` if no eviction can be counted on to free the unit. A gang goes whole, so `runs` keeps each one's list.
+fn must_go<'a>(
+    facts: &'a Facts,
+    hold: &'a HoldSpec,
+    runs: &mut HashMap<&'a Name, Rc<[Holder<'a>]>>,
+) -> Option<Rc<[Holder<'a>]>> {
+    let pods = Vec::from_iter(facts.users_of(hold).iter().filter_map(|user| facts.pods.get(&user.uid)));
+    // A pod on a dead node cannot be seen to end.
+    if hold.due_reset().is_some_and(|reset| reset.failed)
+        || pods.iter().any(|pod| !pod.is_served() || facts.is_lost(&pod.node))
+    {
+        return None;
+    }
+    match hold.claim().and_then(|claim| facts.claims.find(claim)) {
+        Some(claim) if claim.is_expired() || claim.status.recalled_at.is_some() => return Some(Rc::default()),
+        // A certain booking is kept, and was never at the cost of a guarantee.
+        Some(claim) if facts.outlives_its_pods(hold) => {
+            return (claim.is_allocated() && claim.status.booked_devices.is_empty())
+                .then(|| Rc::from([Holder::of_loan(claim)]));
+        }
+        _ => {}
+    }
+    let with_fellows = pods.into_iter().filter(|pod| !pod.terminating).map(|pod| match facts.run_of(pod) {
+        Some(run) if run.is_broken() => Rc::default(),
+        Some(run) => {
+            runs.entry(run.id()).or_insert_with(|| facts.pods_of_run(run).map(Holder::of_pod).collect()).clone()
+        }
+        None => Rc::from([Holder::of_pod(pod)]),
+    });
+    match &Vec::from_iter(with_fellows)[..] {
+        [only] => Some(only.clone()),
+        several => {
+            let all = several.iter().flat_map(|each| each.iter()).map(|holder| (&holder.object.uid, holder));
+            Some(BTreeMap::from_iter(all).into_values().cloned().collect())
+        }
+    }
+}
+
+impl<'p, 'a> Contender<'p, 'a> {
+    pub fn new(pass: &'p Pass<'a>, hints: &'p VictimHints, request: &'p Request) -> Self {
+        Self { pass, hints, request }
+    }
+
+    /// Those who may be on their way out cost least, then the least important, then the fewest.
+    pub fn cost(&self, victims: &[Holder]) -> (bool, Option<i32>, usize, i64) {
+        let priorities = || victims.iter().map(Holder::priority);
+        (self.any_new(victims.iter()), priorities().max(), victims.len(), priorities().map(i64::from).sum())
+    }
+
+    fn any_new<'h>(&self, mut holders: impl Iterator<Item = &'h Holder<'h>>) -> bool {
+        holders.any(|holder| !self.hints.chosen.contains(&holder.object.uid))
+    }
+
+    /// Who must go for every need to be met. `None` if no such holders exist.
+    pub fn victims(&self, needs: &[Need<'a>]) -> Option<Vec<Holder<'a>>> {
+        let (mut groups, mut shortages) = (Vec::<Vec<&Holder>>::new(), Vec::new());
+        for (at, need) in needs.iter().enumerate() {
+            let earlier = needs[..at].iter().filter(|other| need.covers(other)).map(|other| other.count).sum::<i64>();
+            let missing = (need.count + earlier).saturating_sub(self.pass.outlook.room_for(need));
+            if missing > 0 {
+                let (already, candidates) = self.groups(need, groups.iter().flatten().copied());
+                groups.extend(self.fewest(candidates, missing - already)?);
+                shortages.push((need, missing));
+            }
+        }
+        if shortages.len() > 1 && groups.len() * shortages.len() <= MOST_RECONSIDERED {
+            // A victim for a later need can make one for an earlier need needless.
+            groups.sort_by_key(|group| group.iter().map(|holder| holder.priority()).max());
+            for at in (0..groups.len()).rev() {
+                let spared = groups.remove(at);
+                if shortages
+                    .iter()
+                    .any(|(need, missing)| self.groups(need, groups.iter().flatten().copied()).0 < *missing)
+                {
+                    groups.insert(at, spared);
+                }
+            }
+        }
+        let victims = groups.into_iter().flatten().map(|holder| (&holder.object, holder));
+        Some(BTreeMap::from_iter(victims).into_values().cloned().collect())
+    }
+
+    /// What the team holds, less what is on its way back.
+    fn held_by(&self, pool: &PoolEntry, team: &Name) -> i64 {
+        let spans = self.pass.outlook.schedule.spans(&pool.meta.name, &Account::Team(team.clone()));
+        pool.usage.used_by(team) + spans.iter().map(|span| span.count.min(0)).sum::<i64>()
+    }
+
+    /// The units that the victims so far free for this need, and the groups that could free more.
+    fn groups(&self, need: &Need<'a>, victims: impl Iterator<Item = &'p Holder<'a>>) -> (i64, Vec<Group<'p, 'a>>) {
+        let (Pass { outlook, evictions, reservations, .. }, pool) = (self.pass, need.pool.entry);
+        let (team, victims) = (self.request.team(), Vec::from_iter(victims));
+        let wants = self.request.wants(outlook.facts, &pool.meta.name);
+        let takes_back = need.is_for_units() && outlook.used_by(pool, team) + wants <= pool.spec.guarantee_of(team);
+        let timeline = outlook.timeline_of(need);
+        let spoken_for = timeline.spoken_for(end_of(outlook.now, need.length));
+        // Freeing a removed unit makes room in the count, but some offered unit must be there to take.
+        let has_units = timeline.open(end_of(outlook.now, need.length)).is_none_or(|open| {
+            open.filter(|unit| need.can_use(*unit)).take(need.count as usize).count() as i64 == need.count
+        });
+        let is_useful = |Taken { held, spec, .. }: &Taken| match held.unit {
+            _ if !need.is_for_units() => pool.spec.is_fair(),
+            _ if !takes_back && reservations.is_awaited(need, held.unit) => false,
+            Some(unit) => need.can_use(unit) && !spoken_for.contains(unit as usize),
+            None => has_units || pool.usage.offers(spec),
+        };
+        let gone: HashSet<&Name> = victims.iter().map(|victim| &victim.object.uid).collect();
+        let (mut already, mut groups) = (0, BTreeMap::<(&Name, usize), Group>::new());
+        for taken in evictions.holders.on(need).filter(|taken| is_useful(taken)) {
+            let mut staying =
+                taken.holders.iter().filter(|holder| !evictions.holders.doomed.contains(&holder.object.uid)).peekable();
+            if staying.peek().is_none() {
+                continue;
+            }
+            let holders = Vec::from_iter(staying.filter(|holder| !gone.contains(&holder.object.uid)));
+            match holders.first() {
+                None => already += taken.held.count,
+                Some(first) => {
+                    let key = (&first.object.uid, holders.len());
+                    groups.entry(key).or_insert(Group { holders, units: 0, excess: 0 }).units += taken.held.count;
+                }
+            }
+        }
+        let mut groups = Vec::from_iter(
+            groups.into_values().filter(|group| group.holders.iter().all(|holder| self.may_go(pool, holder))),
+        );
+        groups.sort_by_cached_key(|group| {
+            (self.any_new(group.holders.iter().copied()), group.priority(), Reverse(group.youngest()))
+        });
+        // By pool and team: what is left to it once its likelier victims have gone.
+        let mut left: HashMap<(&Name, &Name), i64> = HashMap::default();
+        let losses = |holders: &[&'p Holder<'a>]| self.losses(holders, pool);
+        for (key, units) in losses(&victims) {
+            left.insert(key, self.held_by(&outlook.facts.pools[key.0], key.1) - units);
+        }
+        groups.retain_mut(|group| {
+            let is_outranked = group
+                .holders
+                .iter()
+                .all(|holder| holder.pod.is_some() && holder.priority() < self.request.rank.priority());
+            let (mut spares_guarantees, mut is_above) = (true, true);
+            let losses = losses(&group.holders);
+            for (key @ (name, loser), units) in &losses {
+                let of = &outlook.facts.pools[*name];
+                let (held, guaranteed) =
+                    (*left.entry(*key).or_insert_with(|| self.held_by(of, loser)), of.spec.guarantee_of(loser));
+                spares_guarantees &= *loser == team || guaranteed == 0 || held - units >= guaranteed;
+                if **name == pool.meta.name {
+                    is_above &= *loser != team && held > guaranteed;
+                    group.excess = if pool.spec.is_fair() {
+                        (i128::from(held) << 32) / i128::from(pool.spec.weight_of(loser))
+                    } else {
+                        0
+                    };
+                }
+            }
+            let may_go = (is_outranked && spares_guarantees) || (takes_back && is_above);
+            losses.into_iter().filter(|_| may_go).for_each(|(key, units)| *left.entry(key).or_default() -= units);
+            may_go
+        });
+        (already, groups)
+    }
+
+    /// By pool and team: the units that go with these holders, in this pool and any that has shares.
+    fn losses(&self, holders: &[&'p Holder<'a>], own: &PoolEntry) -> HashMap<(&'p Name, &'p Name), i64> {
+        let (facts, mut seen, mut losses) = (self.pass.outlook.facts, HashSet::default(), HashMap::default());
+        for Holder { object, .. } in holders {
+            let owners =
+                facts.claims.of_pod(&object.uid).filter(|claim| !claim.is_immediate()).map(|claim| &claim.metadata.uid);
+            for (name, hold) in owners.chain([&object.uid]).flat_map(|uid| facts.holds.of_user(uid)) {
+                let pool = facts.pools.get(&hold.spec.pool);
+                let matters = pool.is_some_and(|pool| pool.meta.name == own.meta.name || !pool.spec.shares.is_empty());
+                if matters && seen.insert((name, &object.namespace)) {
+                    *losses.entry((&hold.spec.pool, &object.namespace)).or_default() += hold.spec.units();
+                }
+            }
+        }
+        losses
+    }
+
+    fn may_go(&self, pool: &PoolEntry, holder: &Holder) -> bool {
+        let (uid, now, next_ripe) = (&holder.object.uid, self.pass.outlook.now, &self.pass.evictions.holders.next_ripe);
+        let facts = self.pass.outlook.facts;
+        // Nobody goes because outside use rose, nor because a victim's seat lingers or was taken at a desk.
+        let is_spent = pool.spec.outside.is_some() && self.hints.has_evicted.contains(self.request.id());
+        let is_overdrawn = pool.usage.ceiling.is_some_and(|ceiling| ceiling.now < pool.usage.used);
+        let others =
+            holder.pod.into_iter().flat_map(|pod| &pod.shape.units).filter_map(|(name, _)| facts.pools.get(name));
+        // Its start is known to the second, rounded down.
+        let ripe =
+            others.chain([pool]).filter_map(|pool| pool.spec.min_run_seconds.filter(|seconds| *seconds > 0)).max();
+        let ripe = ripe.map(|seconds| later(holder.since, seconds.saturating_add(1))).filter(|ripe| *ripe > now);
+        next_ripe.set(next_ripe.get().into_iter().chain(ripe).min());
+        pool.spec.preempts()
+            && ripe.is_none()
+            && !is_overdrawn
+            && (!is_spent || self.hints.chosen.contains(uid))
+            && !self.hints.protected.contains(uid)
+    }
+
+    /// Reaches no higher in priority than it must. Below that, it takes whoever frees the most
+    /// for each pod evicted, and of equals the least important, the furthest above its share, and the youngest.
+    fn fewest(&self, mut groups: Vec<Group<'p, 'a>>, missing: i64) -> Option<Vec<Vec<&'p Holder<'a>>>> {
+        if missing <= 0 {
+            return Some(Vec::new());
+        }
+        groups.sort_by_key(Group::priority);
+        let mut within_reach = 0;
+        let enough = |group: &&Group| {
+            within_reach += group.units;
+            within_reach >= missing
+        };
+        let ceiling = groups.iter().find(enough)?.priority();
+        groups.retain(|group| group.priority() <= ceiling);
+
+        let (mut taken, mut freed, mut sorts) = (Vec::new(), 0, 0);
+        let largest = groups.iter().map(|group| group.units).max()?;
+        while freed < missing {
+            // The order changes only once a group could free more than is still missing.
+            if sorts == 0 || (missing - freed < largest && sorts < MOST_SORTS) {
+                groups.sort_by_cached_key(|group @ Group { holders, units, excess }| {
+                    let holders_per_unit = ((holders.len() as i128) << 64) / i128::from((missing - freed).min(*units));
+                    let is_new = self.any_new(holders.iter().copied());
+                    Reverse((
+                        is_new,
+                        holders_per_unit,
+                        group.priority(),
+                        Reverse(*excess),
+                        *units,
+                        Reverse(group.youngest()),
+                    ))
+                });
+                sorts += 1;
+            }
+            let best = groups.pop()?;
+            freed += best.units;
+            taken.push(best);
+        }
+        // A later, larger group can make an earlier one needless.
+        taken.sort_by_key(|group| Reverse(group.priority()));
+        taken.retain(|group| {
+            let needed = freed - group.units < missing;
+            freed -= if needed { 0 } else { group.units };
+            needed
+        });
+        Some(taken.into_iter().map(|group| group.holders).collect())
+    }
+}
+
+impl Group<'_, '_> {
+    fn youngest(&self) -> Option<(Timestamp, Timestamp)> {
+        self.holders.iter().map(|holder| holder.pod.map_or((holder.since, holder.since), Asker::age_order)).max()
+    }
+
+    fn priority(&self) -> Option<i32> {
+        self.holders.iter().map(|holder| holder.priority()).max()
+    }
+}
