@@ -6,6 +6,7 @@ mod env_from;
 mod gangs;
 mod lookup;
 mod patch;
+mod pinning;
 pub mod pods;
 mod reapply;
 pub mod route;

@@ -209,3 +209,17 @@ async fn resizes_and_a_concurrent_editor_lose_nothing_of_each_others() {
     pools[1]["quantity"] = ROUNDS.into();
     assert_eq!(served.lab.reread(&served.cluster).await["spec"], json!({"rkeConfig": {"machinePools": pools}}));
 }
+
+#[tokio::test]
+async fn a_pod_whose_claim_is_tied_to_its_node_is_not_safe_to_evict() {
+    const KEY: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+    let lab = Lab::with_nodes(1).await;
+    for (claim, scope) in [("tied", "Node"), ("free", "Cluster")] {
+        lab.claim(claim, &lab.pool(claim, json!({"capacity": 1, "scope": scope})).await, json!({})).await;
+    }
+    let own = json!({"metadata": {"annotations": {KEY: "true"}}});
+    for (claim, more, expected) in [("tied", json!({}), "false"), ("tied", own, "true"), ("free", json!({}), "")] {
+        let admitted = lab.api.dry_run(&lab.pod_claiming("pod", claim, more)).await.unwrap();
+        assert_eq!(text(&admitted["metadata"]["annotations"][KEY]), expected, "{claim}");
+    }
+}
