@@ -35,6 +35,7 @@ fn an_error_names_the_row_and_the_cause() {
         ("NaN,1,1", "arrival is \"NaN\""),
         ("1,30:00,1", "duration is \"30:00\"; write a number of seconds, or hours, minutes and seconds"),
         ("01/02/2025 08:00,1,1", "arrival is \"01/02/2025 08:00\"; write a number of seconds, or a date with the year"),
+        ("25-02-01 08:00,1,1", "arrival is \"25-02-01 08:00\""),
         ("2025-02-01 08:00,1,1", "its arrival is not written like those above"),
         ("1,\"1,200\",1", "duration is \"1,200\", whose comma"),
         ("1,1,200,1,a,0", "it has more fields than the header"),
@@ -67,6 +68,7 @@ fn dates_lengths_and_units_read_like_seconds() {
         "arrival,duration,count\n2025-01-01T08:00:00Z,1:00:00,1\n2025-01-01 15:00:00 +01:00,36:00:00,1",
         "arrival (UTC),duration,count\n2025-01-01,01:00:00,1\n2025/1/1 6:00,1-12:00:00,1",
         "arrival,duration,count\n2025-01-01 8:00:00,1h,1\n2025-01-01T14:00:00.000,P1DT12H,1",
+        "arrival;duration;count\n13.01.2025;3600;1\n13 Jan 2025 06:00:00;129600;1",
         "arrival,duration,count\n8:00:00,3600,1\n14:00:00,1d 12h,1",
     ] {
         let [first, second] = &parse(text).unwrap().demand[..] else { panic!("{text}") };

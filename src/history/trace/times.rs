@@ -47,20 +47,22 @@ impl Unit {
     }
 }
 
-/// With the year first. In any other order, day and month cannot be told apart.
+/// Not `01/02/2025`, whose day and month cannot be told apart.
 pub fn date(text: &str) -> Option<(f64, Notation)> {
-    let (year, rest) = text.split_at_checked(4)?;
-    if !year.bytes().all(|byte| byte.is_ascii_digit()) || !rest.starts_with(['-', '/']) {
-        return None;
-    }
-    let text = text.replacen('/', "-", 2).replace(" UTC", "Z").replace(" +", "+").replace(" -", "-");
+    const DAYS: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"];
+    const TIMES: [&str; 3] = [" %H:%M:%S%.f", " %H:%M", ""];
+    // A number such as 20250131 is one of seconds.
+    text.parse::<f64>().err()?;
     let local = || {
-        let unpadded =
-            ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M"].iter().map(|format| DateTime::strptime(format, &text));
-        TimeZone::UTC.to_timestamp([text.parse()].into_iter().chain(unpadded).flatten().next()?).ok()
+        let formats = DAYS.iter().flat_map(|day| TIMES.map(|time| format!("{day}{time}")));
+        let others = formats.map(|format| DateTime::strptime(format, text));
+        // A year of two digits could be a day.
+        let time = [text.parse()].into_iter().chain(others).flatten().find(|time| time.year() >= 1970)?;
+        TimeZone::UTC.to_timestamp(time).ok()
     };
-    let zoned = text.parse::<Timestamp>().ok().map(|time| (time, Notation::ZonedDate));
-    let (time, notation) = zoned.or_else(|| Some((local()?, Notation::LocalDate)))?;
+    let zoned = text.replace(" UTC", "Z").replace(" +", "+").replace(" -", "-").parse::<Timestamp>().ok();
+    let (time, notation) =
+        zoned.map(|time| (time, Notation::ZonedDate)).or_else(|| Some((local()?, Notation::LocalDate)))?;
     Some((time.as_millisecond() as f64 / 1_000.0, notation))
 }
 
