@@ -36,6 +36,11 @@ pub fn start(allocator: &Arc<Allocator>) {
         if let Change::Reading(pool) = change {
             inheritors(facts, pool).for_each(|key| changed.0.add(key));
             borrowers(facts, pool).for_each(|claim| changed.1.add(claim));
+        } else if let Change::Pod(pod) = change
+            && let Some(pod) = facts.pods.get(&pod.uid).filter(|pod| pod.gets_its_host_late() && pod.is_bound())
+        {
+            let pools = facts.pools_of(&pod.shape).into_iter().filter(|pool| facts.has_licence_server(pool));
+            pools.for_each(|pool| changed.0.add((pool, pod.object.clone())));
         }
     });
     let all =
@@ -47,24 +52,29 @@ pub fn start(allocator: &Arc<Allocator>) {
     export(allocator);
 }
 
-/// The holders whose hosts have since given back some of the seats that they had before.
+/// The holders whose hosts have since given back some of the seats that they had before, or have only now become known.
 fn inheritors<'a>(facts: &'a Facts, pool: &'a Name) -> impl Iterator<Item = (Name, ObjectRef)> {
     let users = facts.holds.of_pool(pool).flat_map(|(_, hold)| facts.users_of(&hold.spec));
-    let pods = users.filter_map(|pod| facts.pods.get(&pod.uid)).filter(|pod| fewer_seats(facts, pool, pod).is_some());
+    let pods = users.filter_map(|pod| facts.pods.get(&pod.uid)).filter(|pod| seats_to_note(facts, pool, pod).is_some());
     pods.map(|pod| (pool.clone(), pod.object.clone()))
 }
 
-fn fewer_seats(facts: &Facts, pool: &str, pod: &Asker) -> Option<i64> {
+fn seats_to_note(facts: &Facts, pool: &str, pod: &Asker) -> Option<i64> {
+    if !pod.knows_seats_before(pool) {
+        return Some(facts.foreign_seats(facts.pools.get(pool).filter(|_| pod.is_bound())?, &pod.host(&pod.node)));
+    }
     let before = Some(i64::from(pod.seats_before(pool))).filter(|seats| *seats > 0)?;
     let reading = facts.readings.get(pool).filter(|reading| reading.hosts.is_some() && reading.could_show(pod))?;
     Some(reading.seats_on(&pod.host(&pod.node))).filter(|seats| *seats < before)
 }
 
 async fn lower(this: Arc<Allocator>, (pool, pod): (Name, ObjectRef)) -> Result<Next, LedgerError> {
-    let Some(seats) = this.store.read(|state| fewer_seats(state, &pool, state.pods.get(&pod.uid)?)) else {
-        return Ok(Next::Done);
-    };
-    let value = if seats == 0 { Value::Null } else { seats.to_string().into() };
+    let value = this.store.read(|state| {
+        let pod = state.pods.get(&pod.uid)?;
+        let seats = seats_to_note(state, &pool, pod)?;
+        Some(if seats == 0 && !pod.gets_its_host_late() { Value::Null } else { seats.to_string().into() })
+    });
+    let Some(value) = value else { return Ok(Next::Done) };
     let patch = json!({"metadata": {"uid": pod.uid, "annotations": {format!("{SEATS_BEFORE_PREFIX}{pool}"): value}}});
     match this.context.client.merge::<IgnoredAny>(PODS.one(&pod.namespace, &pod.name).join("status"), &patch).await {
         Err(error) if !error.is_not_found() => Err(error.into()),

@@ -200,9 +200,14 @@ impl Asker {
         }
     }
 
-    /// False if its host is its node and it got its units first, so that nobody noted the seats which that had.
-    pub fn had_its_host_in_time(&self) -> bool {
-        self.assigned_at.is_none() || !self.host("").is_empty()
+    /// Its host is its node and it got its units first, so the seats which that had are noted only once it is bound.
+    pub fn gets_its_host_late(&self) -> bool {
+        self.assigned_at.is_some() && self.host("").is_empty()
+    }
+
+    pub fn knows_seats_before(&self, pool: &str) -> bool {
+        let mut noted = self.rare.iter().flat_map(|rare| &rare.seats_before);
+        !self.gets_its_host_late() || noted.any(|(each, _)| each == pool)
     }
 
     /// The seats of this pool that its host had before it came, and still may.

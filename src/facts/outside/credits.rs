@@ -104,7 +104,7 @@ impl Facts {
     /// The hosts on which the Hold's users could have had seats by then, each with those that it had before.
     fn hosts_shown<'a>(&'a self, hold: &'a HoldEntry, reading: &'a Snapshot) -> impl Iterator<Item = (Name, i64)> + 'a {
         let pods = self.users_of(&hold.spec).iter().filter_map(|pod| self.pods.get(&pod.uid));
-        let pods = pods.filter(|pod| reading.could_show(pod) && pod.had_its_host_in_time());
+        let pods = pods.filter(|pod| reading.could_show(pod) && pod.knows_seats_before(&hold.spec.pool));
         let desk = self.claim_on(&hold.spec).and_then(|claim| claim.desk());
         let desk = desk.filter(|_| hold.created <= Some(reading.taken_at)).map(|(host, before)| (host.clone(), before));
         pods.map(|pod| (pod.host(&pod.node), pod.seats_before(&hold.spec.pool).into())).chain(desk)

@@ -57,3 +57,17 @@ async fn pods_with_names_of_their_own_take_a_per_host_seat_each() {
     assert_eq!(lab.holds(&pool).await.len(), 3);
     lab.waiter("e", &pool, 1).await;
 }
+
+#[tokio::test]
+async fn a_pod_that_gets_its_nodes_name_after_its_units_counts_once() {
+    let (lab, server) = (Lab::with_nodes(1).await, LicenceServer::start(3, &[]).await);
+    let outside = json!({"server": lab.id, "feature": "solver"});
+    let pool = lab.pool("solver", json!({"capacity": 3, "assign": "BeforeScheduling", "outside": outside})).await;
+    lab.meter_once(&server).await.unwrap();
+    let pod = lab.create(lab.pod_asking("pod", &[(&pool, 1)], json!({"spec": {"hostNetwork": true}}))).await;
+    let key = format!("seats-before.berth.dev/{}", name(&pool));
+    let pod = lab.until(&pod, "its node's seats to be noted", |pod| pod["metadata"]["annotations"][&key] == "0").await;
+    assert!([node_of(&pod), "desk"].iter().all(|host| server.seats().check_out(host)));
+    lab.meter_once(&server).await.unwrap();
+    lab.until_outside(&pool, 1).await;
+}
