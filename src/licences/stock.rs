@@ -94,12 +94,11 @@ impl Stock {
         // Only the newest is sure to serve the pods, whatever they run.
         let newest = versions.last().filter(|_| versions.len() > 1 && *choice == LicenceChoice::default());
         let least = Version::parse(&choice.version).or(newest.cloned());
-        let fits = |terms: &Terms| {
-            terms.is_in_force(self.now)
-                && terms.kind.zip(choice.kind).is_none_or(|(own, wanted)| own == wanted)
+        let suits = |terms: &Terms| {
+            terms.kind.zip(choice.kind).is_none_or(|(own, wanted)| own == wanted)
                 && terms.version.as_ref().zip(least.as_ref()).is_none_or(|(own, least)| own.number >= least.number)
         };
-        let mut counts = self.count(fits);
+        let mut counts = self.count(|terms| suits(terms) && terms.is_in_force(self.now));
         let lapse = lapsed.iter().max_by_key(|terms| terms.ends).map(|terms| terms.lapse(self.now));
         match (&least, versions.last(), &lapse) {
             (Some(least), Some(newest), _) if newest.number < least.number => {
@@ -108,7 +107,7 @@ impl Stock {
             (.., Some(lapse)) if counts.issued == 0 => return Seats::none(format!("has a licence that {lapse}")),
             _ => {}
         }
-        if let Some(why) = self.unsized_lapse(choice, counts.issued) {
+        if let Some(why) = self.unsized_lapse(choice, counts.issued, suits) {
             return Seats::none(why);
         }
         counts.issued = counts.issued.min(choice.issued.map_or(u64::MAX, u64::from));
@@ -128,9 +127,10 @@ impl Stock {
     }
 
     /// A licence of unknown size has lapsed. The pool's figure is believed only if it leaves some seats out.
-    fn unsized_lapse(&self, choice: &LicenceChoice, at_most: u64) -> Option<String> {
-        let lapsed = self.blocks().find(|terms| !terms.is_in_force(self.now)).filter(|_| self.listed.is_empty())?;
-        let has_others = self.blocks().any(|terms| terms.is_in_force(self.now));
+    fn unsized_lapse(&self, choice: &LicenceChoice, at_most: u64, suits: impl Fn(&Terms) -> bool) -> Option<String> {
+        let blocks = || self.blocks().filter(|terms| suits(terms));
+        let lapsed = blocks().find(|terms| !terms.is_in_force(self.now)).filter(|_| self.listed.is_empty())?;
+        let has_others = blocks().any(|terms| terms.is_in_force(self.now));
         let fix = match choice.issued {
             _ if !has_others => "if it has others, add -i to lmstat".into(),
             Some(figure) if u64::from(figure) <= at_most => return None,

@@ -95,6 +95,9 @@ fn flexlm_asks_for_the_figure_where_kinds_or_versions_mix() {
     assert_eq!(cad(&lmstat(11, &[taken, locked]), &choice("", None, Some(11))), "2/11 a b");
     assert_eq!(cad(&lmstat(11, &[locked]), &any), "1/11 b", "a served licence can be node-locked");
 
+    let lapsed = ["2.0", "1-jan-2020", "nodelocked", "b"];
+    assert_eq!(cad(&lmstat(11, &[lapsed]), &floating(Some(1))), "0/1", "another kind's expiry is no matter");
+
     let mixed = lmstat(11, &[taken, ["1.5", "1-jan-0", "floating", "b"]]);
     assert_has(cad(&mixed, &any), "versions 1.5 and 2.0; set the Pool's outside.issued");
     assert_has(cad(&lmstat(11, &[taken]), &choice("2", None, None)), "of version 2 or later");

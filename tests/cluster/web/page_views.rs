@@ -29,6 +29,11 @@ async fn a_busy_sandbox_has_something_in_every_view() {
     let (_sandbox, kubeconfig) = busy_sandbox(dir.path()).await;
     let ui = Ui::start(&kubeconfig, &[]).await;
     let page = Browser::open(&ui.link).await;
+    let read_at = async || {
+        let printed = crate::operator::run(&kubeconfig, &["status", "solver", "-o=json"]).await.unwrap();
+        serde_json::from_str::<Value>(&printed).unwrap()["pools"][0]["outside"]["takenAt"].take()
+    };
+    let first_reading = read_at().await;
 
     page.sees(".card[aria-label=matlab]", &["12 of 12 used", "waiting", "last day, made up"]).await;
     page.sees(".card[aria-label=solver]", &["of 200 used", "40 used outside"]).await;
@@ -59,6 +64,7 @@ async fn a_busy_sandbox_has_something_in_every_view() {
 
     usage_and_what_if_agree_with_the_commands(&page, &kubeconfig).await;
     fits_every_screen(&page).await;
+    until("solver to be read again", || async { (read_at().await != first_reading).then_some(()) }).await;
     page.assert_no_errors().await;
 }
 
