@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::exchange::{Call, Failure, Link, MAX_REPLY};
+use super::kubeconfig::Origin;
 use super::transport::Transport;
 use crate::api::meta::{Meta, MetaOnly, ObjectRef, Version};
 use crate::api::path::{PODS, Path};
@@ -28,13 +29,16 @@ pub enum ApiError {
     /// No usable reply came. A write may or may not have taken effect.
     #[error("no answer from the API server: {0}")]
     Unanswered(String),
+    /// The request was not sent, or was refused unread.
+    #[error("no credentials for the API server: {0}")]
+    NoCredentials(String),
 }
 
 impl ApiError {
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Status { code, .. } => Some(*code),
-            Self::Unanswered(_) => None,
+            Self::Unanswered(_) | Self::NoCredentials(_) => None,
         }
     }
 
@@ -107,13 +111,13 @@ impl ApiClient {
 
     /// Through the proxy that the environment names, if any.
     pub fn from_config(config: kube::Config) -> anyhow::Result<Self> {
-        Self::through(config, Proxies::from_environment())
+        Self::through(config, Proxies::from_environment(), None)
     }
 
-    pub(super) fn through(mut config: kube::Config, proxies: Proxies) -> anyhow::Result<Self> {
+    pub(super) fn through(mut config: kube::Config, proxies: Proxies, origin: Option<Origin>) -> anyhow::Result<Self> {
         let agent = concat!("berth/", env!("CARGO_PKG_VERSION"));
         config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(agent)));
-        let (client, transport) = Transport::open(&config, proxies)?;
+        let (client, transport) = Transport::open(config, proxies, origin)?;
         let mut client = Self::new(client);
         client.link.transport = Some(transport);
         Ok(client)
@@ -128,6 +132,16 @@ impl ApiClient {
     /// For each request but the pages of a list.
     pub(crate) fn with_deadline(&self, deadline: Duration) -> Self {
         Self { deadline, ..self.clone() }
+    }
+
+    /// Gets the credentials now, with no deadline, since a person may have to log in.
+    pub(super) async fn log_in(self) -> Result<Self, ApiError> {
+        self.link.log_in().await.map(|()| self)
+    }
+
+    /// From now on standard input is another program's, and no exec plugin may read it.
+    pub(crate) fn leave_stdin(&self) {
+        self.link.transport.as_ref().inspect(|transport| transport.credentials.leave_stdin());
     }
 
     /// The namespace of the kubeconfig's context.

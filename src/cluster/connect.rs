@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
-use kube::config::Kubeconfig;
+use anyhow::{Result, anyhow};
 
 use super::client::ApiClient;
 use super::kubeconfig;
@@ -31,15 +30,10 @@ impl ClusterArgs {
                 None => anyhow!("found no cluster; pass --kubeconfig or set KUBECONFIG"),
             })?;
             // A Service's address means nothing to a proxy, so a pod's HTTPS_PROXY is for its other calls.
-            return ApiClient::through(config, Proxies::None);
+            return Ok(ApiClient::through(config, Proxies::None, None)?.log_in().await?);
         }
-        let mut merged = Kubeconfig::default();
-        for path in &paths {
-            merged = merged.merge(kubeconfig::read(path)?)?;
-        }
-        let (config, proxies) = kubeconfig::choose(merged, self.context.as_deref())
-            .context("cannot use the kubeconfig; check it with `kubectl config get-contexts`")?;
-        ApiClient::through(config, proxies)
+        let (config, proxies, origin) = kubeconfig::load(paths, self.context.as_deref())?;
+        Ok(ApiClient::through(config, proxies, origin)?.log_in().await?)
     }
 
     fn kubeconfig_paths(&self) -> Vec<PathBuf> {

@@ -48,11 +48,12 @@ pub(super) struct Link {
 
 impl Link {
     pub async fn once(&self, call: &Call) -> Result<Bytes, Failure> {
-        self.in_time(call, async { call.read(self.send(call, call.request()?).await?).await }).await
+        self.in_time(call, async { call.read(self.send(call, None).await?).await }).await
     }
 
     /// Tries again when the server says when to, and after a read has lost its connection.
     pub async fn patiently(&self, call: &Call) -> Result<Bytes, Failure> {
+        self.log_in().await?;
         for _ in 0..RETRIES {
             match self.once(call).await {
                 Err(Failure { retry_after: Some(pause), .. }) => tokio::time::sleep(pause).await,
@@ -64,14 +65,17 @@ impl Link {
 
     /// The deadline covers only the start of the reply.
     pub async fn open(&self, call: &Call) -> Result<Body, Failure> {
-        self.in_time(call, self.send(call, call.request()?)).await
+        self.in_time(call, self.send(call, None)).await
     }
 
     /// As [`Self::open`], on the connection that watches share.
     pub async fn stream(&self, call: &Call) -> Result<Body, Failure> {
-        let mut request = call.request()?;
-        request.extensions_mut().insert(Streaming);
-        self.in_time(call, self.send(call, request)).await
+        self.in_time(call, self.send(call, Some(Streaming))).await
+    }
+
+    pub async fn log_in(&self) -> Result<(), ApiError> {
+        let Some(transport) = &self.transport else { return Ok(()) };
+        transport.credentials.current().await.map(drop)
     }
 
     async fn in_time<T>(&self, call: &Call, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
@@ -82,7 +86,36 @@ impl Link {
         })
     }
 
-    async fn send(&self, call: &Call, request: Request<Body>) -> Result<Body, Failure> {
+    /// The server does nothing with a request that it answers with 401, so even a write can be sent again.
+    async fn send(&self, call: &Call, streaming: Option<Streaming>) -> Result<Body, Failure> {
+        let Some(transport) = &self.transport else { return self.deliver(call, call.request()?).await };
+        let credentials = &transport.credentials;
+        let (mut credential, mut may_repeat) = (credentials.current().await?, true);
+        loop {
+            let mut request = call.request()?;
+            request.extensions_mut().insert(credential.clone());
+            streaming.map(|mark| request.extensions_mut().insert(mark));
+            let reply = self.deliver(call, request).await;
+            match reply.as_ref().map_err(|failure| failure.error.code()) {
+                Err(Some(401)) => credentials.note_refused(&credential),
+                Err(None) => return reply,
+                _ => {
+                    credentials.note_accepted();
+                    return reply;
+                }
+            }
+            if !std::mem::take(&mut may_repeat) {
+                return reply;
+            }
+            let renewed = credentials.current().await?;
+            if renewed.is_same_as(&credential) {
+                return reply;
+            }
+            credential = renewed;
+        }
+    }
+
+    async fn deliver(&self, call: &Call, request: Request<Body>) -> Result<Body, Failure> {
         let (head, body) = self.client.send(request).await.map_err(|error| call.broken(error))?.into_parts();
         if head.status.is_success() {
             return Ok(body);

@@ -2,16 +2,54 @@
 //!
 //! kube can do both, but it also reads the proxy variables, and fails on values that kubectl accepts.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use kube::config::{ExecAuthCluster, Kubeconfig};
+use kube::config::{AuthInfo, ExecAuthCluster, Kubeconfig};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use crate::proxy::Proxies;
 
-pub fn read(path: &Path) -> Result<Kubeconfig> {
+/// Where a user's entry came from.
+pub struct Origin {
+    files: Vec<PathBuf>,
+    context: String,
+    server: http::Uri,
+    /// The first of the files that has the entry.
+    pub user_file: PathBuf,
+}
+
+impl Origin {
+    /// The entry as it is now, unless the context has become another cluster's, whose secrets this one must not see.
+    pub fn reread(&self) -> Option<AuthInfo> {
+        let (config, ..) = load(self.files.clone(), Some(&self.context)).ok()?;
+        (config.cluster_url == self.server).then_some(config.auth_info)
+    }
+}
+
+/// Merges the files. `context` overrides the current one.
+pub fn load(files: Vec<PathBuf>, context: Option<&str>) -> Result<(kube::Config, Proxies, Option<Origin>)> {
+    let (mut merged, mut users) = (Kubeconfig::default(), Vec::new());
+    for path in &files {
+        let file = read(path)?;
+        users.extend(file.auth_infos.iter().map(|named| (named.name.clone(), path.clone())));
+        merged = merged.merge(file)?;
+    }
+    let name = context.map(str::to_owned).or(merged.current_context.clone());
+    let named = merged.contexts.iter().find(|named| Some(&named.name) == name.as_ref());
+    let user = named.and_then(|named| named.context.as_ref()?.user.clone());
+    let (config, proxies) =
+        choose(merged, context).context("cannot use the kubeconfig; check it with `kubectl config get-contexts`")?;
+    // A pipe can be read only once.
+    let can_reread = files.iter().all(|path| path.is_file());
+    let user_file = users.into_iter().find(|(name, _)| can_reread && Some(name) == user.as_ref());
+    let server = config.cluster_url.clone();
+    let origin = name.zip(user_file).map(|(context, (_, user_file))| Origin { files, context, server, user_file });
+    Ok((config, proxies, origin))
+}
+
+fn read(path: &Path) -> Result<Kubeconfig> {
     // The parser's message quotes the file, and the file holds credentials.
     let mut config = Kubeconfig::from_yaml(&crate::files::read_text(path)?).map_err(|_| {
         let path = path.display();
@@ -32,8 +70,7 @@ pub fn read(path: &Path) -> Result<Kubeconfig> {
     Ok(config)
 }
 
-/// `context` overrides the current one.
-pub fn choose(file: Kubeconfig, context: Option<&str>) -> Result<(kube::Config, Proxies)> {
+fn choose(file: Kubeconfig, context: Option<&str>) -> Result<(kube::Config, Proxies)> {
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
     let name = context.or(file.current_context.as_deref()).context("it has no current-context")?;
     let context = file.contexts.into_iter().find(|named| named.name == name).and_then(|named| named.context);
@@ -41,12 +78,15 @@ pub fn choose(file: Kubeconfig, context: Option<&str>) -> Result<(kube::Config, 
     let cluster = file.clusters.into_iter().find(|named| named.name == context.cluster).and_then(|named| named.cluster);
     let cluster = cluster.with_context(|| format!("it has no cluster {:?}", context.cluster))?;
     let user = file.auth_infos.into_iter().find(|named| Some(&named.name) == context.user.as_ref());
+    let authority_file = given(cluster.certificate_authority.clone());
+    let authority_file = authority_file.filter(|_| cluster.certificate_authority_data.is_none());
     // With its authority loaded.
     let cluster = ExecAuthCluster::try_from(&cluster)?;
 
     let server = cluster.server.as_deref().context("its cluster has no server")?;
     let mut config = kube::Config::new(server.parse().context("its cluster's server is not a URL")?);
     config.default_namespace = given(context.namespace).unwrap_or(config.default_namespace);
+    config.root_cert_file = authority_file.map(PathBuf::from);
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
     config.tls_server_name = given(cluster.tls_server_name.clone());
     if let Some(pem) = &cluster.certificate_authority_data {

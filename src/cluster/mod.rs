@@ -3,6 +3,7 @@
 mod access;
 pub mod client;
 pub mod connect;
+mod credentials;
 pub mod events;
 mod exchange;
 pub mod health;

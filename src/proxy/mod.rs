@@ -48,6 +48,10 @@ impl Dialer {
         Self { proxies: Arc::new(proxies), tcp, tls: Arc::new(tls.clone()) }
     }
 
+    pub fn with_tls(self, tls: &ClientConfig) -> Self {
+        Self { tls: Arc::new(tls.clone()), ..self }
+    }
+
     async fn dial(self, target: Uri) -> Result<Stream> {
         let Some(proxy) = self.proxies.choose(&target)? else {
             return Ok(Stream::Http(self.tcp.oneshot(target).await?));

@@ -1,5 +1,6 @@
 //! The way to the API server: proxies, throttling, dead connections, and an etcd that goes back in time.
 
+mod credentials;
 mod interruptions;
 mod proxies;
 mod relay;
