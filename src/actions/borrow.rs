@@ -5,16 +5,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::loan::Loan;
+use super::loan::{Attendance, Loan};
 use crate::api::claim::BOOKED;
 use crate::api::{CLAIMS, Claim, MAX_HOLD_SECONDS, POOLS, Pool};
-use crate::cluster::client::ApiClient;
+use crate::cluster::client::{ApiClient, ApiError};
 use crate::facts::Facts;
 use crate::facts::pool::PoolEntry;
 use crate::facts::time_limits::later;
-use crate::report::words::{counted, ordinal, span};
+use crate::report::words::{counted, lasting, ordinal, span};
 use crate::terminal::harmless;
 
 /// Ample for free units to be taken.
@@ -45,7 +45,19 @@ pub fn seconds(text: &str) -> Result<u32, &'static str> {
 impl Request {
     /// Makes the Claim, unless the pool could never meet it.
     pub async fn open(&self, client: &ApiClient, namespace: &str) -> Result<(Loan, PoolEntry)> {
-        let (pool, selector) = (read_pool(client, &self.pool).await?, self.selector.trim());
+        let pool = read_pool(client, &self.pool).await?;
+        Ok((self.open_in(&pool, client, namespace, Attendance::Left).await?, pool))
+    }
+
+    pub async fn open_in(
+        &self,
+        pool: &PoolEntry,
+        client: &ApiClient,
+        namespace: &str,
+        attendance: Attendance,
+    ) -> Result<Loan> {
+        let selector = self.selector.trim();
+        check_length(pool, self.seconds.filter(|_| !self.renewed))?;
         if !selector.is_empty()
             && let Some(shortfall) =
                 pool.catalogue.shortfall(&self.pool, selector, self.count).map_err(anyhow::Error::msg)?
@@ -55,26 +67,81 @@ impl Request {
         if let Some(most) = pool.status.capacity.filter(|most| *most < self.count.into()) {
             bail!("pool {} has only {}", self.pool, counted(most, "unit"));
         }
+        let borrower = client.user_name().await?;
         let spec = json!({
             "pool": self.pool, "count": self.count, "selector": Some(selector).filter(|text| !text.is_empty()),
             "allocationMode": "Immediate", "holdSeconds": self.seconds, "notBefore": self.at, "renewed": self.renewed,
-            "borrower": client.user_name().await?,
+            "borrower": borrower,
             "host": pool.spec.outside.as_ref().map(|_| rustix::system::uname().nodename().to_string_lossy().into_owned()),
         });
         let generated = json!({"generateName": format!("{:.50}-", self.pool)});
-        let metadata = self.name.as_ref().map_or(generated, |name| json!({"name": name}));
+        let mut metadata = self.name.as_ref().map_or(generated, |name| json!({"name": name}));
+        if let Attendance::Waiting = attendance {
+            metadata["annotations"] = attendance.annotations();
+        }
         let claim = json!({"apiVersion": CLAIMS.api_version, "kind": CLAIMS.kind, "metadata": metadata, "spec": spec});
-        let made = client.create(CLAIMS.all(namespace), &claim).await;
-        let claim: Claim = made.with_context(|| {
-            format!("cannot make the Claim in namespace {namespace}, which needs the role edit there")
-        })?;
-        Ok((Loan::follow(client.clone(), &claim), pool))
+        let mut made = create(client, namespace, &claim).await;
+        if let Some(name) = self.name.as_ref().filter(|_| made.as_ref().is_err_and(ApiError::is_conflict)) {
+            clear_namesake(client, namespace, name, &borrower).await?;
+            made = create(client, namespace, &claim).await;
+        }
+        let action = format!("cannot make the Claim in namespace {namespace}");
+        Ok(Loan::follow(client.clone(), &made.map_err(|error| explain(error, &action, "the role edit there"))?))
+    }
+}
+
+async fn create(client: &ApiClient, namespace: &str, claim: &Value) -> Result<Claim, ApiError> {
+    client.create(CLAIMS.all(namespace), claim).await
+}
+
+/// A right is named only if it is what was missing.
+fn explain(error: ApiError, action: &str, right: &str) -> anyhow::Error {
+    let context = if error.lacks_a_role() { format!("{action}, which needs {right}") } else { action.into() };
+    anyhow::Error::from(error).context(context)
+}
+
+/// Frees the name if a loan that has ended has it, and otherwise says what does.
+async fn clear_namesake(client: &ApiClient, namespace: &str, name: &str, borrower: &str) -> Result<()> {
+    let Some(old) = client.get::<Claim>(CLAIMS.one(namespace, name)).await? else { return Ok(()) };
+    if (old.is_deleted() || (old.is_loan() && old.is_expired())) && old.status.pods.is_empty() {
+        let mut loan = Loan::follow(client.clone(), &old);
+        loan.give_back().await?;
+        if loan.until(|_| false).await.is_ok() {
+            return Ok(());
+        }
+    }
+    let whose = match old.spec.borrower.as_str() {
+        "" => "a Claim".into(),
+        same if same == borrower => "your own loan".into(),
+        other => format!("a loan of {}", harmless(other)),
+    };
+    bail!("the name {name} is taken in namespace {namespace}, by {whose} from pool {}; choose another", old.spec.pool)
+}
+
+pub fn check_length(pool: &PoolEntry, seconds: Option<u32>) -> Result<()> {
+    match pool.spec.max_hold_seconds.zip(seconds) {
+        Some((most, asked)) if asked > most => {
+            bail!(
+                "pool {} lends for at most {}, by its maxHoldSeconds; ask for no longer",
+                pool.meta.name,
+                lasting(most.into())
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+/// For a Claim that has expired, is being deleted, or is gone.
+pub fn how_it_ended(claim: Option<&Claim>) -> String {
+    match claim.filter(|claim| claim.is_expired()).and_then(|claim| claim.status.conditions.first()) {
+        Some(condition) => format!("its Claim has ended: {}", harmless(&condition.message)),
+        None => "its Claim was deleted".into(),
     }
 }
 
 pub async fn read_pool(client: &ApiClient, name: &str) -> Result<PoolEntry> {
-    let found: Option<Pool> =
-        client.get(POOLS.one("", name)).await.context("cannot read the Pool, which needs get on pools.berth.dev")?;
+    let found = client.get::<Pool>(POOLS.one("", name)).await;
+    let found = found.map_err(|error| explain(error, "cannot read the Pool", "get on pools.berth.dev"))?;
     let mut facts = Facts::default();
     found.into_iter().for_each(|pool| facts.apply_pool(pool));
     facts.pools.remove(name).with_context(|| format!("there is no pool {name}; `kubectl get pools` lists them"))
@@ -145,6 +212,7 @@ async fn until_certain(loan: &mut Loan) -> Result<Claim> {
 pub async fn extend(client: &ApiClient, namespace: &str, name: &str, time: u32) -> Result<String> {
     let (mut loan, claim) = find(client, namespace, name).await?;
     ensure!(!claim.is_expired(), "claim {name} has expired, and takes nothing again; borrow anew");
+    ensure!(!claim.is_deleted(), "claim {name} is being returned; borrow anew");
     ensure!(!claim.spec.renewed, "claim {name} lasts for as long as its command runs, and cannot be extended");
     let held = claim.granted_limit().map(|limit| limit.seconds).or(claim.spec.hold_seconds);
     let held = held.with_context(|| format!("claim {name} has no time limit"))?;
@@ -158,6 +226,10 @@ pub async fn extend(client: &ApiClient, namespace: &str, name: &str, time: u32) 
     let Some((before, end)) = claim.status.expires_at.zip(now.status.expires_at) else {
         return Ok(format!("Claim {name} will have its units for that much longer, once it gets them."));
     };
+    // What was refused must not be granted later, when nobody expects it.
+    if let Some(granted) = now.granted_limit().filter(|limit| Some(limit.seconds) < now.spec.hold_seconds) {
+        loan.set_hold_seconds(granted.seconds, Some(&now)).await?;
+    }
     let most = read_pool(client, &claim.spec.pool).await?.spec.max_hold_seconds;
     let capped = match now.granted_limit().map(|limit| limit.seconds) {
         granted if granted == most => format!("pool {} lends for no longer, by its maxHoldSeconds", claim.spec.pool),

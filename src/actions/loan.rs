@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::error::Elapsed;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::api::keys::fresh_value;
+use crate::api::loan::{ATTENDED, RUNNING};
 use crate::api::meta::{Meta, MetaOnly, ObjectRef};
 use crate::api::{CLAIMS, Claim, MAX_HOLD_SECONDS};
 use crate::cluster::client::{ApiClient, ApiError};
@@ -22,6 +24,26 @@ pub struct Loan {
     /// `None` once it is gone.
     latest: watch::Receiver<Option<Claim>>,
     _watch: AbortOnDropHandle<()>,
+}
+
+/// What the process that borrows is doing.
+#[derive(Clone, Copy)]
+pub enum Attendance {
+    Waiting,
+    Running,
+    /// The loan goes on without it, or is over.
+    Left,
+}
+
+impl Attendance {
+    pub fn annotations(self) -> Value {
+        let value = match self {
+            Self::Waiting => Some(fresh_value()),
+            Self::Running => Some(RUNNING.into()),
+            Self::Left => None,
+        };
+        json!({ATTENDED: value})
+    }
 }
 
 struct Follower(ObjectRef, watch::Sender<Option<Claim>>);
@@ -64,6 +86,11 @@ impl Loan {
         steps.push(json!({"op": "add", "path": "/spec/holdSeconds", "value": seconds.min(MAX_HOLD_SECONDS)}));
         let path = CLAIMS.one(&self.object.namespace, &self.object.name);
         Ok(self.client.edit::<MetaOnly>(path, &steps.into()).await?.metadata.generation)
+    }
+
+    pub async fn attend(&self, attendance: Attendance) -> Result<Claim, ApiError> {
+        let patch = json!({"metadata": {"uid": self.object.uid, "annotations": attendance.annotations()}});
+        self.client.merge(CLAIMS.one(&self.object.namespace, &self.object.name), &patch).await
     }
 
     pub async fn give_back(&self) -> Result<(), ApiError> {

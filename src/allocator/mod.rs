@@ -7,6 +7,7 @@ mod bookings;
 mod budgets;
 mod claims;
 mod gate;
+mod loans;
 mod metrics;
 mod new_nodes;
 mod offers;
@@ -89,6 +90,11 @@ impl Allocator {
     pub async fn campaign(&self, elector: &Elector) {
         self.store.synced().await;
         elector.run(|| self.context.health.fitness(&["pods", "holds", "claims"])).await;
+    }
+
+    /// Ends and clears the Claims of `berth borrow`.
+    pub fn start_loans(self: &Arc<Self>, evictor: Evictor) {
+        loans::start(self, evictor);
     }
 
     /// Lets waiters evict holders of lower priority, in the pools that allow it.

@@ -35,7 +35,7 @@ impl<'de> Deserialize<'de> for Version {
     }
 }
 
-/// Metadata without labels, annotations or managed fields, which cost the most to decode.
+/// Metadata without labels, managed fields or most annotations, which cost the most to decode.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
@@ -47,6 +47,14 @@ pub struct Meta {
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     pub finalizers: Vec<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub annotations: Annotations,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Annotations {
+    #[serde(rename = "berth.dev/attended")]
+    pub attended: Option<Name>,
 }
 
 impl Meta {

@@ -7,6 +7,7 @@ pub mod claim;
 pub mod condition;
 pub mod hold;
 pub mod keys;
+pub mod loan;
 pub mod meta;
 pub mod outside;
 pub mod packed;

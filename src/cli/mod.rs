@@ -91,12 +91,17 @@ pub fn main() -> ExitCode {
     if completions::answer_shell() {
         return ExitCode::SUCCESS;
     }
-    let command = Cli::parse_from(plugin::arguments()).command;
+    let arguments = plugin::arguments();
+    let command = Cli::try_parse_from(&arguments).map(|cli| cli.command).unwrap_or_else(|error| {
+        error.use_stderr().then(|| borrow::fail_eval(&arguments));
+        error.exit()
+    });
     let runtime = runtime().map_err(anyhow::Error::from);
     match runtime.and_then(|runtime| runtime.block_on(run(command))) {
         Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error:#}");
+            borrow::fail_eval(&arguments);
             ExitCode::FAILURE
         }
     }
@@ -115,7 +120,7 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 async fn run(command: Command) -> Result<ExitCode> {
     let outcome = match command {
         Command::Borrow(args) => return borrow::borrow(args).await,
-        Command::Tether(args) => return borrow::tether(args),
+        Command::Tether(args) => return borrow::tether(args).await,
         Command::Extend(args) => borrow::extend(args).await,
         Command::Return(args) => borrow::give_back(args).await,
         Command::Serve(args) => serve::run(*args).await,

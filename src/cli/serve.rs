@@ -98,7 +98,9 @@ pub async fn run(args: Args) -> Result<()> {
 
     let webhook_routes = crate::admission::pods::routes(&allocator, args.routing);
 
-    allocator.start_preemption(crate::eviction::start(&context, &args.eviction, &allocator.store));
+    let evictor = crate::eviction::start(&context, &args.eviction, &allocator.store);
+    allocator.start_loans(evictor.clone());
+    allocator.start_preemption(evictor);
 
     crate::resets::start(&allocator, args.reset_jobs);
     crate::history::start(&context, &allocator.store, &args.history);

@@ -52,7 +52,11 @@ struct Lanes {
 
 impl Transport {
     /// The client adds the server's address. A request brings its [`Credential`] as an extension.
-    pub fn open(mut config: kube::Config, proxies: Proxies, origin: Option<Origin>) -> Result<(kube::Client, Arc<Self>)> {
+    pub fn open(
+        mut config: kube::Config,
+        proxies: Proxies,
+        origin: Option<Origin>,
+    ) -> Result<(kube::Client, Arc<Self>)> {
         let headers = config.extra_headers_layer()?;
         // Taken out, or kube would run the user's plugin too.
         let credentials = Credentials::new(std::mem::take(&mut config.auth_info), origin);

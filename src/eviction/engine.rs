@@ -70,6 +70,11 @@ impl Evictor {
         Self(engine)
     }
 
+    /// Counts what is not a pod against the rate limit. If `begin` finds nothing to do, the turn goes to the next in line.
+    pub async fn in_turn<T>(&self, begin: impl Future<Output = Option<T>>) -> Option<T> {
+        self.0.pace.turn(begin).await
+    }
+
     pub fn is_dry_run(&self) -> bool {
         self.0.args.eviction_dry_run
     }

@@ -17,7 +17,7 @@ mod time_limits;
 pub use self::agenda::{Budgets, EvictionKind, Order};
 pub use self::engine::Evictor;
 use self::pace::Rate;
-pub use self::pools::verdict::{deadlines, pending_evictions};
+pub use self::pools::verdict::{deadlines, loan_deadlines, loan_eviction, pending_evictions};
 pub use self::rights::may_not_delete_pods;
 pub use self::time_limits::start_deadline;
 use crate::runtime::Context;

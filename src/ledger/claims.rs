@@ -145,6 +145,10 @@ impl Ledger {
 
         let committed = holds.iter().filter(|(_, hold)| claim.has_committed(&hold.spec)).count();
         let unused = claim.is_allocated() && claim.status.pods.is_empty();
+        let is_cut_short = unused && (claim.is_deleted() || claim.is_expired());
+        if let Some(left) = claim.command_stops_by().filter(|_| is_cut_short).and_then(crate::clock::until) {
+            return Ok(Next::After(left));
+        }
         let finished = unused
             && (claim.is_deleted()
                 || claim.is_expired()

@@ -150,7 +150,9 @@ impl Client {
             ApiError::Unanswered(cause) if cause.contains("certificate") => {
                 format!("cannot trust Rancher ({cause}); set caFile to its authority")
             }
-            ApiError::Unanswered(cause) | ApiError::NoCredentials(cause) => format!("no answer from Rancher to `{action}`: {cause}"),
+            ApiError::Unanswered(cause) | ApiError::NoCredentials(cause) => {
+                format!("no answer from Rancher to `{action}`: {cause}")
+            }
             // Rancher gives the same answer whatever is wrong with a token.
             ApiError::Status { code: 401, .. } if self.accepted => {
                 "Rancher refuses the token that it accepted before, so it has expired or was revoked; make another"

@@ -1,31 +1,61 @@
 //! What `berth taint` says that its taints will do.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::holders::sort_devices;
 use super::words::{counted, named_devices};
 use crate::Name;
+use crate::api::Claim;
 use crate::api::meta::ObjectRef;
 use crate::api::taint::{NO_EXECUTE, Taint};
 use crate::dispatch::State;
-use crate::eviction::{deadlines, pending_evictions};
+use crate::eviction::{deadlines, loan_deadlines, loan_eviction, pending_evictions};
 use crate::terminal::harmless;
 
 pub fn effects(state: &State, pool: &Name, taints: &[Taint], now: Timestamp, dry_run: bool) -> String {
     let verb = if dry_run { "would" } else { "will" };
     let evicts = taints.iter().any(|taint| taint.effect == NO_EXECUTE);
     let evictions = if evicts { list_evictions(state, pool, taints, now, verb) } else { String::new() };
-    evictions + &list_claims(state, pool, taints, verb)
+    evictions + &list_loans(state, pool, taints, now, verb) + &list_claims(state, pool, taints, verb)
 }
 
-/// The Immediate Claims on the tainted devices. Nothing evicts a Claim, so someone has to act.
+fn ends_loan(state: &State, claim: &Claim, pool: &Name, taints: &[Taint]) -> bool {
+    loan_deadlines(state, claim).any(|each| each.hold.pool == *pool && taints.contains(each.taint))
+}
+
+fn list_loans(state: &State, pool: &Name, taints: &[Taint], now: Timestamp, verb: &str) -> String {
+    let describe = |claim: &Arc<Claim>| {
+        let end = loan_eviction(state, claim)?;
+        Some(format!("  {}  of {}, {}\n", end.pod, harmless(&claim.spec.borrower), when(end.due, now)))
+    };
+    let ended = state.claims.all().filter(|claim| ends_loan(state, claim, pool, taints));
+    let mut rows = Vec::from_iter(ended.filter_map(describe));
+    rows.sort();
+    if rows.is_empty() {
+        String::new()
+    } else {
+        format!("{} {verb} end:\n{}", counted(rows.len(), "loan"), rows.concat())
+    }
+}
+
+fn when(due: Timestamp, now: Timestamp) -> String {
+    match due.duration_since(now).as_secs_f64().ceil() as i64 {
+        ..=0 => "now".into(),
+        seconds => format!("in {:#}, at {due:.0}", SignedDuration::from_secs(seconds)),
+    }
+}
+
+/// The other Immediate Claims on the tainted devices. Nothing ends those, so someone has to act.
 fn list_claims(state: &State, pool: &Name, taints: &[Taint], verb: &str) -> String {
     // With each Claim's devices, whether it turns pods away at once.
     let mut claims: BTreeMap<&ObjectRef, (Vec<Name>, bool)> = BTreeMap::new();
     for hold in state.holds.of_pool(pool).map(|(_, hold)| &hold.spec).filter(|hold| state.outlives_its_pods(hold)) {
-        let Some(claim) = state.claims.find(&hold.holder) else { continue };
+        let Some(claim) = state.claims.find(&hold.holder).filter(|claim| !ends_loan(state, claim, pool, taints)) else {
+            continue;
+        };
         for taint in taints.iter().filter(|taint| taint.keeps_off() && taint.covers(&hold.node_name, &hold.device)) {
             let matching: Vec<_> = claim.spec.tolerations.iter().filter(|each| each.tolerates(taint)).collect();
             let for_a_time =
@@ -65,10 +95,7 @@ fn list_evictions(state: &State, pool: &Name, taints: &[Taint], now: Timestamp, 
     };
     let width = evictions.iter().map(|eviction| eviction.pod.to_string().len()).max().unwrap_or(0);
     for eviction in evictions {
-        let when = match eviction.due.duration_since(now).as_secs_f64().ceil() as i64 {
-            ..=0 => "now".into(),
-            seconds => format!("in {:#}, at {:.0}", SignedDuration::from_secs(seconds), eviction.due),
-        };
+        let when = when(eviction.due, now);
         text += &format!("  {:width$}  {when}\n", eviction.pod.to_string());
     }
     text

@@ -33,6 +33,8 @@ rules:
   - {apiGroups: [berth.dev], resources: [historypages], verbs: [get, create, patch, deletecollection]}
   # `claims` itself is for the finalizer.
   - {apiGroups: [berth.dev], resources: [pools/status, claims, claims/status], verbs: [patch]}
+  # Loans that have ended, or whose `berth borrow` died in line.
+  - {apiGroups: [berth.dev], resources: [claims], verbs: [delete]}
 ---
 {{ include "berth.binding" (list . "berth" "berth") }}
 ---

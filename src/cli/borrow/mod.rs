@@ -2,31 +2,33 @@
 
 mod booking;
 mod command;
+mod guard;
+mod waiting;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use self::command::{Interruptions, Run};
-pub use self::command::{TetherArgs, tether};
+pub use self::guard::{TetherArgs, tether};
+use self::waiting::wait_in_line;
 use super::looking::object_name;
-use crate::actions::borrow::{self, Request, borrowed, has_its_units, read_pool, seconds, until_booked, waiting};
-use crate::actions::loan::Loan;
+use crate::actions::borrow::{self, Request, borrowed, check_length, how_it_ended, read_pool, seconds, until_booked};
+use crate::actions::loan::{Attendance, Loan};
 use crate::api::Claim;
 use crate::api::path::CONFIG_MAPS;
-use crate::cluster::client::ApiClient;
+use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::connect::ClusterArgs;
 use crate::facts::pool::PoolEntry;
 use crate::model::variables::Supply;
 use crate::report::words::lasting;
 use crate::terminal::harmless;
 
-const DEFAULT_TIME: Duration = Duration::from_secs(3_600);
+const DEFAULT_SECONDS: u32 = 3_600;
 
 #[derive(clap::Args)]
 struct Place {
@@ -51,7 +53,7 @@ pub struct BorrowArgs {
     /// Which devices will do, as in model=x,firmware>=2.1
     #[arg(long, value_name = "SELECTOR")]
     select: Option<String>,
-    /// For how long, as in 30m or 2h [default: 1h, or for as long as the command runs]
+    /// For how long, as in 30m or 2h [default: 1h if the pool allows it, or for as long as the command runs]
     #[arg(long = "for", value_name = "DURATION", value_parser = seconds)]
     time: Option<u32>,
     /// Book it from then on, in your time zone: 09:00, "tomorrow 09:00", "monday 14:30" or "2027-01-04 09:00"
@@ -108,11 +110,15 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
     let (client, namespace) = args.place.connect().await?;
     let has_command = !args.command.is_empty();
     let renewed = has_command && args.at.is_none();
-    let limit = args.time.or((!renewed).then_some(DEFAULT_TIME.as_secs() as u32));
+    let pool = read_pool(&client, &args.pool).await?;
+    check_length(&pool, args.time)?;
+    let limit = args.time.or(pool.spec.hold_limit(Some(DEFAULT_SECONDS)).filter(|_| !renewed));
     let seconds = if renewed { Some(args.grace.min(limit.unwrap_or(u32::MAX))) } else { limit };
-    let BorrowArgs { pool, count, at, name, .. } = args;
-    let request = Request { pool, count, selector: args.select.unwrap_or_default(), seconds, at, name, renewed };
-    let (mut loan, pool) = request.open(&client, &namespace).await?;
+    let BorrowArgs { count, at, name, .. } = args;
+    let request =
+        Request { pool: args.pool, count, selector: args.select.unwrap_or_default(), seconds, at, name, renewed };
+    let attendance = if at.is_some() { Attendance::Left } else { Attendance::Waiting };
+    let mut loan = request.open_in(&pool, &client, &namespace, attendance).await?;
 
     let take = async {
         if at.is_some() {
@@ -122,11 +128,18 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
                 return Ok((Vec::new(), booked));
             }
         }
-        let claim = wait_in_line(&mut loan).await?;
-        // It may have changed during a long wait.
-        let pool = read_pool(&client, &request.pool).await?;
-        describe(&pool, &claim, limit);
-        anyhow::Ok((variables(&client, &pool, &claim).await?, claim))
+        loop {
+            if let Some(claim) = wait_in_line(&mut loan).await? {
+                // It may have changed during a long wait.
+                let pool = read_pool(&client, &request.pool).await?;
+                let variables = variables(&client, &pool, &claim).await?;
+                take_over(&loan, if has_command { Attendance::Running } else { Attendance::Left }).await?;
+                describe(&pool, &claim, limit);
+                return anyhow::Ok((variables, claim));
+            }
+            note("Its place in line was lost while this machine was out of touch. Joining the line again.");
+            loan = request.open_in(&pool, &client, &namespace, attendance).await?;
+        }
     };
     let taken = tokio::select! {
         taken = take => taken,
@@ -138,12 +151,18 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
             note(format!(
                 "`{program} return -n {namespace} {name}` gives it back, and `{program} extend` keeps it longer."
             ));
-            return super::print(&exports(&variables, std::io::stdout().is_terminal())).map(|()| ExitCode::SUCCESS);
+            match super::print(&exports(&variables, std::io::stdout().is_terminal())) {
+                Ok(()) => return Ok(ExitCode::SUCCESS),
+                Err(error) => Err(error),
+            }
         }
         Ok((variables, _)) => {
-            Run { command: &args.command, variables, grace: args.grace, limit }
-                .while_held(&mut loan, interruptions)
-                .await
+            client.leave_stdin();
+            let run = Run { command: &args.command, variables, grace: args.grace, limit };
+            let outcome = run.while_held(&mut loan, interruptions).await;
+            // If this fails, the units only go back a few seconds later.
+            loan.attend(Attendance::Left).await.ok();
+            outcome
         }
         Err(error) => Err(error),
     };
@@ -153,20 +172,25 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
     outcome
 }
 
-async fn wait_in_line(loan: &mut Loan) -> Result<Claim> {
-    let (mut shown, mut is_first) = (String::new(), true);
-    loop {
-        let claim = if std::mem::take(&mut is_first) { loan.latest() } else { loan.next().await };
-        let claim = claim.context("its Claim was deleted")?;
-        ensure!(!claim.is_expired() && !claim.is_deleted(), "its Claim has expired or was deleted");
-        if has_its_units(&claim) {
-            return Ok(claim);
+/// Until this has succeeded, the leader may take the units back. It is tried for about as long as that takes.
+async fn take_over(loan: &Loan, attendance: Attendance) -> Result<()> {
+    let mut outcome = loan.attend(attendance).await;
+    for pause in [1, 2, 4, 8] {
+        if outcome.as_ref().is_err_and(ApiError::is_transient) {
+            tokio::time::sleep(std::time::Duration::from_secs(pause)).await;
+            outcome = loan.attend(attendance).await;
         }
-        let Some(line) = waiting(&claim) else { continue };
-        if !claim.is_allocated() && line != shown {
-            note(&line);
-            shown = line;
-        }
+    }
+    let claim = outcome.context("nothing is borrowed, since its Claim cannot be marked as taken")?;
+    ensure!(!claim.is_deleted() && !claim.is_expired(), "nothing is borrowed, since {}", how_it_ended(Some(&claim)));
+    Ok(())
+}
+
+/// `eval "$(berth borrow …)"` has the status of what it is given, so a failure must give it one.
+pub fn fail_eval(arguments: &[OsString]) {
+    let has_command = arguments.iter().skip_while(|word| *word != "--").nth(1).is_some();
+    if arguments.get(1).is_some_and(|word| word == "borrow") && !has_command && !std::io::stdout().is_terminal() {
+        super::print("false\n").ok();
     }
 }
 
@@ -189,7 +213,8 @@ async fn variables(client: &ApiClient, pool: &PoolEntry, claim: &Claim) -> Resul
     if let Some(source) = &pool.spec.parameters_ref {
         match client.get_existing::<Value>(CONFIG_MAPS.one(&source.namespace, &source.name)).await {
             Ok(mut found) => supply.pool_parameters = serde_json::from_value(found["data"].take()).unwrap_or_default(),
-            Err(error) => note(format!("warning: the pool's parameters are left out: {error}")),
+            Err(error) if error.lacks_a_role() => note(format!("warning: the pool's parameters are left out: {error}")),
+            Err(error) => return Err(error).context("nothing is borrowed, since the pool's parameters cannot be read"),
         }
     }
     let variables =

@@ -207,6 +207,7 @@ impl Credential {
         let key = PrivateKeyDer::from_pem_slice(key).ok().context("the client key is not PEM, or has a password")?;
         let end = x509_parser::parse_x509_certificate(&chain[0]).ok().map(|(_, leaf)| leaf.validity().not_after);
         self.renew_by(end.and_then(|end| Timestamp::from_second(end.timestamp()).ok()));
+        #[expect(deprecated, reason = "for its key exchanges, and this only reads a key")]
         let pair = CertifiedKey::from_der(chain, key, &rustls::crypto::ring::default_provider());
         self.certificate = Some(Arc::new(pair.context("the client key does not go with the client certificate")?));
         Ok(())

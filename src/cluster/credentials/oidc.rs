@@ -97,7 +97,8 @@ async fn refresh(settings: &Settings) -> Result<Settings> {
     let discovery = format!("{}/.well-known/openid-configuration", issuer_url.trim_end_matches('/'));
     let (status, metadata) = issuer.ask(Request::get(discovery).body(Full::default())?).await?;
     let endpoint = metadata["token_endpoint"].as_str();
-    let endpoint = endpoint.with_context(|| format!("the issuer ({status}) names no token_endpoint; check idp-issuer-url"))?;
+    let endpoint =
+        endpoint.with_context(|| format!("the issuer ({status}) names no token_endpoint; check idp-issuer-url"))?;
 
     let mut form = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
     let post = |form: &[(&str, &str)]| {
@@ -133,7 +134,8 @@ impl Issuer {
             None => file.map(|file| crate::files::read_text(file.as_ref())).transpose()?.map(String::into_bytes),
         };
         let mut config = kube::Config::new(url.parse().context("idp-issuer-url is not a URL")?);
-        let ders = |pem: Vec<u8>| CertificateDer::pem_slice_iter(&pem).map(|der| Ok(der?.to_vec())).collect::<Result<_>>();
+        let ders =
+            |pem: Vec<u8>| CertificateDer::pem_slice_iter(&pem).map(|der| Ok(der?.to_vec())).collect::<Result<_>>();
         config.root_cert = authority.map(ders).transpose().context("the issuer's authority is not PEM")?;
         let tls = config.rustls_client_config()?;
         let dialer = Dialer::new(Proxies::from_environment(), &tls);
@@ -175,7 +177,9 @@ fn with_tokens(mut text: String, stored: &Settings, renewed: &Settings) -> Resul
         // The error would quote the pattern.
         let entry = regex::Regex::new(&entry).ok().filter(|entry| entry.is_match(&text));
         let entry = entry.with_context(|| format!("its {key} has changed, or is not on one line"))?;
-        text = entry.replace_all(&text, |found: &regex::Captures| format!("{}{}{}", &found[1], json!(new), &found[2])).into();
+        text = entry
+            .replace_all(&text, |found: &regex::Captures| format!("{}{}{}", &found[1], json!(new), &found[2]))
+            .into();
     }
     Ok(text)
 }

@@ -40,7 +40,8 @@ impl Site {
         let (api, issuer, metadata) =
             (state.clone(), state.clone(), json!({"token_endpoint": format!("{url}/token")}).to_string());
         let refresh = async move |form: String| {
-            let (form, mut state) = (serde_urlencoded::from_str::<HashMap<String, String>>(&form).unwrap(), issuer.lock());
+            let (form, mut state) =
+                (serde_urlencoded::from_str::<HashMap<String, String>>(&form).unwrap(), issuer.lock());
             if form.get("client_secret").is_none_or(|secret| secret != "s&s") {
                 return (StatusCode::UNAUTHORIZED, json!({"error": "invalid_client"}).to_string());
             } else if form["refresh_token"] != format!("once-{}", state.refreshes) {
@@ -78,7 +79,12 @@ impl Site {
 
     fn configure(&self, server: &str, user: impl std::fmt::Display) {
         let head = "# mine\ncurrent-context: a\ncontexts: [{name: a, context: {cluster: c, user: u}}]";
-        self.write("config", format!("{head}\nclusters: [{{name: c, cluster: {{server: '{server}'}}}}]\nusers:\n- name: u\n  user: {user}\n"));
+        self.write(
+            "config",
+            format!(
+                "{head}\nclusters: [{{name: c, cluster: {{server: '{server}'}}}}]\nusers:\n- name: u\n  user: {user}\n"
+            ),
+        );
     }
 
     async fn connect(&self) -> Result<ApiClient> {
@@ -205,7 +211,8 @@ async fn a_new_login_is_picked_up_unless_it_is_for_another_server() {
     let site = Site::new().await;
     site.configure(&site.url, json!({"token": "first"}));
     let client = site.connect().await.unwrap();
-    for (server, token, works) in [(site.url.clone(), "second", true), (format!("{}/other", site.url), "third", false)] {
+    for (server, token, works) in [(site.url.clone(), "second", true), (format!("{}/other", site.url), "third", false)]
+    {
         site.configure(&server, json!({"token": token}));
         site.state.lock().token = token.into();
         assert_eq!(write(&client).await.is_ok(), works);
@@ -215,8 +222,15 @@ async fn a_new_login_is_picked_up_unless_it_is_for_another_server() {
 #[tokio::test]
 async fn oidc_commands_share_each_refresh_through_the_kubeconfig() {
     let site = Site::new().await;
-    let settings = format!("idp-issuer-url: {}/\nclient-id: berth\nclient-secret: s&s\nid-token: {}\nrefresh-token: once-0 # note", site.url, jwt(0, 5));
-    let user = format!("\n    auth-provider:\n      name: oidc\n      config:\n        {}", settings.replace('\n', "\n        "));
+    let settings = format!(
+        "idp-issuer-url: {}/\nclient-id: berth\nclient-secret: s&s\nid-token: {}\nrefresh-token: once-0 # note",
+        site.url,
+        jwt(0, 5)
+    );
+    let user = format!(
+        "\n    auth-provider:\n      name: oidc\n      config:\n        {}",
+        settings.replace('\n', "\n        ")
+    );
     site.configure(&site.url, user);
     let (one, other) = tokio::try_join!(site.connect(), site.connect()).unwrap();
     for refreshes in [1, 2] {

@@ -56,6 +56,9 @@ fn tainted_claims(facts: &Facts, name: &str) -> BTreeMap<ObjectRef, String> {
         let taint = spell(pool.taints.iter().map(|active| &active.taint).find(evicts)?);
         let effect = "Pods on this Claim are evicted, and no new one can use it until the taint is lifted";
         let message = match hold.count {
+            _ if claim.is_loan() => {
+                format!("What it borrowed of pool {name} has the taint {taint}, which ends the loan")
+            }
             Some(_) => format!("Its tokens of pool {name} have the taint {taint}. {effect}"),
             None => format!(
                 "Its device {} of pool {name} has the taint {taint}. {effect}. \

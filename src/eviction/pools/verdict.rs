@@ -4,6 +4,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
+use crate::api::Claim;
 use crate::api::hold::HoldSpec;
 use crate::api::meta::ObjectRef;
 use crate::api::taint::{Taint, Toleration};
@@ -12,9 +13,10 @@ use crate::eviction::notation::spell;
 use crate::facts::Facts;
 use crate::facts::pods::Asker;
 
-/// A pod's deadline, and the taint that sets it. It displays as the reason.
+/// A pod's or a loan's deadline, and the taint that sets it. It displays as the reason.
 #[derive(Clone, Copy, Debug)]
 pub struct Eviction<'a> {
+    /// Or the loan's Claim.
     pub pod: &'a ObjectRef,
     pub due: Timestamp,
     pub hold: &'a HoldSpec,
@@ -48,6 +50,24 @@ pub fn deadlines<'a>(facts: &'a Facts, pod: &'a Asker) -> impl Iterator<Item = E
         taints.filter(move |active| active.taint.covers(&pod.node, &hold.device)).filter_map(move |active| {
             let due = deadline(&active.taint, active.since?, tolerations.iter().filter(counts))?;
             Some(Eviction { pod: &pod.object, due, hold, taint: &active.taint })
+        })
+    })
+}
+
+/// The loan's earliest deadline.
+pub fn loan_eviction<'a>(facts: &'a Facts, claim: &'a Claim) -> Option<Eviction<'a>> {
+    loan_deadlines(facts, claim).min_by_key(|eviction| eviction.due)
+}
+
+/// As for a pod. A Claim that is no loan has none, and keeps its units.
+pub fn loan_deadlines<'a>(facts: &'a Facts, claim: &'a Claim) -> impl Iterator<Item = Eviction<'a>> {
+    let is_live = claim.is_loan() && !claim.is_expired() && !claim.is_deleted();
+    let holds = facts.holds.of_user(&claim.metadata.uid).map(|(_, hold)| &hold.spec);
+    holds.filter(move |hold| is_live && claim.has_committed(hold)).flat_map(move |hold| {
+        let taints = facts.pools.get(&hold.pool).into_iter().flat_map(|pool| &pool.taints);
+        taints.filter(move |active| active.taint.covers(&hold.node_name, &hold.device)).filter_map(move |active| {
+            let due = deadline(&active.taint, active.since?, &claim.spec.tolerations)?;
+            Some(Eviction { pod: &hold.holder, due, hold, taint: &active.taint })
         })
     })
 }
