@@ -96,6 +96,21 @@ tests:
               summary: Taints keep 75% of pool broken idle.
               description: "`berth status broken` lists the taints."
 
+  - name: an outage fails every rig for five minutes, one rig elsewhere stays broken, and a reset cannot start
+    interval: 1m
+    input_series:
+      - {series: berth_leader, values: 1+0x20}
+      - {series: 'berth_pool_failed_units{pool="outage"}', values: 30+0x5 0+0x14}
+      - {series: 'berth_pool_failed_units{pool="broken"}', values: 1+0x20}
+      - {series: 'berth_pool_overdue_reset_units{pool="typo"}', values: 2+0x20}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 14m, exp_samples: []}
+      - expr: count by (alertname, pool) (ALERTS{alertstate="firing"})
+        eval_time: 16m
+        exp_samples:
+          - {labels: '{alertname="BerthDevicesFailed",pool="broken"}', value: 1}
+          - {labels: '{alertname="BerthResetsOverdue",pool="typo"}', value: 1}
+
   - name: a pod has its seat, and no node comes
     interval: 1m
     input_series:

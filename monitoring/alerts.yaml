@@ -91,6 +91,20 @@ groups:
         annotations:
           summary: "Taints keep {{ $value | humanizePercentage }} of pool {{ $labels.pool }} idle."
           description: "`berth status {{ $labels.pool }}` lists the taints."
+      - alert: BerthDevicesFailed
+        expr: max by (pool) (berth_pool_failed_units) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} devices of pool {{ $labels.pool }} keep failing their reset or health check."
+          description: "`kubectl describe pool {{ $labels.pool }}` names the Jobs. Berth keeps trying."
+      - alert: BerthResetsOverdue
+        expr: max by (pool) (berth_pool_overdue_reset_units) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} devices of pool {{ $labels.pool }} await a reset that does not start."
+          description: "The Pool's condition ResetReady, or its Events, have the cause."
       - alert: BerthPoolOverCapacity
         expr: max by (pool) (berth_pool_used_units) > max by (pool) (berth_pool_capacity_units)
         for: 1h

@@ -136,6 +136,8 @@ struct Gauges {
     capacity: GaugeVec,
     used: GaugeVec,
     tainted: GaugeVec,
+    failed: GaugeVec,
+    overdue: GaugeVec,
     stuck: GaugeVec,
     nodeless: GaugeVec,
     longest_nodeless: GaugeVec,
@@ -154,6 +156,8 @@ impl Gauges {
             capacity: by_pool("berth_pool_capacity_units", "Units on offer. Absent for an unlimited pool."),
             used: by_pool("berth_pool_used_units", "Units that are held, resting or uncounted."),
             tainted: by_pool("berth_pool_tainted_units", "Unused units that a taint keeps from new holders."),
+            failed: by_pool("berth_pool_failed_units", "Units whose last reset or health check has failed."),
+            overdue: by_pool("berth_pool_overdue_reset_units", "Units whose reset has had its time, and no outcome."),
             stuck: by_pool("berth_pool_stuck_units", "Units held for a pod on an unreachable or deleted node."),
             nodeless: by_pool("berth_pool_nodeless_units", "Units held for a pod that has no node yet."),
             longest_nodeless: by_pool(
@@ -177,6 +181,8 @@ impl Gauges {
             capacity,
             used,
             tainted,
+            failed,
+            overdue,
             stuck,
             nodeless,
             longest_nodeless,
@@ -186,14 +192,17 @@ impl Gauges {
             wanted,
             longest,
         } = self;
-        [capacity, used, tainted, stuck, nodeless, longest_nodeless, uncounted, held, waiting, wanted, longest]
+        [capacity, used, tainted, failed, overdue, stuck, nodeless, longest_nodeless]
             .into_iter()
+            .chain([uncounted, held, waiting, wanted, longest])
             .for_each(GaugeVec::reset);
         for (name, pool) in &state.pools {
             let stock = state.stock(pool);
             let totals = [
                 (used, stock.used),
                 (tainted, stock.tainted),
+                (failed, stock.failed),
+                (overdue, state.overdue_resets(pool, now)),
                 (stuck, stock.stuck),
                 (nodeless, stock.nodeless),
                 (longest_nodeless, 0),
@@ -278,6 +287,27 @@ mod tests {
             ],
         );
         assert!(!metrics.render().contains(r#"capacity_units{pool="idle"}"#));
+    }
+
+    #[test]
+    fn resets_that_have_failed_or_are_late_are_counted() {
+        let mut scene = Scene::default();
+        scene.pool("rigs", json!({"capacity": 4, "reset": {"namespace": "lab", "podTemplate": "reflash"}}));
+        let (long_ago, retried) = (NOW - Duration::from_secs(601), json!({"failed": true, "retrying": true}));
+        let resets = [(long_ago, json!({"failed": true})), (NOW, retried), (long_ago, json!({})), (NOW, json!({}))];
+        for (device, (since, reset)) in resets.into_iter().enumerate() {
+            scene.hold(
+                "rigs",
+                &device.to_string(),
+                json!({"holder": {"name": "gone"}, "freeAt": since, "reset": reset}),
+            );
+        }
+        let metrics = Metrics::default();
+        Gauges::new(&metrics).refresh(scene.planned(), NOW);
+        assert_samples(
+            &metrics,
+            &[r#"berth_pool_failed_units{pool="rigs"} 2"#, r#"berth_pool_overdue_reset_units{pool="rigs"} 1"#],
+        );
     }
 
     #[test]

@@ -16,7 +16,7 @@ pub struct ResetSpec {
     pub namespace: Name,
     #[schemars(with = "String", length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub pod_template: Name,
-    /// A Job that has not succeeded by then has failed.
+    /// A Job that has started, and has not succeeded by then, has failed.
     #[serde(default = "ten_minutes")]
     #[schemars(with = "i32", range(min = 1, max = 2_592_000))]
     pub timeout_seconds: u32,
@@ -42,4 +42,23 @@ pub struct DueReset {
     pub namespace: Name,
     /// It has failed, and the device has been tainted.
     pub failed: bool,
+    /// How often in a row it has failed.
+    #[schemars(with = "i32", range(min = 0))]
+    pub failures: u32,
+    /// When it last did.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub failed_at: Option<jiff::Timestamp>,
+    /// The present Job tries again after that.
+    pub retrying: bool,
+}
+
+impl DueReset {
+    /// Its last Job has failed, and no other is under way.
+    pub fn awaits_retry(&self) -> bool {
+        self.failed && !self.retrying
+    }
+
+    pub fn next_job(&self) -> Self {
+        Self { retries: self.retries.saturating_add(1), namespace: Name::default(), ..self.clone() }
+    }
 }

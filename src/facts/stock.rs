@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Facts;
 use super::pods::Asker;
 use super::pool::PoolEntry;
+use super::time_limits::later;
 use crate::Name;
 use crate::api::MAX_UNITS;
 use crate::api::hold::HoldSpec;
 use crate::api::meta::ObjectRef;
 use crate::api::pool::Scope;
+use crate::api::reset::DueReset;
 use crate::model::shape::Shape;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +25,8 @@ pub struct Stock {
     /// Held, resting or uncounted.
     pub used: i64,
     pub resting: i64,
+    /// Of those that rest: the ones whose last reset has failed.
+    pub failed: i64,
     /// In use by pods that have no Hold for them.
     pub uncounted: i64,
     /// Held for a pod on a node that has stopped reporting or is gone.
@@ -56,12 +61,29 @@ impl Facts {
             capacity,
             used: pool.usage.used,
             resting: pool.usage.resting,
+            failed: self.failed_units(pool),
             uncounted: uncounted.values().sum(),
             stuck: held_for(&|pod| self.is_lost(&pod.node)),
             nodeless: held_for(&|pod| pod.nodeless_since().is_some()),
             tainted: unused - free,
             free: capacity.map(|_| free),
         }
+    }
+
+    pub fn failed_units(&self, pool: &PoolEntry) -> i64 {
+        self.due_resets(pool).filter(|(_, reset)| reset.failed).count() as i64
+    }
+
+    /// Those whose reset has neither succeeded nor failed, though it has had its time: no Job or no pod will start.
+    pub fn overdue_resets(&self, pool: &PoolEntry, now: Timestamp) -> i64 {
+        let is_late = |since: Timestamp| later(since, pool.spec.turnaround()) < now;
+        self.due_resets(pool).filter(|(since, reset)| !reset.failed && is_late(*since)).count() as i64
+    }
+
+    /// Each with the time since which it has been due.
+    fn due_resets<'a>(&'a self, pool: &'a PoolEntry) -> impl Iterator<Item = (Timestamp, &'a DueReset)> {
+        let holds = pool.spec.reset.iter().flat_map(|_| self.holds.of_pool(&pool.meta.name));
+        holds.filter_map(|(_, hold)| hold.spec.free_at.zip(hold.spec.due_reset()))
     }
 
     /// The pods that use the unit, by themselves or through a Claim.

@@ -232,7 +232,8 @@ impl Ledger {
         let mut patch = json!({"spec": {"reset": reset}});
         let outcome = match reset {
             None => Some(RESET_AT.to_owned()),
-            Some(reset) => reset.failed.then(|| format!("{RESET_FAILED_PREFIX}{}", reset.retries)),
+            // The keys come round again, since a device may fail every hour for years.
+            Some(reset) => reset.awaits_retry().then(|| format!("{RESET_FAILED_PREFIX}{}", reset.retries % 200)),
         };
         if let Some(key) = outcome {
             patch["metadata"]["annotations"][key] = json!(crate::clock::now());

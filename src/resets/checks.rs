@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::Resets;
+use super::{Resets, stops_jobs};
 use crate::Name;
 use crate::api::POOLS;
 use crate::api::hold::{HoldSpec, HolderKind};
@@ -33,7 +33,8 @@ impl Resets {
             let period = i64::from(pool.spec.reset.as_ref()?.every_seconds?);
             let from = pool.status.checked_until.map(Timestamp::as_second);
             // With no Job to be had, a check would only take the device away.
-            let can_run = state.reset_trouble(&name).is_some_and(Option::is_none);
+            let is_one_nodes = pool.spec.scope == Scope::Node && !stops_jobs(state, &name);
+            let can_run = state.reset_trouble(&name).is_some_and(|trouble| trouble.is_none() || is_one_nodes);
             let due = from.filter(|_| can_run).map(|from| due(state, pool, period, from.max(now - period), now));
             Some((period, from, due.unwrap_or_default()))
         });

@@ -12,7 +12,7 @@ use crate::Name;
 use crate::api::HOLDS;
 use crate::api::hold::HoldSpec;
 use crate::api::keys::{RESET_LABEL, RESET_UNIT_LABEL, digest};
-use crate::api::path::{CONFIG_MAPS, Kind};
+use crate::api::path::{CONFIG_MAPS, Kind, PODS, Path};
 use crate::api::pool::Scope;
 use crate::api::reset::ResetSpec;
 use crate::api::selector::Requirement;
@@ -48,6 +48,15 @@ impl Unit {
         digest(self.name.as_str(), 20)
     }
 
+    pub fn selector(&self) -> String {
+        format!("{RESET_UNIT_LABEL}={}", self.label())
+    }
+
+    /// Its own, of all Jobs or pods.
+    pub fn own(&self, all: Path) -> Path {
+        all.query("labelSelector", &self.selector())
+    }
+
     pub fn job_name(&self) -> String {
         let (spec, plain) = (&self.hold.spec, |text: &str| {
             String::from_iter(text.chars().filter(char::is_ascii_alphanumeric).take(16))
@@ -69,7 +78,7 @@ struct ConfigMap {
 }
 
 impl Resets {
-    /// The Job, suspended, if the API server would accept it. `Err` is a failure that may pass by itself.
+    /// The Job, suspended, if the API server would accept it and its pod. `Err` is a failure that may pass by itself.
     pub(super) async fn try_job(&self, spec: &ResetSpec, unit: &Unit) -> Result<Result<Value, Trouble>, ApiError> {
         let ResetSpec { namespace, pod_template, .. } = spec;
         if !self.is_enabled {
@@ -91,7 +100,15 @@ impl Resets {
                 Err(trouble) => return Ok(Err(trouble)),
             };
             match client.create::<IgnoredAny>(JOBS.all(namespace).query("dryRun", "All"), &job).await {
-                Err(error) if !error.is_conflict() => Err(error),
+                Err(error) if !error.is_conflict() => return Err(error),
+                _ => {}
+            }
+            match client.create::<IgnoredAny>(PODS.all(namespace).query("dryRun", "All"), &pod_of(&job)).await {
+                Err(error) if error.lacks_a_role() || error.is_transient() => Err(error),
+                // Other resets may be using the quota. The Job controller keeps trying.
+                Err(error) if !error.is_conflict() && !error.to_string().contains("exceeded quota") => {
+                    Ok(Err(("PodRefused", format!("a pod made from PodTemplate {pod_template} is refused: {error}"))))
+                }
                 _ => Ok(Ok(job)),
             }
         };
@@ -145,6 +162,16 @@ impl Resets {
             ))
         }))
     }
+}
+
+/// As the Job controller would make it, but with a name that is the same each time, since a refusal quotes it.
+fn pod_of(job: &Value) -> Value {
+    let (name, mut pod) = (&job["metadata"]["name"], job["spec"]["template"].clone());
+    let owner =
+        json!({"apiVersion": JOBS.api_version, "kind": JOBS.kind, "name": name, "uid": "dry-run", "controller": true});
+    let (labels, annotations) = (pod["metadata"]["labels"].take(), pod["metadata"]["annotations"].take());
+    let metadata = json!({"name": name, "labels": labels, "annotations": annotations, "ownerReferences": [owner]});
+    json!({"apiVersion": PODS.api_version, "kind": PODS.kind, "metadata": metadata, "spec": pod["spec"]})
 }
 
 fn build(

@@ -4,11 +4,16 @@
 //! has a name that follows from that Hold, so two leaders make the same one.
 
 mod checks;
+mod failures;
 mod job;
+mod progress;
 mod steps;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::Name;
 use crate::allocator::Allocator;
@@ -21,6 +26,9 @@ const WORKERS: usize = 8;
 const RECHECK: Duration = Duration::from_secs(300);
 const RECHECK_TROUBLE: Duration = Duration::from_secs(10);
 
+/// The one trouble that stops no Job, since it may be a single node's.
+const POD_NOT_STARTED: &str = "PodNotStarted";
+
 struct Resets {
     allocator: Arc<Allocator>,
     /// Whether Berth may make Jobs at all.
@@ -29,6 +37,8 @@ struct Resets {
     units: Queue<Name>,
     /// Those whose templates are to be tried.
     pools: Queue<Name>,
+    /// By a Hold's name: why its reset's pod is long in starting.
+    holdups: Mutex<BTreeMap<Name, String>>,
 }
 
 pub fn start(allocator: &Arc<Allocator>, is_enabled: bool) {
@@ -46,7 +56,8 @@ pub fn start(allocator: &Arc<Allocator>, is_enabled: bool) {
         Change::Taints(pool) => dirty(facts, pool).for_each(|name| queues.0.add(name)),
         _ => {}
     });
-    let this = Resets { allocator: allocator.clone(), is_enabled, units, pools: pools.clone() };
+    let this =
+        Resets { allocator: allocator.clone(), is_enabled, units, pools: pools.clone(), holdups: Mutex::default() };
     allocator.context.tasks.spawn("resets", async move {
         let Allocator { store, context, .. } = this.allocator.as_ref();
         store.synced().await;
@@ -79,19 +90,41 @@ fn dirty(facts: &Facts, pool: &str) -> impl Iterator<Item = Name> {
     facts.holds.of_pool(pool).filter(|(_, hold)| hold.spec.due_reset().is_some()).map(|(name, _)| name.clone())
 }
 
+fn stops_jobs(facts: &Facts, pool: &str) -> bool {
+    facts.reset_trouble(pool).and_then(Option::as_ref).is_some_and(|(reason, _)| *reason != POD_NOT_STARTED)
+}
+
 impl Resets {
+    fn note_holdup(&self, unit: &job::Unit, cause: Option<String>) {
+        let before = match cause.clone() {
+            Some(cause) => self.holdups.lock().insert(unit.name.clone(), cause),
+            None => self.holdups.lock().remove(&unit.name),
+        };
+        if before != cause {
+            self.recheck(unit);
+        }
+    }
+
+    fn first_holdup(&self, facts: &Facts, pool: &str) -> Option<job::Trouble> {
+        let (mut holdups, hold) = (self.holdups.lock(), |name: &Name| facts.holds.get(name).map(|hold| &hold.spec));
+        holdups.retain(|name, _| hold(name).and_then(|hold| hold.due_reset()).is_some_and(|it| !it.awaits_retry()));
+        let (_, cause) = holdups.iter().find(|(name, _)| hold(name).is_some_and(|hold| hold.pool == pool))?;
+        Some((POD_NOT_STARTED, cause.clone()))
+    }
+
     /// Tries whether a Job could be made, so that the Pool says what is missing before any device needs one.
     async fn rehearse(&self, pool: Name) -> anyhow::Result<Next> {
         let store = &self.allocator.store;
         let Some(spec) = store.read(|facts| facts.pools.get(&pool)?.spec.reset.clone()) else { return Ok(Next::Done) };
         let sample = job::Unit::sample(&pool);
         let trouble = self.try_job(&spec, &sample).await?.err();
-        let was_troubled = store.read(|facts| facts.reset_trouble(&pool).is_some_and(Option::is_some));
+        let may_go_on = trouble.is_none() && store.read(|facts| stops_jobs(facts, &pool));
+        let trouble = trouble.or_else(|| store.read(|facts| self.first_holdup(facts, &pool)));
         let next = if trouble.is_some() { RECHECK_TROUBLE } else { RECHECK };
-        if was_troubled && trouble.is_none() {
+        store.edit(|facts| facts.note_reset_trouble(&pool, trouble));
+        if may_go_on {
             store.read(|facts| dirty(facts, &pool).for_each(|name| self.units.add(name)));
         }
-        store.edit(|facts| facts.note_reset_trouble(&pool, trouble));
         Ok(Next::After(next))
     }
 }

@@ -7,81 +7,41 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::Resets;
 use super::job::{JOBS, Unit};
+use super::progress::{Job, JobMeta, JobPod, Progress, STARTED};
+use super::{Resets, stops_jobs};
 use crate::Name;
-use crate::api::keys::{POOL_LABEL, RESET_FAILED, RESET_UNIT_LABEL};
-use crate::api::meta::{Meta, null_as_default};
-use crate::api::path::{PODS, Path};
+use crate::api::POOLS;
+use crate::api::meta::ObjectRef;
+use crate::api::path::PODS;
 use crate::api::reset::{DueReset, ResetSpec};
-use crate::api::taint::{NO_SCHEDULE, PoolTaintSpec, Taint};
-use crate::api::{POOL_TAINTS, POOLS};
+use crate::backoff::Backoff;
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::queue::{Behind, Next};
-use crate::model::pod::{Pod, PodCondition};
+use crate::model::pod::Pod;
 
-/// A Job is read again after a tenth of its age, within these bounds.
-const SHORTEST_WAIT: Duration = Duration::from_millis(500);
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
-
-#[derive(Deserialize)]
-struct Job {
-    metadata: Meta,
-    spec: JobSpec,
-    #[serde(default)]
-    status: JobStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct JobSpec {
-    suspend: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct JobStatus {
-    #[serde(deserialize_with = "null_as_default")]
-    conditions: Vec<PodCondition>,
-}
-
-impl Job {
-    fn has(&self, kind: &str) -> Option<&PodCondition> {
-        self.status.conditions.iter().find(|each| each.r#type == kind && each.status == "True")
-    }
-
-    /// From 1.31 on, a Job that has failed says `Failed` only once its pods have ended.
-    fn failure(&self) -> Option<&PodCondition> {
-        self.has("Failed").or_else(|| self.has("FailureTarget"))
-    }
-
-    fn next_look(&self) -> Next {
-        let age = self.metadata.creation_timestamp.and_then(crate::clock::since);
-        Next::After((age.unwrap_or_default() / 10).clamp(SHORTEST_WAIT, LONGEST_WAIT))
-    }
-}
-
-impl Unit {
-    fn taint(&self) -> PoolTaintSpec {
-        let (key, effect, device) = (RESET_FAILED.into(), NO_SCHEDULE.into(), self.hold.spec.device.clone());
-        PoolTaintSpec {
-            pool: self.hold.spec.pool.clone(),
-            taint: Taint { key, effect, device, node_name: self.node().into(), ..Taint::default() },
-        }
-    }
-
-    fn own(&self, all: Path) -> Path {
-        all.query("labelSelector", &format!("{RESET_UNIT_LABEL}={}", self.label()))
-    }
-}
+/// From one Job's making to the next one's, if the first is void.
+const REMAKE: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) };
+/// A pod that takes longer to start, or half the reset's time, shows on the Pool.
+const SLOW_START: Duration = Duration::from_secs(60);
 
 impl Resets {
-    fn client(&self) -> &ApiClient {
+    pub(super) fn client(&self) -> &ApiClient {
         &self.allocator.context.client
+    }
+
+    pub(super) fn pool_of(&self, unit: &Unit) -> Option<ObjectRef> {
+        self.allocator.store.read(|facts| Some(facts.pools.get(&unit.hold.spec.pool)?.meta.to_ref()))
+    }
+
+    pub(super) async fn ensure_current(&self, unit: &Unit) -> Result<()> {
+        match self.allocator.ledger.is_current(&unit.name, &unit.hold).await? {
+            true => Ok(()),
+            false => Err(Behind(format!("Hold {} has changed", unit.name)).into()),
+        }
     }
 
     /// Each write to the Hold brings it back here.
@@ -96,17 +56,15 @@ impl Resets {
         });
         let Some((hold, reset, spec)) = found else { return Ok(Next::Done) };
         let unit = Unit { name, hold };
-        let retry = Some(DueReset { retries: reset.retries.saturating_add(1), ..DueReset::default() });
         let Some(spec) = spec else { return self.give_up(&unit, &reset, None).await };
-        if reset.failed {
-            return match self.client().get_meta(POOL_TAINTS.one("", &unit.taint().name())).await? {
-                Some(_) => Ok(Next::Done),
-                None => self.move_on(&unit, &reset, retry).await,
-            };
+        if reset.awaits_retry() {
+            return self.retry(&unit, reset, &spec).await;
         }
         let job = match reset.namespace.as_str() {
             "" => None,
-            namespace if namespace != spec.namespace => return self.give_up(&unit, &reset, retry).await,
+            namespace if namespace != spec.namespace => {
+                return self.give_up(&unit, &reset, Some(reset.next_job())).await;
+            }
             namespace => self
                 .client()
                 .get::<Job>(JOBS.one(namespace, &unit.job_name()))
@@ -115,21 +73,66 @@ impl Resets {
         };
         match job {
             None => self.make_job(&unit, reset, &spec).await,
-            Some(job) if job.has("Complete").is_some() => self.move_on(&unit, &reset, None).await,
-            Some(job) if job.failure().is_some() => self.quarantine(&unit, reset, &job).await,
+            Some(job) if job.has_ended() => self.follow(&unit, reset, &spec, &job).await,
             Some(job) if job.spec.suspend => self.let_run(&unit, &job).await,
-            Some(job) => Ok(job.next_look()),
+            Some(job) if job.was_seen_to_start() => Ok(job.next_look()),
+            Some(job) => self.follow(&unit, reset, &spec, &job).await,
         }
     }
 
-    fn recheck(&self, unit: &Unit) {
+    async fn follow(&self, unit: &Unit, reset: DueReset, spec: &ResetSpec, job: &Job) -> Result<Next> {
+        let JobMeta { namespace, name, uid, .. } = &job.metadata;
+        let own = PODS.all(namespace).query("labelSelector", &format!("batch.kubernetes.io/controller-uid={uid}"));
+        let progress = job.progress(&self.client().list::<JobPod>(own).await?);
+        if matches!(progress, Progress::Running | Progress::Succeeded | Progress::Failed(_)) {
+            self.note_holdup(unit, None);
+        }
+        match progress {
+            Progress::NotStarted(cause) => {
+                if job.age() >= SLOW_START.min(Duration::from_secs(spec.timeout_seconds.into()) / 2) {
+                    let device = &unit.hold.spec.device;
+                    let message = format!(
+                        "the reset of device {device} waits, since {cause}; see `kubectl describe jobs,pods -n {namespace} -l {}`",
+                        unit.selector()
+                    );
+                    self.note_holdup(unit, Some(message));
+                }
+                Ok(job.next_look())
+            }
+            Progress::Running => {
+                let patch = json!({"metadata": {"uid": uid, "annotations": {STARTED: ""}}});
+                self.client().merge::<IgnoredAny>(JOBS.one(namespace, name), &patch).await?;
+                Ok(job.next_look())
+            }
+            Progress::Succeeded => {
+                self.lift_taint(unit, &reset).await?;
+                self.move_on(unit, &reset, None).await
+            }
+            Progress::Failed(cause) => self.quarantine(unit, reset, job, &cause).await,
+            Progress::Void(cause) => self.run_again(unit, reset, job, &cause).await,
+        }
+    }
+
+    async fn run_again(&self, unit: &Unit, reset: DueReset, job: &Job, cause: &str) -> Result<Next> {
+        if let Some(left) = REMAKE.after(reset.retries).checked_sub(job.age()) {
+            return Ok(Next::After(left));
+        }
+        self.move_on(unit, &reset, Some(reset.next_job())).await?;
+        let message = format!("The reset of device {} runs again, since {cause}", unit.hold.spec.device);
+        self.pool_of(unit)
+            .inspect(|pool| self.allocator.context.events.warning(POOLS, pool, "ResetInterrupted", message));
+        self.delete_job(&job.metadata.namespace, &job.metadata.name).await?;
+        Ok(Next::Done)
+    }
+
+    pub(super) fn recheck(&self, unit: &Unit) {
         self.pools.add_after(unit.hold.spec.pool.clone(), Duration::from_secs(1));
     }
 
     /// The Hold names the namespace first, so that the Job is found even if the Pool then names another.
     async fn make_job(&self, unit: &Unit, reset: DueReset, spec: &ResetSpec) -> Result<Next> {
         // The end of the pool's trouble brings it back here.
-        if self.allocator.store.read(|facts| facts.reset_trouble(&unit.hold.spec.pool).is_some_and(Option::is_some)) {
+        if self.allocator.store.read(|facts| stops_jobs(facts, &unit.hold.spec.pool)) {
             return Ok(Next::Done);
         }
         let job = self
@@ -149,67 +152,30 @@ impl Resets {
     }
 
     async fn let_run(&self, unit: &Unit, job: &Job) -> Result<Next> {
-        let Meta { namespace, name, uid, resource_version, .. } = &job.metadata;
+        let JobMeta { namespace, name, uid, resource_version, .. } = &job.metadata;
         if self.has_live_pods(unit, namespace).await? {
             return Ok(job.next_look());
-        } else if !self.allocator.ledger.is_current(&unit.name, &unit.hold).await? {
-            return Err(Behind(format!("Hold {} has changed", unit.name)).into());
         }
+        self.ensure_current(unit).await?;
         let patch = json!({"metadata": {"uid": uid, "resourceVersion": resource_version}, "spec": {"suspend": false}});
         self.client().merge::<IgnoredAny>(JOBS.one(namespace, name), &patch).await?;
         Ok(job.next_look())
     }
 
-    /// Keeps the Job in place of the unit's earlier failures, taints the device, and only then says so on the Hold.
-    async fn quarantine(&self, unit: &Unit, reset: DueReset, job: &Job) -> Result<Next> {
-        let (Meta { namespace, name, .. }, client) = (&job.metadata, self.client());
-        let Some(pool) = self.allocator.store.read(|facts| Some(facts.pools.get(&unit.hold.spec.pool)?.meta.to_ref()))
-        else {
-            return Ok(Next::Done);
-        };
-        if !self.allocator.ledger.is_current(&unit.name, &unit.hold).await? {
-            return Err(Behind(format!("Hold {} has changed", unit.name)).into());
-        }
-        let owner = json!({"apiVersion": POOLS.api_version, "kind": POOLS.kind, "name": pool.name, "uid": pool.uid});
-        client
-            .merge::<IgnoredAny>(JOBS.one(namespace, name), &json!({"metadata": {"ownerReferences": [owner]}}))
-            .await?;
-        for earlier in client.list::<Job>(unit.own(JOBS.all(namespace))).await? {
-            if earlier.metadata.name != *name && earlier.failure().is_some() {
-                self.delete_job(namespace, &earlier.metadata.name).await?;
-            }
-        }
-        let spec = unit.taint();
-        let metadata = json!({"name": spec.name(), "labels": {POOL_LABEL: spec.pool}});
-        let taint = json!({"apiVersion": POOL_TAINTS.api_version, "kind": POOL_TAINTS.kind, "metadata": metadata, "spec": spec});
-        client
-            .create::<IgnoredAny>(POOL_TAINTS.all(""), &taint)
-            .await
-            .map(drop)
-            .or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })?;
-        self.allocator.ledger.note_reset(&unit.name, &unit.hold, Some(DueReset { failed: true, ..reset })).await?;
-        let cause = job.failure().map_or("", |failure| &failure.message);
-        let message = format!(
-            "The reset of device {} failed: {cause}. See `kubectl logs -n {namespace} job/{name}`",
-            unit.hold.spec.device
-        );
-        self.allocator.context.events.warning(POOLS, &pool, "ResetFailed", message);
-        Ok(Next::Done)
-    }
-
     /// The Pool no longer wants this Job.
     async fn give_up(&self, unit: &Unit, reset: &DueReset, next: Option<DueReset>) -> Result<Next> {
-        if !reset.namespace.is_empty() && !reset.failed {
+        if !reset.namespace.is_empty() && !reset.awaits_retry() {
             // The right may have been taken away with the namespace. Its pods can still be seen.
             self.delete_job(&reset.namespace, &unit.job_name())
                 .await
                 .or_else(|error| if error.is_refusal() { Ok(()) } else { Err(error) })?;
         }
+        self.note_holdup(unit, None);
         self.move_on(unit, reset, next).await
     }
 
     /// Once the last Job's pods have ended.
-    async fn move_on(&self, unit: &Unit, reset: &DueReset, next: Option<DueReset>) -> Result<Next> {
+    pub(super) async fn move_on(&self, unit: &Unit, reset: &DueReset, next: Option<DueReset>) -> Result<Next> {
         if !reset.namespace.is_empty() && self.has_live_pods(unit, &reset.namespace).await? {
             // As a failure, so that a pod that never ends is asked about less and less often.
             return Err(Behind(format!("a pod of the reset of {} has yet to end", unit.name)).into());
@@ -222,7 +188,7 @@ impl Resets {
         Ok(self.client().list::<Pod>(unit.own(PODS.all(namespace))).await?.iter().any(|pod| !pod.is_finished()))
     }
 
-    async fn delete_job(&self, namespace: &str, name: &str) -> Result<(), ApiError> {
+    pub(super) async fn delete_job(&self, namespace: &str, name: &str) -> Result<(), ApiError> {
         let deleted =
             self.client().delete_with(JOBS.one(namespace, name), &json!({"propagationPolicy": "Background"})).await;
         deleted.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })

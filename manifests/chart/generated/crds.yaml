@@ -363,7 +363,7 @@ spec:
                     type: string
                   timeoutSeconds:
                     default: 600
-                    description: A Job that has not succeeded by then has failed.
+                    description: A Job that has started, and has not succeeded by then, has failed.
                     format: int32
                     maximum: 2592000.0
                     minimum: 1.0
@@ -1183,6 +1183,19 @@ spec:
                     default: false
                     description: It has failed, and the device has been tainted.
                     type: boolean
+                  failedAt:
+                    description: When it last did.
+                    format: date-time
+                    nullable: true
+                    pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  failures:
+                    default: 0
+                    description: How often in a row it has failed.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
                   namespace:
                     default: ""
                     description: Where the present Job is. Empty until one may have been made.
@@ -1194,6 +1207,10 @@ spec:
                     maximum: 2147483647.0
                     minimum: 0.0
                     type: integer
+                  retrying:
+                    default: false
+                    description: The present Job tries again after that.
+                    type: boolean
                 type: object
               revision:
                 description: Changes whenever Berth needs the Hold's version to move. It means nothing else.

@@ -9,12 +9,14 @@ kind: ClusterRole
 rules:
   - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, delete]}
+  # Only as a dry run, to learn whether a Job's pod would be admitted.
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "berth.clusterMetadata" "berth-reset-taints" }}
 rules:
-  - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [get, create]}
+  - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [get, create, delete]}
 ---
 {{ include "berth.binding" (list . "berth-reset-taints" "berth-reset-taints") }}
 {{- range .Values.resetJobs.namespaces }}

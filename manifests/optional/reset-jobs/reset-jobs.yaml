@@ -9,6 +9,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, delete]}
+  # Only as a dry run, to learn whether a Job's pod would be admitted.
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -17,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
 rules:
-  - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [get, create]}
+  - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [get, create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -73,7 +73,7 @@ fn a_namespace_narrows_the_lists_but_not_places_or_totals() {
     assert_eq!((&pool["lineLength"], &pool["holders"][1]["heldSince"]), (&json!(2), &json!("2030-01-01T00:02:00Z")));
     assert_eq!(
         pool["units"],
-        json!({"capacity": 8, "used": 6, "resting": 1, "nodeless": 0, "uncounted": 0, "stuck": 1, "tainted": 1, "free": 1})
+        json!({"capacity": 8, "used": 6, "resting": 1, "failed": 0, "nodeless": 0, "uncounted": 0, "stuck": 1, "tainted": 1, "free": 1})
     );
 }
 

@@ -43,8 +43,8 @@ impl View {
         let held = if free == 0 { Style::Warning } else { Style::Good };
         let parts = [
             (stock.used - stock.resting - stock.stuck, held, self.screen.glyph("█", "#")),
-            (stock.stuck, Style::Alarm, "!"),
-            (stock.resting, Style::Accent, self.screen.glyph("▒", "~")),
+            (stock.stuck + stock.failed, Style::Alarm, "!"),
+            (stock.resting - stock.failed, Style::Accent, self.screen.glyph("▒", "~")),
             (stock.tainted, Style::Alarm, self.screen.glyph("×", "x")),
             (pool.outside.as_ref().map_or(0, |outside| outside.withheld), Style::Accent, self.screen.glyph("·", "o")),
             (free, Style::Faint, self.screen.glyph("░", ".")),
@@ -84,11 +84,9 @@ fn tally(pool: &PoolReport) -> Text {
         Some(capacity) => format!("{} of {capacity} used", stock.used),
         None => format!("{} used", counted(stock.used, "unit")),
     };
-    let used = if stock.stuck > 0 {
-        Text::from(used) + Style::Alarm.of(format!(" ({} stuck)", stock.stuck))
-    } else {
-        used.into()
-    };
+    let troubled = [(stock.stuck, "stuck"), (stock.failed, "failed")].into_iter().filter(|(units, _)| *units > 0);
+    let used =
+        troubled.fold(Text::from(used), |all, (units, what)| all + Style::Alarm.of(format!(" ({units} {what})")));
     let others = [(stock.tainted, "tainted"), (stock.free.unwrap_or_default(), "free")];
     let others =
         others.into_iter().filter(|(units, _)| *units > 0).map(|(units, what)| format!("{units} {what}").into());

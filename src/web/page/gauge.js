@@ -15,7 +15,8 @@ function parts({ units, outside, totalsHidden }) {
   const all = {
     held: units.used - units.resting - units.stuck,
     stuck: units.stuck,
-    resting: units.resting,
+    failed: units.failed,
+    resting: units.resting - units.failed,
     tainted: units.tainted,
     withheld: outside?.withheld ?? 0,
     [totalsHidden ? "unknown" : "free"]: units.free ?? 0,
@@ -74,6 +75,7 @@ export function troubles({ exists, decodes, outside, resetTrouble, units, evicti
   ];
   return [
     ...faults.filter(Boolean).map((fault) => badge("alarm", fault)),
+    ...some("alarm", units.failed, "failed"),
     ...some("alarm", units.stuck, "stuck"),
     ...some("alarm", units.uncounted, "uncounted"),
     ...some("alarm", evictionCount, "to be evicted"),

@@ -51,6 +51,7 @@
  * @property {number | null} capacity
  * @property {number} used
  * @property {number} resting
+ * @property {number} failed
  * @property {number} uncounted
  * @property {number} stuck
  * @property {number} nodeless

@@ -48,7 +48,7 @@ fn with_reset(lab: &Lab, more: Value) -> Value {
 /// The pods of reset Jobs that have yet to end.
 async fn resetting(lab: &Lab) -> Vec<Value> {
     let mut pods = lab.api.list("v1", "Pod", &lab.id, "berth.dev/reset").await.unwrap();
-    pods.retain(|pod| pod["status"]["phase"] == "Pending");
+    pods.retain(|pod| ["Pending", "Running"].contains(&text(&pod["status"]["phase"])));
     pods
 }
 

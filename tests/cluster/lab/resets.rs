@@ -67,6 +67,7 @@ async fn a_reset_that_hangs_fails_and_is_not_repeated_beside_its_pod() {
     lab.finish(&lab.holder("first", &pool, 1).await).await;
     let hung = lab.until_bound(&next_reset(&lab).await).await;
     assert_eq!(node_of(&hung), lab.unique("n2"));
+    end(&lab, &hung, "Running").await;
     let job = until_jobs(&lab, 1).await.remove(0);
     assert_eq!(job["spec"]["activeDeadlineSeconds"], 600);
     lab.api.patch(&job, json!({"spec": {"activeDeadlineSeconds": 1}})).await.unwrap();
@@ -118,7 +119,110 @@ async fn idle_rigs_are_checked_and_held_ones_left_alone() {
     }
     lab.until_event(&pool, "ResetFailed", "device 1").await;
     lab.waiter("next", &pool, 1).await;
-    // Retiring the broken rig ends its Hold.
+    // Retiring the broken rig ends its next try, and then its Hold.
+    let retry = lab.until_bound(&next_reset(&lab).await).await;
     lab.api.patch(&pool, json!({"spec": {"capacity": 1}})).await.unwrap();
+    lab.until(&retry, "its deletion", |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
+    end(&lab, &retry, "Failed").await;
     lab.until_holds(&pool, 1).await;
+}
+
+async fn taints(lab: &Lab, pool: &Value) -> usize {
+    lab.api.list("berth.dev/v1", "PoolTaint", "", &format!("berth.dev/pool={}", name(pool))).await.unwrap().len()
+}
+
+#[tokio::test]
+async fn rigs_that_an_outage_has_failed_show_as_failed_and_recover_by_themselves() {
+    let lab = Lab::with_nodes(1).await;
+    template(&lab).await;
+    let pool = lab.pool("rigs", merged(json!({"capacity": 3}), with_reset(&lab, json!({"everySeconds": 2})))).await;
+    let all_running = || until("three checks", || async { Some(resetting(&lab).await).filter(|pods| pods.len() == 3) });
+    let series = format!(r#"berth_pool_failed_units{{pool="{}"}}"#, name(&pool));
+    for _ in 0..2 {
+        for pod in all_running().await {
+            end(&lab, &pod, "Failed").await;
+        }
+    }
+    let third_tries = all_running().await;
+    until_condition(&lab, &pool, "Ready", "AllFailed").await;
+    assert_eq!((metric(lab.sandbox.berth(), &series).await, taints(&lab, &pool).await), (3.0, 3));
+    assert_contains(lab.berth(&["status", name(&pool)]).await.unwrap(), "3 of 3 used (3 failed)");
+
+    let next = lab.waiter("next", &pool, 3).await;
+    for pod in third_tries {
+        end(&lab, &pod, "Succeeded").await;
+    }
+    lab.until_bound(&next).await;
+    lab.until_event(&pool, "Recovered", "back in service").await;
+    until_condition(&lab, &pool, "Ready", "Serving").await;
+    assert_eq!((metric(lab.sandbox.berth(), &series).await, taints(&lab, &pool).await), (0.0, 0));
+}
+
+#[tokio::test]
+async fn a_reset_that_is_evicted_or_deleted_runs_again_once_its_pod_has_ended() {
+    let lab = Lab::with_nodes(1).await;
+    template(&lab).await;
+    let pool = lab.pool("rigs", merged(json!({"capacity": 1}), with_reset(&lab, json!({})))).await;
+    let (first, second) = (lab.holder("first", &pool, 1).await, lab.waiter("second", &pool, 1).await);
+    lab.finish(&first).await;
+    let eviction = lab.sandbox.plane().unused_file("eviction", "json");
+    // A script may well exit with 0 when it is told to stop.
+    for (is_drained, phase, cause) in [(true, "Succeeded", "EvictionByEvictionAPI"), (false, "Failed", "was deleted")] {
+        let pod = lab.until_bound(&next_reset(&lab).await).await;
+        end(&lab, &pod, "Running").await;
+        if is_drained {
+            let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(&pod)}});
+            std::fs::write(&eviction, body.to_string()).unwrap();
+            let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", lab.id, name(&pod));
+            lab.kubectl(&["create", "--raw", &path, "-f", eviction.to_str().unwrap()]).await.unwrap();
+        } else {
+            lab.api.delete(&pod).await.unwrap();
+        }
+        lab.until(&until_jobs(&lab, 1).await[0], "its failure", |job| job["status"]["failed"] == 1).await;
+        assert_eq!(name(&next_reset(&lab).await), name(&pod));
+        end(&lab, &pod, phase).await;
+        lab.until_event(&pool, "ResetInterrupted", cause).await;
+        lab.until_refused(&second, "").await;
+    }
+    end(&lab, &next_reset(&lab).await, "Succeeded").await;
+    lab.until_bound(&second).await;
+    assert_eq!(taints(&lab, &pool).await, 0);
+}
+
+#[tokio::test]
+async fn a_pod_that_is_refused_or_cannot_start_shows_on_the_pool_and_blames_no_rig() {
+    let lab = Lab::with_nodes(1).await;
+    let template = template(&lab).await;
+    let pool = lab.pool("rigs", json!({"capacity": 1})).await;
+    let (first, second) = (lab.holder("first", &pool, 1).await, lab.waiter("second", &pool, 1).await);
+    let enforce = async |level: &str| {
+        let label = format!("pod-security.kubernetes.io/enforce={level}");
+        lab.kubectl(&["label", "--overwrite", "namespace", &lab.id, &label]).await.unwrap();
+    };
+    enforce("restricted").await;
+    until("Pod Security", || async { lab.api.dry_run(&lab.plain_pod("probe", json!({}))).await.err() }).await;
+    lab.api.patch(&pool, json!({"spec": with_reset(&lab, json!({"timeoutSeconds": 4}))})).await.unwrap();
+    let refused = until_condition(&lab, &pool, "ResetReady", "PodRefused").await;
+    assert_contains(&Lab::condition(&refused, "ResetReady")["message"], "violates PodSecurity");
+    lab.finish(&first).await;
+
+    let select = async |value: &str| {
+        lab.api.patch(&template, json!({"template": {"spec": {"nodeSelector": {"lab": value}}}})).await.unwrap();
+    };
+    select("nowhere").await;
+    enforce("privileged").await;
+    let held_up = until_condition(&lab, &pool, "ResetReady", "PodNotStarted").await;
+    assert_contains(&Lab::condition(&held_up, "ResetReady")["message"], "the reset of device 0 waits");
+    lab.until_event(&pool, "ResetInterrupted", "did not start in time").await;
+    assert_eq!((taints(&lab, &pool).await, &lab.holds(&pool).await[0]["spec"]["reset"]["failed"]), (0, &json!(false)));
+
+    select(&lab.id).await;
+    until("a reset to succeed", || async {
+        for pod in resetting(&lab).await.iter().filter(|pod| !node_of(pod).is_empty()) {
+            lab.api.patch_status(pod, json!({"phase": "Succeeded"})).await.ok();
+        }
+        lab.reread(&second).await["spec"]["nodeName"].as_str().map(drop)
+    })
+    .await;
+    until_condition(&lab, &pool, "ResetReady", "Ready").await;
 }

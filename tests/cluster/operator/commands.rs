@@ -25,7 +25,7 @@ async fn a_reader_sees_the_shortage_and_the_advice_ends_it() {
     let report = json(&["status", &format!("pool.berth.dev/{}", name(&pool))]).await["pools"][0].take();
     assert_eq!(
         report["units"],
-        json!({"capacity": 3, "used": 2, "resting": 0, "uncounted": 0, "stuck": 1, "nodeless": 0, "tainted": 1, "free": 0})
+        json!({"capacity": 3, "used": 2, "resting": 0, "failed": 0, "uncounted": 0, "stuck": 1, "nodeless": 0, "tainted": 1, "free": 0})
     );
     assert_eq!(column(&report["holders"], "name"), json!(["stuck", "healthy"]));
     assert_eq!(report["holders"][0]["devices"], json!([devices(&stuck, &pool)]));
