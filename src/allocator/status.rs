@@ -137,6 +137,7 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
         _ if !selects_a_node && !is_early => (false, "NoNodes", "no node matches the nodeSelector"),
         _ if pool.outside.blocks => (false, if freshness == "NoSeats" { freshness } else { "NoReading" }, &*cause),
         Some(0) => (false, "NoUnits", "the pool offers no unit on any selected node"),
+        Some(all) if state.failed_units(pool) >= all => (false, "AllFailed", "every device has failed its reset"),
         _ => (true, "Serving", "the pool is handing out units"),
     };
     let first_seen =
