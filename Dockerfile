@@ -2,7 +2,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 # Static, because the same file also runs in kube-scheduler's image, which has no C library.
-RUN cargo rustc --locked --release --bin berth -- -C target-feature=+crt-static
+RUN packaging/build-static --release
 
 FROM scratch
 # For the clouds' and Rancher's public certificates.

@@ -12,12 +12,18 @@ spec:
   reset: {namespace: lab, podTemplate: reflash}
   devices: [{name: rig-1}]
 ---
+apiVersion: berth.dev/v1
+kind: Pool
+metadata: {name: bench}
+spec: {capacity: 1}
+---
 # The Job says which rig it has, and goes on until the test lets it end.
 apiVersion: v1
 kind: PodTemplate
 metadata: {name: reflash, namespace: lab}
 template:
   spec:
+    terminationGracePeriodSeconds: 3
     containers:
       - name: main
         image: localhost/busybox:test

@@ -124,6 +124,10 @@ steps=(
   a_pod_runs_on_a_seat
   the_meter_leaves_pods_one_seat_of_three
   a_job_resets_the_rig_between_holders
+  a_reset_that_is_drained_runs_again
+  a_forced_deletion_rests_the_unit_until_the_process_is_dead
+  an_evicted_pod_keeps_its_unit_through_its_grace_period
+  the_image_looks_up_names_and_loads_no_module_for_it
   helm_uninstall_keeps_the_count
   a_release_with_no_scheduler_carries_on
   berth_uninstall_after_helm_leaves_only_the_pods
