@@ -40,7 +40,7 @@ metadata:
 rules:
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, pooltaints, readings], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev], resources: [poolsummaries, historypages], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods, nodes, namespaces, resourcequotas], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
 ---

@@ -34,7 +34,7 @@ scheduler:
   # false runs no second scheduler, and offers the extender to the cluster's own.
   enabled: true
   name: berth
-  # Two schedulers can give one DRA device twice. true refuses pods with DRA claims that would go to this one.
+  # A pod with DRA claims keeps its own scheduler, and gets its units first. true refuses it if a pool of its is AtBind.
   refuseDraPods: false
   image:
     repository: registry.k8s.io/kube-scheduler

@@ -5,4 +5,5 @@ pub mod explain;
 pub mod history;
 pub mod loan;
 pub mod look;
+pub mod parameters;
 pub mod taint;

@@ -8,12 +8,11 @@ use serde::de::IgnoredAny;
 use super::patch::Editable;
 use crate::Name;
 use crate::api::keys::{
-    ADMITTED_AT, CLAIMS, GANG_SIZE, HOLD_SECONDS, MANAGED, POD_ANNOTATIONS, RESOURCE_PREFIX, SELECT_PREFIX, UNITS,
-    is_output,
+    ADMITTED_AT, CLAIMS, GANG_SIZE, HOLD_SECONDS, POD_ANNOTATIONS, RESOURCE_PREFIX, SELECT_PREFIX, UNITS, is_output,
 };
 use crate::api::meta::null_as_default;
 use crate::api::pool::{CountPer, Device, PoolSpec};
-use crate::model::pod::{Container, Pod};
+use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::model::variables;
 use crate::model::variables::Supply;
@@ -21,8 +20,6 @@ use crate::plan::assess::reason::units;
 use crate::runtime::Store;
 use crate::server::review::{Admitted, Creation, Operation};
 
-/// Earlier kubelets overlook a resource that the node lacks only in ordinary containers.
-const FIRST_KUBELET_FOR_INIT_ASKS: u32 = 31;
 /// Each is compared with every real name.
 const MAX_UNKNOWN: usize = 8;
 const MAX_KEY_BYTES: usize = RESOURCE_PREFIX.len() + 63;
@@ -113,25 +110,6 @@ pub fn copy(pod: &Pod, editable: &Editable, shape: &Shape) -> Option<String> {
             pools.join(" and ")
         )
     })
-}
-
-/// An ask in an init container or sidecar, while the pod may land on a kubelet that fails it.
-pub fn old_kubelet(store: &Store, pod: &Pod, shape: &Shape) -> Option<String> {
-    let (container, resource) = pod.spec.init_containers.iter().find_map(|each| Some((&each.name, ask_of(each)?)))?;
-    let (node, minor) = store.read(|state| {
-        let nodes = state.known_nodes().filter_map(|(node, _)| Some((node, node.kubelet_minor?)));
-        let mut old = nodes.filter(|(_, minor)| *minor < FIRST_KUBELET_FOR_INIT_ASKS);
-        old.find(|(node, _)| shape.constraints.allow(node)).map(|(node, minor)| (node.name.clone(), minor))
-    })?;
-    Some(format!(
-        "the 1.{minor} kubelet of node {node} would fail this pod with OutOf{resource}; move that limit from the init container {container} to an ordinary one"
-    ))
-}
-
-fn ask_of(container: &Container) -> Option<&Name> {
-    let mut limits = container.resources.as_ref()?.limits.iter().flatten();
-    let ask = limits.find(|(name, amount)| name.starts_with(RESOURCE_PREFIX) && *name != MANAGED && amount.units() > 0);
-    ask.map(|(name, _)| name)
 }
 
 /// Asks that the pool cannot meet as it stands. The pod is admitted, since pools grow.

@@ -88,7 +88,7 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    async fn supply(&mut self, pool: &Name, namespace: &Name) -> Result<Supply, Denial> {
+    pub async fn supply(&mut self, pool: &Name, namespace: &Name) -> Result<Supply, Denial> {
         let cached = self.allocator.store.read(|state| {
             let entry = state.pools.get(pool)?;
             let selector = &entry.spec.namespace_selector;

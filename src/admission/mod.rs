@@ -1,16 +1,21 @@
 //! The webhook listener: what it does to pods.
 
 mod advice;
+mod asks;
 mod choices;
 mod env_from;
 mod gangs;
+mod limit_ranges;
 mod lookup;
+mod parameters;
 mod patch;
 mod pinning;
 pub mod pods;
 mod reapply;
 pub mod route;
 mod safeguards;
+#[cfg(test)]
+mod tests;
 
 pub const ROUTE: &str = "/mutate/pods";
 pub const WARN_ROUTE: &str = "/warn";

@@ -11,7 +11,7 @@ use crate::Name;
 use crate::api::keys::{ADMITTED_AT, COPIED, fingerprint, is_output};
 use crate::api::meta::null_as_default;
 use crate::model::pod::Pod;
-use crate::model::variables::{Source, Variables};
+use crate::model::variables::{Source, Variables, tells_a_count};
 use crate::server::review::{Denial, Patch};
 
 pub const MAX_PATCH: usize = crate::model::variables::MAX_BYTES;
@@ -96,6 +96,9 @@ pub fn add_variables(
             if patch.size() + missing.iter().map(|entry| entry.get().len()).sum::<usize>() > MAX_PATCH {
                 return Err(too_large());
             }
+            for (at, count) in container.outdated_counts(variables) {
+                patch.add(&["spec", list, &index, "env", &at.to_string(), "value"], count);
+            }
             if container.env.is_empty() {
                 patch.add(&["spec", list, &index, "env"], missing);
                 continue;
@@ -111,6 +114,20 @@ pub fn add_variables(
 
 fn within_limit(patch: &Patch) -> Result<(), Denial> {
     if patch.size() > MAX_PATCH { Err(too_large()) } else { Ok(()) }
+}
+
+impl Container {
+    /// Where an earlier pass told it another number of tokens than the pod now asks for, and the right number.
+    fn outdated_counts<'a>(&'a self, variables: &'a Variables) -> impl Iterator<Item = (usize, &'a String)> {
+        let counts = variables.iter().filter(|(name, _)| tells_a_count(name));
+        counts.filter_map(|(name, source)| {
+            let place = |name: &str| self.env.iter().position(|env| env.name == name);
+            let (Source::Text(count), at) = (source, place(name)?) else { return None };
+            // Berth's variables are sorted and in front, so the container's own would follow the pool's node.
+            let is_ours = at < place(&format!("{}NODE", name.strip_suffix("COUNT")?))?;
+            (is_ours && self.env[at].value.as_ref().is_some_and(|told| told != count)).then_some((at, count))
+        })
+    }
 }
 
 impl Env {

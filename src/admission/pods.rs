@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use axum::Router;
 
+use super::asks::{Asks, Layout};
 use super::env_from::Overrides;
+use super::limit_ranges::LimitRanges;
 use super::lookup::Lookup;
 use super::patch::{self, Editable};
-use super::route::{self, Routing};
+use super::route::Routing;
 use super::safeguards::Safeguards;
-use super::{CLAIMS_ROUTE, choices};
+use super::{CLAIMS_ROUTE, choices, parameters};
 use super::{ROUTE, WARN_ROUTE, advice, reapply};
 use crate::allocator::Allocator;
 use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name};
@@ -21,11 +23,14 @@ use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::model::variables::Supply;
 use crate::model::variables::{self, Unfit};
+use crate::runtime::Store;
 use crate::server::review::Patch;
 use crate::server::review::{Admitted, Creation, Denial, Operation, Webhooks};
 
 /// Init containers included. Each is compared with every variable.
 const MAX_CONTAINERS: usize = 1_024;
+/// Earlier kubelets overlook a resource that the node lacks only in ordinary containers.
+const FIRST_KUBELET_FOR_INIT_ASKS: u32 = 31;
 /// For all requests about pods that are in progress.
 const MAX_MEMORY: usize = 64 << 20;
 
@@ -33,11 +38,13 @@ struct Admission {
     allocator: Arc<Allocator>,
     routing: Routing,
     safeguards: Safeguards,
+    limit_ranges: LimitRanges,
 }
 
 pub fn routes(allocator: &Arc<Allocator>, routing: Routing) -> Router {
     let webhooks = Webhooks::new(&allocator.context, MAX_MEMORY);
-    let shared = Arc::new(Admission { allocator: allocator.clone(), routing, safeguards: Safeguards::default() });
+    let (safeguards, limit_ranges) = (Safeguards::default(), LimitRanges::follow(&allocator.context));
+    let shared = Arc::new(Admission { allocator: allocator.clone(), routing, safeguards, limit_ranges });
     let store = allocator.store.clone();
     let mutate = webhooks.route(ROUTE, Some(PODS), move |operation| {
         let shared = shared.clone();
@@ -48,8 +55,17 @@ pub fn routes(allocator: &Arc<Allocator>, routing: Routing) -> Router {
             }
         }
     });
-    let known = store.clone();
-    let check = move |operation: Operation| std::future::ready(choices::of_claim(&known, &operation));
+    let allocator = allocator.clone();
+    let check = move |operation: Operation| {
+        let allocator = allocator.clone();
+        async move {
+            let mut admitted = choices::of_claim(&allocator.store, &operation)?;
+            if let Operation::Create(creation) = &operation {
+                admitted.patch = parameters::answer(&allocator, creation).await?;
+            }
+            Ok(admitted)
+        }
+    };
     let warn = move |operation: Operation| std::future::ready(Ok(advice::review(&store, &operation)));
     mutate.merge(webhooks.route(WARN_ROUTE, None, warn)).merge(webhooks.route(
         CLAIMS_ROUTE,
@@ -59,7 +75,7 @@ pub fn routes(allocator: &Arc<Allocator>, routing: Routing) -> Router {
 }
 
 async fn admit(
-    Admission { allocator, routing, safeguards }: &Admission,
+    Admission { allocator, routing, safeguards, limit_ranges }: &Admission,
     creation: Creation,
 ) -> Result<Admitted, Denial> {
     let mut pod: Pod = creation.object()?;
@@ -67,7 +83,8 @@ async fn admit(
         pod.metadata.namespace = creation.namespace.as_str().into();
     }
     let mut shape = Shape::checked(&pod).map_err(Denial::forbidden)?;
-    check_amounts(&pod).and_then(|()| route::settle_asks(&pod, &mut shape)).map_err(Denial::forbidden)?;
+    let asks = check_amounts(&pod).and_then(|()| Asks::of(&pod)).map_err(Denial::forbidden)?;
+    shape.units = Vec::from_iter(asks.units.clone());
     if shape.asks_nothing() {
         return Ok(Admitted::default());
     }
@@ -75,10 +92,21 @@ async fn admit(
     let editable: Editable = creation.object()?;
 
     let mut lookup = Lookup::new(allocator, &shape.namespace, &creation.memory);
-    let supplies = lookup.supplies(&shape).await?;
+    let (supplies, assign, missing) = match lookup.supplies(&shape).await {
+        Ok(supplies) => {
+            let assign = routing.choose(&pod, &supplies).map_err(Denial::forbidden)?;
+            (supplies, assign, None)
+        }
+        // Velero restores pods before Pools and Claims, and tries each once. The pod has its variables already.
+        Err(denial) if pod.metadata.labels.restore.is_some() && pod.is_prepared() => (
+            Vec::new(),
+            routing.choose_again(&pod),
+            Some(format!("the restored pod will wait, since {}", denial.message)),
+        ),
+        Err(denial) => return Err(denial),
+    };
     check_counts(&supplies).map_err(Denial::forbidden)?;
     let doubts = choices::of_pod(&allocator.store, &pod, &shape).map_err(Denial::forbidden)?;
-    let (assign, risk) = routing.choose(&pod, &supplies).map_err(Denial::forbidden)?;
     let (variables, clashes) =
         variables::collect(&supplies, &|bytes| creation.memory.take(bytes)).map_err(|unfit| match unfit {
             Unfit::Value(cause) => Denial::forbidden(cause),
@@ -96,18 +124,42 @@ async fn admit(
                 safeguards.check(&allocator.context.client).await?;
             }
             let gated = shape.gang.is_some() || allocator.should_gate(&shape, pod.spec.priority.unwrap_or_default());
-            route::to_extender(&mut patch, &pod, &routing.scheduler_name, gated);
-            warnings.extend(risk.into_iter().chain(advice::old_kubelet(&allocator.store, &pod, &shape)));
+            routing.to_extender(&mut patch, &pod, gated);
+            asks.lay_out(&mut patch, &pod, layout_for_kubelets(&allocator.store, &pod, &shape));
         }
         Assign::BeforeScheduling => {
+            let limits = asks.limits(&pod, Layout::InLimits);
+            limit_ranges.check(&shape.namespace, &limits, &asks.units).map_err(Denial::forbidden)?;
+            check_quotas(&allocator.store, &pod, &asks).map_err(Denial::forbidden)?;
             safeguards.check(&allocator.context.client).await?;
-            route::to_gate(&mut patch, &pod, &shape);
+            routing.to_gate(&mut patch, &pod);
+            asks.lay_out(&mut patch, &pod, Layout::InTheAnnotation);
         }
     }
     patch::add_variables(&mut patch, &editable, &variables, &overrides)?;
-    warnings.extend(doubts.into_iter().chain(advice::copy(&pod, &editable, &shape)));
+    warnings.extend(missing.into_iter().chain(doubts).chain(advice::copy(&pod, &editable, &shape)));
     warnings.extend(overrides.warnings.into_iter().chain(clashes));
     Ok(Admitted { patch, warnings })
+}
+
+fn layout_for_kubelets(store: &Store, pod: &Pod, shape: &Shape) -> Layout {
+    let is_old = |minor| minor < FIRST_KUBELET_FOR_INIT_ASKS;
+    let may_meet_one = !pod.spec.init_containers.is_empty()
+        && store.read(|state| {
+            state.known_nodes().any(|(node, _)| node.kubelet_minor.is_some_and(is_old) && shape.constraints.allow(node))
+        });
+    if may_meet_one { Layout::InOrdinaryContainers } else { Layout::InLimits }
+}
+
+/// The line keeps a namespace within its other quotas.
+fn check_quotas(store: &Store, pod: &Pod, asks: &Asks) -> Result<(), String> {
+    store.read(|state| match state.quotas.scoped_for(pod, &asks.units) {
+        None => Ok(()),
+        Some((quota, pool)) => Err(format!(
+            "the ResourceQuota {quota} limits pool {pool} within a scope, which cannot be counted for a pod that gets \
+             its units before scheduling; move that limit to a quota with no scope, or give the pool assign: AtBind"
+        )),
+    })
 }
 
 fn check_amounts(pod: &Pod) -> Result<(), String> {

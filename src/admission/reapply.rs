@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::route;
+use super::asks::{self, Asks};
 use crate::Name;
 use crate::api::keys::{ASSIGN_GATE, COPIED, DEFAULT_SCHEDULER, UNITS, fingerprint, is_output};
 use crate::api::meta::null_as_default;
@@ -58,13 +58,12 @@ fn restore(update: &Update) -> Result<Patch, Denial> {
         if new.spec.scheduler_name == DEFAULT_SCHEDULER && old.spec.scheduler_name != DEFAULT_SCHEDULER {
             patch.add(&["spec", "schedulerName"], &old.spec.scheduler_name);
         }
-        route::add_limits(&mut patch, &new);
     } else if old.is_prepared() {
-        restore_asks(&mut patch, &old, &new);
         restore_affinity(&mut patch, &old, &new);
     } else {
         return Ok(patch);
     }
+    restore_asks(&mut patch, &old, &new);
     restore_annotations(&mut patch, &old, &new);
 
     let bare = without_variables(&old, &update.memory);
@@ -84,12 +83,14 @@ fn restore(update: &Update) -> Result<Patch, Denial> {
     Ok(patch)
 }
 
-/// The file has limits that admission moved into the annotation.
+/// The file has limits that admission moved, or lacks those that it added.
 fn restore_asks(patch: &mut Patch, old: &Pod, new: &Pod) {
-    if route::annotated(new).is_ok() && Shape::checked(new).is_ok_and(|new| new.units == Shape::of(old).units) {
-        route::remove_limits(patch, new);
-        let ours = old.annotation(UNITS).filter(|ours| new.annotation(UNITS).is_some_and(|files| files != *ours));
-        ours.into_iter().for_each(|ours| patch.add(&["metadata", "annotations", UNITS], ours));
+    let counts = |pod: &Pod| (pod.spec.init_containers.len(), pod.spec.containers.len());
+    if counts(old) == counts(new) && Asks::of(new).is_ok_and(|new| new.units.into_iter().eq(Shape::of(old).units)) {
+        asks::set_limits(patch, new, &asks::present_limits(old), old.is_marked());
+        if new.annotation(UNITS).is_some() && old.annotation(UNITS).is_some() {
+            asks::set_annotation(patch, new, UNITS, old.annotation(UNITS));
+        }
     }
 }
 

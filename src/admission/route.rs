@@ -1,13 +1,11 @@
 //! Which way a pod gets its units, through the extender or before scheduling, and the patch that sends it there.
 
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
-use crate::api::keys::{ADMITTED_AT, ASSIGN_GATE, DEFAULT_SCHEDULER, LINE_GATE, MANAGED, RESOURCE_PREFIX, UNITS};
+use crate::api::keys::{ASSIGN_GATE, DEFAULT_SCHEDULER, LINE_GATE};
 use crate::api::pool::Assign;
 use crate::model::pod::Pod;
-use crate::model::resources::requests;
-use crate::model::shape::{Shape, by_limit};
-use crate::model::units::{self, Units};
+use crate::model::resources::{DEVICE_CLASS_PREFIX, requests};
 use crate::model::variables::Supply;
 use crate::server::review::Patch;
 
@@ -20,25 +18,24 @@ pub struct Routing {
     /// Serve no scheduler: every pod gets its units before scheduling, so only pools that need no node work
     #[arg(long)]
     pub no_extender: bool,
-    /// Refuse a pod with DRA claims that would go to a second scheduler, in place of a warning
+    /// Refuse a pod with DRA claims that asks an AtBind pool, in place of giving it its units before scheduling
     #[arg(long)]
     pub refuse_dra_pods: bool,
 }
 
 impl Routing {
-    /// The pod's way, and a warning if that way is unsafe.
-    pub fn choose(&self, pod: &Pod, supplies: &[Supply]) -> Result<(Assign, Option<String>), String> {
+    pub fn choose(&self, pod: &Pod, supplies: &[Supply]) -> Result<Assign, String> {
         let is_late = |Supply { spec, .. }: &&Supply| {
             spec.needs_a_node() || !(self.no_extender || spec.assign == Some(Assign::BeforeScheduling))
         };
         let late = supplies.iter().filter(is_late).max_by_key(|supply| supply.spec.needs_a_node());
         let (named, ours) = (pod.spec.scheduler_name.as_str(), &self.scheduler_name);
         let Some(Supply { pool, spec, .. }) = late else {
-            return match self.no_extender && named == ours && named != DEFAULT_SCHEDULER {
+            return match self.no_extender && named == ours && named != DEFAULT_SCHEDULER && !pod.is_marked() {
                 true => {
                     Err(format!("no scheduler {ours:?} runs, since Berth has --no-extender; remove spec.schedulerName"))
                 }
-                false => Ok((Assign::BeforeScheduling, None)),
+                false => Ok(Assign::BeforeScheduling),
             };
         };
         if self.no_extender {
@@ -57,90 +54,45 @@ impl Routing {
                  or set it to {ours:?}; {cure}"
             ));
         }
-        let is_at_risk = ours != DEFAULT_SCHEDULER && pod.spec.resource_claims.is_some();
-        let risk = is_at_risk.then(|| {
-            format!("two schedulers can give one DRA device to two pods, and this pod would go to the second; {cure}")
-        });
-        match risk {
-            Some(risk) if self.refuse_dra_pods => Err(risk),
-            risk => Ok((Assign::AtBind, risk)),
+        match self.risks_a_device(pod) {
+            false => Ok(Assign::AtBind),
+            true if !spec.needs_a_node() && !self.refuse_dra_pods => Ok(Assign::BeforeScheduling),
+            true => Err(format!(
+                "two schedulers can give one DRA device to two pods, and this pod would go to the second; {cure}. \
+                 Berth as an extender of the cluster's own scheduler has no such risk"
+            )),
         }
     }
-}
 
-/// The asks in the pod's annotation, if that is well formed and agrees with its limits.
-pub fn annotated(pod: &Pod) -> Result<Units, String> {
-    let (annotated, limits) = (units::parse(pod.annotation(UNITS).unwrap_or_default())?, by_limit(&requests(pod)));
-    for (pool, count) in &annotated {
-        if let Some(limit) = limits.get(pool).filter(|limit| *limit != count) {
-            return Err(format!(
-                "{UNITS} asks for {count} of pool {pool}, and the pod's limits for {limit}; make them agree, or remove one"
-            ));
+    /// For a pod whose pools cannot be read: the way that it went before, if that is still open.
+    pub fn choose_again(&self, pod: &Pod) -> Assign {
+        if self.no_extender || self.risks_a_device(pod) { Assign::BeforeScheduling } else { pod.assign() }
+    }
+
+    /// Whether Berth's scheduler is a second one, and would give this pod a DRA device.
+    fn risks_a_device(&self, pod: &Pod) -> bool {
+        self.scheduler_name != DEFAULT_SCHEDULER
+            && (pod.spec.resource_claims.is_some()
+                || requests(pod)
+                    .iter()
+                    .any(|(name, amount)| name.starts_with(DEVICE_CLASS_PREFIX) && amount.units() > 0))
+    }
+
+    /// `gated` puts it in the tail of the line.
+    pub fn to_extender(&self, patch: &mut Patch, pod: &Pod, gated: bool) {
+        if pod.spec.scheduler_name != self.scheduler_name {
+            patch.add(&["spec", "schedulerName"], &self.scheduler_name);
         }
+        set_gates(patch, pod, gated.then_some(LINE_GATE), ASSIGN_GATE);
     }
-    Ok(annotated)
-}
 
-/// Checks the annotation. On a second pass it has the first one's limits, so those that another webhook has added since add to it.
-pub fn settle_asks(pod: &Pod, shape: &mut Shape) -> Result<(), String> {
-    if !pod.has_gate(ASSIGN_GATE) || pod.annotation(ADMITTED_AT).is_none() {
-        return annotated(pod).map(drop);
-    }
-    let (earlier, added) = (units::parse(pod.annotation(UNITS).unwrap_or_default())?, by_limit(&requests(pod)));
-    for (pool, count) in &mut shape.units {
-        *count = earlier.get(pool).unwrap_or(&0).saturating_add(*added.get(pool).unwrap_or(&0));
-    }
-    Ok(())
-}
-
-/// `gated` puts it in the tail of the line.
-pub fn to_extender(patch: &mut Patch, pod: &Pod, scheduler_name: &str, gated: bool) {
-    if pod.spec.scheduler_name != scheduler_name {
-        patch.add(&["spec", "schedulerName"], scheduler_name);
-    }
-    add_limits(patch, pod);
-    set_gates(patch, pod, gated.then_some(LINE_GATE), ASSIGN_GATE);
-}
-
-/// The patch has given the pod annotations already.
-pub fn to_gate(patch: &mut Patch, pod: &Pod, shape: &Shape) {
-    let asks = annotated(pod).unwrap_or_default().into_iter().filter(|(_, count)| *count > 0);
-    if !asks.eq(shape.units.iter().cloned()) {
-        patch.add(&["metadata", "annotations", UNITS], units::spell(&shape.units));
-    }
-    remove_limits(patch, pod);
-    set_gates(patch, pod, Some(ASSIGN_GATE), LINE_GATE);
-}
-
-/// Adds the limit that makes the scheduler consult Berth, and one for each ask that only the annotation has.
-pub fn add_limits(patch: &mut Patch, pod: &Pod) {
-    let (mut asks, limits) = (annotated(pod).unwrap_or_default(), by_limit(&requests(pod)));
-    asks.retain(|pool, count| *count > 0 && !limits.contains_key(pool));
-    let asks = asks.into_iter().map(|(pool, count)| (format!("{RESOURCE_PREFIX}{pool}"), count));
-    let missing = asks.chain((!pod.is_marked()).then(|| (MANAGED.into(), 0)));
-    let missing: Map<String, Value> = missing.map(|(name, count)| (name, count.to_string().into())).collect();
-    let Some(first) = pod.spec.containers.first().filter(|_| !missing.is_empty()) else { return };
-    match first.resources.as_ref().map(|resources| &resources.limits) {
-        None => patch.add(&["spec", "containers", "0", "resources"], json!({"limits": missing})),
-        Some(None) => patch.add(&["spec", "containers", "0", "resources", "limits"], missing),
-        Some(Some(_)) => missing
-            .iter()
-            .for_each(|(name, count)| patch.add(&["spec", "containers", "0", "resources", "limits", name], count)),
-    }
-}
-
-/// No node offers them, so no scheduler or autoscaler may see them.
-pub fn remove_limits(patch: &mut Patch, pod: &Pod) {
-    for (list, containers) in [("initContainers", &pod.spec.init_containers), ("containers", &pod.spec.containers)] {
-        for (index, resources) in
-            containers.iter().enumerate().filter_map(|(at, each)| Some((at, each.resources.as_ref()?)))
-        {
-            for (part, amounts) in [("limits", &resources.limits), ("requests", &resources.requests)] {
-                for (name, _) in amounts.iter().flatten().filter(|(name, _)| name.starts_with(RESOURCE_PREFIX)) {
-                    patch.remove(&["spec", list, &index.to_string(), "resources", part, name]);
-                }
-            }
+    pub fn to_gate(&self, patch: &mut Patch, pod: &Pod) {
+        // An earlier pass, or the pod that it is a copy of, may have gone the other way.
+        let is_ours = pod.spec.scheduler_name == self.scheduler_name && self.scheduler_name != DEFAULT_SCHEDULER;
+        if is_ours && (self.no_extender || self.risks_a_device(pod)) {
+            patch.add(&["spec", "schedulerName"], DEFAULT_SCHEDULER);
         }
+        set_gates(patch, pod, Some(ASSIGN_GATE), LINE_GATE);
     }
 }
 

@@ -15,6 +15,7 @@ mod outside;
 mod preempt;
 mod reach;
 mod release;
+mod restores;
 #[cfg(test)]
 pub mod simulation;
 mod status;
@@ -73,6 +74,7 @@ impl Allocator {
             warned_claims: Default::default(),
         });
         release::start(&this);
+        restores::start(&this);
         let claims = claims::start(&this);
         bookings::start(&this, claims.clone());
         status::start(&this, claims);

@@ -38,11 +38,13 @@ pub const ADMITTED_AT: &str = "berth.dev/admitted-at";
 pub const NUDGE: &str = "berth.dev/nudge";
 /// On a copy of a bound pod: a [`fingerprint`] of each device annotation that admission dropped.
 pub const COPIED: &str = "berth.dev/copied-annotations";
+/// On a pod: the limits that admission has changed, as JSON.
+pub const MOVED: &str = "berth.dev/moved-limits";
 /// These say what a pod asks for, and so cannot change.
 pub const ASK_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG];
 /// Any other pod annotation that starts with `berth.dev/` gets a warning.
 pub const POD_ANNOTATIONS: &[&str] =
-    &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG, GANG_RUN, PREEMPTING_ON, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED];
+    &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG, GANG_RUN, PREEMPTING_ON, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED, MOVED];
 /// On a bound pod, before a pool's name: the devices that it was given.
 pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
 /// On a bound pod, between a pool's name and an attribute's.
@@ -55,6 +57,8 @@ pub const SEATS_BEFORE_PREFIX: &str = "seats-before.berth.dev/";
 pub const PREEMPTING: &str = "berth.dev/Preempting";
 /// A pod condition: this pod could not be placed on the node that was cleared for it, so it evicts nobody else.
 pub const PREEMPTION_FAILED: &str = "berth.dev/PreemptionFailed";
+/// A pod condition, in the place of `DisruptionTarget`: it is deleted because its time is up.
+pub const OVERRAN: &str = "berth.dev/TimeIsUp";
 
 /// The reasons of the condition `DisruptionTarget` on a pod that is evicted with the rest of its gang, if it has one.
 pub const PREEMPTED: &str = "PreemptionByBerth";
@@ -80,6 +84,12 @@ pub const RESET_LABEL: &str = "berth.dev/reset";
 pub const RESET_UNIT_LABEL: &str = "berth.dev/reset-unit";
 /// The taint of a device whose reset has failed.
 pub const RESET_FAILED: &str = "berth.dev/reset-failed";
+/// On a Claim, for backups, which drop its status: when it ends, then its UID.
+pub const ENDS_AT: &str = "berth.dev/ends-at";
+/// On a Claim in a dry run: empty, for the webhook to put its pool's parameters there.
+pub const PARAMETERS: &str = "berth.dev/parameters";
+/// With "true", Velero leaves the object out of backups.
+pub const NO_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
 /// On Holds and Claims that are in use.
 pub const FINALIZER: &str = "berth.dev/in-use";
 
@@ -96,6 +106,8 @@ pub const GATE_POLICY: &str = "berth-gate";
 pub const ACCOUNT_POLICY: &str = "berth-account";
 /// The one that lets nobody borrow in another's name.
 pub const BORROWER_POLICY: &str = "berth-borrower";
+/// The one that lets nobody publish, as a Pool's parameters, a ConfigMap that they may not read.
+pub const PARAMETERS_POLICY: &str = "berth-parameters";
 
 /// Whether Berth writes this pod annotation as it gives the pod its units.
 pub fn is_output(annotation: &str) -> bool {

@@ -35,7 +35,7 @@ impl<'de> Deserialize<'de> for Version {
     }
 }
 
-/// Metadata without labels, managed fields or most annotations, which cost the most to decode.
+/// Metadata without managed fields or most labels and annotations, which cost the most to decode.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
@@ -48,11 +48,23 @@ pub struct Meta {
     pub deletion_timestamp: Option<Timestamp>,
     pub finalizers: Vec<Name>,
     #[serde(deserialize_with = "null_as_default")]
-    pub annotations: Annotations,
+    pub labels: KnownLabels,
+    #[serde(deserialize_with = "null_as_default")]
+    pub annotations: KnownAnnotations,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct Annotations {
+pub struct KnownLabels {
+    /// Velero puts it on all that it restores.
+    #[serde(rename = "velero.io/restore-name")]
+    pub restore: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct KnownAnnotations {
+    /// [`super::keys::ENDS_AT`]
+    #[serde(rename = "berth.dev/ends-at")]
+    pub ends_at: Option<Name>,
     #[serde(rename = "berth.dev/attended")]
     pub attended: Option<Name>,
 }

@@ -162,6 +162,9 @@ pub struct PoolSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1_024))]
     pub taints: Vec<Taint>,
+    /// By namespace: what its ResourceQuotas allow. The facts fill it in, and it is never stored.
+    #[serde(skip)]
+    pub quotas: BTreeMap<Name, u32>,
 }
 
 const DEFAULT_START_SECONDS: u32 = 900;

@@ -58,7 +58,12 @@ impl PoolSpec {
 
     /// The most that the namespace may hold.
     pub fn limit_for(&self, namespace: &str) -> Option<u32> {
-        self.share_of(namespace).and_then(|share| share.max).into_iter().chain(self.max_per_namespace).min()
+        self.share_of(namespace)
+            .and_then(|share| share.max)
+            .into_iter()
+            .chain(self.max_per_namespace)
+            .chain(self.quotas.get(namespace).copied())
+            .min()
     }
 
     /// Whether it matters what each namespace holds.

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 
-use crate::api::keys::ASSIGN_GATE;
 use crate::cluster::client::ApiClient;
 use crate::cluster::connect::ClusterArgs;
 use crate::install::uninstall;
@@ -27,7 +26,10 @@ pub async fn run(args: Args) -> Result<()> {
         return super::print("No Hold or Claim has Berth's finalizer now.\n");
     }
     let doomed = format!("{}, their definitions, and Berth's webhooks and policies", uninstall::census(&client).await?);
-    ensure!(args.yes, "this would delete {doomed}; pods would keep running, uncounted. Pass --yes to go ahead");
+    if !args.yes {
+        super::print(&left_waiting(&client).await?)?;
+        anyhow::bail!("this would delete {doomed}; pods would keep running, uncounted. Pass --yes to go ahead");
+    }
     uninstall::remove_everything(&client).await?;
     let waiting = left_waiting(&client).await?;
     super::print(&format!(
@@ -38,11 +40,11 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn left_waiting(client: &ApiClient) -> Result<String> {
     let pods = uninstall::awaiting_units(client).await?;
-    let say = |first| {
-        format!(
-            "Pods that keep the gate {ASSIGN_GATE}, since they have no units: {}, such as {first}. Delete them.\n",
-            pods.len()
-        )
-    };
-    Ok(pods.first().map(say).unwrap_or_default())
+    if pods.is_empty() {
+        return Ok(String::new());
+    }
+    let names = String::from_iter(pods.iter().map(|pod| format!("  {pod}\n")));
+    Ok(format!(
+        "These pods wait for units, and without Berth stay Pending. Take the asks out of their templates, and delete them:\n{names}"
+    ))
 }

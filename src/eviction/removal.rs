@@ -6,12 +6,13 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::EvictionKind;
+use super::time_limits::TIME_IS_UP;
+use crate::api::keys::OVERRAN;
 use crate::api::meta::{ObjectRef, Version};
 use crate::api::path::{PODS, Path};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::model::pod::Pod;
 
-const CONDITION: &str = "DisruptionTarget";
 /// How often to read again when a busy pod changes between the read and the patch.
 const REREADS: usize = 3;
 
@@ -83,8 +84,14 @@ impl Target<'_> {
         self.patch_condition(Some(pod.metadata.resource_version), "False", "The eviction was cancelled").await
     }
 
+    /// A Job that ignores disruptions would run a hung pod again for ever, so an overrun is not one.
+    fn condition(&self) -> &'static str {
+        if *self.kind == TIME_IS_UP { OVERRAN } else { "DisruptionTarget" }
+    }
+
     fn is_marked(&self, pod: &Pod) -> bool {
-        pod.condition(CONDITION).is_some_and(|set| set.status == "True" && set.reason == self.kind.condition_reason)
+        pod.condition(self.condition())
+            .is_some_and(|set| set.status == "True" && set.reason == self.kind.condition_reason)
     }
 
     async fn mark(&self, version: Option<Version>) -> Result<(), ApiError> {
@@ -93,7 +100,7 @@ impl Target<'_> {
 
     async fn patch_condition(&self, version: Option<Version>, status: &str, message: &str) -> Result<(), ApiError> {
         let condition = json!({
-            "type": CONDITION,
+            "type": self.condition(),
             "status": status,
             "reason": self.kind.condition_reason,
             "message": message,

@@ -24,7 +24,7 @@ const NOT_STARTED: EvictionKind = EvictionKind {
     watches: &["pods", "pools", "claims"],
 };
 
-const TIME_IS_UP: EvictionKind = EvictionKind {
+pub(super) const TIME_IS_UP: EvictionKind = EvictionKind {
     source: "time",
     condition_reason: "TimeLimitOfBerth",
     condition_message: "Berth: deleting, since its time with its units is up",
@@ -94,14 +94,14 @@ impl Limits {
     fn review(&self, facts: &Facts, object: &ObjectRef) -> Next {
         let (pod, now) = (facts.pods.get(&object.uid).filter(|pod| has_a_limit(facts, pod)), Timestamp::now());
         let mut next = vec![pod.and_then(|pod| self.warn(facts, pod, now))];
-        for (kind, end) in [
-            (&NOT_STARTED, pod.and_then(|pod| not_started(facts, pod))),
-            (&TIME_IS_UP, pod.and_then(|pod| time_is_up(facts, pod))),
+        for (kind, for_jobs, end) in [
+            (&NOT_STARTED, JOB_ADVICE, pod.and_then(|pod| not_started(facts, pod))),
+            (&TIME_IS_UP, ". Its Job counts this as a failure", pod.and_then(|pod| time_is_up(facts, pod))),
         ] {
             next.push(end.as_ref().map(|(due, _)| *due));
             match end.filter(|(due, _)| *due <= now).zip(pod) {
                 Some(((due, cause), pod)) => {
-                    let message = format!("{cause}{}", if pod.belongs_to_job { JOB_ADVICE } else { "" });
+                    let message = format!("{cause}{}", if pod.belongs_to_job { for_jobs } else { "" });
                     self.evictor.schedule(object, Order { kind, due, message, version: Some(pod.version) });
                 }
                 None => self.evictor.cancel(object, kind),

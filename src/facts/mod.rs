@@ -6,13 +6,16 @@ pub mod annotations;
 pub mod bookings;
 pub mod catalogue;
 pub mod claims;
+mod forced;
 pub mod gangs;
 pub mod holds;
 pub mod inventory;
 pub mod outside;
 pub mod pods;
 pub mod pool;
+mod quotas;
 pub mod recent_use;
+mod restores;
 pub mod sight;
 pub mod stock;
 pub mod time_limits;
@@ -80,6 +83,8 @@ pub struct Facts {
     /// By the object's name. Each pool's entry has them merged with its own.
     pub pool_taints: HashMap<Name, PoolTaint>,
     pub pods: Pods,
+    pub forced: forced::Forced,
+    pub quotas: quotas::Quotas,
     pub holds: Holds,
     pub claims: Claims,
     pub gangs: gangs::Gangs,

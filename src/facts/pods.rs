@@ -312,6 +312,9 @@ impl Facts {
         });
         self.set_resident(uid, resident);
         self.set_asker(pod, Shape::with_requests(pod, &requests));
+        if self.pods.askers.contains_key(uid) {
+            self.forced.observe(pod);
+        }
     }
 
     /// From the scheduler or a direct read, either of which may be ahead of the watch.

@@ -119,8 +119,9 @@ pub fn attributes_of(spec: &PoolSpec) -> BTreeSet<String> {
 }
 
 impl Facts {
-    pub fn apply_pool(&mut self, Pool { metadata: meta, spec, status }: Pool) {
+    pub fn apply_pool(&mut self, Pool { metadata: meta, mut spec, status }: Pool) {
         let name = meta.name.clone();
+        spec.quotas = self.quotas.of_pool(&name);
         // A spec that was never seen here may have had other units.
         let missed_a_spec = self.pools.get(&name).is_some_and(|old| meta.generation > old.meta.generation + 1);
         match self.pools.get_mut(&name) {

@@ -62,6 +62,7 @@ impl Claim {
     /// From then on it takes no pod and no unit.
     pub fn is_expired(&self) -> bool {
         self.status.conditions.iter().any(|each| each.type_ == ALLOCATED && each.reason == EXPIRED)
+            || self.ended_before_it_was_made().is_some()
     }
 }
 

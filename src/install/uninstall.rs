@@ -10,8 +10,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::api::keys::{
-    ACCOUNT_POLICY, ANNOTATIONS_POLICY, ASSIGN_GATE, BORROWER_POLICY, COUNTED_POLICY, FINALIZER, GATE_POLICY, GROUP,
-    LINE_GATE,
+    ACCOUNT_POLICY, ANNOTATIONS_POLICY, BORROWER_POLICY, COUNTED_POLICY, FINALIZER, GATE_POLICY, GROUP, LINE_GATE,
+    PARAMETERS_POLICY,
 };
 use crate::api::meta::{Meta, MetaOnly, ObjectRef};
 use crate::api::path::Kind;
@@ -26,7 +26,8 @@ const DEFINITIONS: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDe
 const RESOURCES: [Kind; 7] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS, READINGS, POOL_SUMMARIES, HISTORY_PAGES];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
-const OTHER_POLICIES: [&str; 5] = [BORROWER_POLICY, COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY];
+const OTHER_POLICIES: [&str; 6] =
+    [BORROWER_POLICY, PARAMETERS_POLICY, COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY];
 const WEBHOOKS: [&str; 3] = ["berth", "berth-volumes", crate::install::manifests::pod_admission::LATE_CONFIGURATION];
 /// Without any progress.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -69,7 +70,7 @@ pub async fn remove_everything(client: &ApiClient) -> Result<()> {
 /// Takes the line's gate off every pod, and leaves other gates alone.
 async fn lift_gates(client: &ApiClient) -> Result<()> {
     until_none_left("stop Berth or give it --line-front 0, and run this as an administrator", async || {
-        let gated = gated_by(client, LINE_GATE).await?;
+        let gated = unbound(client, |pod| pod.has_gate(LINE_GATE)).await?;
         let lift = async |pod: ObjectRef| {
             let error = ignore_missing(client.lift_gate(&pod, LINE_GATE).await).err()?;
             Some(format!("pod {pod} keeps its gate: {error}"))
@@ -81,16 +82,17 @@ async fn lift_gates(client: &ApiClient) -> Result<()> {
     .await
 }
 
-/// The pods that wait for units before scheduling. They would run uncounted, so their gate is never lifted for them.
+/// The pods that have yet to get their units, and without Berth never start. Lifting a gate for one would let it run uncounted.
 pub async fn awaiting_units(client: &ApiClient) -> Result<Vec<ObjectRef>> {
-    Ok(gated_by(client, ASSIGN_GATE).await?.iter().map(Pod::to_ref).collect())
+    let waits = |pod: &Pod| pod.is_prepared() && pod.assigned_at().is_none() && !pod.is_finished();
+    Ok(unbound(client, waits).await?.iter().map(Pod::to_ref).collect())
 }
 
-async fn gated_by(client: &ApiClient, gate: &str) -> Result<Vec<Pod>> {
-    let unbound = client.list(PODS.all("").query("fieldSelector", "spec.nodeName=")).await;
-    let mut gated: Vec<Pod> = unbound.context("cannot list pods")?;
-    gated.retain(|pod| pod.has_gate(gate));
-    Ok(gated)
+async fn unbound(client: &ApiClient, test: impl Fn(&Pod) -> bool) -> Result<Vec<Pod>> {
+    let listed = client.list(PODS.all("").query("fieldSelector", "spec.nodeName=")).await;
+    let mut pods: Vec<Pod> = listed.context("cannot list pods")?;
+    pods.retain(test);
+    Ok(pods)
 }
 
 /// Takes Berth's finalizer off every Hold and Claim, and leaves other finalizers alone.

@@ -63,16 +63,23 @@ impl State {
         }
     }
 
-    /// Only the watch can tell whether a deleted pod was ever bound. `None` if that matters, and it has yet to.
+    /// Only the watch can tell whether a deleted pod was ever bound, or may still run. `None` if that matters, and it has yet to.
     fn use_by_deleted(&self, uid: &str, Tickets { holds, claims, .. }: &Tickets) -> Option<Use> {
         let mut pools =
             holds.iter().map(|(_, hold)| &hold.spec.pool).chain(claims.iter().map(|claim| &claim.spec.pool));
         let matters = pools.any(|pool| self.pools.get(pool).is_some_and(|pool| pool.spec.rest_seconds().is_some()));
         match self.pods.get(uid) {
-            Some(pod) if matters && !pod.is_bound() => None,
+            Some(pod) if pod.running_since.is_some() || (matters && !pod.is_bound()) => None,
             _ if self.pods.was_never_bound(uid) => Some(Use::Never),
-            _ => Some(Use::Maybe),
+            _ => Some(self.forced.may_run_until(uid).map_or(Use::Maybe, Use::Until)),
         }
+    }
+
+    /// Whether a rest keeps everyone off these units. It would not stop a reset, nor the next pod of a Claim or a host.
+    fn can_rest(&self, Tickets { holds, claims, .. }: &Tickets) -> bool {
+        let has_no_reset = |pool: &Name| self.pools.get(pool).is_some_and(|pool| pool.spec.reset.is_none());
+        claims.is_empty()
+            && holds.iter().all(|(_, hold)| hold.spec.holder_kind == HolderKind::Pod && has_no_reset(&hold.spec.pool))
     }
 
     /// The Holds of a pod or Claim that exist in the API server, as last seen.
@@ -124,6 +131,10 @@ impl Ledger {
         let mut next = Next::Done;
         let (used, cause) = match found.filter(|found| found.metadata.uid == pod.uid) {
             None => match self.store.read(|state| state.use_by_deleted(&pod.uid, &tickets)) {
+                Some(Use::Until(stopped)) if !self.store.read(|state| state.can_rest(&tickets)) => {
+                    return Ok(Next::After(crate::clock::until(stopped).unwrap_or_default()));
+                }
+                Some(used @ Use::Until(_)) => (used, "the pod was deleted by force, so they rest for its grace period"),
                 Some(used) => (used, "the pod has ended"),
                 // The news of its deletion brings it back here.
                 None => return Ok(Next::Done),

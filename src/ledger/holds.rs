@@ -1,7 +1,7 @@
 //! Every write to a Hold. Each reply goes straight into the cache.
 
 use futures::StreamExt;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -10,7 +10,8 @@ use super::LedgerError;
 use crate::Name;
 use crate::api::hold::{Ask, HoldSpec, HolderKind};
 use crate::api::keys::{
-    ASK, FINALIZER, POOL_LABEL, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, RESTORED, UNUSED, fresh_value,
+    ASK, FINALIZER, NO_BACKUP_LABEL, POOL_LABEL, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, RESTORED, UNUSED,
+    fresh_value,
 };
 use crate::api::meta::{ObjectRef, Version};
 use crate::api::reset::DueReset;
@@ -28,13 +29,15 @@ pub(super) const PARALLEL_WRITES: usize = 16;
 pub enum Use {
     Maybe,
     Never,
+    /// It may go on using it until then, though its pod is gone.
+    Until(Timestamp),
 }
 
 impl Use {
     /// A count of former users, after one more pod has left. It only ever has to differ, so it wraps.
     pub(super) fn tally(self, former_users: Option<u32>) -> Option<u32> {
         match self {
-            Self::Maybe => Some((former_users.unwrap_or(0) + 1) % i32::MAX as u32),
+            Self::Maybe | Self::Until(_) => Some((former_users.unwrap_or(0) + 1) % i32::MAX as u32),
             Self::Never => former_users,
         }
     }
@@ -110,8 +113,10 @@ impl Ledger {
 
     async fn create_annotated(&self, hold: &HoldSpec, annotations: Value) -> Result<Version, ApiError> {
         let name = hold.name();
+        // It names its holder by UID, which no restore keeps.
+        let labels = json!({POOL_LABEL: hold.pool, NO_BACKUP_LABEL: "true"});
         // The finalizer keeps the name taken through a stray `kubectl delete`.
-        let metadata = json!({"name": name, "labels": {POOL_LABEL: hold.pool}, "annotations": annotations, "finalizers": [FINALIZER]});
+        let metadata = json!({"name": name, "labels": labels, "annotations": annotations, "finalizers": [FINALIZER]});
         let body = json!({"apiVersion": HOLDS.api_version, "kind": HOLDS.kind, "metadata": metadata, "spec": hold});
         match self.context.client.create::<Hold>(HOLDS.all(""), &body).await {
             Ok(created) => {
@@ -190,7 +195,11 @@ impl Ledger {
             None => (None, false),
         });
         let now = crate::clock::now();
-        let free_at = now + SignedDuration::from_secs(rest.unwrap_or(0).into());
+        let (stopped, rest) = match used {
+            Use::Until(stopped) => (stopped, rest.or(Some(0))),
+            Use::Maybe | Use::Never => (now, rest),
+        };
+        let free_at = stopped + SignedDuration::from_secs(rest.unwrap_or(0).into());
         let mut patch = json!({
             "metadata": {"annotations": {RELEASED_AT: now, UNUSED: (used == Use::Never).then_some("")}},
             "spec": {"freeAt": free_at, "pods": null, "reset": resets.then(DueReset::default)},

@@ -8,6 +8,7 @@ pub mod namespace;
 pub mod node;
 pub mod pod;
 pub mod quantity;
+pub mod quota;
 pub mod rank;
 pub mod resources;
 pub mod second;

@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 use crate::Name;
 use crate::api::MAX_HOLD_SECONDS;
 use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, HOLD_SECONDS, MANAGED};
-use crate::api::meta::{ObjectRef, Version, null_as_default};
+use crate::api::meta::{KnownLabels, ObjectRef, Version, null_as_default};
 use crate::api::pool::Assign;
 use crate::api::selector::{Labels, Requirement};
 use crate::api::taint::Toleration;
 use crate::model::quantity::Quantity;
+
+/// Kubernetes' default grace period, in seconds.
+pub const USUAL_GRACE: i64 = 30;
 
 pub type ResourceList = BTreeMap<Name, Quantity>;
 
@@ -35,6 +38,9 @@ pub struct PodMeta {
     pub resource_version: Version,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: Option<i64>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub labels: KnownLabels,
     pub annotations: Option<BTreeMap<Name, String>>,
     #[serde(deserialize_with = "null_as_default")]
     pub owner_references: Vec<Owner>,
@@ -58,6 +64,8 @@ pub struct PodSpec {
     pub host_network: bool,
     pub scheduler_name: Name,
     pub priority: Option<i32>,
+    pub priority_class_name: Name,
+    pub active_deadline_seconds: Option<i64>,
     pub preemption_policy: Option<Name>,
     pub termination_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "null_as_default")]
@@ -340,6 +348,11 @@ impl Pod {
     pub fn running_since(&self) -> Option<Timestamp> {
         let starts = self.status.container_statuses.iter().map(|each| each.state.running.as_ref()?.started_at);
         starts.collect::<Option<Vec<_>>>()?.into_iter().max()
+    }
+
+    /// Whether a kubelet has taken it up.
+    pub fn may_be_running(&self) -> bool {
+        self.status.phase == "Running" || !self.status.container_statuses.is_empty()
     }
 
     pub fn is_finished(&self) -> bool {

@@ -41,13 +41,15 @@ impl Resources {
     }
 }
 
+pub const DEVICE_CLASS_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
+
 pub fn is_extended(name: &str) -> bool {
     name.contains('/') && !name.contains("kubernetes.io/") && !name.starts_with("requests.")
 }
 
 /// DRA serves extended resources, and also a name of its own for each DeviceClass.
 pub fn is_servable(name: &str) -> bool {
-    is_extended(name) || name.starts_with("deviceclass.resource.kubernetes.io/")
+    is_extended(name) || name.starts_with(DEVICE_CLASS_PREFIX)
 }
 
 fn is_scalar(name: &str) -> bool {

@@ -6,7 +6,7 @@ use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, SELECT_PREFIX, UNITS};
 use crate::api::pool::Assign;
 use crate::model::constraints::Constraints;
 use crate::model::gang::GangId;
-use crate::model::pod::{Pod, ResourceList, Volume};
+use crate::model::pod::{Pod, ResourceList, USUAL_GRACE, Volume};
 use crate::model::resources::{Resources, requests};
 use crate::model::units::{self, Units};
 
@@ -14,9 +14,6 @@ use crate::model::units::{self, Units};
 const HEADROOM: usize = 8 << 10;
 /// Sizes are rounded up to this, so that pods which differ in little else share a shape.
 const STEP: usize = 16 << 10;
-
-/// Kubernetes' default, in seconds.
-const USUAL_GRACE: i64 = 30;
 
 /// Pods of one shape get the same answers, so they share one copy and are weighed once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

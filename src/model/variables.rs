@@ -108,7 +108,11 @@ fn upper(text: &str) -> String {
 }
 
 pub fn tells_units(variable: &str) -> bool {
-    variable.starts_with(OWN_PREFIX) && (variable.ends_with("_DEVICES") || variable.ends_with("_COUNT"))
+    tells_a_count(variable) || (variable.starts_with(OWN_PREFIX) && variable.ends_with("_DEVICES"))
+}
+
+pub fn tells_a_count(variable: &str) -> bool {
+    variable.starts_with(OWN_PREFIX) && variable.ends_with("_COUNT")
 }
 
 /// The first value offered for a name, and where it and the first other value come from.

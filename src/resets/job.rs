@@ -11,7 +11,7 @@ use super::Resets;
 use crate::Name;
 use crate::api::HOLDS;
 use crate::api::hold::HoldSpec;
-use crate::api::keys::{RESET_LABEL, RESET_UNIT_LABEL, digest};
+use crate::api::keys::{NO_BACKUP_LABEL, RESET_LABEL, RESET_UNIT_LABEL, digest};
 use crate::api::path::{CONFIG_MAPS, Kind, PODS, Path};
 use crate::api::pool::Scope;
 use crate::api::reset::ResetSpec;
@@ -181,8 +181,9 @@ fn build(
     variables: &BTreeMap<String, String>,
     nodes: &NodeTerm,
 ) -> Value {
-    let labels = json!({RESET_LABEL: unit.hold.spec.pool, RESET_UNIT_LABEL: unit.label()});
-    for label in [RESET_LABEL, RESET_UNIT_LABEL] {
+    // Restored from a backup, it would reset a device under its next holder.
+    let labels = json!({RESET_LABEL: unit.hold.spec.pool, RESET_UNIT_LABEL: unit.label(), NO_BACKUP_LABEL: "true"});
+    for label in [RESET_LABEL, RESET_UNIT_LABEL, NO_BACKUP_LABEL] {
         template["metadata"]["labels"][label] = labels[label].clone();
     }
     let pod = &mut template["spec"];

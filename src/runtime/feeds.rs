@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Store;
 use crate::Name;
 use crate::api::meta::{Meta, Version};
-use crate::api::path::{NAMESPACES, NODES, PODS, Path};
+use crate::api::path::{NAMESPACES, NODES, PODS, Path, RESOURCE_QUOTAS};
 use crate::api::reading::Reading;
 use crate::api::undecodable::Understood;
 use crate::api::{
@@ -21,6 +21,7 @@ use crate::facts::{Facts, Namespace};
 use crate::model::namespace::{NamespaceMeta, NamespaceObject};
 use crate::model::node::Node;
 use crate::model::pod::Pod;
+use crate::model::quota::ResourceQuota;
 
 pub(super) struct Feed<T>(Store, PhantomData<fn(T)>);
 
@@ -173,6 +174,24 @@ impl Tracked for NamespaceObject {
 
     fn retain(listed: &Listed, facts: &mut Facts) {
         facts.namespaces.retain(|_, namespace| listed.contains(&namespace.uid));
+    }
+}
+
+impl Tracked for ResourceQuota {
+    fn path(namespace: &str) -> Path {
+        RESOURCE_QUOTAS.all(namespace)
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.apply_quota(self);
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_quota(meta);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        facts.retain_quotas(|uid| listed.contains(uid));
     }
 }
 

@@ -53,6 +53,7 @@ impl Store {
         let Some(own) = sight else { return Self::load(client).await };
         let store = Self::seeing(sight);
         let lists = [
+            own.sees_pools.then(|| store.list_quotas_if_allowed(client, &own.namespace).boxed()),
             own.sees_pools.then(|| store.list_in::<Pool>(client, "").boxed()),
             own.sees_summaries.then(|| store.list_in::<PoolSummary>(client, "").boxed()),
             own.sees_claims.then(|| store.list_in::<Claim>(client, &own.namespace).boxed()),
@@ -67,8 +68,9 @@ impl Store {
     /// A store that watches keep current, within the sight if there is one.
     pub fn following(context: &Context, sight: Option<&PartialSight>) -> Self {
         let store = Self::seeing(sight);
+        store.follow_quotas_if_allowed(context, sight.map_or("", |own| &own.namespace));
         let Some(own) = sight else {
-            store.follow(context);
+            store.follow_with(context, Vec::new());
             return store;
         };
         let checks = [

@@ -25,6 +25,7 @@ use crate::facts::{Change, Facts};
 use crate::model::namespace::NamespaceObject;
 use crate::model::node::Node;
 use crate::model::pod::Pod;
+use crate::model::quota::ResourceQuota;
 use crate::model::resources::Resizes;
 
 /// How often the cluster's release is read, since an upgrade changes how resizes count.
@@ -110,6 +111,29 @@ impl Store {
 
     /// Keeps the state current for as long as the process runs.
     pub fn follow(&self, context: &Context) {
+        let quotas = context.watch("resourcequotas", ResourceQuota::path(""), self.feed::<ResourceQuota>());
+        self.follow_with(context, vec![quotas]);
+    }
+
+    /// For a command that only looks, and can do without the right to ResourceQuotas.
+    pub(super) fn follow_quotas_if_allowed(&self, context: &Context, namespace: &str) {
+        let (client, path, feed) =
+            (context.client.clone(), ResourceQuota::path(namespace), self.feed::<ResourceQuota>());
+        context.tasks.spawn("resourcequotas", async move {
+            match client.can_list(path.clone()).await {
+                Ok(false) => std::future::pending().await,
+                _ => watch::watch(client, path, feed, Check::new("resourcequotas")).await,
+            }
+        });
+    }
+
+    pub(super) async fn list_quotas_if_allowed(&self, client: &ApiClient, namespace: &str) -> Result<(), ApiError> {
+        let listed = self.list_in::<ResourceQuota>(client, namespace).await;
+        listed.or_else(|error| if error.code() == Some(403) { Ok(()) } else { Err(error) })
+    }
+
+    /// `checks` are those of other watches that the state must wait for.
+    pub(super) fn follow_with(&self, context: &Context, mut checks: Vec<Check>) {
         let (store, client) = (self.clone(), context.client.clone());
         context.tasks.spawn("version", async move {
             loop {
@@ -119,12 +143,12 @@ impl Store {
         });
         let pools = context.watch("pools", Pool::path(""), self.feed::<Pool>());
         let nodes = context.watch("nodes", Node::path(""), self.feed::<Node>());
-        let mut checks = vec![
+        checks.extend([
             context.watch("pods", Pod::path(""), self.feed::<Pod>()),
             context.watch("namespaces", NamespaceObject::path(""), self.feed::<NamespaceObject>()),
             context.watch("claims", Claim::path(""), self.feed::<Claim>()),
             context.watch("pooltaints", PoolTaint::path(""), self.feed::<PoolTaint>()),
-        ];
+        ]);
         let holds = context.health.require("holds");
         checks.push(holds.clone());
         let follow_holds = watch::watch(context.client.clone(), Hold::path(""), self.feed::<Hold>(), holds);
@@ -205,6 +229,7 @@ impl Store {
             store.list::<Claim>(client),
             store.list::<PoolTaint>(client),
             store.list::<Hold>(client),
+            store.list_quotas_if_allowed(client, ""),
         )?;
         if store.needs_readings() {
             store.list::<Reading>(client).await?;

@@ -10,6 +10,7 @@ mod claims;
 mod commands;
 mod connection;
 mod constraints;
+mod endings;
 mod eviction;
 mod faults;
 mod fit;

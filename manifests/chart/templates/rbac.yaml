@@ -11,6 +11,8 @@ kind: ClusterRole
 {{ include "berth.clusterMetadata" "berth" }}
 rules:
   - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
+  # The API server sees no ask that is made before scheduling, so Berth applies these itself.
+  - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
   # Waking a pod, and lifting its gate. The policy berth-account allows no other change.
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}

@@ -11,7 +11,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use serde_json::Value;
 
 use self::command::{Interruptions, Run};
 pub use self::guard::{TetherArgs, tether};
@@ -19,8 +18,8 @@ use self::waiting::wait_in_line;
 use super::looking::object_name;
 use crate::actions::borrow::{self, Request, borrowed, check_length, how_it_ended, read_pool, seconds, until_booked};
 use crate::actions::loan::{Attendance, Loan};
+use crate::actions::parameters;
 use crate::api::Claim;
-use crate::api::path::CONFIG_MAPS;
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::connect::ClusterArgs;
 use crate::facts::pool::PoolEntry;
@@ -210,13 +209,9 @@ fn describe(pool: &PoolEntry, claim: &Claim, asked: Option<u32>) {
 
 async fn variables(client: &ApiClient, pool: &PoolEntry, claim: &Claim) -> Result<Vec<(String, String)>> {
     let mut supply = Supply { count: claim.spec.count, ..Supply::default() };
-    if let Some(source) = &pool.spec.parameters_ref {
-        match client.get_existing::<Value>(CONFIG_MAPS.one(&source.namespace, &source.name)).await {
-            Ok(mut found) => supply.pool_parameters = serde_json::from_value(found["data"].take()).unwrap_or_default(),
-            Err(error) if error.lacks_a_role() => note(format!("warning: the pool's parameters are left out: {error}")),
-            Err(error) => return Err(error).context("nothing is borrowed, since the pool's parameters cannot be read"),
-        }
-    }
+    supply.pool_parameters = parameters::of_pool(client, pool, &claim.metadata.namespace)
+        .await
+        .context("nothing is borrowed, since the pool's parameters cannot be read")?;
     let variables =
         pool.variables(supply, &claim.status.node_name, &claim.status.devices).map_err(anyhow::Error::msg)?;
     Ok(variables.into_iter().chain([("BERTH_CLAIM".into(), claim.metadata.name.to_string())]).collect())

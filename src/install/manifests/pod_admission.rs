@@ -6,8 +6,8 @@ use super::WebhookTarget;
 use crate::admission::{CLAIMS_ROUTE, ROUTE, WARN_ROUTE};
 use crate::api::keys::{
     ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, BORROWER_POLICY, CLAIMS, COPIED,
-    COUNTED_POLICY, DEVICES_PREFIX, GANG_RUN, GANG_SIZE, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED,
-    POD_ANNOTATIONS, RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS,
+    COUNTED_POLICY, DEVICES_PREFIX, GANG_RUN, GANG_SIZE, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED, PARAMETERS,
+    PARAMETERS_POLICY, POD_ANNOTATIONS, RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS,
 };
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -50,25 +50,33 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
     let claims = json!([{"apiGroups": [GROUP], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["claims"]}]);
     let new_selector =
         "has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector != object.spec.?selector)";
+    let odd_claim =
+        format!("({new_selector}) || (oldObject == null && object.metadata.?annotations[?'{PARAMETERS}'].hasValue())");
     let odd_workload =
         has_unknown_annotation("(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template");
     let late = vec![
-        preparing("late-pods", "asks-and-is-not-prepared", format!("({asks}) && !({prepared})")),
+        preparing("late-pods", "asks-and-is-not-prepared", format!("({asks}) && !({})", settled())),
         webhook("applied-pods", ROUTE, pods("UPDATE"), "undoes-admission", undoes_admission()),
         webhook("pod-warnings", WARN_ROUTE, pods("CREATE"), "looks-mistaken", odd_pod),
         webhook("workload-warnings", WARN_ROUTE, json!(workloads), "looks-mistaken", odd_workload),
-        webhook("claims", CLAIMS_ROUTE, claims, "has-a-new-selector", new_selector.into()),
+        webhook("claims", CLAIMS_ROUTE, claims, "has-a-new-selector-or-a-question", odd_claim),
     ];
     let configurations = [("berth", vec![preparing("pods", "asks-for-something", asks)]), (LATE_CONFIGURATION, late)];
     let configurations = configurations.map(|(name, webhooks)| {
         json!({"apiVersion": API_VERSION, "kind": "MutatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": webhooks})
     });
-    [configurations, counted_policy(), annotations_policy(), gate_policy(), borrower_policy()].concat()
+    [configurations, counted_policy(), annotations_policy(), gate_policy(), borrower_policy(), parameters_policy()]
+        .concat()
 }
 
 /// CEL: the webhook has sent the pod to the extender, or put it behind the gate for its units.
 fn prepared(pod: &str) -> String {
     format!("{} || {}", marked(pod), has_gate(pod, ASSIGN_GATE))
+}
+
+/// CEL: the new pod is prepared, and nobody has since given it a limit that its scheduler would look for on nodes.
+fn settled() -> String {
+    format!("{} || ({} && !({}))", marked("object"), has_gate("object", ASSIGN_GATE), asks_by_limit())
 }
 
 fn has_gate(pod: &str, gate: &str) -> String {
@@ -121,13 +129,19 @@ fn undoes_admission() -> String {
 
 /// CEL: the pod names a Claim or wants at least one unit.
 fn asks() -> String {
-    let wanted = format!("k.startsWith('{RESOURCE_PREFIX}') && string(c.resources.limits[k]) != '0'");
     let only_zeros = r"^([\s,]|[^=,]+=\s*0+\s*(,|$))*$";
     format!(
         r"{}.matches(r'[^,\s]') || !{}.matches(r'{only_zeros}') || {}",
         annotation("object", CLAIMS),
         annotation("object", UNITS),
-        any_container_has_limit("object", &wanted)
+        asks_by_limit()
+    )
+}
+
+fn asks_by_limit() -> String {
+    any_container_has_limit(
+        "object",
+        &format!("k.startsWith('{RESOURCE_PREFIX}') && string(c.resources.limits[k]) != '0'"),
     )
 }
 
@@ -151,7 +165,7 @@ fn counted_policy() -> [Value; 2] {
                     "message": "spec.nodeName bypasses the scheduler, so the pod's units would not be counted; use a nodeSelector",
                 },
                 {
-                    "expression": prepared("object"),
+                    "expression": settled(),
                     "message": format!(
                         "the pod asks for Berth's units but was not prepared by its webhook; check the MutatingWebhookConfigurations \
                          berth and {LATE_CONFIGURATION}. They run in the order of their names: if another webhook adds the ask, give its \
@@ -239,6 +253,31 @@ fn borrower_policy() -> [Value; 2] {
                 "expression": format!("{new} == request.userInfo.username || {}", is_berth()),
                 "reason": "Forbidden",
                 "message": "spec.borrower must be your own name, as `kubectl auth whoami` shows it",
+            }],
+        }),
+    )
+}
+
+/// Berth shows a Pool's parameters to all who may use the pool, so naming a ConfigMap there publishes it.
+fn parameters_policy() -> [Value; 2] {
+    let rule =
+        json!({"apiGroups": [GROUP], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["pools"]});
+    let (new, old) = ("dyn(object).spec", "dyn(oldObject).spec");
+    let is_new = format!(
+        "has({new}.parametersRef) && (oldObject == null || !has({old}.parametersRef) || {old}.parametersRef != {new}.parametersRef)"
+    );
+    let may_read = format!(
+        "authorizer.group('').resource('configmaps').namespace({new}.parametersRef['namespace']).name({new}.parametersRef.name).check('get').allowed()"
+    );
+    policy(
+        PARAMETERS_POLICY,
+        json!({
+            "matchConstraints": {"resourceRules": [rule]},
+            "matchConditions": [{"name": "names-a-new-config-map", "expression": is_new}],
+            "validations": [{
+                "expression": may_read,
+                "reason": "Forbidden",
+                "message": "everyone who may use the pool sees its parameters, so spec.parametersRef needs the right to get that ConfigMap",
             }],
         }),
     )

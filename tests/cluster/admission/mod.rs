@@ -1,7 +1,9 @@
 //! The pod webhook and the admission policies.
 
 mod memory;
-mod other_tools;
+pub mod other_tools;
+mod parameters;
+mod restore;
 mod warnings;
 
 use std::collections::BTreeMap;
@@ -44,7 +46,7 @@ async fn kubectl_on(lab: &Lab, arguments: &[&str], object: &Value) -> Result<Str
 }
 
 /// What kubectl warns of when it creates the object, which must be admitted.
-async fn warnings_for(lab: &Lab, object: &Value) -> String {
+pub async fn warnings_for(lab: &Lab, object: &Value) -> String {
     let Err(printed) = kubectl_on(lab, &["create", "--dry-run=server"], object).await else { return String::new() };
     assert!(printed.starts_with("Warning: ") && printed.trim_end().ends_with("received"), "{printed}");
     printed

@@ -10,10 +10,21 @@ use super::*;
 
 /// Registers a webhook that applies `patch` to each new pod in the lab's namespace.
 async fn other_webhook(lab: &Lab, name: &str, patch: Value) -> (Value, AbortOnDropHandle<()>) {
+    webhook_with(lab, name, "Never", move |_| patch.clone()).await
+}
+
+/// The same, with a patch that depends on the pod, and a `reinvocationPolicy`.
+pub async fn webhook_with(
+    lab: &Lab,
+    name: &str,
+    reinvocation: &str,
+    patch: impl Fn(&Value) -> Value + Clone + Send + Sync + 'static,
+) -> (Value, AbortOnDropHandle<()>) {
     let (base64, certs) = (base64::prelude::BASE64_STANDARD, lab.sandbox.plane().cert_dir());
-    let patch = base64.encode(patch.to_string());
     let routes = axum::Router::new().fallback(async move |body: String| {
-        let uid = serde_json::from_str::<Value>(&body).unwrap()["request"]["uid"].take();
+        let request = serde_json::from_str::<Value>(&body).unwrap()["request"].take();
+        let (uid, patch) =
+            (&request["uid"], base64::prelude::BASE64_STANDARD.encode(patch(&request["object"]).to_string()));
         let response = json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch});
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
         ([("content-type", "application/json")], review.to_string())
@@ -40,6 +51,7 @@ async fn other_webhook(lab: &Lab, name: &str, patch: Value) -> (Value, AbortOnDr
             "clientConfig": {"url": url, "caBundle": base64.encode(std::fs::read(certs.join("ca.crt")).unwrap())},
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
             "namespaceSelector": {"matchLabels": {"lab": lab.id}},
+            "reinvocationPolicy": reinvocation,
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         }],

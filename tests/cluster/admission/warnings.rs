@@ -66,19 +66,26 @@ async fn a_debugging_copy_of_a_holder_is_warned_of() {
 }
 
 #[tokio::test]
-async fn an_ask_in_an_init_container_is_warned_of_while_an_old_kubelet_could_get_it() {
+async fn an_ask_leaves_its_init_container_while_an_old_kubelet_could_fail_the_pod_for_it() {
     let lab = Lab::shared().await;
-    let pool = lab.pool("seats", json!({"capacity": 1})).await;
+    let pool = lab.pool("seats", json!({"capacity": 2})).await;
     let plain = lab.pod_asking("pod", &[(&pool, 1)], json!({}));
     let init = merged(plain["spec"]["containers"][0].clone(), json!({"name": "side", "restartPolicy": "Always"}));
-    let pod = lab.plain_pod("pod", json!({"spec": {"initContainers": [init]}}));
+    let pod = merged(plain, json!({"spec": {"initContainers": [init]}}));
     let node = lab.node("n", json!({"status": {"nodeInfo": {"kubeletVersion": "v1.30.14-eks-1234"}}})).await;
+    let resource = format!("berth.dev/{}", name(&pool));
+    let other = merged(pod.clone(), json!({"metadata": {"name": "other"}}));
+    let has = async |wanted: [&str; 2]| {
+        let admitted = lab.api.dry_run(&other).await.unwrap();
+        let limit = |list: &str| text(&admitted["spec"][list][0]["resources"]["requests"][&resource]);
+        (["initContainers", "containers"].map(limit) == wanted).then_some(())
+    };
 
-    let warned = async || Some(warnings_for(&lab, &pod).await).filter(|warnings| !warnings.is_empty());
-    let warning = until("the warning", warned).await;
-    assert_contains(&warning, &format!("OutOfberth.dev/{}", name(&pool)));
-    assert_contains(&warning, name(&node));
-    assert_eq!(warnings_for(&lab, &plain).await, "");
+    until("the ask to move", || has(["0", "2"])).await;
+    for _ in 0..2 {
+        kubectl_on(&lab, &["apply"], &pod).await.unwrap();
+    }
+    assert_eq!(devices(&lab.until_bound(&pod).await, &pool), "0,1");
     lab.api.patch_status(&node, json!({"nodeInfo": {"kubeletVersion": "v1.31.0"}})).await.unwrap();
-    until("the warning to go", || async { warned().await.is_none().then_some(()) }).await;
+    until("the ask to stay", || has(["1", "1"])).await;
 }

@@ -21,7 +21,8 @@ async fn an_ask_moves_to_where_its_way_needs_it() {
     let pod = admit(&[(&seats, 2), (&more, 3)], merged(units(&format!("{seats_name} = 2")), copied)).await.unwrap();
     assert_eq!(pod["metadata"]["annotations"]["berth.dev/units"], format!("{more_name}=3,{seats_name}=2"));
     assert_eq!(pod["metadata"]["annotations"]["berth.dev/assigned-at"], Value::Null);
-    assert_eq!(pod["spec"]["containers"][0]["resources"], json!({}));
+    let zeros = json!({format!("berth.dev/{seats_name}"): "0", format!("berth.dev/{more_name}"): "0"});
+    assert_eq!(pod["spec"]["containers"][0]["resources"], json!({"limits": zeros, "requests": zeros}));
     assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": "a.io/b"}, {"name": "berth.dev/assign"}]));
     assert_eq!(pod["spec"]["schedulerName"], OTHER);
 
@@ -155,12 +156,29 @@ async fn an_editor_cannot_lift_the_gate_forge_devices_or_change_the_ask_with_ber
         .await;
 }
 
+#[tokio::test]
+async fn uninstalling_names_every_pod_that_it_leaves_pending() {
+    let lab = Lab::private(|options| options.scheduler = false).await;
+    let (first, late) =
+        (lab.pool("first", early(json!({"capacity": 1}))).await, lab.pool("late", json!({"capacity": 0})).await);
+    until_assigned(&lab, &lab.ask("served", &first, 1).await).await;
+    lab.ask("gated", &first, 1).await;
+    lab.ask("unscheduled", &late, 1).await;
+    let behind = json!({"spec": {"schedulingGates": [{"name": "a.io/b"}, {"name": "berth.dev/line"}]}});
+    let tail = lab.create(lab.pod_asking("tail", &[(&late, 1)], behind)).await;
+    lab.create(lab.plain_pod("plain", json!({}))).await;
+    let printed = lab.berth(&["uninstall", "--yes"]).await.unwrap();
+    let named = Vec::from_iter(printed.lines().filter_map(|line| line.strip_prefix(&format!("  {}/", lab.id))));
+    assert_eq!(named, ["gated", "tail", "unscheduled"], "{printed}");
+    assert_eq!(lab.reread(&tail).await["spec"]["schedulingGates"], json!([{"name": "a.io/b"}]));
+}
+
 fn label_of(value: &str) -> Value {
     json!({"metadata": {"labels": {"a": value}}})
 }
 
 #[tokio::test]
-async fn a_copy_of_a_holder_is_told_the_same_device_and_an_injected_ask_adds_up() {
+async fn a_copy_of_a_holder_is_told_the_same_device() {
     let lab = shared().await;
     let pool = lab.pool("rig", early(json!({"devices": [{"name": "a"}]}))).await;
     let original = lab.holder("original", &pool, 1).await;
@@ -168,9 +186,4 @@ async fn a_copy_of_a_holder_is_told_the_same_device_and_an_injected_ask_adds_up(
     let copy = lab.create(lab.plain_pod("copy", saved)).await;
     lab.finish(&original).await;
     assert_eq!(devices(&lab.until_bound(&copy).await, &pool), "a");
-
-    // As it comes back to the webhook, after another has added a limit.
-    let second_pass = json!({"metadata": {"annotations": copy["metadata"]["annotations"]}, "spec": {"schedulingGates": copy["spec"]["schedulingGates"]}});
-    let injected = lab.api.dry_run(&lab.pod_asking("injected", &[(&pool, 1)], second_pass)).await.unwrap();
-    assert_eq!(injected["metadata"]["annotations"]["berth.dev/units"], format!("{}=2", name(&pool)));
 }

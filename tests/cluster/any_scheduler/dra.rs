@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use berth::sandbox::{BIN_DIR_VARIABLE, Binaries, DEFAULT_VERSION};
 use futures::future::join_all;
 
-use super::{Site, early};
+use super::Site;
 use crate::support::*;
 
 const DRA: &str = "resource.k8s.io/v1";
@@ -16,18 +16,15 @@ async fn no_device_goes_to_two_pods_in_a_burst() {
     // Whichever release the other tests run on, this needs one that has DRA.
     let dir = std::env::var_os(BIN_DIR_VARIABLE);
     let binaries = Binaries::find(dir.as_deref().map(std::path::Path::new), DEFAULT_VERSION).await.unwrap();
-    let site = Site::start(|options| {
-        (options.binaries, options.kubelets) = (binaries, false);
-        options.serve_flags.push("--refuse-dra-pods".into());
-    })
-    .await;
+    let site = Site::start(|options| (options.binaries, options.kubelets) = (binaries, false)).await;
     let lab = site.lab().await;
     let gpus: Vec<Value> = (0..DEVICES).map(|index| json!({"name": format!("gpu-{index}")})).collect();
     let pool = json!({"name": "all", "generation": 1, "resourceSliceCount": 1});
     let slice = json!({"driver": "gpu.example.com", "allNodes": true, "pool": pool, "devices": gpus});
     lab.create(json!({"apiVersion": DRA, "kind": "DeviceClass", "metadata": {"name": "gpu"}, "spec": {}})).await;
     lab.create(json!({"apiVersion": DRA, "kind": "ResourceSlice", "metadata": {"name": "all"}, "spec": slice})).await;
-    let seats = lab.pool("seats", early(json!({"capacity": DEVICES / 2}))).await;
+    // It is AtBind, which would send its pods to the second scheduler.
+    let seats = lab.pool("seats", json!({"capacity": DEVICES / 2})).await;
     let with_gpu = |pod: &str| json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": pod}]}});
 
     let names: Vec<String> = (0..DEVICES).map(|index| format!("p{index}")).collect();
@@ -47,17 +44,17 @@ async fn no_device_goes_to_two_pods_in_a_burst() {
     }
     assert_eq!((gpus.len(), taken.len()), (DEVICES, DEVICES / 2));
 
-    let at_bind = lab.pool("at-bind", json!({"capacity": 1})).await;
-    let risky = lab.pod_asking("risky", &[(&at_bind, 1)], with_gpu("p0"));
-    assert_contains(lab.api.create(&risky).await.unwrap_err(), "with assign: BeforeScheduling in pool");
+    let slots = lab.pool("slots", json!({"capacity": 1, "scope": "Node"})).await;
+    let refusal = lab.api.create(&lab.pod_asking("risky", &[(&slots, 1)], with_gpu("p0"))).await.unwrap_err();
+    assert_contains(refusal, "one DRA device to two pods");
 
-    let warns = Replica::start(lab.sandbox.plane(), BERTH.as_ref(), &lab.sandbox.kubeconfig(), &[]).unwrap();
-    warns.ready().await.unwrap();
+    let (risky, flags) = (lab.pod_asking("risky", &[(&seats, 1)], with_gpu("p0")), strings(&["--refuse-dra-pods"]));
+    let strict = Replica::start(lab.sandbox.plane(), BERTH.as_ref(), &lab.sandbox.kubeconfig(), &flags).unwrap();
+    strict.ready().await.unwrap();
     let resource = json!({"group": "", "version": "v1", "resource": "pods"});
     let request =
         json!({"uid": "1", "operation": "CREATE", "resource": resource, "namespace": lab.id, "object": risky});
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
-    let reply = lab.webhook(&warns).post("/mutate/pods", &review).await["response"].take();
-    assert_eq!(reply["allowed"], true);
-    assert_contains(text(&reply["warnings"][0]), "one DRA device to two pods");
+    let reply = lab.webhook(&strict).post("/mutate/pods", &review).await["response"].take();
+    assert_contains(text(&reply["status"]["message"]), "with assign: BeforeScheduling in pool");
 }

@@ -4,6 +4,7 @@ mod admission;
 mod crowd;
 mod dra;
 mod features;
+mod other_tools;
 
 use std::sync::Arc;
 

@@ -67,7 +67,7 @@ async fn a_time_limit_is_blocked(lab: &Lab, pod: &str) -> Value {
     let waits_seconds = |line: &str| line.contains(&format!("retrying in 1.28s: {cause}")) && line.contains(pod);
     let log = || lab.sandbox.berth().process.log();
     until("the tries to slow down", || async { log().lines().any(waits_seconds).then_some(()) }).await;
-    assert_eq!(Lab::condition(&lab.reread(&overdue).await, "DisruptionTarget")["status"], "False");
+    assert_eq!(Lab::condition(&lab.reread(&overdue).await, "berth.dev/TimeIsUp")["status"], "False");
     overdue
 }
 

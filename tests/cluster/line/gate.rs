@@ -137,7 +137,7 @@ async fn pods_whose_gates_cannot_be_lifted_hold_up_nobody() {
     let label = || json!({"metadata": {"labels": {"a": fastrand::u32(..).to_string()}}});
     until("the policy", || async { lab.api.patch(&stuck[0], label()).await.err() }).await;
     for pod in front.iter().chain([&holder]) {
-        lab.api.delete_with(pod, json!({"gracePeriodSeconds": 0})).await.unwrap();
+        lab.api.delete(pod).await.unwrap();
     }
     lab.until_bound(&able).await;
     lab.until_event(&stuck[0], "GateNotLifted", "forbidden by the test").await;
