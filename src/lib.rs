@@ -32,6 +32,8 @@ mod report;
 mod resets;
 mod runtime;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod terminal;
 mod volumes;
 mod web;

@@ -105,7 +105,7 @@ impl Allocator {
     }
 
     fn report(&self, asker: &Asker, node: Option<&Name>, reservation: &Reservation) {
-        let waited = jiff::Timestamp::now().duration_since(asker.created).as_secs_f64().max(0.0);
+        let waited = crate::clock::now().duration_since(asker.created).as_secs_f64().max(0.0);
         let mut given = Vec::new();
         for (pool, devices) in &reservation.devices {
             self.metrics.wait.with_label_values(&[pool, &asker.object.namespace]).observe(waited);

@@ -23,7 +23,7 @@ use crate::eviction::{Evictor, loan_eviction};
 use crate::facts::{Change, Facts};
 use crate::hash::HashMap;
 use crate::ledger::LedgerError;
-use crate::plan::State;
+use crate::dispatch::State;
 
 /// Most loans are gone long before their deadlines, and should not be remembered until then.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);

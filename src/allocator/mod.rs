@@ -16,8 +16,6 @@ mod preempt;
 mod reach;
 mod release;
 mod restores;
-#[cfg(test)]
-pub mod simulation;
 mod status;
 mod uncounted;
 mod victims;

@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
 use tokio::time::Instant;
@@ -67,7 +66,7 @@ pub async fn end_refused(this: &Allocator, Refused { pod, node, evicted }: &Refu
     };
     let mut conditions = vec![json!({"type": PREEMPTING, "$patch": "delete"})];
     conditions.extend(evicted.then(|| {
-        json!({"type": PREEMPTION_FAILED, "status": "True", "reason": "NodeRefused", "message": message, "lastTransitionTime": Time(Timestamp::now())})
+        json!({"type": PREEMPTION_FAILED, "status": "True", "reason": "NodeRefused", "message": message, "lastTransitionTime": Time(crate::clock::now())})
     }));
     let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": conditions}});
     match this.context.client.merge_lists(PODS.one(&pod.namespace, &pod.name).join("status"), &patch).await {

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -159,7 +158,7 @@ fn export(Allocator { context, store, .. }: &Allocator) {
                     reading.map(|reading| reading.issued as f64),
                     reading.map(|_| pool.outside.used as f64),
                     Some(spec.keep_free.into()),
-                    reading.map(|reading| Timestamp::now().duration_since(reading.taken_at).as_secs_f64().max(0.0)),
+                    reading.map(|reading| crate::clock::now().duration_since(reading.taken_at).as_secs_f64().max(0.0)),
                     Some(u8::from(pool.outside.freshness != Freshness::Fresh).into()),
                 ];
                 for (gauge, value) in gauges.iter().zip(values).filter_map(|(gauge, value)| Some((gauge, value?))) {

@@ -14,7 +14,7 @@ use crate::api::{CLAIMS, Claim};
 use crate::cluster::queue::{Next, Queue};
 use crate::facts::Change;
 use crate::ledger::LedgerError;
-use crate::plan::State;
+use crate::dispatch::State;
 
 /// Spares brief Claims the write, and keeps it from failing a command's that follows the change.
 const DELAY: Duration = Duration::from_secs(1);

@@ -1,6 +1,5 @@
 //! The eviction orders that preemption has given, each for as long as its preemptor waits.
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use crate::api::keys::PREEMPTED;
@@ -51,7 +50,7 @@ impl Victims {
         for (victim, pod) in orders.iter().filter(|(victim, _)| !old.contains_key(victim)) {
             let message = message(victim, pod, state);
             self.evictor
-                .schedule(victim, Order { kind: &EVICTION_KIND, due: Timestamp::now(), message, version: None });
+                .schedule(victim, Order { kind: &EVICTION_KIND, due: crate::clock::now(), message, version: None });
         }
     }
 

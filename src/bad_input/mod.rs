@@ -13,7 +13,7 @@ use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 
 use crate::admission::route::Routing;
-use crate::allocator::simulation::replica::{Network, Replica};
+use crate::simulation::replica::{Network, Replica};
 
 const WEBHOOK: &str = "/mutate/pods";
 

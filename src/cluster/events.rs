@@ -71,7 +71,7 @@ impl Recorder {
     }
 
     fn send(&self, kind: Kind, object: &ObjectRef, severity: &'static str, reason: &'static str, message: String) {
-        let event = Event { kind, object: object.clone(), severity, reason, message, at: Timestamp::now() };
+        let event = Event { kind, object: object.clone(), severity, reason, message, at: crate::clock::now() };
         if self.sender.try_send(event).is_err() {
             warn!(%object, reason, "dropped an Event: the API server is not keeping up");
         }

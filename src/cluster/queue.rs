@@ -150,7 +150,8 @@ impl<K: Clone + Eq + Hash + Debug> Queue<K> {
             Ok(next) => {
                 keys.failures.remove(&key);
                 if let Next::After(delay) = next {
-                    keys.delay(key.clone(), delay);
+                    // With no delay at all, a key that waits for the clock to pass a time could keep it from moving.
+                    keys.delay(key.clone(), delay.max(Duration::from_millis(1)));
                 }
             }
             Err(error) => {

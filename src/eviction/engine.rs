@@ -125,7 +125,7 @@ impl Engine {
         let (withdrawn, attempts) = {
             let mut cases = self.cases.lock();
             let Some(case) = cases.get_mut(&pod) else { return Ok(Next::Done) };
-            let now = Timestamp::now();
+            let now = crate::clock::now();
             match case.stage {
                 // The remover asks for another review when it has finished.
                 Stage::Removing => return Ok(Next::Done),
@@ -225,7 +225,7 @@ impl Engine {
             case.attempts = attempts;
             case.stage = *outcome.as_ref().unwrap_or(&Stage::Waiting);
             // A review of a pod that is still due would retry at once, with no backoff.
-            let now = Timestamp::now();
+            let now = crate::clock::now();
             match (&outcome, case.due(now), case.upcoming(now)) {
                 (Err(_), Some(_), None) => {}
                 (Err(_), Some(_), Some(next)) => self.reviews.add_after(pod.clone(), between(now, next.due)),
@@ -255,7 +255,7 @@ impl Engine {
     fn due_order(&self, pod: &ObjectRef, stage: Stage) -> Option<(Order, Attempts)> {
         let mut cases = self.cases.lock();
         let case = cases.get_mut(pod).filter(|case| !matches!(case.stage, Stage::Done(_)))?;
-        let order = case.due(Timestamp::now()).filter(|_| self.context.leadership.is_leader())?.clone();
+        let order = case.due(crate::clock::now()).filter(|_| self.context.leadership.is_leader())?.clone();
         case.stage = stage;
         Some((order, case.attempts))
     }
@@ -279,7 +279,7 @@ impl Engine {
         if deleted {
             self.count_deletion(pod, order);
         }
-        Ok(Stage::Done(Timestamp::now()))
+        Ok(Stage::Done(crate::clock::now()))
     }
 
     fn note_failure(&self, pod: &ObjectRef, order: &Order, error: ApiError) -> Result<Next> {
@@ -306,7 +306,7 @@ impl Engine {
         let source = order.kind.source;
         info!(%pod, source, "evicted: {}", order.message);
         self.metrics.deletions.with_label_values(&[source]).inc();
-        self.metrics.delay.with_label_values(&[source]).observe(between(order.due, Timestamp::now()).as_secs_f64());
+        self.metrics.delay.with_label_values(&[source]).observe(between(order.due, crate::clock::now()).as_secs_f64());
     }
 
     fn target<'a>(&'a self, pod: &'a ObjectRef, kind: &'static EvictionKind) -> Target<'a> {

@@ -1,6 +1,5 @@
 //! The requests that take one pod away. Each names the pod's UID, so none can reach a namesake.
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -104,7 +103,7 @@ impl Target<'_> {
             "status": status,
             "reason": self.kind.condition_reason,
             "message": message,
-            "lastTransitionTime": Time(Timestamp::now()),
+            "lastTransitionTime": Time(crate::clock::now()),
         });
         let mut patch = json!({"metadata": {"uid": self.pod.uid}, "status": {"conditions": [condition]}});
         if let Some(version) = version {

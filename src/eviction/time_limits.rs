@@ -92,7 +92,7 @@ fn has_a_limit(facts: &Facts, pod: &Asker) -> bool {
 impl Limits {
     /// An order is given only when it is due, since the engine announces each one in an Event.
     fn review(&self, facts: &Facts, object: &ObjectRef) -> Next {
-        let (pod, now) = (facts.pods.get(&object.uid).filter(|pod| has_a_limit(facts, pod)), Timestamp::now());
+        let (pod, now) = (facts.pods.get(&object.uid).filter(|pod| has_a_limit(facts, pod)), crate::clock::now());
         let mut next = vec![pod.and_then(|pod| self.warn(facts, pod, now))];
         for (kind, for_jobs, end) in [
             (&NOT_STARTED, JOB_ADVICE, pod.and_then(|pod| not_started(facts, pod))),

@@ -27,7 +27,7 @@ const HOLDER: &str = "health-check";
 
 impl Resets {
     pub(super) async fn start_checks(&self, name: Name) -> Result<Next> {
-        let (store, now) = (&self.allocator.store, Timestamp::now().as_second());
+        let (store, now) = (&self.allocator.store, crate::clock::now().as_second());
         let found = store.read(|state| {
             let pool = state.pools.get(&name)?;
             let period = i64::from(pool.spec.reset.as_ref()?.every_seconds?);
@@ -99,7 +99,7 @@ fn due(state: &State, pool: &PoolEntry, period: i64, from: i64, now: i64) -> (Ve
         node_name: domain.into(),
         holder_kind: HolderKind::Node,
         holder: ObjectRef { name: HOLDER.into(), ..ObjectRef::default() },
-        free_at: Some(Timestamp::now()),
+        free_at: Some(crate::clock::now()),
         reset: Some(Box::default()),
         ..HoldSpec::default()
     };

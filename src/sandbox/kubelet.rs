@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashMap;
-use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -96,7 +95,7 @@ impl Kubelets {
         let report = async |exit| {
             // The version keeps a pod that someone has just ended from being started again.
             let metadata = json!({"resourceVersion": pod.metadata.resource_version});
-            let patch = json!({"metadata": metadata, "status": pod.status_after(exit, Timestamp::now())});
+            let patch = json!({"metadata": metadata, "status": pod.status_after(exit, crate::clock::now())});
             client.merge_lists(path.clone().join("status"), &patch).await
         };
         let outcome = match step {

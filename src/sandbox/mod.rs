@@ -7,7 +7,7 @@ pub mod checker;
 mod control_plane;
 pub(crate) mod demo;
 mod download;
-mod kubelet;
+pub(crate) mod kubelet;
 mod objects;
 mod permissions;
 mod pod_status;

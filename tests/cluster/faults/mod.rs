@@ -1,6 +1,9 @@
-//! The count under load and under faults. `docs/tested.md` has the method.
+//! The count and the promises, under load and under faults. `docs/tested.md` has the method.
 
 mod crowd;
+mod mixed;
+#[path = "../../../src/simulation/promises/mod.rs"]
+mod promises;
 mod storm;
 pub mod witness;
 
@@ -8,6 +11,10 @@ use std::sync::Arc;
 
 use crate::support::proxy::Proxy;
 use crate::support::*;
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+}
 
 /// A control plane with no Berth, no scheduler and no kubelets. Pods come from [`admitted`].
 pub async fn bare_sandbox() -> Arc<Sandbox> {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::witness::Witness;
-use super::{Proxied, admitted, bare_sandbox, behind_the_gate};
+use super::{Proxied, admitted, bare_sandbox, behind_the_gate, setting};
 use crate::support::proxy::{Fault, Proxy};
 use crate::support::*;
 
@@ -44,10 +44,6 @@ struct Storm {
     over: Cell<bool>,
     longest_wait: Cell<Duration>,
     counts: RefCell<BTreeMap<String, usize>>,
-}
-
-fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -11,12 +11,23 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::promises::play::Journal;
 use crate::support::proxy::{Lines, Upstream};
 use crate::support::*;
 
 const PODS: usize = 0;
 const HOLDS: usize = 1;
-const PATHS: [&str; 3] = ["/api/v1/pods", "/apis/berth.dev/v1/holds", "/apis/berth.dev/v1/pools"];
+const POOLS: usize = 2;
+/// The count is judged by this many of `PATHS`. The others are only for a journal.
+const COUNTED: usize = 3;
+const PATHS: [&str; 6] = [
+    "/api/v1/pods",
+    "/apis/berth.dev/v1/holds",
+    "/apis/berth.dev/v1/pools",
+    "/apis/berth.dev/v1/claims",
+    "/apis/berth.dev/v1/pooltaints",
+    "/apis/berth.dev/v1/readings",
+];
 
 #[derive(Default)]
 struct Record {
@@ -24,7 +35,8 @@ struct Record {
     /// The names of the pods that have been bound.
     bound: watch::Sender<HashSet<String>>,
     /// For each of `PATHS`, the revision up to which it is complete.
-    reached: Mutex<[u64; 3]>,
+    reached: Mutex<[u64; PATHS.len()]>,
+    journal: Option<Arc<Journal>>,
 }
 
 pub struct Witness {
@@ -34,9 +46,17 @@ pub struct Witness {
 
 impl Witness {
     pub async fn start(lab: &Lab) -> Self {
-        let record = Arc::new(Record::default());
-        let mut watches = Vec::new();
-        for kind in 0..PATHS.len() {
+        Self::follow(lab, Record::default(), COUNTED).await
+    }
+
+    /// It also tells the journal of every change.
+    pub(super) async fn with_journal(lab: &Lab, journal: Arc<Journal>) -> Self {
+        Self::follow(lab, Record { journal: Some(journal), ..Record::default() }, PATHS.len()).await
+    }
+
+    async fn follow(lab: &Lab, record: Record, kinds: usize) -> Self {
+        let (record, mut watches) = (Arc::new(record), Vec::new());
+        for kind in 0..kinds {
             let upstream = Upstream::new(lab.sandbox.plane());
             let mut reader = Reader { upstream, record: record.clone(), kind, known: HashMap::new(), at: 0 };
             reader.list("").await.unwrap();
@@ -150,8 +170,11 @@ impl Reader {
                 .send_if_modified(|bound| !node_of(&object).is_empty() && bound.insert(name(&object).into()));
         } else if self.kind == HOLDS {
             self.record.history.lock().add_hold(at, &object, deleted);
-        } else {
+        } else if self.kind == POOLS {
             self.record.history.lock().add_pool(at, &object);
+        }
+        if let Some((journal, (_, plural))) = self.record.journal.as_ref().zip(PATHS[self.kind].rsplit_once('/')) {
+            journal.note(jiff::Timestamp::now(), plural, &object, deleted);
         }
         let uid = text(&object["metadata"]["uid"]).to_owned();
         if deleted {

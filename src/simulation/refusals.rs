@@ -1,10 +1,15 @@
 //! What an hour of refusals costs, counted on the paused clock.
 
-use http::{Method, StatusCode};
-use tokio::time::Instant;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::replica::Refusal;
-use super::*;
+use http::{Method, StatusCode};
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::api::Key;
+use super::replica::{Network, Refusal, Replica};
+use super::seeded;
 use crate::dispatch::filter::Offered;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;

@@ -1,10 +1,6 @@
 //! Runs the real allocator, three times over, against an API server in memory and on a paused
 //! clock. Each seed is another workload and another interleaving of bind, clear, pause and crash.
 
-pub mod api;
-mod refusals;
-pub mod replica;
-
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -14,8 +10,9 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use self::api::Key;
-use self::replica::{Network, Replica, Sabotage};
+use super::api::Key;
+use super::replica::{Network, Replica, Sabotage};
+use super::{seeded, setting};
 use crate::api::keys::{ASSIGN_GATE, LINE_GATE};
 use crate::api::meta::ObjectRef;
 use crate::sandbox::checker::Tally;
@@ -234,18 +231,8 @@ impl World {
     fn writes(&self) -> String {
         let api = self.network.api.lock();
         let writes = api.log.iter().filter(|(plural, _)| plural != "leases");
-        writes.map(|(plural, event)| format!("{plural} {}", String::from_utf8_lossy(event))).collect()
+        writes.map(|(plural, write)| format!("{plural} {}\n", write.object)).collect()
     }
-}
-
-/// Runs `story` on a paused clock, with every random choice following from the seed.
-fn seeded<T>(seed: u64, story: impl Future<Output = T>) -> T {
-    fastrand::seed(seed);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
-        let _clock = crate::clock::follow_tokio();
-        story.await
-    })
 }
 
 /// A failure comes with every write that led to it.
@@ -276,7 +263,6 @@ fn a_seed_gives_the_same_writes_every_time() {
 
 #[test]
 fn the_count_is_exact_in_every_interleaving_tried() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
     let (first, count) = (setting("BERTH_SIMULATION_FIRST_SEED", 0), setting("BERTH_SIMULATION_SEEDS", 40));
     let mut allocations = 0;
     for seed in first..first + count {

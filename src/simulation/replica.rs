@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
-use super::api::{Api, Call};
+use super::api::{Api, Call, Write};
 use crate::allocator::Allocator;
 use crate::cluster::client::ApiClient;
 use crate::cluster::lease::Elector;
@@ -67,18 +67,21 @@ struct Link {
 impl Replica {
     /// Replicas elect a leader among those with the same `namespace`.
     pub fn start(network: &Arc<Network>, namespace: &str, identity: usize) -> Self {
-        let link = Arc::new(Link { network: network.clone(), cut: false.into(), mended: Notify::new() });
-        let served = link.clone();
-        let service = Router::new().fallback(move |head, body: Bytes| served.carry(Call::parse(&head, &body)));
-        let (context, died) = Context::new(ApiClient::new(kube::Client::new(service, "default")));
+        let replica = Self::follower(network, FRONT_LENGTH);
+        let (candidate, context) = (replica.allocator.clone(), &replica.allocator.context);
         let (client, leadership) = (context.client.clone(), context.leadership.clone());
         let elector = Elector { client, namespace: namespace.into(), identity: identity.to_string(), leadership };
-        let mut state = State::new(Some(Default::default()));
-        state.dispatch.front_length = FRONT_LENGTH;
-        let allocator = Allocator::start(&context, state);
-        let candidate = allocator.clone();
         context.tasks.spawn("lease", async move { candidate.campaign(&elector).await });
-        Self { allocator, link, died: Arc::new(died.into()) }
+        replica
+    }
+
+    /// One that stands for no Lease.
+    pub fn follower(network: &Arc<Network>, front_length: usize) -> Self {
+        let link = Link::new(network);
+        let (context, died) = Context::new(link.client());
+        let mut state = State::new(Some(Default::default()));
+        state.dispatch.front_length = front_length;
+        Self { allocator: Allocator::start(&context, state), link, died: Arc::new(died.into()) }
     }
 
     /// While cut off, it sends and hears nothing: a pause, or a crash if it is for good. Requests
@@ -93,7 +96,23 @@ impl Replica {
     }
 }
 
+impl Network {
+    pub fn client(self: &Arc<Self>) -> ApiClient {
+        Link::new(self).client()
+    }
+}
+
 impl Link {
+    fn new(network: &Arc<Network>) -> Arc<Self> {
+        Arc::new(Self { network: network.clone(), cut: false.into(), mended: Notify::new() })
+    }
+
+    fn client(self: &Arc<Self>) -> ApiClient {
+        let link = self.clone();
+        let service = Router::new().fallback(move |head, body: Bytes| link.carry(Call::parse(&head, &body)));
+        ApiClient::new(kube::Client::new(service, "default"))
+    }
+
     fn chance(&self, one_in: u32) -> bool {
         self.network.stormy.load(Ordering::Relaxed) && fastrand::u32(..one_in) == 0
     }
@@ -152,8 +171,10 @@ impl Link {
             while !sender.is_closed() {
                 let next = {
                     let log = &self.network.api.lock().log;
-                    seen += log[seen..].iter().take_while(|(plural, _)| *plural != call.key.plural).count();
-                    log.get(seen).map(|(_, event)| event.clone())
+                    let is_news =
+                        |(plural, write): &(String, Write)| *plural == call.key.plural && write.concerns(&call);
+                    seen += log[seen..].iter().take_while(|entry| !is_news(entry)).count();
+                    log.get(seen).map(|(_, write)| write.event(&call))
                 };
                 let Some(event) = next else {
                     written.notified().await;

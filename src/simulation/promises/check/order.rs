@@ -1,0 +1,109 @@
+//! Promises 2 and 3: nobody passes a request that could have started, or delays one that is collecting.
+
+use super::super::record::{Asker, NEVER, Time, Want};
+use super::moment::{Held, Moment};
+use super::rank::Collector;
+use super::request::{Kind, Request};
+use super::{Found, SETTLE, SLACK, Story};
+
+pub fn nobody_passes(story: &Story) -> Found {
+    let mut found = Found::new();
+    for passer in story.requests.iter().filter(|request| request.has_started && request.kind == Kind::Ordinary) {
+        let holds = story.at(passer.left).holds.iter().filter(|held| passer.has_member(&held.hold.holder));
+        let Some(at) = holds.map(|held| held.hold.taken).reduce(Time::min) else { continue };
+        let passed = story.just_before(at).rivals(passer).find(|passed| was_passed(story, passed, passer, at));
+        found.extend(passed.map(|passed| {
+            (at, format!("{} took units on which {}, ahead of it, could have started", passer.name, passed.name))
+        }));
+    }
+    found
+}
+
+fn was_passed(story: &Story, passed: &Request, passer: &Request, at: Time) -> bool {
+    let (from, until) = (at - SETTLE, passer.left + SETTLE);
+    // Whatever let the passer in, such as a gap before a reservation, would have done for the other.
+    let is_ahead_and_no_harder = || {
+        let are_alike = |pool| passed.namespace == passer.namespace || !story.record.pools[pool].is_fair;
+        let collector = if passed.pools().all(are_alike) { Collector::Neither } else { story.collector(passer, at) };
+        is_no_harder(story, passed, passer)
+            && story.during(from, at).iter().all(|moment| story.is_ahead(passed, passer, moment, collector))
+    };
+    passed.is_plain()
+        && passed.joined < from
+        && until < passed.left.min(story.record.end)
+        && !story.is_disturbed(from, until)
+        && story.just_before(at).fits(passed)
+        && !story.at(passer.left).fits(passed)
+        && story.at(passer.left).would_fit(passed, |held| !passer.has_member(&held.hold.holder))
+        && (story.leads(passed, from, at) || is_ahead_and_no_harder())
+}
+
+fn is_no_harder(story: &Story, easy: &Request, hard: &Request) -> bool {
+    let has_same_limit =
+        |pool: &str| easy.namespace == hard.namespace || story.record.pools[pool].most_for(easy.namespace).is_none();
+    let (pin, length) = (&easy.members[0].pin, easy.length);
+    easy.members.len() == 1
+        && length <= hard.length
+        && (length < NEVER || easy.wants.len() == hard.wants.len())
+        && (pin.is_none() || *pin == hard.members[0].pin)
+        && easy.wants.iter().all(|want| {
+            let is_covered = |other: &Want| want.count <= other.count && ["", &other.model].contains(&&*want.model);
+            hard.want(&want.pool).is_some_and(is_covered) && has_same_limit(&want.pool)
+        })
+}
+
+pub fn nobody_starves(story: &Story) -> Found {
+    let mut found = story.record.refusals.clone();
+    let last = story.at(story.record.end);
+    for request in story.requests {
+        let is_whole = request.members[0].gang.as_ref().is_none_or(|(_, size)| {
+            let has_its_part = |pod: &&Asker| pod.succeeded || pod.stopped == NEVER;
+            let pods = story.record.askers.values().filter(|pod| pod.gang == request.members[0].gang);
+            pods.filter(has_its_part).count() >= *size
+        });
+        if request.left == NEVER && request.members[0].claim.is_none() && is_whole && last.fits(request) {
+            found.push((last.at, format!("{} never started, though its units came free", request.name)));
+        }
+        let pairs = story.while_waiting(request).windows(2);
+        let mut judged = pairs.filter(|pair| story.leads(request, pair[1].at - SETTLE, pair[1].at));
+        found.extend(judged.find_map(|pair| delay(story, request, &pair[0], &pair[1])));
+    }
+    found
+}
+
+/// A start, an extension or a pod that joins a host's unit, which puts off the first in line.
+fn delay(story: &Story, first: &Request, before: &Moment, after: &Moment) -> Option<(Time, String)> {
+    let was = |held: &Held| before.holds.iter().find(|old| std::ptr::eq(old.hold, held.hold)).map(|old| old.free_by);
+    let culprit = after.holds.iter().find(|held| {
+        first.want(&held.hold.pool).is_some()
+            && !first.has_member(&held.hold.holder)
+            && held.hold.released > after.at + SETTLE
+            && was(held).is_none_or(|was| held.free_by > was.max(after.at) + SLACK)
+    })?;
+    let (recent, pools) = (story.during(after.at - SETTLE, after.at), &story.record.pools);
+    // Berth may count a host's unit as having no time limit, since pods join it.
+    let may_lend =
+        first.pools().any(|pool| pools[pool].per_host && after.at + SETTLE > first.joined + pools[pool].collect);
+    if may_lend || first.left < after.at + SETTLE {
+        return None;
+    }
+    let promised = recent.iter().map(|moment| moment.earliest(first)).fold(after.at, Time::max);
+    let what = format!("{} on {} of {}", culprit.hold.holder, culprit.hold.device, culprit.hold.pool);
+    if promised < NEVER {
+        let now = after.earliest(first);
+        let message =
+            || format!("{what} puts off {}, the first in line, from {promised:.0} s to {now:.0} s", first.name);
+        return (now > promised + SLACK).then(|| (after.at, message()));
+    }
+    let known_ends = recent.iter().flat_map(|moment| &moment.holds).map(|held| held.free_by).filter(|end| *end < NEVER);
+    let want = first.only_want(story.record)?;
+    let would_do =
+        |(device, model): &(String, String)| *device != culprit.hold.device || ["", model].contains(&&*want.model);
+    let is_taken_from_it = was(culprit).is_none()
+        && pools[&want.pool].devices.iter().all(would_do)
+        && story.must_collect(first, before)
+        && recent.iter().all(|moment| moment.could_hold(first) && moment.is_within_limits(first, |_| true))
+        && culprit.free_by > known_ends.fold(after.at, Time::max) + SLACK;
+    is_taken_from_it
+        .then(|| (after.at, format!("{what} has a unit that {}, the first in line, was collecting", first.name)))
+}

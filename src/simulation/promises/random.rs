@@ -1,0 +1,286 @@
+//! A workload for each seed. Pools are few and small, so that features meet.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::workload::{Claim, Desks, NOWHERE, Pod, Step, Taint, Workload, size_of};
+
+const TEAMS: [&str; 3] = ["a", "b", "c"];
+const MODELS: [&str; 2] = ["x", "y"];
+const NODES: u32 = 2;
+const ARRIVALS_END: u32 = 240;
+/// Asks of tokens are multiples of this.
+const TOKEN_LOT: u32 = 10;
+
+struct Dice<'a> {
+    random: Rng,
+    /// Starts every name, so that several workloads can share a cluster.
+    prefix: &'a str,
+    /// Every time is divided by this.
+    haste: u32,
+    workload: Workload,
+}
+
+impl Workload {
+    pub fn random(seed: u64, prefix: &str, haste: u32) -> Self {
+        let mut dice = Dice { random: Rng::with_seed(seed), prefix, haste, workload: Self::default() };
+        (dice.workload.nodes, dice.workload.front) = (NODES, dice.pick(&[1, 3, 32]));
+        (0..dice.pick(&[1, 1, 2, 2, 3])).for_each(|index| dice.add_pool(index));
+        // Each seed leaves some features out, since one that is always there hides the others' faults.
+        let rare: [fn(&mut Dice, u32); 8] = [
+            |dice, at| dice.add_gang(at),
+            |dice, at| dice.add_loan(at),
+            |dice, at| dice.add_booking(at),
+            |dice, at| dice.add_shared_claim(at),
+            |dice, at| dice.add_taint(at),
+            |dice, at| dice.add_desks(at),
+            |dice, at| dice.add_hopeless_pod(at),
+            |dice, at| dice.add_restart(at),
+        ];
+        for add in rare {
+            for _ in 0..dice.pick(&[0, 0, 0, 1, 2, 3]) {
+                let at = dice.seconds(1..=ARRIVALS_END);
+                add(&mut dice, at);
+            }
+        }
+        for _ in 0..dice.random.u32(8..=20) {
+            let (at, pod) = (dice.seconds(1..=ARRIVALS_END), dice.pod());
+            dice.workload.steps.push((at, Step::Pod(pod)));
+        }
+        if dice.one_in(20) {
+            dice.add_overrunning_crowd();
+        }
+        dice.workload.steps.sort_by_key(|(at, _)| *at);
+        dice.workload
+    }
+}
+
+impl Dice<'_> {
+    fn one_in(&mut self, count: u32) -> bool {
+        self.random.u32(..count) == 0
+    }
+
+    fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+        items[self.random.usize(..items.len())].clone()
+    }
+
+    fn seconds(&mut self, range: RangeInclusive<u32>) -> u32 {
+        self.random.u32(range).div_ceil(self.haste)
+    }
+
+    fn sometimes(&mut self, one_in: u32, range: RangeInclusive<u32>) -> u32 {
+        if self.one_in(one_in) { self.seconds(range) } else { 0 }
+    }
+
+    fn name(&self, kind: &str) -> String {
+        format!("{}{kind}{}", self.prefix, self.workload.steps.len())
+    }
+
+    fn team(&mut self) -> String {
+        self.prefix.to_owned() + self.pick(&TEAMS)
+    }
+
+    fn pool_that(&mut self, suits: impl Fn(&Value) -> bool) -> Option<(String, Value)> {
+        let suitable = Vec::from_iter(self.workload.pools.clone().into_iter().filter(|(_, spec)| suits(spec)));
+        self.random.choice(suitable)
+    }
+
+    fn add_pool(&mut self, index: u32) {
+        let size = self.random.u32(3..=6);
+        let devices =
+            (0..size).map(|at| json!({"name": format!("r{at}"), "attributes": {"model": MODELS[at as usize % 2]}}));
+        let (kind, mut spec) = match self.random.u8(..10) {
+            0..3 => ("seats", json!({"capacity": size})),
+            3..6 => ("rigs", json!({"devices": Vec::from_iter(devices)})),
+            6..8 => ("tokens", json!({"tokens": size * TOKEN_LOT})),
+            8 => ("slots", json!({"capacity": size / 2 + 1, "scope": "Node"})),
+            _ => ("hosts", json!({"capacity": 1, "countPer": "Node"})),
+        };
+        let name = format!("{}{kind}{index}", self.prefix);
+        let (lot, is_nodeless) = (lot_of(&spec), needs_no_node(&spec));
+        let outside = json!({"server": "eda", "feature": name, "keepFree": 0, "staleAfterSeconds": 300});
+        let reset = json!({"namespace": "lab", "podTemplate": "reset", "timeoutSeconds": 20});
+        for (field, applies, one_in, value) in [
+            ("assign", is_nodeless, 2, json!("BeforeScheduling")),
+            ("preemption", true, 2, json!("LowerPriority")),
+            ("maxHoldSeconds", true, 2, json!(self.seconds(60..=240))),
+            ("releaseDelaySeconds", true, 5, json!(self.seconds(2..=20))),
+            ("maxPerNamespace", kind != "hosts", 8, json!((size - 1) * lot)),
+            ("outside", ["seats", "tokens"].contains(&kind), 4, outside),
+            ("reset", kind == "rigs", 4, reset),
+            ("maxBookingDays", is_nodeless, 1, json!(1)),
+            ("shareable", kind != "hosts", 1, json!(true)),
+            ("collectSeconds", !self.one_in(4), 1, json!(self.seconds(30..=120))),
+            ("minRunSeconds", true, 3, json!(self.seconds(10..=40))),
+        ] {
+            if applies && self.one_in(one_in) {
+                spec[field] = value;
+            }
+        }
+        if kind != "hosts" && self.one_in(2) {
+            (spec["order"], spec["shares"]) = (json!("FairShare"), self.shares(size_of(&spec) / lot, lot));
+        }
+        self.workload.pools.insert(name, spec);
+    }
+
+    /// The guarantees add up to no more than the pool has.
+    fn shares(&mut self, lots: u32, lot: u32) -> Value {
+        let mut left = lots;
+        let share = |team| {
+            let mut share = json!({"namespace": format!("{}{team}", self.prefix), "weight": self.pick(&[1, 1, 3])});
+            let guaranteed = if self.one_in(2) { self.random.u32(..=left.min(3)) } else { 0 };
+            left -= guaranteed;
+            if guaranteed > 0 {
+                share["guaranteed"] = json!(guaranteed * lot);
+            }
+            if self.one_in(8) {
+                share["max"] = json!(guaranteed.max(2) * lot);
+            }
+            share
+        };
+        json!(TEAMS.map(share))
+    }
+
+    /// Mostly one lot, and up to all that there are.
+    fn count(&mut self, spec: &Value) -> u32 {
+        let most = if self.one_in(3) { size_of(spec) / lot_of(spec) } else { 1 };
+        self.random.u32(1..=most) * lot_of(spec)
+    }
+
+    fn model(&mut self, spec: &Value, count: u32) -> String {
+        let chooses = spec["devices"].is_array() && count <= size_of(spec) / 2 && self.one_in(2);
+        if chooses { self.pick(&MODELS).into() } else { String::new() }
+    }
+
+    fn pod(&mut self) -> Pod {
+        let (mut units, mut models) = (BTreeMap::new(), BTreeMap::new());
+        for _ in 0..self.pick(&[1, 1, 1, 2]) {
+            let (pool, spec) = self.pool_that(|_| true).expect("pools come first");
+            let count = self.count(&spec);
+            models.insert(pool.clone(), self.model(&spec, count));
+            units.insert(pool, count);
+        }
+        models.retain(|_, model| !model.is_empty());
+        let runs = if self.one_in(6) { self.seconds(150..=400) } else { self.seconds(5..=60) };
+        let overruns = self.one_in(5);
+        let limit = if overruns { runs.div_ceil(2) } else { runs + self.seconds(5..=60) };
+        Pod {
+            name: self.name("p"),
+            namespace: self.team(),
+            priority: self.pick(&[0, 0, 0, 10, 100]),
+            node: if self.one_in(4) { format!("n{}", self.random.u32(..NODES)) } else { String::new() },
+            limit: if self.one_in(2) { limit } else { 0 },
+            grace: self.pick(&[5_u32, 5, 30]).div_ceil(self.haste),
+            stops: self.sometimes(3, 1..=40),
+            patience: self.sometimes(15, 5..=100),
+            units,
+            models,
+            runs,
+            ..Pod::default()
+        }
+    }
+
+    fn add_gang(&mut self, at: u32) {
+        let (mut pod, gang) = (self.pod(), self.random.u32(2..=3));
+        for (pool, count) in &mut pod.units {
+            let spec = &self.workload.pools[pool];
+            *count = (*count).min((size_of(spec) / lot_of(spec) / gang).max(1) * lot_of(spec));
+        }
+        let (loses_after, replaces_after) = (self.sometimes(2, 2..=30), self.seconds(1..=40));
+        let (name, tidy) = (self.name("gang"), self.one_in(2));
+        let pod = Pod { name, gang, loses_after, replaces_after, tidy, patience: 0, ..pod };
+        self.workload.steps.push((at, Step::Pod(pod)));
+    }
+
+    fn add_hopeless_pod(&mut self, at: u32) {
+        let mut pod = Pod { patience: self.seconds(100..=200), ..self.pod() };
+        match pod.units.iter_mut().next().filter(|_| self.one_in(2)) {
+            Some((pool, count)) => *count = size_of(&self.workload.pools[pool]) + 1,
+            None => pod.node = NOWHERE.into(),
+        }
+        self.workload.steps.push((at, Step::Pod(pod)));
+    }
+
+    fn claim(&mut self, kind: &str, suits: fn(&Value) -> bool) -> Option<Claim> {
+        let (pool, spec) = self.pool_that(suits)?;
+        let (name, namespace, count) = (self.name(kind), self.team(), self.count(&spec));
+        let (model, kept) = (self.model(&spec, count), self.seconds(20..=300));
+        Some(Claim { name, namespace, pool, count, model, kept, ..Claim::default() })
+    }
+
+    fn add_loan(&mut self, at: u32) {
+        let Some(claim) = self.claim("loan", |spec| spec["countPer"].is_null()) else { return };
+        let claim = match self.one_in(4) {
+            true => Claim { idles: self.seconds(30..=90), ..claim },
+            false => Claim { loan: true, limit: self.seconds(30..=300), extends: self.sometimes(2, 30..=200), ..claim },
+        };
+        self.workload.steps.push((at, Step::Claim(claim)));
+    }
+
+    fn add_booking(&mut self, at: u32) {
+        let Some(claim) = self.claim("booking", needs_no_node) else { return };
+        let claim = Claim { loan: true, ahead: self.seconds(20..=300), limit: self.seconds(20..=60), ..claim };
+        self.workload.steps.push((at, Step::Claim(claim)));
+    }
+
+    /// With the pods that use it, which may be a gang.
+    fn add_shared_claim(&mut self, at: u32) {
+        let suits = |spec: &Value| spec["countPer"].is_null() && spec["outside"].is_null();
+        let Some(claim) = self.claim("claim", suits) else { return };
+        let claim = Claim { for_pods: self.one_in(2), kept: self.seconds(120..=200), ..claim };
+        self.workload.steps.push((at, Step::Claim(claim.clone())));
+        for _ in 0..self.random.u32(1..=2) {
+            let (mut pod, after) = (self.pod(), self.seconds(8..=60));
+            pod.units.remove(&claim.pool);
+            pod.models.remove(&claim.pool);
+            let gang = if pod.units.is_empty() && self.one_in(4) { 2 } else { 0 };
+            let (namespace, claim, patience) = (claim.namespace.clone(), claim.name.clone(), self.seconds(60..=120));
+            self.workload.steps.push((at + after, Step::Pod(Pod { namespace, claim, patience, gang, ..pod })));
+        }
+    }
+
+    fn add_taint(&mut self, at: u32) {
+        let Some((pool, spec)) = self.pool_that(|spec| spec["countPer"].is_null()) else { return };
+        let device = match self.random.u32(..size_of(&spec)) {
+            _ if spec["tokens"].is_u64() || self.one_in(5) => String::new(),
+            index if spec["devices"].is_array() => format!("r{index}"),
+            index => index.to_string(),
+        };
+        let taint = Taint { pool, device, evicts: self.one_in(3), lasts: self.seconds(20..=120) };
+        self.workload.steps.push((at, Step::Taint(taint)));
+    }
+
+    fn add_desks(&mut self, at: u32) {
+        let Some((pool, spec)) = self.pool_that(|spec| spec["outside"].is_object()) else { return };
+        let desks = Desks { pool, seats: self.count(&spec), lasts: self.seconds(20..=200) };
+        self.workload.steps.push((at, Step::Desks(desks)));
+    }
+
+    fn add_restart(&mut self, at: u32) {
+        let down = self.sometimes(2, 1..=20);
+        self.workload.steps.push((at, Step::Restart(down)));
+    }
+
+    /// In a pool of their own, and all due for eviction at once.
+    fn add_overrunning_crowd(&mut self) {
+        const CROWD: u32 = 30;
+        let (pool, at) = (format!("{}crowded", self.prefix), self.seconds(1..=ARRIVALS_END));
+        let (namespace, limit, runs) = (self.team(), self.seconds(20..=40), self.seconds(100..=100));
+        let crowded = Pod { namespace, units: [(pool.clone(), 1)].into(), limit, runs, ..Pod::default() };
+        for _ in 0..CROWD {
+            self.workload.steps.push((at, Step::Pod(Pod { name: self.name("crowd"), ..crowded.clone() })));
+        }
+        self.workload.pools.insert(pool, json!({"capacity": CROWD}));
+    }
+}
+
+fn lot_of(spec: &Value) -> u32 {
+    if spec["tokens"].is_u64() { TOKEN_LOT } else { 1 }
+}
+
+fn needs_no_node(spec: &Value) -> bool {
+    spec["scope"].is_null() && spec["countPer"].is_null()
+}

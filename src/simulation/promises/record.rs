@@ -1,0 +1,397 @@
+//! What happened, read from the API objects as they changed. Names are unique across namespaces.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::workload::size_of;
+
+/// Seconds since the record began.
+pub type Time = f64;
+pub const NEVER: Time = f64::INFINITY;
+/// The host name of every seat that is used outside the cluster.
+pub const DESKS: &str = "desks";
+
+#[derive(Default)]
+pub struct Record {
+    pub origin: Timestamp,
+    pub end: Time,
+    pub nodes: Vec<String>,
+    pub pools: BTreeMap<String, Pool>,
+    pub askers: BTreeMap<String, Asker>,
+    /// By UID.
+    pub holds: BTreeMap<String, Hold>,
+    pub taints: BTreeMap<String, Taint>,
+    /// By pool: the seats out on each host, from each time on.
+    pub readings: BTreeMap<String, Series<BTreeMap<String, u32>>>,
+    /// When Berth was down.
+    pub outages: Vec<(Time, Time)>,
+    /// What admission refused, and why.
+    pub refusals: Vec<(Time, String)>,
+    pub answers: Vec<Answer>,
+}
+
+/// A workload changes no Pool's spec.
+#[derive(Clone, Default)]
+pub struct Pool {
+    pub size: u32,
+    /// Each with its model. Tokens have none.
+    pub devices: Vec<(String, String)>,
+    pub per_node: bool,
+    pub per_host: bool,
+    pub is_fair: bool,
+    pub preempts: bool,
+    pub has_outside: bool,
+    pub shares: BTreeMap<String, Share>,
+    pub most_per_namespace: Option<u32>,
+    pub limit: Option<Time>,
+    /// The longest that a unit may rest.
+    pub turnaround: Time,
+    /// The least that its `collectSeconds` can be.
+    pub collect: Time,
+    pub states_collect: bool,
+    pub min_run: Time,
+    /// Its status asks for a Reading taken after this.
+    pub wants_reading: Option<Time>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub weight: u32,
+    pub guaranteed: u32,
+    pub most: Option<u32>,
+}
+
+/// A pod or a Claim.
+#[derive(Clone)]
+pub struct Asker {
+    pub name: String,
+    pub namespace: String,
+    pub is_claim: bool,
+    pub priority: i64,
+    pub wants: Vec<Want>,
+    /// The Claim that the pod names.
+    pub claim: Option<String>,
+    /// The gang's name and size.
+    pub gang: Option<(String, usize)>,
+    /// The only node on which the pod can run.
+    pub pin: Option<String>,
+    /// Its own; for a Claim, as it first asked.
+    pub limit: Option<Time>,
+    pub grace: Time,
+    pub is_loan: bool,
+    /// When a booking begins.
+    pub begins: Option<Time>,
+    /// A booking's devices, while it is certain.
+    pub booked: Series<Option<Vec<String>>>,
+    pub expires: Series<Option<Time>>,
+    /// When it began to ask: a Claim, by being Immediate.
+    pub asked: Time,
+    /// When it got its units.
+    pub started: Time,
+    pub bound: Time,
+    pub node: String,
+    /// When it was told to stop, and the reason of its `DisruptionTarget` condition.
+    pub stopped: Time,
+    pub disruption: String,
+    pub ended: Time,
+    pub succeeded: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Want {
+    pub pool: String,
+    pub count: u32,
+    /// Empty for any.
+    pub model: String,
+}
+
+#[derive(Clone)]
+pub struct Hold {
+    pub pool: String,
+    pub node: String,
+    pub device: String,
+    pub count: u32,
+    /// For a host's unit, the first pod on it.
+    pub holder: String,
+    pub taken: Time,
+    /// It rests from then until it is gone.
+    pub released: Time,
+    pub gone: Time,
+}
+
+#[derive(Clone)]
+pub struct Taint {
+    pub pool: String,
+    /// Empty for all.
+    pub device: String,
+    pub from: Time,
+    pub until: Time,
+}
+
+/// One row of the line in `berth status`.
+pub struct Answer {
+    pub at: Time,
+    pub pool: String,
+    pub name: String,
+    pub place: Option<u64>,
+    /// The end of its range of expected starts.
+    pub latest: Option<Time>,
+}
+
+/// A value from each time on.
+#[derive(Clone, Default)]
+pub struct Series<T>(pub Vec<(Time, T)>);
+
+impl<T: PartialEq> Series<T> {
+    pub fn at(&self, time: Time) -> Option<&T> {
+        self.0.iter().rfind(|(from, _)| *from <= time).map(|(_, value)| value)
+    }
+
+    pub fn set(&mut self, time: Time, value: T) {
+        if self.0.last().is_none_or(|(_, last)| *last != value) {
+            self.0.push((time, value));
+        }
+    }
+
+    pub fn times(&self) -> impl Iterator<Item = Time> {
+        self.0.iter().map(|(time, _)| *time)
+    }
+}
+
+impl Record {
+    pub fn time(&self, stamp: Timestamp) -> Time {
+        stamp.duration_since(self.origin).as_secs_f64()
+    }
+
+    fn time_in(&self, field: &Value) -> Option<Time> {
+        Some(self.time(field.as_str()?.parse().ok()?))
+    }
+
+    /// Takes in one change to an object. True if a pod or Claim has started or ended.
+    pub fn note(&mut self, at: Time, plural: &str, object: &Value, is_gone: bool) -> bool {
+        let (name, spec) = (text(&object["metadata"]["name"]), &object["spec"]);
+        let gone = if is_gone { at } else { NEVER };
+        match plural {
+            "pods" | "claims" => return self.note_asker(at, plural == "claims", object, is_gone),
+            "pools" => {
+                let wants_reading = self.time_in(&object["status"]["outside"]["wantedAfter"]);
+                self.pools.entry(name).or_insert_with(|| Pool::of(spec)).wants_reading = wants_reading;
+            }
+            "holds" => {
+                let hold = self.holds.entry(text(&object["metadata"]["uid"])).or_insert_with(|| Hold::of(spec, at));
+                hold.gone = gone;
+                mark(&mut hold.released, at, is_gone || spec["freeAt"].is_string());
+            }
+            "pooltaints" => {
+                let (pool, device) = (text(&spec["pool"]), text(&spec["taint"]["device"]));
+                self.taints.entry(name).or_insert(Taint { pool, device, from: at, until: NEVER }).until = gone;
+            }
+            "readings" => {
+                let hosts = serde_json::from_value(spec["hosts"].clone()).unwrap_or_default();
+                self.readings.entry(name).or_default().set(at, hosts);
+            }
+            _ => {}
+        }
+        false
+    }
+
+    fn note_asker(&mut self, at: Time, is_claim: bool, object: &Value, is_gone: bool) -> bool {
+        let (meta, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
+        let (begins, expires) = (self.time_in(&spec["notBefore"]), self.time_in(&status["expiresAt"]));
+        let new = || if is_claim { Asker::of_claim(object, begins) } else { Asker::of_pod(object, at) };
+        let asker = self.askers.entry(text(&meta["name"])).or_insert_with(new);
+        let condition = |kind| items(&status["conditions"]).find(|each| each["type"] == kind).unwrap_or(&Value::Null);
+        let before = [asker.started, asker.bound, asker.ended];
+        if is_claim {
+            mark(&mut asker.asked, at, spec["allocationMode"] == "Immediate");
+            mark(&mut asker.started, at, status["devices"][0].is_string());
+            mark(&mut asker.stopped, at, condition("Allocated")["reason"] == "Expired");
+            let is_certain = condition("Booked")["status"] == "True";
+            asker.booked.set(at, is_certain.then(|| items(&status["bookedDevices"]).map(text).collect()));
+            asker.expires.set(at, expires);
+        } else {
+            asker.node = text(&spec["nodeName"]);
+            mark(&mut asker.bound, at, !asker.node.is_empty());
+            mark(&mut asker.started, at, asker.bound <= at || meta["annotations"]["berth.dev/assigned-at"].is_string());
+            asker.succeeded = status["phase"] == "Succeeded" && meta["deletionTimestamp"].is_null() || asker.succeeded;
+            if condition("DisruptionTarget")["status"] == "True" {
+                asker.disruption = text(&condition("DisruptionTarget")["reason"]);
+            }
+        }
+        mark(&mut asker.ended, at, is_gone || status["phase"] == "Succeeded" || status["phase"] == "Failed");
+        mark(&mut asker.stopped, at, asker.ended <= at || meta["deletionTimestamp"].is_string());
+        before != [asker.started, asker.bound, asker.ended]
+    }
+
+    /// Takes in what `berth status -o json` said.
+    pub fn note_status(&mut self, at: Time, status: &Value) {
+        for pool in items(&status["pools"]) {
+            for row in items(&pool["waiting"]) {
+                let (pool, name, place) = (text(&pool["name"]), text(&row["name"]), row["place"].as_u64());
+                self.answers.push(Answer {
+                    at,
+                    pool,
+                    name,
+                    place,
+                    latest: self.time_in(&row["expectedStart"]["latest"]),
+                });
+            }
+        }
+    }
+}
+
+impl Pool {
+    pub fn of(spec: &Value) -> Self {
+        let listed = items(&spec["devices"]).map(|each| (text(&each["name"]), text(&each["attributes"]["model"])));
+        let numbered = (0..number(&spec["capacity"]).unwrap_or(0)).map(|index| (index.to_string(), String::new()));
+        let share = |each: &Value| {
+            let (weight, guaranteed) = (number(&each["weight"]).unwrap_or(1), number(&each["guaranteed"]).unwrap_or(0));
+            (text(&each["namespace"]), Share { weight, guaranteed, most: number(&each["max"]) })
+        };
+        let rests = [&spec["releaseDelaySeconds"], &spec["reset"]["timeoutSeconds"]];
+        Self {
+            size: size_of(spec),
+            devices: listed.chain(numbered).collect(),
+            per_node: spec["scope"] == "Node",
+            per_host: spec["countPer"] == "Node",
+            is_fair: spec["order"] == "FairShare",
+            preempts: spec["preemption"] == "LowerPriority",
+            has_outside: spec["outside"].is_object(),
+            shares: items(&spec["shares"]).map(share).collect(),
+            most_per_namespace: number(&spec["maxPerNamespace"]),
+            limit: spec["maxHoldSeconds"].as_f64(),
+            turnaround: rests.into_iter().filter_map(Value::as_f64).sum(),
+            collect: spec["collectSeconds"].as_f64().unwrap_or(900.0),
+            states_collect: spec["collectSeconds"].is_number(),
+            min_run: spec["minRunSeconds"].as_f64().unwrap_or(0.0),
+            wants_reading: None,
+        }
+    }
+
+    pub fn share(&self, namespace: &str) -> Share {
+        self.shares.get(namespace).copied().unwrap_or(Share { weight: 1, guaranteed: 0, most: None })
+    }
+
+    pub fn most_for(&self, namespace: &str) -> Option<u32> {
+        self.share(namespace).most.into_iter().chain(self.most_per_namespace).min()
+    }
+}
+
+impl Asker {
+    /// One that asks for nothing, and to which nothing has happened.
+    pub fn new(name: String, namespace: String) -> Self {
+        Self {
+            name,
+            namespace,
+            is_claim: false,
+            priority: 0,
+            wants: Vec::new(),
+            claim: None,
+            gang: None,
+            pin: None,
+            limit: None,
+            grace: 0.0,
+            is_loan: false,
+            begins: None,
+            booked: Series::default(),
+            expires: Series::default(),
+            asked: NEVER,
+            started: NEVER,
+            bound: NEVER,
+            node: String::new(),
+            stopped: NEVER,
+            disruption: String::new(),
+            ended: NEVER,
+            succeeded: false,
+        }
+    }
+
+    fn of_pod(pod: &Value, asked: Time) -> Self {
+        let (meta, spec, notes) = (&pod["metadata"], &pod["spec"], &pod["metadata"]["annotations"]);
+        let want = |ask: &str| {
+            let (pool, count) = ask.split_once('=')?;
+            let model = model_in(&notes[format!("select.berth.dev/{pool}")]);
+            Some(Want { pool: pool.into(), count: count.parse().ok()?, model })
+        };
+        let gang_size = text(&notes["berth.dev/gang-size"]).parse().ok();
+        Self {
+            priority: spec["priority"].as_i64().unwrap_or(0),
+            wants: text(&notes["berth.dev/units"]).split(',').filter_map(want).collect(),
+            claim: notes["berth.dev/claims"].as_str().map(Into::into),
+            gang: gang_size.map(|size| (text(&meta["ownerReferences"][0]["name"]), size)),
+            pin: spec["nodeSelector"]["kubernetes.io/hostname"].as_str().map(Into::into),
+            limit: text(&notes["berth.dev/hold-seconds"]).parse().ok(),
+            grace: spec["terminationGracePeriodSeconds"].as_f64().unwrap_or(30.0),
+            asked,
+            ..Self::new(text(&meta["name"]), text(&meta["namespace"]))
+        }
+    }
+
+    fn of_claim(claim: &Value, begins: Option<Time>) -> Self {
+        let (meta, spec) = (&claim["metadata"], &claim["spec"]);
+        let count = number(&spec["count"]).unwrap_or(1);
+        Self {
+            is_claim: true,
+            wants: vec![Want { pool: text(&spec["pool"]), count, model: model_in(&spec["selector"]) }],
+            limit: spec["holdSeconds"].as_f64(),
+            is_loan: spec["borrower"].is_string(),
+            begins,
+            ..Self::new(text(&meta["name"]), text(&meta["namespace"]))
+        }
+    }
+
+    pub fn asks(&self, pool: &str) -> bool {
+        self.wants.iter().any(|want| want.pool == pool)
+    }
+
+    /// Only preemption goes through the Eviction API, whose reason stays if the pod ends at once.
+    pub fn was_preempted(&self) -> bool {
+        self.stopped < NEVER && ["PreemptionByBerth", "EvictionByEvictionAPI"].contains(&&*self.disruption)
+    }
+
+    /// Whether it is a booking that Berth calls certain.
+    pub fn is_certain(&self, at: Time) -> bool {
+        self.booked.at(at).is_some_and(Option::is_some)
+    }
+}
+
+impl Hold {
+    fn of(spec: &Value, taken: Time) -> Self {
+        let holder = if spec["holderKind"] == "Node" { &spec["pods"][0] } else { &spec["holder"] };
+        Self {
+            pool: text(&spec["pool"]),
+            node: text(&spec["nodeName"]),
+            device: text(&spec["device"]),
+            count: number(&spec["count"]).unwrap_or(1),
+            holder: text(&holder["name"]),
+            taken,
+            released: NEVER,
+            gone: NEVER,
+        }
+    }
+}
+
+/// Keeps the first time at which something was so.
+fn mark(first: &mut Time, at: Time, is_so: bool) {
+    if is_so {
+        *first = first.min(at);
+    }
+}
+
+fn model_in(selector: &Value) -> String {
+    text(selector).trim_start_matches("model=").into()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
+fn number(value: &Value) -> Option<u32> {
+    value.as_u64()?.try_into().ok()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

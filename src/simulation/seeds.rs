@@ -1,0 +1,63 @@
+//! The promises, on one mixed workload for each seed. `docs/tested.md` lists the settings.
+
+use std::collections::BTreeMap;
+
+use super::promises::check::{Breach, Promise, breaches};
+use super::promises::record::{NEVER, Record};
+use super::promises::workload::Workload;
+use super::shrink::shrink;
+use super::{cluster, seeded, setting};
+
+/// The seed decides the network's delays and the scheduler's choices.
+fn judge(seed: u64, workload: &Workload, traces: bool) -> (Record, Vec<Breach>) {
+    let (record, count) = seeded(seed, cluster::run(workload, traces));
+    let mut found = breaches(&record);
+    found.extend(count.err().map(|what| Breach { promise: Promise::Exact, at: record.end, what }));
+    (record, found)
+}
+
+/// The case, what happened in it, and the promises that it breaks.
+fn account(seed: u64, workload: &Workload) -> String {
+    let (record, found) = judge(seed, workload, setting("BERTH_PROMISES_WRITES", 0) > 0);
+    let found = String::from_iter(found.iter().map(|breach| format!("{breach}\n")));
+    format!("seed {seed}:\n{workload}\n{}{found}", record.trace())
+}
+
+#[test]
+#[ignore = "the planner does not keep every promise yet"]
+fn no_promise_is_broken_in_any_workload_tried() {
+    let (first, count) = (setting("BERTH_PROMISES_FIRST_SEED", 0), setting("BERTH_PROMISES_SEEDS", 40));
+    let case = std::env::var_os("BERTH_PROMISES_CASE").map(|path| std::fs::read_to_string(path).unwrap());
+    let case: Option<Workload> = case.map(|text| serde_json::from_str(&text).unwrap());
+    let workload = |seed| case.clone().unwrap_or_else(|| Workload::random(seed, "", 1));
+    let (mut broken, mut starts) = (BTreeMap::<Promise, Vec<u64>>::new(), 0);
+    for seed in first..first + count {
+        let (record, mut found) = judge(seed, &workload(seed), false);
+        starts += record.askers.values().filter(|asker| asker.started < NEVER).count();
+        found.sort_by_key(|breach| breach.promise);
+        found.dedup_by_key(|breach| breach.promise);
+        for breach in found {
+            println!("seed {seed}: {breach}");
+            broken.entry(breach.promise).or_default().push(seed);
+        }
+    }
+    println!("{count} seeds, {starts} starts");
+    if count == 1 && (case.is_some() || broken.is_empty()) {
+        println!("{}", account(first, &workload(first)));
+    }
+    for (promise, seeds) in broken.iter().filter(|_| case.is_none()).take(setting("BERTH_PROMISES_SHRINK", 1) as usize)
+    {
+        let fails =
+            |workload: &Workload| judge(seeds[0], workload, false).1.iter().any(|each| each.promise == *promise);
+        println!("{}", account(seeds[0], &shrink(workload(seeds[0]), fails)));
+    }
+    assert!(broken.is_empty(), "broken, by these seeds: {broken:?}");
+    assert!(starts > 0);
+}
+
+#[test]
+fn a_seed_gives_the_same_workload_and_story_every_time() {
+    let story = |seed| judge(seed, &Workload::random(seed, "", 1), false).0.trace();
+    assert_eq!(story(1), std::thread::spawn(move || story(1)).join().unwrap());
+    assert_ne!(story(1), story(2));
+}
