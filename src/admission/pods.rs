@@ -115,7 +115,7 @@ async fn admit(
         })?;
     let overrides = Overrides::find(&lookup, editable.env_from().collect(), &variables).await;
     let (mut patch, mut warnings) = (Patch::default(), advice::shortfalls(&shape.namespace, &supplies));
-    patch::annotate(&mut patch, &pod, &editable, jiff::Timestamp::now())?;
+    patch::annotate(&mut patch, &pod, &editable, crate::clock::now())?;
     super::pinning::pin(&mut patch, &pod, &supplies);
     warnings.extend(super::gangs::admit(&mut patch, &creation, &pod, &supplies)?);
     match assign {

@@ -11,7 +11,7 @@ use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 
 use super::route::Routing;
-use crate::allocator::simulation::replica::{Network, Replica};
+use crate::simulation::replica::{Network, Replica};
 use crate::api::keys::{ANNOTATIONS_POLICY, COUNTED_POLICY, GATE_POLICY};
 use crate::model::pod::Pod;
 use crate::model::resources::requests;

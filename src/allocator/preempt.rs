@@ -248,7 +248,7 @@ async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Preemptor>,
 async fn mark(this: &Allocator, Preemptor { object: pod, node, victims, .. }: &Preemptor) -> Result<(), ApiError> {
     let place = if node.is_empty() { String::new() } else { format!(" on node {node}") };
     let message = format!("holders are being evicted to make room{place}");
-    let condition = json!({"type": PREEMPTING, "status": "True", "reason": "LowerPriority", "message": message, "lastTransitionTime": Time(Timestamp::now())});
+    let condition = json!({"type": PREEMPTING, "status": "True", "reason": "LowerPriority", "message": message, "lastTransitionTime": Time(crate::clock::now())});
     patch_condition(this, pod, condition, Some(node)).await?;
     let message = format!("Holders to evict: {}", victims.len());
     this.context.events.normal(PODS, pod, "Preempting", message);

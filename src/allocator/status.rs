@@ -73,7 +73,7 @@ async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -
             claims.add(claim.metadata.to_ref());
         }
         let pool = state.pools.get(&name)?;
-        let status = status(state, pool, Timestamp::now());
+        let status = status(state, pool, crate::clock::now());
         (status != pool.status).then(|| (pool.meta.clone(), warnings(pool, &status), status))
     });
     if let Some((meta, warnings, status)) = update {
