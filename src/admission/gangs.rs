@@ -3,12 +3,10 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::api::keys::{CLAIMS, GANG, GANG_SIZE};
-use crate::api::pool::CountPer;
+use crate::api::keys::{GANG, GANG_SIZE};
 use crate::api::selector::Labels;
 use crate::model::gang::GangId;
 use crate::model::pod::Pod;
-use crate::model::variables::Supply;
 use crate::server::review::{Creation, Denial, Patch};
 
 /// The coscheduling plugin's, now and before its move.
@@ -25,7 +23,7 @@ struct Metadata {
 }
 
 /// Returns a warning for a pod that only its scheduler knows to be of a gang.
-pub fn admit(patch: &mut Patch, creation: &Creation, pod: &Pod, supplies: &[Supply]) -> Result<Option<String>, Denial> {
+pub fn admit(patch: &mut Patch, creation: &Creation, pod: &Pod) -> Result<Option<String>, Denial> {
     let labels = creation.object::<Labelled>()?.metadata.labels;
     let has_label = |key: &str| labels.as_ref().is_some_and(|labels| labels.get(key).is_some());
     if GangId::of(pod).map_err(Denial::forbidden)?.is_none() {
@@ -36,13 +34,6 @@ pub fn admit(patch: &mut Patch, creation: &Creation, pod: &Pod, supplies: &[Supp
             "Berth does not know of the pod's group, which may so be bound in part; give its pods the annotation {GANG_SIZE}"
         );
         return Ok((is_grouped && pod.annotation(GANG_SIZE).is_none()).then_some(warning));
-    }
-    if let Some(Supply { pool, .. }) =
-        supplies.iter().find(|supply| supply.claim.is_some() || supply.spec.count_per == CountPer::Node)
-    {
-        return Err(Denial::forbidden(format!(
-            "each pod of a gang needs units of its own, so it cannot use pool {pool} through {CLAIMS} or with countPer: Node; remove {GANG_SIZE}"
-        )));
     }
     match &labels {
         None => patch.add(&["metadata", "labels"], json!({GANG: ""})),

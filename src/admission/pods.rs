@@ -117,7 +117,7 @@ async fn admit(
     let (mut patch, mut warnings) = (Patch::default(), advice::shortfalls(&shape.namespace, &supplies));
     patch::annotate(&mut patch, &pod, &editable, crate::clock::now())?;
     super::pinning::pin(&mut patch, &pod, &supplies);
-    warnings.extend(super::gangs::admit(&mut patch, &creation, &pod, &supplies)?);
+    warnings.extend(super::gangs::admit(&mut patch, &creation, &pod)?);
     match assign {
         Assign::AtBind => {
             if shape.gang.is_some() {

@@ -11,11 +11,11 @@ use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 
 use super::route::Routing;
-use crate::simulation::replica::{Network, Replica};
 use crate::api::keys::{ANNOTATIONS_POLICY, COUNTED_POLICY, GATE_POLICY};
 use crate::model::pod::Pod;
 use crate::model::resources::requests;
 use crate::model::shape::{Shape, by_limit};
+use crate::simulation::replica::{Network, Replica};
 
 const SEEDS: u64 = 1_000;
 /// Those that limits name. Only the last is `AtBind`, and it is drawn least.

@@ -19,11 +19,11 @@ use crate::api::meta::ObjectRef;
 use crate::api::{CLAIMS, Claim};
 use crate::clock::{now, until};
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::State;
 use crate::eviction::{Evictor, loan_eviction};
 use crate::facts::{Change, Facts};
 use crate::hash::HashMap;
 use crate::ledger::LedgerError;
-use crate::dispatch::State;
 
 /// Most loans are gone long before their deadlines, and should not be remembered until then.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);

@@ -12,9 +12,9 @@ use crate::api::keys::ENDS_AT;
 use crate::api::meta::ObjectRef;
 use crate::api::{CLAIMS, Claim};
 use crate::cluster::queue::{Next, Queue};
+use crate::dispatch::State;
 use crate::facts::Change;
 use crate::ledger::LedgerError;
-use crate::dispatch::State;
 
 /// Spares brief Claims the write, and keeps it from failing a command's that follows the change.
 const DELAY: Duration = Duration::from_secs(1);

@@ -43,8 +43,20 @@ pub const MOVED: &str = "berth.dev/moved-limits";
 /// These say what a pod asks for, and so cannot change.
 pub const ASK_ANNOTATIONS: &[&str] = &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG];
 /// Any other pod annotation that starts with `berth.dev/` gets a warning.
-pub const POD_ANNOTATIONS: &[&str] =
-    &[CLAIMS, UNITS, HOLD_SECONDS, GANG_SIZE, GANG, GANG_RUN, PREEMPTING_ON, ADMITTED_AT, ASSIGNED_AT, NUDGE, COPIED, MOVED];
+pub const POD_ANNOTATIONS: &[&str] = &[
+    CLAIMS,
+    UNITS,
+    HOLD_SECONDS,
+    GANG_SIZE,
+    GANG,
+    GANG_RUN,
+    PREEMPTING_ON,
+    ADMITTED_AT,
+    ASSIGNED_AT,
+    NUDGE,
+    COPIED,
+    MOVED,
+];
 /// On a bound pod, before a pool's name: the devices that it was given.
 pub const DEVICES_PREFIX: &str = "devices.berth.dev/";
 /// On a bound pod, between a pool's name and an attribute's.

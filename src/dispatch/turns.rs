@@ -130,6 +130,8 @@ impl Dispatcher {
             (pool.awaits_nodes, pool.called_writes, pool.awaits_writes) = (plan.awaits_nodes, 0, false);
             before.append(&mut pool.planned);
         }
+        before.sort_unstable();
+        before.dedup();
         for uid in &before {
             self.get_mut(uid).into_iter().for_each(|waiter| (waiter.allotments, waiter.is_next) = (Vec::new(), false));
         }

@@ -13,6 +13,7 @@ use crate::api::pool::KeptPlace;
 use crate::facts::Facts;
 use crate::hash::HashMap;
 use crate::model::rank::{Rank, Standing};
+use crate::model::shape::Shape;
 
 /// The address of their shape, whether they may preempt, their standing, and what else sets them apart.
 pub(super) type Lane = (usize, bool, Standing, Name);
@@ -40,11 +41,33 @@ pub(super) struct PoolLine {
     pub kept_places: Vec<KeptPlace>,
     /// How many requests have each selector.
     selectors: BTreeMap<Name, usize>,
+    /// How many requests have a pod that asks for so many units, with that time limit.
+    sizes: BTreeMap<(u32, u32), usize>,
     /// How many requests also ask each other pool.
     links: HashMap<Name, usize>,
 }
 
+impl PoolLine {
+    /// For each count that is asked for, from the least: the shortest time limit that comes with it.
+    pub fn easiest_asks(&self) -> impl Iterator<Item = (u32, u32)> {
+        let above =
+            |(count, _): &(u32, u32)| self.sizes.range((count.checked_add(1)?, 0)..).next().map(|(ask, _)| *ask);
+        std::iter::successors(self.sizes.keys().next().copied(), above)
+    }
+}
+
 impl Request {
+    /// The least that any member asks of the pool. One with Claims may need nothing.
+    fn least_ask(&self, pool: &str) -> (u32, u32) {
+        let ask = |shape: &Shape| match shape.claims.is_empty() {
+            true => {
+                Some((shape.units_of(pool), shape.hold_seconds.unwrap_or(u32::MAX))).filter(|(count, _)| *count > 0)
+            }
+            false => Some((0, 0)),
+        };
+        self.members.iter().filter_map(|member| ask(&member.shape)).min().unwrap_or_default()
+    }
+
     /// Only single pods share one.
     pub(super) fn lane(&self) -> Lane {
         let first = &self.members[0];
@@ -181,6 +204,10 @@ impl Line {
                 if shift(line.selectors.entry(selector.clone()).or_default()) == 0 {
                     line.selectors.remove(selector);
                 }
+            }
+            let size = request.least_ask(pool);
+            if shift(line.sizes.entry(size).or_default()) == 0 {
+                line.sizes.remove(&size);
             }
             for other in request.pools.iter().filter(|other| *other != pool) {
                 if shift(line.links.entry(other.clone()).or_default()) == 0 {

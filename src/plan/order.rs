@@ -130,7 +130,7 @@ impl<'a> Order<'a> {
 
     /// Leaves out the rest of this pool's line, but for those that another pool brings up. The test gets the
     /// priority of the next in it, unless that has a grant or a guarantee.
-    pub fn skip_pool_if(&mut self, pool: &str, is_spent: impl Fn(Option<i32>) -> bool) {
+    pub fn skip_pool_if(&mut self, pool: &str, mut is_spent: impl FnMut(Option<i32>) -> bool) {
         let seen = &self.seen;
         let priority = |key: Key| (key.tier == Tier::Ordinary).then_some(key.priority.0);
         self.pools

@@ -11,11 +11,12 @@ use super::place::Nodes;
 use super::reserve::Reservations;
 use super::schedule::{Account, Allotment};
 use super::timeline::end_of;
-use super::{Assumptions, Decision, Line, Outlook, Plan, Purpose, Request, Verdict};
+use super::{Assumptions, DEPTH, Decision, Line, Outlook, Plan, Purpose, Request, Verdict};
 use crate::Name;
 use crate::api::hold::StartCause;
 use crate::api::pool::Scope;
 use crate::facts::Facts;
+use crate::facts::pool::PoolEntry;
 use crate::hash::HashMap;
 use crate::model::rank::{Grant, Standing};
 use crate::model::shape::Shape;
@@ -166,7 +167,7 @@ impl<'a> Pass<'a> {
 
     /// Whether nothing that is left in the pool's line could start, or evict. `next` is the priority of the first
     /// that is left, if it has neither a grant nor a guarantee.
-    fn is_spent(&self, name: &Name, next: Option<i32>, decisions: usize) -> bool {
+    fn is_spent(&mut self, name: &Name, next: Option<i32>, decisions: usize) -> bool {
         let Some(pool) = self.outlook.facts.pools.get(name) else { return true };
         match self.given.purpose {
             Purpose::Foresee { depth, .. } => return decisions >= depth,
@@ -185,7 +186,32 @@ impl<'a> Pass<'a> {
         let has_sharers = pool.is_per_host() || self.line.of(name).is_some_and(|line| line.claim_users > 0);
         // Until then, the next for this pool may keep units of another.
         let has_a_next = self.given.pools.len() == 1 || self.reservations.has_one_waiting_for_any_unit_of(name);
-        !is_idle && !has_sharers && has_a_next
+        if has_sharers || !has_a_next {
+            return false;
+        }
+        let is_closed =
+            is_idle && self.reservations.has_any_in(std::slice::from_ref(name)) && !self.could_backfill(pool);
+        // Those who were not reached have reserved nothing, so a newcomer must not take them to want nothing.
+        self.outlook.schedule.to_mut().of_mut(name).is_closed |= is_closed;
+        !is_idle || is_closed
+    }
+
+    /// False if even the shortest ask of each size would delay a reservation.
+    fn could_backfill(&self, pool: &'a PoolEntry) -> bool {
+        let Some(line) = self.line.of(&pool.meta.name).filter(|_| pool.spec.scope == Scope::Cluster) else {
+            return true;
+        };
+        let (outlook, account) = (self.outlook.pool(pool), Account::Domain(Name::default()));
+        let (timeline, free) = (self.outlook.timeline(&outlook, &account, |_| false), pool.usage.free("", &[]));
+        let mut asks = line.easiest_asks().take_while(|(count, _)| i64::from(*count) <= free).enumerate();
+        let fits = |count: u32, limit: u32| {
+            let until = end_of(self.outlook.now, pool.spec.hold_limit((limit < u32::MAX).then_some(limit)));
+            let has_units =
+                || timeline.open(until).is_none_or(|open| open.take(count as usize).count() == count as usize);
+            count == 0 || (timeline.count(until) >= count.into() && has_units())
+        };
+        timeline.planned.iter().any(|span| span.count < 0)
+            || asks.any(|(at, (count, limit))| at >= DEPTH || fits(count, limit))
     }
 
     fn finish(mut self, decisions: Vec<Decision>) -> Plan {

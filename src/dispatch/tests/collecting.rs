@@ -56,7 +56,8 @@ fn later_pods_stop_joining_a_hosts_unit_so_that_it_can_move() {
     let on = |name: &str, node: &str| with(pod(name, &[("hosts", 1)]), "spec", "nodeSelector", json!({"host": node}));
     world.run(on("holder", "n0"), "n0");
     let older = world.apply(gated(on("older", "n0")));
-    world.wait(on("first", "n1"));
+    let first = world.apply(on("first", "n1"));
+    assert!(world.filter_on(&first, &["n1"]).is_err());
     assert_eq!(world.woken(), ["older"], "one that is ahead still joins");
     assert!(world.filter(&older).is_ok());
     world.end("older");

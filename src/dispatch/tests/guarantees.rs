@@ -123,7 +123,9 @@ fn no_two_namespaces_preempt_each_other_in_turn() {
             .map(|namespace| json!({"namespace": namespace, "guaranteed": random.u8(..6), "weight": random.u8(1..4)}));
         let (mut site, mut evicted) = (preempting(6, json!(shares)), Vec::new());
         site.flood("x", 6).serve();
-        ["y", "z", "x"].into_iter().for_each(|namespace| drop(site.flood(namespace, random.usize(..5))));
+        for namespace in ["y", "z", "x"] {
+            site.flood(namespace, random.usize(..5));
+        }
         // Each victim is replaced at once. Whoever got a victim's seat must keep it.
         for _ in 0..8 {
             for victim in site.victims() {

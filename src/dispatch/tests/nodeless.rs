@@ -75,8 +75,8 @@ fn a_pool_that_has_come_to_need_a_node_gives_them_nothing() {
 }
 
 #[test]
-fn they_preempt_and_are_preempted_with_no_node() {
-    let mut world = World::new(&[]);
+fn they_preempt_and_are_preempted_before_they_have_a_node() {
+    let mut world = World::new(&["a"]);
     world.pool("seats", json!({"capacity": 1, "preemption": "LowerPriority"}));
     let low = waiter(&mut world, "low", 1);
     world.bind(&low, "").unwrap();

@@ -140,10 +140,11 @@ fn a_pod_that_no_node_could_hold_evicts_nobody() {
 fn a_gang_takes_a_claims_units_once_for_all_its_pods() {
     let mut site = Site::new(json!({"capacity": 2, "shareable": true}));
     site.flood("h", 1).serve();
-    site.claim("g-rigs", json!({}), json!({"count": 2, "allocationMode": "WaitForFirstConsumer"}), json!({}));
+    let old = json!({"creationTimestamp": jiff::Timestamp::UNIX_EPOCH});
+    site.claim("g-rigs", old, json!({"count": 2, "allocationMode": "WaitForFirstConsumer"}), json!({}));
     let on_claim = |pod| with(noted(pod, "claims", "g-rigs"), "spec", "containers", json!([{}]));
     site.add(gang("g", 3).into_iter().map(on_claim)).add([ask("later", 1)]);
-    assert!(site.serve().is_empty());
+    assert_eq!(site.serve(), [""; 0]);
     assert_eq!(site.end_one_of("h").world.woken(), ["g-0", "g-1", "g-2"]);
     assert!(["g-2", "g-0", "g-1"].iter().all(|name| site.world.filter(&site.pods[*name]).is_ok()));
     assert_eq!(site.world.bind(&site.pods["g-2"], "a").unwrap(), ["0", "1"]);

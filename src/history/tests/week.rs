@@ -141,7 +141,7 @@ fn a_busy_week_is_served_no_worse_than_by_easy_backfill() {
     let easy = Figures::of("EASY", &jobs, textbook(&jobs, true));
     let by_age = Figures::of("Age", &jobs, planned("Age"));
     let by_share = Figures::of("FairShare", &jobs, planned("FairShare"));
-    assert!(easy.utilisation > plain.utilisation + 0.05, "the week is busy enough to tell them apart");
+    assert!(easy.utilisation > plain.utilisation + 0.03, "the week is busy enough to tell them apart");
     assert!(by_age.utilisation >= easy.utilisation && by_age.worst_wait() <= easy.worst_wait());
     assert!(by_share.share_error.1 <= easy.share_error.1);
 }

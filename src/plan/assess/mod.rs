@@ -114,12 +114,7 @@ impl<'a> Assessment<'_, 'a> {
             return Err(Why::NamespaceLimit);
         }
         let timeline = self.timeline(&need);
-        if ask.source == Source::Host {
-            let spoken_for = timeline.spoken_for(until);
-            if self.joined_units(ask, node).any(|unit| spoken_for.contains(unit as usize)) {
-                return Err(Why::Draining);
-            }
-        }
+        self.check_joining(ask, node, &need)?;
         let schedule = self.outlook.schedule.of(&ask.pool_name);
         let is_shut_out = schedule.is_some_and(|pool| pool.is_closed) && timeline.own.is_empty();
         let room = if is_shut_out { 0 } else { need.room(&timeline, earlier) };
@@ -129,6 +124,14 @@ impl<'a> Assessment<'_, 'a> {
         let wanted = schedule.map(|pool| pool.wanted.as_ref());
         let choose = || ask.choose(&need, &timeline, node, wanted, &earlier.units);
         Ok(Take { new: need.count, quota: quota.count, room, units: if names_units { choose() } else { Vec::new() } })
+    }
+
+    /// A host's unit that is to move takes no more pods.
+    fn check_joining(&self, ask: &Ask<'a>, node: Option<&Node>, need: &Need<'a>) -> Result<(), Why> {
+        let mut joined = self.joined_units(ask, node).peekable();
+        let spoken_for = joined.peek().map(|_| self.timeline(need).spoken_for(end_of(self.outlook.now, need.length)));
+        let is_draining = spoken_for.is_some_and(|units| joined.any(|unit| units.contains(unit as usize)));
+        if is_draining { Err(Why::Draining) } else { Ok(()) }
     }
 
     /// Spans are its own if they are the pod's, one of its Claims', or those of the host whose units it would share.

@@ -144,8 +144,9 @@ impl<'a> Assessment<'_, 'a> {
     pub fn needs(&self, node: Option<&Node>) -> Result<Vec<Need<'a>>, Why> {
         let mut needs = Vec::new();
         for ask in &self.asks {
-            let both = self.need(ask, node)?.into_iter().flat_map(|(units, quota)| [quota, units]);
-            needs.extend(both.filter(|need| self.outlook.is_wanting(need)));
+            let Some((units, quota)) = self.need(ask, node)? else { continue };
+            self.check_joining(ask, node, &units)?;
+            needs.extend([quota, units].into_iter().filter(|need| self.outlook.is_wanting(need)));
         }
         Ok(needs)
     }

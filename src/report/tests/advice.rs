@@ -113,17 +113,12 @@ fn more_units_are_not_called_enough_where_something_else_is_in_the_way() {
 
 #[test]
 fn a_pod_whose_claim_has_no_units_is_told_why_and_sharers_count_once() {
-    for mode in ["Immediate", "WaitForFirstConsumer"] {
+    for (mode, causes) in [("Immediate", &["ClaimPending", "PoolFull"][..]), ("WaitForFirstConsumer", &["PoolFull"])] {
         let mut scene = Scene::default();
         scene.pool("rigs", json!({"capacity": 3, "shareable": true})).holder("a/first", "rigs", &["0", "1"], "n1");
         scene.claim("a/shared", "rigs", json!({"count": 2, "allocationMode": mode}));
         scene.waiter("a/p1", "rigs", 0, claiming("shared")).waiter("a/p2", "rigs", 0, claiming("shared"));
-        assert_says(
-            &mut scene,
-            "a/p2",
-            json!(["ClaimPending", "PoolFull"]),
-            &["1 more unit in pool rigs would be enough"],
-        );
+        assert_says(&mut scene, "a/p2", json!(causes), &["1 more unit in pool rigs would be enough"]);
     }
 }
 
