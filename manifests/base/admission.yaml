@@ -65,8 +65,13 @@ webhooks:
       has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
       k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
       has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k,
-      k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g,
-      g.name == 'berth.dev/assign'))
+      k == 'berth.dev/managed'))) || (object.spec.?schedulingGates.orValue([]).exists(g,
+      g.name == 'berth.dev/assign') && !(object.spec.containers.exists(c, has(c.resources)
+      && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/')
+      && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers)
+      && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
+      && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
+      != '0'))))))
     name: asks-and-is-not-prepared
   name: late-pods.berth.dev
   reinvocationPolicy: IfNeeded
@@ -131,7 +136,7 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
-      && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))
+      && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/preempting-on","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"]))
       || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
       && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
@@ -169,7 +174,7 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: '(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k,
-      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"]))'
+      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/preempting-on","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"]))'
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -206,9 +211,9 @@ webhooks:
       port: 443
   failurePolicy: Ignore
   matchConditions:
-  - expression: has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector
-      != object.spec.?selector)
-    name: has-a-new-selector
+  - expression: (has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector
+      != object.spec.?selector)) || (oldObject == null && object.metadata.?annotations[?'berth.dev/parameters'].hasValue())
+    name: has-a-new-selector-or-a-question
   name: claims.berth.dev
   rules:
   - apiGroups:
@@ -257,8 +262,13 @@ spec:
   - expression: object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
       && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
-      && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g,
-      g.name == 'berth.dev/assign')
+      && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || (object.spec.?schedulingGates.orValue([]).exists(g,
+      g.name == 'berth.dev/assign') && !(object.spec.containers.exists(c, has(c.resources)
+      && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/')
+      && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers)
+      && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
+      && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
+      != '0')))))
     message: 'the pod asks for Berth''s units but was not prepared by its webhook;
       check the MutatingWebhookConfigurations berth and zz-berth. They run in the
       order of their names: if another webhook adds the ask, give its configuration
@@ -309,12 +319,13 @@ spec:
       && authorizer.group('berth.dev').resource('holds').check('create').allowed()
     message: the annotations devices.berth.dev/<pool> and berth.dev/assigned-at, and
       device attributes, cannot change once the pod exists; make a new pod
-  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k.startsWith('seats-before.berth.dev/')))
-      == size(object.metadata.?annotations.orValue({}).filter(k, k.startsWith('seats-before.berth.dev/')))
-      && object.metadata.?annotations.orValue({}).filter(k, k.startsWith('seats-before.berth.dev/')).all(k,
+  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/gang-run'
+      || k.startsWith('seats-before.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k,
+      k == 'berth.dev/gang-run' || k.startsWith('seats-before.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k,
+      k == 'berth.dev/gang-run' || k.startsWith('seats-before.berth.dev/')).all(k,
       k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
       || authorizer.group('berth.dev').resource('holds').check('create').allowed()
-    message: only Berth changes the annotations seats-before.berth.dev/<pool>
+    message: only Berth changes the annotations berth.dev/gang-run and seats-before.berth.dev/<pool>
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -386,6 +397,35 @@ spec:
   - expression: dyn(object).spec.?borrower.orValue('') == request.userInfo.username
       || authorizer.group('berth.dev').resource('holds').check('create').allowed()
     message: spec.borrower must be your own name, as `kubectl auth whoami` shows it
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-parameters
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: has(dyn(object).spec.parametersRef) && (oldObject == null || !has(dyn(oldObject).spec.parametersRef)
+      || dyn(oldObject).spec.parametersRef != dyn(object).spec.parametersRef)
+    name: names-a-new-config-map
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.dev
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pools
+  validations:
+  - expression: authorizer.group('').resource('configmaps').namespace(dyn(object).spec.parametersRef['namespace']).name(dyn(object).spec.parametersRef.name).check('get').allowed()
+    message: everyone who may use the pool sees its parameters, so spec.parametersRef
+      needs the right to get that ConfigMap
     reason: Forbidden
 ---
 # RBAC cannot keep an administrator, or a tool with `*`, from breaking the count by accident.
@@ -505,6 +545,17 @@ metadata:
   name: berth-borrower
 spec:
   policyName: berth-borrower
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-parameters
+spec:
+  policyName: berth-parameters
   validationActions:
   - Deny
 ---

@@ -55,6 +55,16 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              collectSeconds:
+                description: >-
+                  How long units idle for a large ask that holders with no time limit keep
+                  waiting, before they are lent out. By default twice the longest recent hold, and at
+                  least 900.
+                format: int32
+                maximum: 315360000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               countPer:
                 default: Pod
                 description: "Pod: each pod has its own units. Node: the pods on one node share them, as with per-host licences."
@@ -135,6 +145,13 @@ spec:
                 format: int32
                 maximum: 2000.0
                 minimum: 1.0
+                nullable: true
+                type: integer
+              minRunSeconds:
+                description: No holder is preempted before it has had its units for this long. 0 by default.
+                format: int32
+                maximum: 315360000.0
+                minimum: 0.0
                 nullable: true
                 type: integer
               namespaceSelector:
@@ -327,7 +344,9 @@ spec:
                 type: string
               preemption:
                 default: Never
-                description: LowerPriority lets a waiting pod evict holders of lower priority.
+                description: >-
+                  LowerPriority lets a waiter evict holders of lower priority, and a namespace
+                  take back its guarantee.
                 enum:
                 - Never
                 - LowerPriority
@@ -389,7 +408,9 @@ spec:
                   properties:
                     guaranteed:
                       default: 0
-                      description: It goes first until it holds this many. Others may use them meanwhile.
+                      description: >-
+                        Up to this many, it goes before any priority, and in a pool that preempts takes
+                        them back. Others may use them meanwhile.
                       format: int32
                       maximum: 2147483647.0
                       minimum: 0.0
@@ -493,10 +514,8 @@ spec:
               rule: "!has(self.outside) || self.scope == 'Cluster'"
             - message: a reset needs units with names; use devices or capacity
               rule: "!has(self.reset) || has(self.devices) || has(self.capacity)"
-            - message: >-
-                bookings need devices or capacity, with scope Cluster, countPer Pod and no
-                outside
-              rule: "!has(self.maxBookingDays) || ((has(self.devices) || has(self.capacity)) && self.scope == 'Cluster' && self.countPer == 'Pod' && !has(self.outside))"
+            - message: bookings need devices, capacity or tokens, with scope Cluster and countPer Pod
+              rule: "!has(self.maxBookingDays) || (!(has(self.unlimited) && self.unlimited) && self.scope == 'Cluster' && self.countPer == 'Pod')"
             - message: "maxSharers needs shareable: true"
               rule: "!has(self.maxSharers) || self.shareable"
             - message: a pool of tokens stays one; make a new Pool
@@ -570,6 +589,46 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              keptPlaces:
+                description: >-
+                  The waiters that keep their places while shares change, so that a restart loses
+                  none.
+                items:
+                  description: A waiter that collects units, or was ahead of one that does.
+                  properties:
+                    lendsAt:
+                      description: When its collectSeconds are over, if holders with no time limit keep it waiting.
+                      format: date-time
+                      nullable: true
+                      pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                    request:
+                      description: The UID of its pod or Claim, or the ID of its gang's run.
+                      type: string
+                  required:
+                  - request
+                  type: object
+                maxItems: 256
+                type: array
+              lastServed:
+                description: "In a FairShare pool: the namespaces that got units last."
+                items:
+                  description: >-
+                    When a namespace last got units. Between equal shares, the one that has waited
+                    longest goes first.
+                  properties:
+                    at:
+                      format: date-time
+                      pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - at
+                  - namespace
+                  type: object
+                maxItems: 1024
+                type: array
               observedGeneration:
                 format: int64
                 nullable: true
@@ -849,8 +908,23 @@ spec:
           status:
             nullable: true
             properties:
+              asked:
+                description: Set once what it asks for has been edited, since it then waits from that time.
+                nullable: true
+                properties:
+                  digest:
+                    description: Of the fields of its spec that say what it waits for.
+                    type: string
+                  since:
+                    format: date-time
+                    pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                required:
+                - digest
+                - since
+                type: object
               bookedDevices:
-                description: The units that are kept for it, while its condition Booked is true.
+                description: The units that are kept for it, if it is a certain booking.
                 items:
                   type: string
                 type: array
@@ -1027,6 +1101,14 @@ spec:
                   - name
                   type: object
                 type: array
+              recalledAt:
+                description: >-
+                  When it was recalled for a namespace that is below its guarantee. It expires a
+                  minute later.
+                format: date-time
+                nullable: true
+                pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                type: string
               revision:
                 description: Changes whenever Berth needs the Claim's version to move. It means nothing else.
                 nullable: true

@@ -41,7 +41,7 @@ webhooks:
   failurePolicy: Fail
   matchConditions:
   - expression: >-
-      (object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))) && !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign'))
+      (object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))) && !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || (object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') && !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0'))))))
     name: asks-and-is-not-prepared
   name: late-pods.berth.dev
   reinvocationPolicy: IfNeeded
@@ -106,7 +106,7 @@ webhooks:
   - expression: >-
       object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
       && !(k in
-      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations"])) || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('select.berth.dev/') || k in ['berth.dev/hold-seconds', 'berth.dev/gang-size'])) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))))
+      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/preempting-on","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"])) || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('select.berth.dev/') || k in ['berth.dev/hold-seconds', 'berth.dev/gang-size'])) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))))
     name: looks-mistaken
   name: pod-warnings.berth.dev
   rules:
@@ -127,7 +127,7 @@ webhooks:
     url: /warn
   failurePolicy: Ignore
   matchConditions:
-  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/units\",\"berth.dev/hold-seconds\",\"berth.dev/gang-size\",\"berth.dev/gang\",\"berth.dev/admitted-at\",\"berth.dev/assigned-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\"]))"
+  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/units\",\"berth.dev/hold-seconds\",\"berth.dev/gang-size\",\"berth.dev/gang\",\"berth.dev/gang-run\",\"berth.dev/preempting-on\",\"berth.dev/admitted-at\",\"berth.dev/assigned-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\",\"berth.dev/moved-limits\"]))"
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -162,9 +162,10 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: >-
-      has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector !=
-      object.spec.?selector)
-    name: has-a-new-selector
+      (has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector !=
+      object.spec.?selector)) || (oldObject == null &&
+      object.metadata.?annotations[?'berth.dev/parameters'].hasValue())
+    name: has-a-new-selector-or-a-question
   name: claims.berth.dev
   rules:
   - apiGroups:
@@ -209,7 +210,12 @@ spec:
       c.resources.limits.exists(k, k == 'berth.dev/managed')) ||
       (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) &&
       has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) ||
-      object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign')
+      (object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') &&
+      !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
+      && c.resources.limits.exists(k, k.startsWith('berth.dev/') &&
+      string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) &&
+      object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) &&
+      c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))))
     message: "the pod asks for Berth's units but was not prepared by its webhook; check the MutatingWebhookConfigurations berth and zz-berth. They run in the order of their names: if another webhook adds the ask, give its configuration a name that sorts before zz-berth"
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -267,14 +273,17 @@ spec:
       the annotations devices.berth.dev/<pool> and berth.dev/assigned-at, and device
       attributes, cannot change once the pod exists; make a new pod
   - expression: >-
-      size(oldObject.metadata.?annotations.orValue({}).filter(k,
-      k.startsWith('seats-before.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k,
-      k.startsWith('seats-before.berth.dev/'))) &&
-      object.metadata.?annotations.orValue({}).filter(k, k.startsWith('seats-before.berth.dev/')).all(k, k in
+      size(oldObject.metadata.?annotations.orValue({}).filter(k, k ==
+      'berth.dev/gang-run' || k.startsWith('seats-before.berth.dev/'))) ==
+      size(object.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/gang-run' ||
+      k.startsWith('seats-before.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k, k ==
+      'berth.dev/gang-run' || k.startsWith('seats-before.berth.dev/')).all(k, k in
       oldObject.metadata.annotations && object.metadata.annotations[k] ==
       oldObject.metadata.annotations[k]) ||
       authorizer.group('berth.dev').resource('holds').check('create').allowed()
-    message: only Berth changes the annotations seats-before.berth.dev/<pool>
+    message: >-
+      only Berth changes the annotations berth.dev/gang-run and
+      seats-before.berth.dev/<pool>
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -369,5 +378,45 @@ metadata:
   name: berth-borrower
 spec:
   policyName: berth-borrower
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-parameters
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      has(dyn(object).spec.parametersRef) && (oldObject == null ||
+      !has(dyn(oldObject).spec.parametersRef) || dyn(oldObject).spec.parametersRef !=
+      dyn(object).spec.parametersRef)
+    name: names-a-new-config-map
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.dev
+      apiVersions:
+      - "*"
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pools
+  validations:
+  - expression: >-
+      authorizer.group('').resource('configmaps').namespace(dyn(object).spec.parametersRef['namespace']).name(dyn(object).spec.parametersRef.name).check('get').allowed()
+    message: >-
+      everyone who may use the pool sees its parameters, so spec.parametersRef needs
+      the right to get that ConfigMap
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-parameters
+spec:
+  policyName: berth-parameters
   validationActions:
   - Deny
