@@ -10,9 +10,9 @@ use crate::api::meta::Meta;
 const SETTLING_SECONDS: u32 = 10;
 
 impl Meta {
-    /// Whether it was restored so lately that what belongs to it may be yet to come.
-    pub fn is_being_restored(&self, now: Timestamp) -> bool {
-        self.labels.restore.is_some() && self.creation_timestamp.is_some_and(|made| now < later(made, SETTLING_SECONDS))
+    /// If it was restored: until when what belongs to it may be yet to come.
+    pub fn settles_at(&self) -> Option<Timestamp> {
+        self.labels.restore.as_ref().and(self.creation_timestamp).map(|made| later(made, SETTLING_SECONDS))
     }
 }
 

@@ -141,12 +141,6 @@ impl Ledger {
     ) -> Result<Reservation, LedgerError> {
         let reserved = self.store.update(|state| reserve(state).map(|made| (state.generations(&made), made)));
         let (generations, mut reservation) = reserved.map_err(LedgerError::Refused)?;
-        if let Some(pool) = self.store.read(|state| being_restored(state, &reservation)) {
-            self.withdraw(&reservation.holds);
-            return Err(LedgerError::Refused(format!(
-                "pool {pool} was just restored, and its taints may be yet to come"
-            )));
-        }
         for write in &mut reservation.claims {
             match self.protect_claim(&write.seen).await {
                 Ok(protected) => write.seen = protected,
@@ -186,11 +180,6 @@ impl Ledger {
         }
         Ok(())
     }
-}
-
-fn being_restored(state: &State, reservation: &Reservation) -> Option<Name> {
-    let mut pools = reservation.devices.keys().filter_map(|pool| state.pools.get(pool));
-    pools.find(|pool| pool.meta.is_being_restored(crate::clock::now())).map(|pool| pool.meta.name.clone())
 }
 
 /// Without a pod, it is an Immediate Claim that asks.

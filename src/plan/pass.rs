@@ -218,7 +218,9 @@ impl<'a> Pass<'a> {
         self.shared.iter().for_each(|allotment| self.outlook.schedule.to_mut().add(allotment));
         let kept_places = self.kept_places();
         let lendings = kept_places.values().flatten().filter_map(|place| place.lends_at);
-        let valid_until = lendings.chain(self.evictions.next_ripe()).filter(|time| *time > self.outlook.now).min();
+        let restores = self.given.pools.iter().filter_map(|pool| self.outlook.facts.pools.get(pool)?.meta.settles_at());
+        let changes = lendings.chain(restores).chain(self.evictions.next_ripe());
+        let valid_until = changes.filter(|time| *time > self.outlook.now).min();
         let (schedule, awaits_nodes) = (self.outlook.schedule.into_owned(), self.nodes.lacked_room());
         Plan { decisions, schedule, kept_places, valid_until, awaits_nodes }
     }

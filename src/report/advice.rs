@@ -132,6 +132,7 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
     say(match reason {
         Reason::PoolFull | Reason::PoolTooSmall => format!("Ask for fewer units, or add units to pool {pool}."),
         Reason::PoolMissing => format!("Create the Pool {pool}, or correct the name."),
+        Reason::PoolRestoring => "Wait a few seconds.".into(),
         Reason::PoolNotOnNode => {
             format!("Let it run on a node that pool {pool} selects, or widen the pool's nodeSelector.")
         }

@@ -30,6 +30,7 @@ pub enum Reason {
     PoolFull,
     PoolTooSmall,
     PoolMissing,
+    PoolRestoring,
     PoolNotOnNode,
     TooManyUnits,
     AnnotationsTooLong,
@@ -72,6 +73,7 @@ impl From<Why> for Reason {
         match why {
             Why::Undecodable => Self::Undecodable,
             Why::NoPool => Self::PoolMissing,
+            Why::Restoring => Self::PoolRestoring,
             Why::NoClaim => Self::ClaimMissing,
             Why::TooMany => Self::TooManyUnits,
             Why::TooLong => Self::AnnotationsTooLong,
@@ -110,6 +112,7 @@ impl Obstacle {
             Reason::PoolFull => format!("pool {pool} has too few units to spare"),
             Reason::PoolTooSmall => format!("pool {pool} has fewer units than it asks for"),
             Reason::PoolMissing => format!("pool {pool} does not exist"),
+            Reason::PoolRestoring => format!("pool {pool} was just restored"),
             Reason::PoolNotOnNode => format!("pool {pool} is not offered on any node that it can use"),
             Reason::TooManyUnits => format!("it asks for more units of pool {pool} than one holder may have"),
             Reason::AnnotationsTooLong => format!("its devices of pool {pool} would not fit into its annotations"),

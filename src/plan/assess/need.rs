@@ -176,6 +176,8 @@ impl<'a> Assessment<'_, 'a> {
             return Ok(None);
         } else if pool.outside.bars(count - have) && !self.is_ahead_of_time {
             return Err(Why::NoReading);
+        } else if pool.meta.settles_at().is_some_and(|time| time > self.outlook.now) && !self.is_ahead_of_time {
+            return Err(Why::Restoring);
         }
 
         let (capacity, avoided) = (i64::from(usage.inventory.capacity(domain)), ask.avoided(name));
