@@ -17,6 +17,11 @@ pub fn narrow_to_what_decodes(schema: &mut Value) {
         Some("date-time") => drop(fields.insert("pattern".into(), TIMESTAMP.into())),
         _ => {}
     }
+    // An optional enum lists null, which kubectl's own validation of the definition refuses.
+    if let Some(Value::Array(choices)) = fields.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+        fields.remove("nullable");
+    }
     fields.values_mut().for_each(narrow_to_what_decodes);
 }
 

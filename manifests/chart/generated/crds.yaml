@@ -46,7 +46,6 @@ spec:
                 enum:
                 - AtBind
                 - BeforeScheduling
-                nullable: true
                 type: string
               capacity:
                 description: The number of units, named 0, 1 and so on; for each node if the scope is Node.
@@ -237,7 +236,6 @@ spec:
                 enum:
                 - Age
                 - FairShare
-                nullable: true
                 type: string
               outside:
                 description: >-
@@ -280,8 +278,6 @@ spec:
                     enum:
                     - Floating
                     - NodeLocked
-                    - null
-                    nullable: true
                     type: string
                   server:
                     description: The `berth meter` with this --server writes the pool's Readings.
