@@ -70,7 +70,6 @@ impl Asks {
                 .iter()
                 .filter_map(|(pool, added)| annotated.get(pool).is_some_and(|count| count != added).then_some(pool)),
         );
-        annotated.retain(|pool, count| *count > 0 && moved.units.get(pool) != Some(count));
         let mut limits = present_limits(pod);
         for (container, limits) in containers(pod).zip(&mut limits) {
             for (pool, (had, left)) in moved.limits.get(&container.name).into_iter().flatten() {
@@ -81,6 +80,9 @@ impl Asks {
             }
         }
         let mut units = total(pod, &limits);
+        // What Berth added stands only for a limit, unless that is gone, as from a copy of the annotations alone.
+        annotated
+            .retain(|pool, count| *count > 0 && !(moved.units.get(pool) == Some(count) && units.contains_key(pool)));
         for (pool, count) in &annotated {
             let limit = *units.entry(pool.clone()).or_insert(*count);
             if limit != *count {
