@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::loan::{Attendance, Loan};
 use crate::api::claim::BOOKED;
+use crate::api::loan::RECALLED;
 use crate::api::{CLAIMS, Claim, MAX_HOLD_SECONDS, POOLS, Pool};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::facts::Facts;
@@ -213,6 +214,7 @@ pub async fn extend(client: &ApiClient, namespace: &str, name: &str, time: u32) 
     let (mut loan, claim) = find(client, namespace, name).await?;
     ensure!(!claim.is_expired(), "claim {name} has expired, and takes nothing again; borrow anew");
     ensure!(!claim.is_deleted(), "claim {name} is being returned; borrow anew");
+    ensure!(claim.status.recalled_at.is_none(), "claim {name} was {RECALLED}, and cannot be extended");
     ensure!(!claim.spec.renewed, "claim {name} lasts for as long as its command runs, and cannot be extended");
     let held = claim.granted_limit().map(|limit| limit.seconds).or(claim.spec.hold_seconds);
     let held = held.with_context(|| format!("claim {name} has no time limit"))?;

@@ -11,6 +11,7 @@ use crate::api::CLAIMS;
 use crate::api::Claim;
 use crate::api::claim::{BOOKED, ClaimStatus, EXPIRED};
 use crate::api::condition::condition;
+use crate::api::loan::RECALLED;
 use crate::api::meta::ObjectRef;
 use crate::clock::until;
 use crate::cluster::queue::{Next, Queue};
@@ -132,15 +133,16 @@ fn tell_of_delay(this: &Allocator, object: &ObjectRef) -> Option<Duration> {
 fn until_next_look(this: &Allocator, object: &ObjectRef) -> Option<Duration> {
     let limit = this.store.read(|state| {
         let claim = state.claims.find(object).filter(|claim| !claim.is_expired())?;
-        Some((claim.granted_limit()?, claim.spec.renewed))
+        // Neither can be extended.
+        Some((claim.granted_limit()?, claim.spec.renewed || claim.status.recalled_at.is_some()))
     });
     let mut warned = this.warned_claims.lock();
-    let (told, (limit, is_renewed)) = (warned.remove(&object.uid), limit?);
+    let (told, (limit, is_fixed)) = (warned.remove(&object.uid), limit?);
     if let Some(left) = until(limit.warning()) {
         // Most Claims are gone long before, and should not be remembered until then.
         return Some(left.min(Duration::from_secs(60)));
     }
-    if told != Some(limit) && !is_renewed {
+    if told != Some(limit) && !is_fixed {
         let message = format!(
             "It expires at {}, and then loses its pods and its units; `berth extend` gives it longer",
             limit.end()
@@ -163,7 +165,9 @@ pub fn outdated_status(state: &State, unplanned: &Outlook, claim: &Claim) -> Opt
     } else if claim.is_allocated() {
         status.expires_at = expiry_of(state, &state.dispatch.line, claim, unplanned.now);
         let is_up = status.expires_at.filter(|end| *end <= crate::clock::now());
-        waits = is_up.map(|end| (EXPIRED, format!("its time was up at {end}; it takes nothing again, so delete it")));
+        let cause =
+            |end| status.recalled_at.map_or(format!("its time was up at {end}"), |_| format!("it was {RECALLED}"));
+        waits = is_up.map(|end| (EXPIRED, format!("{}; it takes nothing again, so delete it", cause(end))));
         if let Some(pool) = pool.filter(|_| status.node_name.is_empty()) {
             status.node_selector = Some(pool.spec.node_selector.clone());
         }

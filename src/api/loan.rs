@@ -20,6 +20,9 @@ pub const LONGEST_SILENCE: Duration = Duration::from_secs(25);
 pub const TIME_TO_STOP: Duration = Duration::from_secs(15);
 /// As long as its Events are, by default.
 pub const ENDED_KEPT_FOR: Duration = Duration::from_secs(3_600);
+/// A recalled Claim has this many seconds left.
+pub const RECALL_NOTICE: u32 = 60;
+pub const RECALLED: &str = "recalled for a team that is below its guarantee";
 
 impl Claim {
     pub fn is_loan(&self) -> bool {

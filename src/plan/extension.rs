@@ -5,11 +5,9 @@ use jiff::{SignedDuration, Timestamp};
 use super::schedule::{Account, Schedule};
 use super::{Assumptions, DEPTH, Lengths, Line, Outlook, Purpose, Verdict, plan};
 use crate::api::Claim;
+use crate::api::loan::RECALL_NOTICE;
 use crate::facts::Facts;
 use crate::facts::time_limits::later;
-
-/// A recalled loan has this many seconds left.
-const RECALL_NOTICE: u32 = 60;
 
 /// When the Claim ends: as it asks, unless it was recalled, or that would delay a certain booking or a large request.
 pub fn expiry_of(facts: &Facts, line: &Line, claim: &Claim, now: Timestamp) -> Option<Timestamp> {

@@ -11,10 +11,11 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use super::guard;
+use super::{guard, note};
 use crate::actions::borrow::how_it_ended;
 use crate::actions::loan::Loan;
 use crate::api::Claim;
+use crate::api::loan::{RECALL_NOTICE, RECALLED};
 use crate::backoff::Backoff;
 
 /// Between SIGTERM and SIGKILL, at most.
@@ -119,9 +120,14 @@ impl Run<'_> {
         let mut claim = loan.latest();
         let (mut due, mut failure, mut failures) = (step, String::new(), 0);
         let retry = Backoff { first: Duration::from_secs(1), longest: step };
+        let mut was_recalled = false;
         loop {
             let live = claim.as_ref().filter(|claim| !claim.is_deleted() && !claim.is_expired());
             let Some((now, granted)) = live.zip(live.and_then(granted)) else { return how_it_ended(claim.as_ref()) };
+            if now.status.recalled_at.is_some() && !std::mem::replace(&mut was_recalled, true) {
+                let seconds = u64::from(RECALL_NOTICE) - self.time_to_stop().as_secs();
+                note(format!("warning: the loan is {RECALLED}, so the command is stopped within {seconds} s"));
+            }
             let is_final = !now.spec.renewed
                 || self.limit.is_some_and(|limit| granted.as_secs() >= limit.into())
                 || (now.status.observed_generation == Some(now.metadata.generation)
@@ -130,6 +136,7 @@ impl Run<'_> {
             let left = granted.saturating_sub(held.elapsed() + self.time_to_stop() + Duration::from_secs(1));
             if left.is_zero() {
                 return match is_final {
+                    true if was_recalled => format!("its loan was {RECALLED}"),
                     true => format!("its time of {} s is up", granted.as_secs()),
                     false => format!("its Claim could not be renewed, and is about to expire{failure}"),
                 };

@@ -309,3 +309,27 @@ async fn in_ci_signals_and_the_status_pass_through_and_a_lost_hold_stops_the_com
     assert_contains(borrower.run(&["borrow", pool, "--", "no-such-program"]).await.unwrap_err(), "cannot run");
     borrower.lab.until_holds(&borrower.pool, 0).await;
 }
+
+#[tokio::test]
+async fn loans_are_recalled_for_a_guarantee_and_the_borrower_has_a_minutes_warning() {
+    let (borrower, owner) = (Borrower::new().await, Lab::with_nodes(1).await);
+    let (lab, pool) = (&borrower.lab, &borrower.pool);
+    let spec = json!({"preemption": "LowerPriority", "shares": [{"namespace": owner.id, "guaranteed": 3}]});
+    lab.api.patch(pool, json!({"spec": spec})).await.unwrap();
+    lab.until_observed(pool).await;
+    borrower.run(&["borrow", name(pool), "--select=name=old", "--name=idle", "--for=2h"]).await.unwrap();
+    let mut running = borrower.start("echo pid $$ started; exec sleep 300");
+    let command = running.until_started().await;
+
+    let (asked, guaranteed) = (std::time::Instant::now(), owner.ask("guaranteed", pool, 3).await);
+    running.until_printed("warning: the loan is recalled").await;
+    assert!(!is_dead(&command));
+    lab.until_event(&borrower.claim("idle"), "Recalled", "within a minute").await;
+    assert_contains(borrower.run(&["extend", "idle", "--for=1h"]).await.unwrap_err(), "was recalled");
+    running.until_printed("was recalled for a team").await;
+    assert!(is_dead(&command) && asked.elapsed().as_secs() >= 50, "it was stopped after {:?}", asked.elapsed());
+    assert_eq!(running.exit_code().await, Some(1));
+    owner.until_bound(&guaranteed).await;
+    assert!(asked.elapsed().as_secs() >= 59);
+    assert_contains(Lab::condition(&lab.reread(&borrower.claim("idle")).await, "Allocated"), "was recalled");
+}
