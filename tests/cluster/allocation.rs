@@ -75,9 +75,10 @@ async fn several_pools_are_all_or_nothing() {
     let (a, b) = (lab.pool("a", json!({"capacity": 2})).await, lab.pool("b", json!({"capacity": 1})).await);
     let blocker = lab.holder("blocker", &b, 1).await;
     let both = lab.create(lab.pod_asking("both", &[(&a, 2), (&b, 1)], json!({}))).await;
-    let rival = lab.create(lab.pod_asking("rival", &[(&a, 2), (&b, 1)], json!({}))).await;
     lab.until_refused(&both, name(&b)).await;
-    lab.until_refused(&rival, name(&b)).await;
+    // The free units of `a` are saved for the first in line, though it takes none.
+    let rival = lab.create(lab.pod_asking("rival", &[(&a, 2), (&b, 1)], json!({}))).await;
+    lab.until_refused(&rival, &format!("pool {} does not have 2 free units", name(&a))).await;
     assert!(lab.holds(&a).await.is_empty());
 
     lab.finish(&blocker).await;
