@@ -1,5 +1,6 @@
 //! Runs Berth beside its peers on a real control plane. `docs/performance.md` has the method.
 
+mod apart;
 mod bind_cost;
 mod busy;
 mod evict;
@@ -11,6 +12,7 @@ mod large_asks;
 mod needle;
 mod peers;
 mod results;
+mod scale;
 mod selectors;
 mod synthetic;
 mod throughput;
@@ -55,6 +57,10 @@ enum Scenario {
     Selectors,
     /// As handoff, in a FairShare pool with 100 namespaces
     Teams,
+    /// Berth's CPU for a hand-off among few and among many waiters, gangs, bookings and Pools
+    Scale,
+    /// Admission for one pool, while another has long selectors or clashing bookings
+    Apart,
     /// Expected starts on a steady line, against the real ones
     Forecast,
     /// Large and small asks, with and without time limits
@@ -98,6 +104,8 @@ async fn main() -> Result<()> {
                     Scenario::Handoff => handoff::round(shrink, &mut results).await?,
                     Scenario::Selectors => selectors::round(shrink, &mut results).await?,
                     Scenario::Teams => handoff::among_teams(shrink, &mut results).await?,
+                    Scenario::Scale => scale::round(shrink, &mut results).await?,
+                    Scenario::Apart => apart::round(shrink, &mut results).await?,
                     Scenario::Forecast => timing::forecast(&mut results).await?,
                     Scenario::Backfill => timing::backfill(&mut results).await?,
                     Scenario::Large => large::round(shrink, &mut results).await?,
