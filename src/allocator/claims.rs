@@ -164,6 +164,10 @@ pub fn outdated_status(state: &State, unplanned: &Outlook, claim: &Claim) -> Opt
         return None;
     } else if claim.is_allocated() {
         status.expires_at = expiry_of(state, &state.dispatch.line, claim, unplanned.now);
+        if claim.status.expires_at.is_some_and(|end| status.expires_at > Some(end)) {
+            // Only the booked time was checked against guarantees, so from now on it can be recalled as any loan can.
+            status.booked_devices.clear();
+        }
         let is_up = status.expires_at.filter(|end| *end <= crate::clock::now());
         let cause =
             |end| status.recalled_at.map_or(format!("its time was up at {end}"), |_| format!("it was {RECALLED}"));

@@ -115,14 +115,14 @@ impl Loans {
     async fn end_if_tainted(&self, object: &ObjectRef) -> Result<Option<Duration>, LedgerError> {
         let Allocator { store, context, ledger, .. } = self.allocator.as_ref();
         let verdict = || store.read(|state| taint_verdict(state, object, now()));
-        match verdict() {
+        let pool = match verdict() {
             Verdict::Wait(wait) => return Ok(wait),
             Verdict::End(..) if self.evictor.is_dry_run() => return Ok(None),
-            Verdict::End(..) => {}
-        }
+            Verdict::End(claim, _) => claim.spec.pool.clone(),
+        };
         // The taint may be lifted while it waits for its turn.
         let still_due = async { matches!(verdict(), Verdict::End(..)).then_some(()) };
-        let Some(()) = self.evictor.in_turn(still_due).await else { return Ok(Some(POLL)) };
+        let Some(()) = self.evictor.in_turn(&pool, still_due).await else { return Ok(Some(POLL)) };
         let _lock = ledger.lock_claim(object).await;
         let Verdict::End(claim, cause) = verdict() else { return Ok(Some(POLL)) };
         let end = if claim.runs_a_command() { now() + TIME_TO_STOP } else { now() };

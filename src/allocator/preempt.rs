@@ -18,11 +18,11 @@ use super::reach::Reach;
 use super::victims::Victims;
 use crate::Name;
 use crate::allocator::Allocator;
-use crate::api::CLAIMS;
 use crate::api::claim::ClaimStatus;
 use crate::api::keys::{PREEMPTING, PREEMPTING_ON};
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
+use crate::api::{CLAIMS, Claim};
 use crate::backoff::Backoff;
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::{Next, Queue};
@@ -57,6 +57,8 @@ struct Memory {
     outdated_at: Option<Instant>,
     /// The ID of each preemptor's request, with the UID of each of its victims.
     evicting: Vec<(Name, Name)>,
+    /// The loans that were recalled and have yet to end, each with the ID of the request that it was for.
+    recalled: HashMap<ObjectRef, Name>,
 }
 
 pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
@@ -124,9 +126,12 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
             || preemptor.who == Who::Claim
             || marked.get(&preemptor.object).is_some_and(|node| node.as_ref() == Some(&preemptor.node))
     });
+    let chosen = ready.iter().flat_map(|preemptor| &preemptor.victims).map(|victim| victim.object().uid.clone());
+    let before = std::mem::replace(&mut memory.hints.chosen, chosen.collect());
+    if before != memory.hints.chosen && !victims.is_dry_run() {
+        this.store.edit(|facts| facts.gangs.preempted = memory.hints.chosen.clone());
+    }
     this.store.read(|state| victims.replace(&ready, state));
-    memory.hints.chosen =
-        ready.iter().flat_map(|preemptor| &preemptor.victims).map(|victim| victim.object().uid.clone()).collect();
     memory.evicting = this.store.read(|state| {
         let requests = ready.iter().filter_map(|each| Some((&state.dispatch.get(&each.object.uid)?.request, each)));
         requests
@@ -135,6 +140,7 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     });
     let loans = ready.iter().flat_map(|each| &each.victims).filter(|victim| matches!(victim, Victim::Loan(_)));
     let loans = Vec::from_iter(loans.map(Victim::object).filter(|_| !victims.is_dry_run()));
+    let needless = this.store.read(|state| memory.follow_recalls(&loans, state));
     let keeps_mark =
         |pod: &ObjectRef| !victims.is_dry_run() && preemptors.iter().any(|preemptor| preemptor.object == *pod);
     // While it is being bound, here or through another replica, it must keep what was freed for it.
@@ -155,6 +161,7 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     memory.unwritable.retain(|pod, _| {
         stale.contains(&pod)
             || loans.contains(&pod)
+            || needless.contains(pod)
             || is_refused(pod)
             || vouched.iter().any(|preemptor| preemptor.object == *pod)
     });
@@ -162,7 +169,10 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
         memory.write(&refusal.pod, end_refused(this, refusal)).await;
     }
     for loan in loans {
-        memory.write(loan, recall(this, loan)).await;
+        memory.write(loan, set_recall(this, loan, true)).await;
+    }
+    for loan in &needless {
+        memory.write(loan, set_recall(this, loan, false)).await;
     }
     memory.inquiries.ask(this, &unsure).await;
     for preemptor in vouched {
@@ -182,6 +192,18 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
 }
 
 impl Memory {
+    /// Notes the loans that are about to be recalled. Returns those whose preemptors no longer wait.
+    fn follow_recalls(&mut self, loans: &[&ObjectRef], state: &State) -> Vec<ObjectRef> {
+        let stands = |claim: &Claim| claim.status.recalled_at.is_some() && !claim.is_expired();
+        self.recalled.retain(|loan, _| state.claims.find(loan).is_some_and(|claim| stands(claim)));
+        for loan in loans {
+            let request = self.evicting.iter().find(|(_, victim)| *victim == loan.uid);
+            self.recalled.extend(request.map(|(id, _)| ((*loan).clone(), id.clone())));
+        }
+        let needless = self.recalled.iter().filter(|(_, id)| state.dispatch.line.get(id).is_none());
+        needless.map(|(loan, _)| loan.clone()).collect()
+    }
+
     /// One pod whose status cannot be written must not hold up the others.
     async fn write(&mut self, pod: &ObjectRef, write: impl Future<Output = Result<(), impl std::fmt::Display>>) {
         let (failures, until) = self.unwritable.get(pod).copied().unwrap_or((0, Instant::now()));
@@ -256,16 +278,20 @@ async fn mark(this: &Allocator, Preemptor { object: pod, node, victims, .. }: &P
 }
 
 /// The Claim's controller then sets its end.
-async fn recall(this: &Allocator, loan: &ObjectRef) -> Result<(), LedgerError> {
+async fn set_recall(this: &Allocator, loan: &ObjectRef, is_recalled: bool) -> Result<(), LedgerError> {
     let _lock = this.ledger.lock_claim(loan).await;
-    let claim =
-        this.store.read(|state| state.claims.find(loan).filter(|claim| claim.status.recalled_at.is_none()).cloned());
-    let Some(claim) = claim else { return Ok(()) };
-    this.ledger
-        .write_claim_status(&claim, ClaimStatus { recalled_at: Some(crate::clock::now()), ..claim.status.clone() })
-        .await?;
-    let message = "Its units go back to a namespace that is below its guarantee, so it expires within a minute";
-    this.context.events.warning(CLAIMS, loan, "Recalled", message);
+    let differs = |claim: &Claim| claim.status.recalled_at.is_some() != is_recalled && !claim.is_expired();
+    let Some(claim) = this.store.read(|state| state.claims.find(loan).filter(|claim| differs(claim)).cloned()) else {
+        return Ok(());
+    };
+    let recalled_at = is_recalled.then(crate::clock::now);
+    this.ledger.write_claim_status(&claim, ClaimStatus { recalled_at, ..claim.status.clone() }).await?;
+    if is_recalled {
+        let message = "Its units go back to a namespace that is below its guarantee, so it expires within a minute";
+        this.context.events.warning(CLAIMS, loan, "Recalled", message);
+    } else {
+        this.context.events.normal(CLAIMS, loan, "RecallWithdrawn", "Its units are no longer needed, so it goes on");
+    }
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use crate::api::meta::ObjectRef;
 use crate::dispatch::State;
 use crate::dispatch::preemption::Preemptor;
 use crate::eviction::{Budgets, EvictionKind, Evictor, JOB_ADVICE, Order};
+use crate::facts::gangs::Run;
 use crate::facts::pods::Asker;
 use crate::hash::HashMap;
 
@@ -44,13 +45,15 @@ impl Victims {
             .flat_map(|preemptor| preemptor.pods().map(|victim| (victim.clone(), preemptor.object.clone())));
         let mut orders = self.orders.lock();
         let old = std::mem::replace(&mut *orders, wanted.collect());
+        orders.extend(old.clone().into_iter().filter(|(victim, _)| must_follow(victim, state)));
         old.keys()
             .filter(|victim| !orders.contains_key(victim))
             .for_each(|victim| self.evictor.cancel(victim, &EVICTION_KIND));
         for (victim, pod) in orders.iter().filter(|(victim, _)| !old.contains_key(victim)) {
+            let Some(holder) = state.pods.get(&victim.uid) else { continue };
             let message = message(victim, pod, state);
             self.evictor
-                .schedule(victim, Order { kind: &EVICTION_KIND, due: crate::clock::now(), message, version: None });
+                .schedule(victim, Order::for_holder(state, holder, &EVICTION_KIND, crate::clock::now(), message));
         }
     }
 
@@ -58,10 +61,15 @@ impl Victims {
     pub fn spare_if_needless(&self, pod: &ObjectRef, state: &State) {
         if !waits(pod, state) {
             let mut orders = self.orders.lock();
-            let spared = orders.extract_if(|_, preemptor| preemptor.uid == pod.uid);
+            let spared = orders.extract_if(|victim, preemptor| preemptor.uid == pod.uid && !must_follow(victim, state));
             spared.for_each(|(victim, _)| self.evictor.cancel(&victim, &EVICTION_KIND));
         }
     }
+}
+
+/// Once one of a gang has gone, the others follow whatever has changed.
+fn must_follow(victim: &ObjectRef, state: &State) -> bool {
+    state.pods.get(&victim.uid).and_then(|pod| state.run_of(pod)).is_some_and(Run::is_broken)
 }
 
 fn waits(object: &ObjectRef, state: &State) -> bool {

@@ -12,6 +12,7 @@ pub struct Kind {
 pub const PODS: Kind = Kind::new("v1", "Pod", "pods");
 pub const NODES: Kind = Kind::new("v1", "Node", "nodes");
 pub const NAMESPACES: Kind = Kind::new("v1", "Namespace", "namespaces");
+pub const EVENTS: Kind = Kind::new("v1", "Event", "events");
 pub const CONFIG_MAPS: Kind = Kind::new("v1", "ConfigMap", "configmaps");
 pub const RESOURCE_QUOTAS: Kind = Kind::new("v1", "ResourceQuota", "resourcequotas");
 pub const WEBHOOK_CONFIGURATIONS: Kind =

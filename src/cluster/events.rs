@@ -14,10 +14,9 @@ use tracing::warn;
 
 use super::client::ApiClient;
 use crate::api::meta::ObjectRef;
-use crate::api::path::Kind;
+use crate::api::path::{EVENTS, Kind};
 use crate::terminal::harmless;
 
-const EVENTS: Kind = Kind::new("v1", "Event", "events");
 const BACKLOG: usize = 10_000;
 const MAX_MESSAGE_CHARS: usize = 1_000;
 /// Routine Events: this many at once, then one for each interval.

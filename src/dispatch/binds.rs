@@ -143,6 +143,18 @@ impl Dispatcher {
         ahead.all(|other| self.allotted_to(other).is_empty())
     }
 
+    /// The scheduler may have chosen another node than the one for which a per-host unit was set aside.
+    pub(super) fn move_host_units(&mut self, uid: &str, node: &str, facts: &Facts) {
+        let Some(Step::Passed { allotments, .. }) = self.underway.get_mut(uid).map(|each| &mut each.step) else {
+            return;
+        };
+        for allotment in allotments.iter_mut().filter(|each| facts.node(&each.span.owner).is_some()) {
+            self.schedule.withdraw(allotment);
+            allotment.span.owner = node.into();
+            self.schedule.add(allotment);
+        }
+    }
+
     /// Its units are being taken, so they no longer need to be set aside.
     pub(super) fn begin_bind(&mut self, uid: &Name, pools: Vec<Name>, writes: u32) {
         self.start(uid, Underway { pools, writes: Self::large(writes), step: Step::Binding });

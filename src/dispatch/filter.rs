@@ -139,7 +139,7 @@ impl State {
         let chosen =
             filtered.passed.iter().map(|node| offered[node.at]).min_by_key(|offer| Some(offer.name) != planned);
         let node = chosen.and_then(|offer| offer.node.or_else(|| self.node(offer.name)));
-        let allotments = self.outlook().assess(shape, Who::Pod, uid).allot(node);
+        let allotments = self.outlook().assess(shape, Who::Pod, uid).allot_alone(node);
         let patience = if shape.has_claimed_volumes { Patience::Volumes } else { Patience::Nothing };
         self.dispatch.pass(
             uid,

@@ -101,6 +101,7 @@ impl Dispatcher {
         for pool in &request.pools {
             self.pools.entry(pool.clone()).or_default();
         }
+        self.doubts.judge_newcomer(&request, facts);
         self.line.insert(request, facts);
         self.disturb(&pools, if is_urgent { Urgency::BeforeNextAnswer } else { Urgency::Soon });
     }

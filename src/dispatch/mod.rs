@@ -4,11 +4,12 @@
 //! - `turns` asks for a plan when one is due, and calls those who are to start. `front` lifts their gates.
 //! - `filter`, `score`, `shortlist` and `unsuitable` answer the scheduler, and `offers` remembers what it said.
 //! - `binds` follows a pod from filter's yes to its bind, for which `tickets` lists the writes.
-//! - `stalls` keeps a unit from idling behind pods that cannot bind.
+//! - `stalls` and `doubts` keep a unit from idling behind pods that cannot bind, or find no node.
 //! - `preemption` holds the choice of victims to the scheduler's word.
 
 mod binds;
 mod demand;
+mod doubts;
 pub mod filter;
 mod front;
 mod gangs;
@@ -103,6 +104,7 @@ pub struct Dispatcher {
     /// The UIDs of the waiters whose binds have failed.
     failing: HashSet<Name>,
     stalls: Stalls,
+    doubts: doubts::Doubts,
     offers: Offers,
     outdated: BTreeMap<Name, Urgency>,
     /// When something may run out.
@@ -138,6 +140,7 @@ enum Alarm {
     /// The turn, pause, offer or bind of the pod or Claim with this UID.
     Waiter(Name),
     Pool(Name),
+    Doubt(Name),
     Gang(crate::model::gang::GangId),
 }
 

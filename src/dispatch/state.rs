@@ -12,6 +12,7 @@ use crate::facts::pods::{Asker, LastTry};
 use crate::facts::{Change, Facts};
 use crate::hash::HashMap;
 use crate::model::constraints::Reach;
+use crate::model::rank::Standing;
 use crate::model::verdict::Ignored;
 use crate::plan::forecast::{ExpectedStart, forecast};
 use crate::plan::{Dispatch, Offered, Outlook, Request, Who, in_order};
@@ -59,8 +60,11 @@ impl State {
 
     /// Those who wait for this pool, in the order in which they would be served if nobody came or went.
     pub fn waiting_for(&self, pool: &str) -> impl Iterator<Item = &Waiter> + use<'_> {
-        let requests = in_order(&Outlook::unplanned(&self.facts, crate::clock::now()), &self.dispatch.line, pool);
-        requests.flat_map(|request| &request.members).filter_map(|member| self.dispatch.get(&member.uid))
+        self.requests_for(pool).flat_map(|request| &request.members).filter_map(|member| self.dispatch.get(&member.uid))
+    }
+
+    pub(super) fn requests_for(&self, pool: &str) -> impl Iterator<Item = &Request> + use<'_> {
+        in_order(&Outlook::unplanned(&self.facts, crate::clock::now()), &self.dispatch.line, pool)
     }
 
     /// By request, for about the first `depth` in the pool's line.
@@ -94,7 +98,10 @@ impl State {
 
 impl Dispatch for State {
     fn sits_out(&self, request: &Request) -> bool {
-        let (Dispatcher { stalls, gangs, .. }, first) = (&self.dispatch, &request.members[0]);
+        let (Dispatcher { stalls, gangs, doubts, line, .. }, first) = (&self.dispatch, &request.members[0]);
+        if request.rank.standing() == Standing::Waiting && doubts.hold_back(request, line) {
+            return true;
+        }
         let has_failed = |waiter: &Waiter| waiter.is_paused() || stalls.has_tried(&waiter.pools, &waiter.object().uid);
         let mut waiters = request.members.iter().filter_map(|member| self.dispatch.get(&member.uid));
         let Some(id) = first.shape.gang.as_ref() else {

@@ -81,6 +81,7 @@ impl State {
         node: Option<&str>,
         now: Instant,
     ) -> Result<Reservation, String> {
+        node.into_iter().for_each(|node| self.dispatch.move_host_units(&pod.uid, node, &self.facts));
         self.plan_if(Urgency::BeforeNextAnswer, now);
         let node = node.map(|node| self.node(node).ok_or_else(|| format!("node {node} is not known"))).transpose()?;
         let reservation = self.choose(pod, shape, Who::Pod, node)?;

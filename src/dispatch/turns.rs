@@ -276,6 +276,7 @@ impl Dispatcher {
             match alarm {
                 Alarm::Waiter(uid) => self.run_waiters_clock(&uid, facts, now),
                 Alarm::Pool(pool) => self.disturb([&pool], Urgency::BeforeNextAnswer),
+                Alarm::Doubt(pool) => self.run_doubts_clock(&pool, now),
                 Alarm::Gang(id) => self.run_gangs_clock(&id, facts, now),
             }
         }

@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 
+use crate::Name;
 use crate::api::meta::Version;
+use crate::facts::Facts;
+use crate::facts::pods::Asker;
 
 /// Who evicts, and in what words. Each source has one constant of this type.
 #[derive(Debug, PartialEq)]
@@ -37,6 +40,21 @@ pub struct Order {
     pub message: String,
     /// A version at which the pod was neither finished nor terminating. It saves a read.
     pub version: Option<Version>,
+    /// The pool with whose other evictions it takes turns. Empty for a DRA device.
+    pub pool: Name,
+}
+
+impl Order {
+    pub fn for_holder(
+        facts: &Facts,
+        pod: &Asker,
+        kind: &'static EvictionKind,
+        due: Timestamp,
+        message: String,
+    ) -> Self {
+        let pool = facts.pools_of(&pod.shape).into_iter().next().unwrap_or_default();
+        Self { kind, due, message, version: Some(pod.version).filter(|_| !pod.terminating), pool }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -122,7 +140,7 @@ mod tests {
     }
 
     fn order(kind: &'static EvictionKind, second: i64) -> Order {
-        Order { kind, due: at(second), message: String::new(), version: None }
+        Order { kind, due: at(second), message: String::new(), version: None, pool: Name::default() }
     }
 
     #[test]

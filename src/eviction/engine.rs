@@ -13,10 +13,12 @@ use tracing::info;
 
 use super::agenda::{Attempts, Budgets, Case, Stage};
 use super::metrics::EvictionMetrics;
-use super::pace::Pace;
+use super::pace::Lanes;
 use super::removal::{Target, is_budget_refusal};
 use super::rights::{may_not_delete_pods, withholds_deletion};
+use super::time_limits::TIME_IS_UP;
 use super::{Args, EvictionKind, Order};
+use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::cluster::client::ApiError;
@@ -24,7 +26,6 @@ use crate::cluster::queue::{Next, Queue};
 use crate::runtime::Context;
 
 const REVIEWERS: usize = 4;
-const REMOVERS: usize = 16;
 /// How long a finished case absorbs orders from a source that has not yet seen the pod go.
 const REMEMBER_DONE: Duration = Duration::from_secs(60);
 const LONGEST_BUDGET_WAIT: Duration = Duration::from_secs(10);
@@ -44,7 +45,7 @@ struct Engine {
     reviews: Queue<ObjectRef>,
     /// Pods that must go now.
     removals: Queue<ObjectRef>,
-    pace: Pace,
+    lanes: Lanes,
     metrics: EvictionMetrics,
 }
 
@@ -56,7 +57,7 @@ impl Evictor {
             cases: Mutex::default(),
             reviews: Queue::new("eviction reviews"),
             removals: Queue::new("evictions"),
-            pace: Pace::new(args.eviction_rate),
+            lanes: Lanes::new(args.eviction_rate),
             metrics: EvictionMetrics::new(&context.metrics),
         });
         let running = engine.clone();
@@ -64,15 +65,16 @@ impl Evictor {
             tokio::join!(
                 running.review_all_on_taking_over(),
                 running.reviews.run(REVIEWERS, |pod| running.review(pod)),
-                running.removals.run(REMOVERS, |pod| running.remove(pod)),
+                // Each waits in its pool's lane.
+                running.removals.run(usize::MAX, |pod| running.remove(pod)),
             );
         });
         Self(engine)
     }
 
     /// Counts what is not a pod against the rate limit. If `begin` finds nothing to do, the turn goes to the next in line.
-    pub async fn in_turn<T>(&self, begin: impl Future<Output = Option<T>>) -> Option<T> {
-        self.0.pace.turn(begin).await
+    pub async fn in_turn<T>(&self, pool: &Name, begin: impl Future<Output = Option<T>>) -> Option<T> {
+        self.0.lanes.of(pool).pace.turn(begin).await
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -198,6 +200,11 @@ impl Engine {
     }
 
     async fn remove(&self, pod: ObjectRef) -> Result<Next> {
+        let Some((order, _)) = self.due_order(&pod, Stage::Waiting) else { return Ok(Next::Done) };
+        let lane = self.lanes.of(&order.pool);
+        // A time limit is the pod's own word, and bookings count on it to the second.
+        let is_paced = *order.kind != TIME_IS_UP;
+        let _remover = if is_paced { lane.paced.acquire() } else { lane.unpaced.acquire() }.await?;
         let Some((order, attempts)) = self.due_order(&pod, Stage::Waiting) else { return Ok(Next::Done) };
         if !self.is_current(&order) {
             return Ok(Next::After(WATCH_POLL));
@@ -219,7 +226,8 @@ impl Engine {
             self.due_order(&pod, Stage::Waiting).filter(|(order, _)| self.is_current(order))?;
             self.due_order(&pod, Stage::Removing)
         };
-        let Some((order, mut attempts)) = self.pace.turn(begin).await else { return Ok(Next::After(WATCH_POLL)) };
+        let begun = if is_paced { lane.pace.turn(begin).await } else { begin.await };
+        let Some((order, mut attempts)) = begun else { return Ok(Next::After(WATCH_POLL)) };
         let outcome = self.attempt(&pod, &order, &mut attempts).await;
         if let Some(case) = self.cases.lock().get_mut(&pod) {
             case.attempts = attempts;

@@ -92,14 +92,17 @@ fn review(state: &mut State, evictor: &Evictor, id: &GangId, seen: &mut Seen) ->
             continue;
         }
         has_failed |= !run.is_broken();
-        for pod in state.pods_of_run(run).filter(|pod| !evictor.has_order_for(&pod.object)) {
+        for pod in state.pods_of_run(run) {
             let advice = if pod.belongs_to_job { JOB_ADVICE } else { "" };
             let message = format!("some of its gang of {} {cause}{advice}", id.size);
-            evictor.schedule(&pod.object, Order { kind, due, message, version: None });
+            evictor.schedule(&pod.object, Order::for_holder(state, pod, kind, due, message));
         }
         wait = wait.or(Some(Duration::from_secs(FOR_THE_REST.into())));
     }
     if has_failed {
+        let first =
+            state.gangs.runs(id).flat_map(|run| state.pods_of_run(run)).next().map(|pod| pod.object.uid.clone());
+        first.into_iter().for_each(|uid| state.doubt_those_like(&uid, Instant::now()));
         state.dispatch.pause_gang(id, Instant::now());
     }
     wait.map_or(Next::Done, Next::After)

@@ -6,6 +6,7 @@ mod dra;
 mod engine;
 mod gangs;
 mod metrics;
+mod no_node;
 pub mod notation;
 mod overstays;
 mod pace;
@@ -30,7 +31,7 @@ pub struct Args {
     /// Also evict pods from tainted DRA devices, in place of kube-controller-manager
     #[arg(long)]
     evict_dra: bool,
-    /// The most pods to evict in a second; 0 means no limit
+    /// The most pods to evict from one pool in a second, but for those whose time is up; 0 means no limit
     #[arg(long, default_value = "2", value_name = "N", allow_negative_numbers = true)]
     eviction_rate: Rate,
     /// Evict nothing; report each pod that would go in an Event, the log and a metric
@@ -46,6 +47,7 @@ pub fn start(context: &Context, args: &Args, store: &Store) -> Evictor {
     let evictor = Evictor::start(context, args);
     pools::start(context, evictor.clone(), store.clone());
     gangs::start(context, evictor.clone(), store.clone());
+    no_node::start(context, evictor.clone(), store.clone());
     overstays::start(context, &evictor, store.clone());
     time_limits::start(context, evictor.clone(), store.clone());
     if args.evict_dra {

@@ -1,11 +1,16 @@
 //! Spaces evictions evenly, so that a mistaken taint can be taken back before it has cost much.
 
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
+use crate::Name;
+use crate::hash::HashMap;
+
+const REMOVERS: usize = 16;
 const SLOWEST: f64 = 0.0001;
 /// Timers fire on whole milliseconds. Without this allowance, high rates would fall short.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
@@ -23,6 +28,41 @@ impl FromStr for Rate {
             Ok(rate) if rate >= SLOWEST && rate.is_finite() => Ok(Self(Duration::from_secs_f64(1.0 / rate))),
             _ => Err(format!("write pods a second, such as 5 or 0.1 (at least {SLOWEST}), or 0 for no limit")),
         }
+    }
+}
+
+/// By pool, so that the evictions of one never wait behind another's.
+pub struct Lanes {
+    rate: Rate,
+    all: parking_lot::Mutex<HashMap<Name, Arc<Lane>>>,
+}
+
+pub struct Lane {
+    pub pace: Pace,
+    /// A permit for each removal that may be under way: of those that take turns, and of those that need not.
+    pub paced: Semaphore,
+    pub unpaced: Semaphore,
+}
+
+impl Lanes {
+    pub fn new(rate: Rate) -> Self {
+        Self { rate, all: Default::default() }
+    }
+
+    pub fn of(&self, pool: &Name) -> Arc<Lane> {
+        let mut all = self.all.lock();
+        if !all.contains_key(pool) {
+            let is_waiting = |lane: &Lane| lane.pace.next_turn.try_lock().is_ok_and(|next| *next > Instant::now());
+            all.retain(|_, lane| Arc::strong_count(lane) > 1 || is_waiting(lane));
+        }
+        let new = || {
+            Arc::new(Lane {
+                pace: Pace::new(self.rate),
+                paced: Semaphore::new(REMOVERS),
+                unpaced: Semaphore::new(REMOVERS),
+            })
+        };
+        all.entry(pool.clone()).or_insert_with(new).clone()
     }
 }
 
@@ -70,6 +110,14 @@ mod tests {
         tokio::time::sleep(Duration::from_secs(60)).await;
         assert_eq!(turns(&pace, &[true, true]).await, [0, 500]);
         assert_eq!(turns(&Pace::new("0".parse().unwrap()), &[true; 3]).await, [0; 3]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn each_pool_has_turns_of_its_own() {
+        let lanes = Lanes::new("2".parse().unwrap());
+        assert_eq!(turns(&lanes.of(&"busy".into()).pace, &[true; 3]).await, [0, 500, 1_000]);
+        assert_eq!(turns(&lanes.of(&"other".into()).pace, &[true]).await, [0]);
+        assert_eq!(turns(&lanes.of(&"busy".into()).pace, &[true]).await, [500]);
     }
 
     #[test]

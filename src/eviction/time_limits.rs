@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::{Budgets, EvictionKind, Evictor, JOB_ADVICE, Order};
 use crate::Name;
+use crate::api::keys::PREEMPTED;
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::cluster::queue::{Next, Queue};
@@ -15,7 +16,7 @@ use crate::facts::{Change, Facts};
 use crate::hash::HashMap;
 use crate::runtime::{Context, Store};
 
-const NOT_STARTED: EvictionKind = EvictionKind {
+pub(super) const NOT_STARTED: EvictionKind = EvictionKind {
     source: "start",
     condition_reason: "StartLimitOfBerth",
     condition_message: "Berth: deleting, since it held units with no node for longer than startSeconds",
@@ -32,6 +33,15 @@ pub(super) const TIME_IS_UP: EvictionKind = EvictionKind {
     ..NOT_STARTED
 };
 
+/// Its loan was recalled. As with any preemption, that is no failure of its own.
+const RECALLED: EvictionKind = EvictionKind {
+    source: "recall",
+    condition_reason: PREEMPTED,
+    condition_message: "Berth: deleting, since its claim's units go back to a namespace that is below its guarantee",
+    event_reason: "Preempted",
+    ..NOT_STARTED
+};
+
 /// Nearly every pod has a node by then, and so is not remembered any longer.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 /// Most pods end well within their limits, and are forgotten at the next look.
@@ -45,7 +55,7 @@ struct Limits {
 }
 
 pub fn start(context: &Context, evictor: Evictor, store: Store) {
-    [NOT_STARTED, TIME_IS_UP].iter().for_each(|kind| evictor.introduce(kind));
+    [NOT_STARTED, TIME_IS_UP, RECALLED].iter().for_each(|kind| evictor.introduce(kind));
     let queue = Queue::new("time limits");
     let (changed, canceller) = (queue.clone(), evictor.clone());
     store.subscribe(move |change, facts| match change {
@@ -57,7 +67,7 @@ pub fn start(context: &Context, evictor: Evictor, store: Store) {
             }
             match asker.is_some_and(|asker| has_a_limit(facts, asker)) {
                 true => changed.add_after(pod.clone(), FIRST_LOOK),
-                false => canceller.cancel(pod, &TIME_IS_UP),
+                false => [&TIME_IS_UP, &RECALLED].into_iter().for_each(|kind| canceller.cancel(pod, kind)),
             }
         }
         Change::Claim(claim) => {
@@ -97,12 +107,13 @@ impl Limits {
         for (kind, for_jobs, end) in [
             (&NOT_STARTED, JOB_ADVICE, pod.and_then(|pod| not_started(facts, pod))),
             (&TIME_IS_UP, ". Its Job counts this as a failure", pod.and_then(|pod| time_is_up(facts, pod))),
+            (&RECALLED, JOB_ADVICE, pod.and_then(|pod| recalled(facts, pod))),
         ] {
             next.push(end.as_ref().map(|(due, _)| *due));
             match end.filter(|(due, _)| *due <= now).zip(pod) {
                 Some(((due, cause), pod)) => {
                     let message = format!("{cause}{}", if pod.belongs_to_job { for_jobs } else { "" });
-                    self.evictor.schedule(object, Order { kind, due, message, version: Some(pod.version) });
+                    self.evictor.schedule(object, Order::for_holder(facts, pod, kind, due, message));
                 }
                 None => self.evictor.cancel(object, kind),
             }
@@ -148,10 +159,16 @@ fn time_is_up(facts: &Facts, pod: &Asker) -> Option<(Timestamp, String)> {
         (limit.end(), format!("it has had its units for {} s, which is {source}", limit.seconds))
     });
     let expired = facts.claims.of_pod(&pod.object.uid).filter(|claim| claim.is_expired());
-    let expired = expired.map(|claim| {
+    let expired = expired.filter(|claim| claim.status.recalled_at.is_none()).map(|claim| {
         (claim.status.expires_at.unwrap_or_default(), format!("its claim {} has expired", claim.metadata.name))
     });
     expired.chain(own).min()
+}
+
+fn recalled(facts: &Facts, pod: &Asker) -> Option<(Timestamp, String)> {
+    let claim =
+        facts.claims.of_pod(&pod.object.uid).find(|claim| claim.is_expired() && claim.status.recalled_at.is_some())?;
+    Some((claim.status.expires_at?, format!("its claim {} was recalled for a guarantee", claim.metadata.name)))
 }
 
 /// When the pod is evicted unless it has a node by then, and the pool whose limit that is.

@@ -1,6 +1,8 @@
 //! Finds the devices of a pool that a selector matches.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use fixedbitset::FixedBitSet;
@@ -9,17 +11,63 @@ use parking_lot::Mutex;
 use crate::Name;
 use crate::api::pool::{Device, PoolSpec};
 use crate::hash::HashMap;
-use crate::model::device_selector::{DeviceSelector, Requirement, Test};
+use crate::model::device_selector::{DeviceSelector, Requirement, Test, dotted};
 
 /// Each takes a bit for each device.
 const MOST_REMEMBERED: usize = 16_384;
 const VALUES_SHOWN: usize = 10;
+const STEP: usize = 64;
 
 /// Devices, by their positions in the spec's list.
 pub type Selection = Arc<FixedBitSet>;
 
-/// By key and value: the positions of the devices that have it.
-type Index = BTreeMap<String, BTreeMap<String, Vec<usize>>>;
+/// By key.
+type Index = BTreeMap<String, Attribute>;
+
+/// The positions of the devices that have one key.
+#[derive(Debug, Default)]
+struct Attribute {
+    all: FixedBitSet,
+    by_value: BTreeMap<String, Vec<usize>>,
+    scale: OnceLock<Scale>,
+}
+
+/// The devices whose values are numbers, from the least, so that a comparison need not visit each.
+#[derive(Debug)]
+struct Scale {
+    sorted: Vec<(Vec<u64>, usize)>,
+    /// The positions of the first none, [`STEP`], twice that, and so on.
+    firsts: Vec<FixedBitSet>,
+}
+
+impl Scale {
+    fn new(by_value: &BTreeMap<String, Vec<usize>>) -> Self {
+        let numbers = by_value.iter().filter_map(|(value, positions)| Some((dotted(value)?, positions)));
+        let mut sorted =
+            Vec::from_iter(numbers.flat_map(|(number, all)| all.iter().map(move |at| (number.clone(), *at))));
+        sorted.sort_unstable();
+        let mut firsts = vec![FixedBitSet::new()];
+        for step in sorted.chunks_exact(STEP) {
+            firsts.push(with(&firsts[firsts.len() - 1], step));
+        }
+        Self { sorted, firsts }
+    }
+
+    fn comparing(&self, allowed: &RangeInclusive<Ordering>, number: &[u64]) -> FixedBitSet {
+        let first = |count: usize| with(&self.firsts[count / STEP], &self.sorted[count / STEP * STEP..count]);
+        let count =
+            |test: &dyn Fn(Ordering) -> bool| self.sorted.partition_point(|(each, _)| test(each[..].cmp(number)));
+        let mut found = first(count(&|order| order <= *allowed.end()));
+        found.difference_with(&first(count(&|order| order < *allowed.start())));
+        found
+    }
+}
+
+fn with(positions: &FixedBitSet, more: &[(Vec<u64>, usize)]) -> FixedBitSet {
+    let mut positions = positions.clone();
+    positions.extend(more.iter().map(|(_, at)| *at));
+    positions
+}
 
 /// For one spec. It does nothing until a selector is used.
 #[derive(Debug)]
@@ -45,7 +93,9 @@ impl Catalogue {
                 let own_name = (!attributes.contains_key("name")).then_some(("name", name.as_str()));
                 for (key, value) in attributes.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(own_name)
                 {
-                    index.entry(key.into()).or_default().entry(value.into()).or_default().push(position);
+                    let attribute = index.entry(key.into()).or_default();
+                    attribute.all.grow_and_insert(position);
+                    attribute.by_value.entry(value.into()).or_default().push(position);
                 }
             }
             index
@@ -73,14 +123,15 @@ impl Catalogue {
 
     fn meeting(&self, Requirement { key, test, is_negated }: &Requirement) -> FixedBitSet {
         let mut found = FixedBitSet::with_capacity(self.devices().len());
-        if let Some(values) = self.index().get(key) {
+        if let Some(Attribute { all, by_value, scale }) = self.index().get(key) {
             match test {
+                Test::Exists => found.union_with(all),
                 Test::In(wanted) => {
-                    found.extend(wanted.iter().filter_map(|value| values.get(value)).flatten().copied())
+                    found.extend(wanted.iter().filter_map(|value| by_value.get(value)).flatten().copied())
                 }
-                _ => found.extend(
-                    values.iter().filter(|(value, _)| test.passes(value)).flat_map(|(_, positions)| positions).copied(),
-                ),
+                Test::Compares(allowed, number) => {
+                    found.union_with(&scale.get_or_init(|| Scale::new(by_value)).comparing(allowed, number))
+                }
             }
         }
         if *is_negated {
@@ -104,7 +155,7 @@ impl Catalogue {
                 .join(", ")
         };
         let describe = |Requirement { key, .. }: &Requirement| match self.index().get(key) {
-            Some(values) => format!("{key} is one of {}", some_of(&mut values.keys())),
+            Some(attribute) => format!("{key} is one of {}", some_of(&mut attribute.by_value.keys())),
             None if self.devices().is_empty() => "it lists no devices".into(),
             None => format!("none has {key}, only {}", some_of(&mut self.index().keys())),
         };
@@ -146,6 +197,26 @@ mod tests {
             ("name=c", &[]),
         ] {
             assert_eq!(Vec::from_iter(catalogue().select(selector).unwrap().ones()), positions, "{selector}");
+        }
+    }
+
+    #[test]
+    fn comparisons_among_many_devices_agree_with_arithmetic() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let sizes = Vec::from_iter((0..5 * STEP).map(|_| random.u32(..100)));
+        let devices = sizes
+            .iter()
+            .enumerate()
+            .map(|(at, size)| json!({"name": at.to_string(), "attributes": {"size": size.to_string()}}));
+        let catalogue =
+            Catalogue::new(Arc::new(serde_json::from_value(json!({"devices": Vec::from_iter(devices)})).unwrap()));
+        for (sign, holds) in
+            [("<", u32::lt as fn(&u32, &u32) -> bool), ("<=", u32::le), (">=", u32::ge), (">", u32::gt)]
+        {
+            for bound in 0..=100 {
+                let expected = (0..sizes.len()).filter(|at| holds(&sizes[*at], &bound));
+                assert!(catalogue.select(&format!("size{sign}{bound}")).unwrap().ones().eq(expected), "{sign}{bound}");
+            }
         }
     }
 

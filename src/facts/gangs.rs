@@ -32,6 +32,8 @@ pub struct Gangs {
     companions: HashMap<Name, GangId>,
     /// By UID: the gangs of the pods that the second watch last showed as holding units.
     running: HashMap<Name, GangId>,
+    /// By UID: the holders that this process is preempting. The Eviction API leaves no sign on them of who did it.
+    pub preempted: HashSet<Name>,
     /// Until the second watch has listed, no gang knows how many pods it needs.
     listed: bool,
 }
@@ -128,6 +130,7 @@ impl Facts {
         let (Some(id), uid) = (&pod.shape.gang, &pod.object.uid) else { return };
         let (exists, now) = (self.pods.get(uid).is_some(), crate::clock::now());
         let has_had_its_time = self.time_is_up_at(pod).is_some_and(|end| end <= now);
+        let is_evicted_whole = pod.is_evicted_whole() || self.gangs.preempted.contains(uid);
         let gang = self.gangs.by_id.entry(id.clone()).or_default();
         if let Some(old) = &old {
             gang.waiting.remove(&old.rank());
@@ -147,7 +150,7 @@ impl Facts {
             }
         } else if let Some(run) = gang.runs.get_mut(&note.id).filter(|run| run.holding.contains(uid) || pod.is_served())
         {
-            if pod.is_evicted_whole() {
+            if is_evicted_whole {
                 run.left = 0;
             }
             if has_had_its_time {

@@ -152,6 +152,12 @@ impl Facts {
         self.known_nodes().any(|(node, _)| shape.constraints.allow(node) && fits(node))
     }
 
+    /// Whether some node would take a pod of this shape now.
+    pub fn has_room_for_pod(&self, shape: &Shape) -> bool {
+        let fits = |node, load| self.check_offered(&shape.requests, node, load).is_ok();
+        self.known_nodes().any(|(node, load)| shape.constraints.allow(node) && fits(node, load))
+    }
+
     pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.get(name)?.node.as_ref()
     }

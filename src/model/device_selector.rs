@@ -27,18 +27,8 @@ pub enum Test {
     Compares(RangeInclusive<Ordering>, Vec<u64>),
 }
 
-impl Test {
-    pub fn passes(&self, value: &str) -> bool {
-        match self {
-            Self::Exists => true,
-            Self::In(values) => values.iter().any(|each| each == value),
-            Self::Compares(allowed, number) => dotted(value).is_some_and(|value| allowed.contains(&value.cmp(number))),
-        }
-    }
-}
-
 /// Without its trailing zeros, so that 2 equals 2.0, and 2.10 is above 2.9.
-fn dotted(text: &str) -> Option<Vec<u64>> {
+pub fn dotted(text: &str) -> Option<Vec<u64>> {
     let part = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
     let mut parts: Vec<u64> =
         text.strip_prefix(['v', 'V']).unwrap_or(text).split('.').map(part).collect::<Option<_>>()?;
@@ -168,9 +158,10 @@ mod tests {
         for (selector, passing) in
             [("f>=2.1", "2.1 2.1.0 2.10 v3"), ("f>2.1", "2.10 v3"), ("f<2.1", "2 2.0.9"), ("f<=2", "2")]
         {
-            let test = &selector.parse::<DeviceSelector>().unwrap().0[0].test;
-            let values =
-                ["2", "2.0.9", "2.1", "2.1.0", "2.10", "v3", "2.x", ""].into_iter().filter(|value| test.passes(value));
+            let parsed = selector.parse::<DeviceSelector>().unwrap();
+            let Test::Compares(allowed, number) = &parsed.0[0].test else { panic!("{parsed:?}") };
+            let passes = |value: &&str| dotted(value).is_some_and(|value| allowed.contains(&value.cmp(number)));
+            let values = ["2", "2.0.9", "2.1", "2.1.0", "2.10", "v3", "2.x", ""].into_iter().filter(passes);
             assert_eq!(values.collect::<Vec<_>>().join(" "), passing);
         }
     }

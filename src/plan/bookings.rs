@@ -194,3 +194,14 @@ fn idles_the_pool(facts: &Facts, pool: &PoolEntry, this: &Booking, own: &[&Booki
         idled > 2 * capacity * lead
     })
 }
+
+/// Until when a booking that is due waits for the units that it named, which may be changing hands at this moment.
+pub(super) fn awaits_its_units(outlook: &Outlook, request: &super::Request) -> Option<Timestamp> {
+    const SECONDS: u32 = 3;
+    let claim = outlook.facts.claims.find(&request.rank.object).filter(|claim| claim.is_certain())?;
+    let until = Some(later(claim.spec.not_before?, SECONDS)).filter(|until| *until > outlook.now)?;
+    let usage = &outlook.facts.pools.get(&claim.spec.pool)?.usage;
+    let mut units = claim.status.booked_devices.iter().filter_map(|device| usage.inventory.number("", device));
+    (units.any(|unit| usage.is_taken("", unit)) && outlook.facts.holds.gained_at(request.id()).is_none())
+        .then_some(until)
+}

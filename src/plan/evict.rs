@@ -11,6 +11,7 @@ use super::timeline::Span;
 use super::victims::{Contender, Holder, Holders};
 use super::{Assumptions, Decision, Line, Member, Outlook, Purpose, Request, Verdict, VictimHints, Who};
 use crate::Name;
+use crate::api::meta::ObjectRef;
 use crate::facts::Facts;
 use crate::facts::pods::Asker;
 use crate::facts::pool::PoolEntry;
@@ -192,6 +193,23 @@ fn after_leaving<T>(
 /// Runs `look` on the pod's pools as they will be once the holders that are leaving have left.
 pub fn once_leavers_have_left<T>(facts: &Facts, pod: &Asker, now: Timestamp, look: impl FnOnce(&Outlook) -> T) -> T {
     after_leaving(facts, pod, now, |pass, _| look(&pass.outlook))
+}
+
+/// The fewest of the holders without nodes that must go for these requests to start.
+pub fn in_the_way_of(facts: &Facts, requests: &[&Request], hints: &VictimHints, now: Timestamp) -> Vec<ObjectRef> {
+    let (pools, line) = (requests.iter().flat_map(|request| request.pools.clone()).collect(), Line::default());
+    let assumptions = Assumptions::new(&pools, Purpose::Preempt(hints));
+    let mut pass = Pass::new(facts, &line, &assumptions, now);
+    let victims = requests.iter().filter_map(|request| {
+        let location = pass.locate(request, |_, _| true, |_| Some(()))?;
+        let victims = Contender::new(&pass, hints, request).victims(&location.needs)?;
+        pass.trial(|pass| {
+            pass.doom(victims.iter().map(|victim| &victim.object.uid));
+            pass.seat_all(request, None)
+        })?;
+        Some(victims.into_iter().map(|victim| victim.object))
+    });
+    victims.flatten().collect()
 }
 
 /// Of the nodes on which kube-scheduler would evict these pods, those where the pod could then

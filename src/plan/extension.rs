@@ -9,6 +9,8 @@ use crate::api::loan::RECALL_NOTICE;
 use crate::facts::Facts;
 use crate::facts::time_limits::later;
 
+const LAST_MOMENTS: u32 = 2;
+
 /// When the Claim ends: as it asks, unless it was recalled, or that would delay a certain booking or a large request.
 pub fn expiry_of(facts: &Facts, line: &Line, claim: &Claim, now: Timestamp) -> Option<Timestamp> {
     let recalled = claim.status.recalled_at.map(|time| later(time, RECALL_NOTICE));
@@ -31,6 +33,11 @@ pub fn expiry_of(facts: &Facts, line: &Line, claim: &Claim, now: Timestamp) -> O
     let own_end = facts.holds.of_user(&claim.metadata.uid).map(|(_, hold)| pool.held(hold).until).max();
     let account = Account::Domain(domain.into());
     let timeline = outlook.timeline(&pool, &account, |_| false);
+    // In its last moments, whoever comes next may already count as having begun.
+    let (soon, mut spans) = (later(now, LAST_MOMENTS), timeline.booked.iter().chain(&timeline.planned));
+    if is_counted_on && present <= Some(soon) && spans.any(|span| span.from <= later(soon, after)) {
+        return present;
+    }
     let needed = timeline.free_until(claim.spec.count.into(), &units, own_end.unwrap_or(now));
     let latest = Some(needed).filter(|needed| *needed < Timestamp::MAX);
     let latest = latest.and_then(|needed| needed.checked_sub(SignedDuration::from_secs(after.into())).ok());

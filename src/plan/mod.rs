@@ -29,7 +29,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-pub use self::evict::{once_leavers_have_left, worth_preempting};
+pub use self::evict::{in_the_way_of, once_leavers_have_left, worth_preempting};
 pub use self::extension::expiry_of;
 pub use self::line::Line;
 pub use self::order::in_order;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::bookings::awaits_its_units;
 use super::evict::Evictions;
 use super::order::Order;
 use super::place::Nodes;
@@ -95,6 +96,13 @@ impl<'a> Pass<'a> {
     fn step(&mut self, request: &'a Request) -> Option<Decision> {
         if self.is_no_easier_than_a_refused(request) {
             return None;
+        }
+        if let Some(until) = awaits_its_units(&self.outlook, request) {
+            return Some(Decision {
+                request: request.id().clone(),
+                verdict: Verdict::Reserve(Some(until)),
+                seats: Vec::new(),
+            });
         }
         let decision = self.start(request).or_else(|| self.evict(request)).or_else(|| self.reserve(request));
         self.undo_log.clear();

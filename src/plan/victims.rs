@@ -46,6 +46,8 @@ pub struct VictimHints {
     pub chosen: HashSet<Name>,
     /// Preemptors that have had their victims, while they wait.
     pub has_evicted: HashSet<Name>,
+    /// They have found no node. If there are any, only they may go, and for anyone.
+    pub without_nodes: HashSet<Name>,
     /// Nobody will be evicted, so Berth's own view of the nodes will do where the scheduler's is not known.
     pub dry_run: bool,
 }
@@ -273,7 +275,7 @@ impl<'p, 'a> Contender<'p, 'a> {
             open.filter(|unit| need.can_use(*unit)).take(need.count as usize).count() as i64 == need.count
         });
         let is_useful = |Taken { held, spec, .. }: &Taken| match held.unit {
-            _ if !need.is_for_units() => pool.spec.is_fair(),
+            _ if !need.is_for_units() => pool.spec.is_fair() || !self.hints.without_nodes.is_empty(),
             _ if !takes_back && reservations.is_awaited(need, held.unit) => false,
             Some(unit) => need.can_use(unit) && !spoken_for.contains(unit as usize),
             None => has_units || pool.usage.offers(spec),
@@ -294,6 +296,14 @@ impl<'p, 'a> Contender<'p, 'a> {
                     groups.entry(key).or_insert(Group { holders, units: 0, excess: 0 }).units += taken.held.count;
                 }
             }
+        }
+        let idle = &self.hints.without_nodes;
+        if !idle.is_empty() {
+            let is_idle = |holder: &&Holder| idle.contains(&holder.object.uid);
+            // The rest of a gang goes with it, but not those who merely share its Claim.
+            let follows = |holder: &&Holder| is_idle(holder) || holder.pod.is_some_and(|pod| pod.shape.gang.is_some());
+            let may_go = |group: &Group| group.holders.iter().any(is_idle) && group.holders.iter().all(follows);
+            return (already, groups.into_values().filter(may_go).collect());
         }
         let mut groups = Vec::from_iter(
             groups.into_values().filter(|group| group.holders.iter().all(|holder| self.may_go(pool, holder))),

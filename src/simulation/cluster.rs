@@ -147,7 +147,7 @@ impl Cluster for InMemory {
         "someone".into()
     }
 
-    async fn create(&self, object: &Value) -> Result<(), String> {
+    async fn create(&self, object: &Value) -> Result<Value, String> {
         let (mut object, key) = (object.clone(), own_key(object));
         if key.plural == "claims" {
             self.admit(crate::admission::CLAIMS_ROUTE, &mut object).await?;
@@ -159,8 +159,7 @@ impl Cluster for InMemory {
                 object["status"]["conditions"] = json!([gated]);
             }
         }
-        self.network.api.lock().create(&key.plural, &key.namespace, object).unwrap();
-        Ok(())
+        Ok(self.network.api.lock().create(&key.plural, &key.namespace, object).unwrap())
     }
 
     async fn patch(&self, object: &Value, patch: Value) {
@@ -172,7 +171,7 @@ impl Cluster for InMemory {
     }
 
     async fn jobs(&self) -> Vec<Value> {
-        self.network.api.lock().all("jobs").cloned().collect()
+        self.network.api.lock().all("jobs").filter(|job| job["metadata"]["namespace"] == "lab").cloned().collect()
     }
 
     async fn status(&self) -> Value {

@@ -2,6 +2,7 @@
 
 pub mod api;
 mod breaches;
+mod cases;
 mod cluster;
 mod count;
 mod patch;

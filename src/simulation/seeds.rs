@@ -9,7 +9,7 @@ use super::shrink::shrink;
 use super::{cluster, seeded, setting};
 
 /// The seed decides the network's delays and the scheduler's choices.
-fn judge(seed: u64, workload: &Workload, traces: bool) -> (Record, Vec<Breach>) {
+pub fn judge(seed: u64, workload: &Workload, traces: bool) -> (Record, Vec<Breach>) {
     let (record, count) = seeded(seed, cluster::run(workload, traces));
     let mut found = breaches(&record);
     found.extend(count.err().map(|what| Breach { promise: Promise::Exact, at: record.end, what }));
@@ -24,7 +24,6 @@ fn account(seed: u64, workload: &Workload) -> String {
 }
 
 #[test]
-#[ignore = "the planner does not keep every promise yet"]
 fn no_promise_is_broken_in_any_workload_tried() {
     let (first, count) = (setting("BERTH_PROMISES_FIRST_SEED", 0), setting("BERTH_PROMISES_SEEDS", 40));
     let case = std::env::var_os("BERTH_PROMISES_CASE").map(|path| std::fs::read_to_string(path).unwrap());

@@ -13,7 +13,9 @@ rules:
   - {apiGroups: [""], resources: [pods, nodes, namespaces], verbs: [get, list, watch]}
   # The API server sees no ask that is made before scheduling, so Berth applies these itself.
   - {apiGroups: [""], resources: [resourcequotas, limitranges], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  # Autoscalers say only in Events that a node is coming for a pod.
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
   # Waking a pod, and lifting its gate. The policy berth-account allows no other change.
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
   # Berth gates a pod for its units only while these guard the gate.

@@ -87,7 +87,7 @@ impl Index {
         let Allocated { driver, pool, device, .. } = held;
         let origin = rule.map_or_else(String::new, |rule| format!(" from DeviceTaintRule {rule}"));
         let message = format!("device {driver}/{pool}/{device} has the taint {}{origin}", spell(&seen.taint));
-        Some((Order { kind, due, message, version: Some(user.version) }, rule))
+        Some((Order { kind, due, message, version: Some(user.version), pool: Name::default() }, rule))
     }
 
     /// The pods that a rule evicts, or would if its effect were `NoExecute`.

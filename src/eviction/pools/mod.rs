@@ -50,7 +50,7 @@ impl Source {
                 let eviction = eviction_of(facts, asker)?;
                 let advice = if asker.belongs_to_job { JOB_ADVICE } else { "" };
                 let (due, message) = (eviction.due, format!("{eviction}{advice}"));
-                Some(Order { kind: &EVICTION_KIND, due, message, version: Some(asker.version) })
+                Some(Order::for_holder(facts, asker, &EVICTION_KIND, due, message))
             });
             match order {
                 Some(order) => self.evictor.schedule(&pod, order),

@@ -129,9 +129,14 @@ impl<'a> Assessment<'_, 'a> {
     /// A host's unit that is to move takes no more pods.
     fn check_joining(&self, ask: &Ask<'a>, node: Option<&Node>, need: &Need<'a>) -> Result<(), Why> {
         let mut joined = self.joined_units(ask, node).peekable();
-        let spoken_for = joined.peek().map(|_| self.timeline(need).spoken_for(end_of(self.outlook.now, need.length)));
-        let is_draining = spoken_for.is_some_and(|units| joined.any(|unit| units.contains(unit as usize)));
-        if is_draining { Err(Why::Draining) } else { Ok(()) }
+        if joined.peek().is_none() {
+            return Ok(());
+        }
+        let mut timeline = self.timeline(need);
+        // Other pods that are about to join are not in its way.
+        timeline.planned.retain(|span| span.count != 0 || self.outlook.facts.node(&span.owner).is_some());
+        let spoken_for = timeline.spoken_for(end_of(self.outlook.now, need.length));
+        if joined.any(|unit| spoken_for.contains(unit as usize)) { Err(Why::Draining) } else { Ok(()) }
     }
 
     /// Spans are its own if they are the pod's, one of its Claims', or those of the host whose units it would share.
@@ -142,8 +147,17 @@ impl<'a> Assessment<'_, 'a> {
             .timeline(&need.pool, &need.account, |owner| *owner == need.owner || *owner == self.uid || is_claims(owner))
     }
 
-    /// What is to be set aside for it to start now on that node.
+    /// What is to be set aside for it to start now on that node, beside what those who share with it have.
     pub fn allot(&self, node: Option<&Node>) -> Vec<Allotment> {
+        self.allot_where(node, |need| self.outlook.is_wanting(need))
+    }
+
+    /// As [`Self::allot`], for one who must not count on what is set aside for others staying so.
+    pub fn allot_alone(&self, node: Option<&Node>) -> Vec<Allotment> {
+        self.allot_where(node, Need::is_counted)
+    }
+
+    fn allot_where(&self, node: Option<&Node>, is_wanting: impl Fn(&Need<'a>) -> bool) -> Vec<Allotment> {
         let (mut allotments, from) = (Vec::new(), self.outlook.now);
         for (ask, take) in self.asks.iter().zip(self.choices(node)) {
             let mut add = |account, owner: &Name, count, units| {
@@ -158,10 +172,10 @@ impl<'a> Assessment<'_, 'a> {
             if !joined.is_empty() {
                 add(need.account.clone(), &self.uid, 0, joined);
             }
-            if self.outlook.is_wanting(&need) {
+            if is_wanting(&need) {
                 add(need.account, &need.owner, need.count, take.unwrap_or_default().units);
             }
-            if self.outlook.is_wanting(&quota) {
+            if is_wanting(&quota) {
                 add(quota.account, &quota.owner, quota.count, Vec::new());
             }
         }

@@ -41,6 +41,10 @@ impl Need<'_> {
         matches!(self.account, Account::Domain(_))
     }
 
+    pub(super) fn is_counted(&self) -> bool {
+        self.count > 0 && (self.is_for_units() || self.pool.entry.spec.tells_teams_apart())
+    }
+
     pub fn can_use(&self, unit: u32) -> bool {
         let Account::Domain(domain) = &self.account else { return true };
         let position = || self.pool.entry.usage.inventory.listed(domain).get(unit as usize).map(|(_, at)| *at);
@@ -117,9 +121,7 @@ impl<'a> Outlook<'a> {
     pub fn is_wanting(&self, need: &Need) -> bool {
         let is_met =
             || self.schedule.spans(need.pool_name(), &need.account).iter().any(|span| span.owner == need.owner);
-        need.count > 0
-            && (need.is_for_units() || need.pool.entry.spec.tells_teams_apart())
-            && !(need.is_shared && is_met())
+        need.is_counted() && !(need.is_shared && is_met())
     }
 
     /// Only a booking's span counts as the need's own here.

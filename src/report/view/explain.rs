@@ -89,7 +89,9 @@ impl View {
                 Text::from(format!("has waited {waited} for {asks}, and ")) + Style::Good.of("it is its turn") + "."
             }
             Stage::Assigned => {
-                let deadline = about.start_by.map(|at| format!(" Without one, it is evicted {}.", due(at, self.now)));
+                let deadline = about.start_by.map(|at| {
+                    format!(" Without one, it is evicted {}, or sooner for a pod that could run.", due(at, self.now))
+                });
                 Text::from(format!("holds {asks}, but "))
                     + Style::Warning.of("has no node")
                     + "."

@@ -1,6 +1,6 @@
 //! Plays a workload on a cluster, as its users, its Job controller and its licence server's meter.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -27,10 +27,11 @@ pub trait Cluster {
     /// The name by which the API server knows the caller.
     fn user(&self) -> String;
     /// The error is admission's refusal.
-    async fn create(&self, object: &Value) -> Result<(), String>;
+    async fn create(&self, object: &Value) -> Result<Value, String>;
     /// A merge patch of either the status or the rest.
     async fn patch(&self, object: &Value, patch: Value);
     async fn delete(&self, object: &Value);
+    /// Those of the namespace `lab`.
     async fn jobs(&self) -> Vec<Value>;
     /// What `berth status -o json` prints.
     async fn status(&self) -> Value;
@@ -76,6 +77,11 @@ struct Player<'a, C> {
     berth: RwLock<()>,
     /// By pool: the seats at desks.
     desks: RefCell<BTreeMap<&'a str, u32>>,
+}
+
+struct Job {
+    object: Value,
+    succeeded: Cell<u32>,
 }
 
 /// The cluster must have the workload's nodes, and tell the journal of every change.
@@ -134,7 +140,7 @@ fn seconds(count: u32) -> Duration {
 }
 
 impl Pod {
-    fn to_object(&self, name: &str) -> Value {
+    fn to_object(&self, name: &str, job: Option<&Job>) -> Value {
         let (priority, class) = (self.priority, format!("p{}", self.priority));
         let containers = json!([{"name": "main", "image": "app"}]);
         let mut spec = json!({"containers": containers, "priority": priority, "priorityClassName": class});
@@ -154,12 +160,11 @@ impl Pod {
             annotations[format!("select.berth.dev/{pool}")] = json!(format!("model={model}"));
         }
         let mut pod = object("v1", "Pod", &self.namespace, name, "spec", spec);
-        let job =
-            json!([{"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": self.name, "controller": true}]);
-        set(
-            &mut pod["metadata"],
-            [("annotations", annotations), ("ownerReferences", json!((self.gang > 0).then_some(job)))],
-        );
+        let owner = |job: &Job| {
+            let uid = &job.object["metadata"]["uid"];
+            json!([{"apiVersion": "batch/v1", "kind": "Job", "name": self.name, "uid": uid, "controller": true}])
+        };
+        set(&mut pod["metadata"], [("annotations", annotations), ("ownerReferences", json!(job.map(owner)))]);
         pod
     }
 }
@@ -172,8 +177,8 @@ impl<'a, C: Cluster> Player<'a, C> {
     async fn take(&self, index: usize, at: u32, step: &'a Step) {
         sleep(seconds(at)).await;
         match step {
-            Step::Pod(pod) if pod.gang > 0 => drop(join_all((0..pod.gang).map(|at| self.keep_member(pod, at))).await),
-            Step::Pod(pod) => drop(self.run(pod, &pod.name, 0).await),
+            Step::Pod(pod) if pod.gang > 0 => self.run_job(pod).await,
+            Step::Pod(pod) => drop(self.run(pod, &pod.name, None, 0).await),
             Step::Claim(claim) => self.claim(claim).await,
             Step::Taint(taint) => self.taint(index, taint).await,
             Step::Desks(desks) => self.sit(desks).await,
@@ -186,14 +191,14 @@ impl<'a, C: Cluster> Player<'a, C> {
         }
     }
 
-    async fn admit(&self, object: &Value) -> Result<(), String> {
+    async fn admit(&self, object: &Value) -> Result<Value, String> {
         let _up = self.berth.read().await;
         self.cluster.create(object).await
     }
 
     /// One pod, from its creation to its end. True if it had a node or its units, and did not succeed.
-    async fn run(&self, pod: &Pod, name: &str, lost_after: u32) -> bool {
-        let object = pod.to_object(name);
+    async fn run(&self, pod: &Pod, name: &str, job: Option<&Job>, lost_after: u32) -> bool {
+        let object = pod.to_object(name, job);
         if let Err(refusal) = self.admit(&object).await {
             let at = self.time();
             let mut record = self.journal.record.lock();
@@ -216,6 +221,10 @@ impl<'a, C: Cluster> Player<'a, C> {
             self.cluster.delete(&object).await;
         }
         ended().await;
+        if let Some(Job { object, succeeded }) = job.filter(|_| self.journal.record.lock().askers[name].succeeded) {
+            succeeded.set(succeeded.get() + 1);
+            self.cluster.patch(object, json!({"status": {"succeeded": succeeded.get()}})).await;
+        }
         if pod.tidy {
             self.cluster.delete(&object).await;
         }
@@ -223,15 +232,23 @@ impl<'a, C: Cluster> Player<'a, C> {
         record.askers[name].started < NEVER && !record.askers[name].succeeded
     }
 
+    async fn run_job(&self, pod: &Pod) {
+        let template = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "app"}]}});
+        let spec = json!({"parallelism": pod.gang, "completions": pod.gang, "template": template});
+        let object = self.cluster.create(&object("batch/v1", "Job", &pod.namespace, &pod.name, "spec", spec)).await;
+        let job = Job { object: object.unwrap(), succeeded: Cell::new(0) };
+        join_all((0..pod.gang).map(|at| self.keep_member(pod, &job, at))).await;
+    }
+
     /// As a Job does, until one of the member's pods has succeeded. Replacements keep within their time limits.
-    async fn keep_member(&self, job: &Pod, index: u32) {
+    async fn keep_member(&self, job: &Pod, owner: &Job, index: u32) {
         let limits = job.units.keys().filter_map(|pool| self.workload.pools[pool]["maxHoldSeconds"].as_u64());
         let limit = limits.map(|limit| limit as u32).chain((job.limit > 0).then_some(job.limit)).min();
         let replacement = Pod { runs: job.runs.min(limit.map_or(u32::MAX, |limit| limit / 2)), ..job.clone() };
         for attempt in 0.. {
             let (pod, name) =
                 (if attempt == 0 { job } else { &replacement }, format!("{}-{index}-{attempt}", job.name));
-            if !self.run(pod, &name, if (index, attempt) == (0, 0) { job.loses_after } else { 0 }).await {
+            if !self.run(pod, &name, Some(owner), if (index, attempt) == (0, 0) { job.loses_after } else { 0 }).await {
                 return;
             }
             sleep(seconds(job.replaces_after)).await;

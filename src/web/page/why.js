@@ -96,7 +96,7 @@ function headline({ kind, state, asks, created, node, startBy }) {
       kind === "Pod" && claim ? `claim ${claim}` : `${counted(count, "unit")} of ${pool}`,
     ),
   );
-  const deadline = startBy ? ` Without one, it is evicted ${due(startBy)}.` : "";
+  const deadline = startBy ? ` Without one, it is evicted ${due(startBy)}, or sooner for a pod that could run.` : "";
   /** @type {Record<string, [Tone, string]>} */
   const all = {
     AsksNothing: ["plain", "asks for nothing of Berth's."],

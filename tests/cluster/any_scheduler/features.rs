@@ -125,3 +125,26 @@ async fn pods_whose_gates_cannot_be_lifted_hold_up_nobody() {
     lab.finish(&able).await;
     futures::future::join_all(stuck.iter().map(|pod| until_assigned(&lab, pod))).await;
 }
+
+#[tokio::test]
+async fn only_a_holder_whose_node_is_coming_keeps_its_seat_from_a_pod_that_could_run() {
+    let lab = shared().await;
+    let pool = lab.pool("seats", early(json!({"capacity": 2}))).await;
+    let mut holders = Vec::new();
+    for (pod, reason) in [("expecting", "TriggeredScaleUp"), ("hopeless", "NotTriggerScaleUp")] {
+        let nowhere = json!({"spec": {"nodeSelector": {"no": "node"}}});
+        let holder = lab.create(lab.pod_asking(pod, &[(&pool, 1)], nowhere)).await;
+        lab.until_refused(&holder, "didn't match Pod's node affinity").await;
+        let object = json!({"kind": "Pod", "namespace": lab.id, "name": pod, "uid": holder["metadata"]["uid"]});
+        let metadata = json!({"namespace": lab.id, "name": pod});
+        let event = json!({"apiVersion": "v1", "kind": "Event", "metadata": metadata, "involvedObject": object, "reason": reason});
+        lab.create(event).await;
+        holders.push(holder);
+    }
+    let (first, second) = (lab.waiter("first", &pool, 1).await, lab.waiter("second", &pool, 1).await);
+    lab.until_event(&holders[1], "NotStarted", "no autoscaler is bringing one").await;
+    lab.finish(&lab.until_bound(&first).await).await;
+    lab.until_bound(&second).await;
+    let expecting = lab.api.reread(&holders[0]).await.unwrap().unwrap();
+    assert!(Lab::condition(&expecting, "DisruptionTarget").is_null());
+}

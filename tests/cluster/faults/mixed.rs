@@ -11,7 +11,7 @@ use super::promises::play::{Cluster, Journal, play};
 use super::promises::record::NEVER;
 use super::promises::workload::{Step, Workload};
 use super::setting;
-use super::witness::Witness;
+use super::witness::{BULK, Witness};
 use crate::support::*;
 
 /// Their checks have deadlines of a few seconds, which a machine that is busy with other tests may miss.
@@ -31,12 +31,12 @@ impl Cluster for Real {
         "admin".into()
     }
 
-    async fn create(&self, object: &Value) -> Result<(), String> {
+    async fn create(&self, object: &Value) -> Result<Value, String> {
         let created = self.lab.api.create(object).await.map_err(|error| error.to_string())?;
         if created["kind"] == "Pool" {
             self.witness.judge(&created);
         }
-        Ok(())
+        Ok(created)
     }
 
     async fn patch(&self, object: &Value, patch: Value) {
@@ -52,7 +52,7 @@ impl Cluster for Real {
     }
 
     async fn jobs(&self) -> Vec<Value> {
-        self.lab.api.list("batch/v1", "Job", "", "").await.unwrap()
+        self.lab.api.list("batch/v1", "Job", "lab", "").await.unwrap()
     }
 
     async fn status(&self) -> Value {
@@ -78,7 +78,28 @@ fn side_by_side(seeds: std::ops::Range<u64>, haste: u32) -> Workload {
     seeds.map(|seed| Workload::random(seed, &format!("s{seed}-"), haste)).reduce(join).unwrap()
 }
 
-async fn weather(workload: &Workload, unjudged: &[Promise]) {
+/// Six large pods at a time compete for room for four, so that the promises are judged on a busy control plane.
+async fn keep_busy(Real { lab, witness }: &Real) {
+    let metadata = json!({"name": BULK});
+    let pool = json!({"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": metadata, "spec": {"capacity": 64}});
+    witness.judge(&lab.create(pool).await);
+    let one_after_another = async |lane: u32| {
+        for number in 0_u64.. {
+            let notes = json!({"berth.dev/units": format!("{BULK}=16"), "sandbox.berth.dev/run-seconds": "0"});
+            let mut pod =
+                lab.plain_pod(&format!("{BULK}-{lane}-{number}"), json!({"metadata": {"annotations": notes}}));
+            pod["spec"]["nodeSelector"].take();
+            // Admission lets nothing in while Berth is down.
+            let pod = until("Berth to admit a pod", || async { lab.api.create(&pod).await.ok() }).await;
+            lab.until(&pod, "the pod to succeed", |pod| pod["status"]["phase"] == "Succeeded").await;
+            lab.api.delete(&pod).await.unwrap();
+        }
+    };
+    futures::future::join_all((0..6).map(one_after_another)).await;
+}
+
+/// The number of allocations, and an account of each breach.
+async fn weather(workload: &Workload, unjudged: &[Promise], is_busy: bool) -> (usize, String) {
     let flags = strings(&["--reset-jobs", &format!("--line-front={}", workload.front)]);
     let lab = Lab::private(|options| options.serve_flags = flags).await;
     for node in workload.node_names() {
@@ -86,25 +107,31 @@ async fn weather(workload: &Workload, unjudged: &[Promise]) {
     }
     let journal = Arc::new(Journal::new(Timestamp::now()));
     let real = Real { witness: Witness::with_journal(&lab, journal.clone()).await, lab };
-    let record = play(workload, &real, &journal).await;
+    let record = tokio::select! {
+        record = play(workload, &real, &journal) => record,
+        () = keep_busy(&real), if is_busy => unreachable!("it goes on for ever"),
+    };
     let tally = real.witness.verdict(&real.lab).await.unwrap_or_else(|violations| panic!("{workload}\n{violations}"));
     let found = breaches(&record).into_iter().filter(|breach| !unjudged.contains(&breach.promise));
     let found = String::from_iter(found.map(|breach| format!("{breach}\n")));
-    assert!(found.is_empty(), "{workload}\n{}{found}", record.trace());
     let starts = record.askers.values().filter(|asker| asker.started < NEVER).count();
-    println!("{:.0} s, {starts} starts: {tally:?}", record.end);
+    println!("{:.0} s, {starts} starts in the mix, {} restarts: {tally:?}\n{found}", record.end, record.outages.len());
     assert!(starts > 0 && tally.pods > 0);
+    (tally.allocations, if found.is_empty() { found } else { format!("{workload}\n{}{found}", record.trace()) })
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "the planner does not keep every promise yet"]
 async fn the_promises_hold_when_every_feature_meets_the_others() {
-    const AT_ONCE: u64 = 8;
-    let first = setting("BERTH_PROMISES_FIRST_SEED").unwrap_or(0);
-    let Some(count) = setting("BERTH_PROMISES_SEEDS") else {
-        return weather(&side_by_side(first..first + 3, 25), &TIMED).await;
+    const AT_ONCE: u64 = 12;
+    let mut first = setting("BERTH_PROMISES_FIRST_SEED").unwrap_or(0);
+    let Some(wanted) = setting("BERTH_FAULT_ALLOCATIONS") else {
+        let (_, found) = weather(&side_by_side(first..first + 3, 25), &TIMED, false).await;
+        return assert!(found.is_empty(), "{found}");
     };
-    for from in (first..first + count).step_by(AT_ONCE as usize) {
-        weather(&side_by_side(from..(from + AT_ONCE).min(first + count), 1), &[]).await;
+    let (mut allocations, mut found) = (0, String::new());
+    while allocations < wanted {
+        let (made, breaches) = weather(&side_by_side(first..first + AT_ONCE, 4), &[], true).await;
+        (allocations, first, found) = (allocations + made as u64, first + AT_ONCE, found + &breaches);
     }
+    assert!(found.is_empty(), "{found}");
 }

@@ -15,6 +15,8 @@ use super::promises::play::Journal;
 use crate::support::proxy::{Lines, Upstream};
 use crate::support::*;
 
+/// Starts the names of the objects that are counted, but left out of the journal.
+pub(super) const BULK: &str = "bulk";
 const PODS: usize = 0;
 const HOLDS: usize = 1;
 const POOLS: usize = 2;
@@ -173,7 +175,13 @@ impl Reader {
         } else if self.kind == POOLS {
             self.record.history.lock().add_pool(at, &object);
         }
-        if let Some((journal, (_, plural))) = self.record.journal.as_ref().zip(PATHS[self.kind].rsplit_once('/')) {
+        if let Some((journal, (_, plural))) = self
+            .record
+            .journal
+            .as_ref()
+            .filter(|_| !name(&object).starts_with(BULK))
+            .zip(PATHS[self.kind].rsplit_once('/'))
+        {
             journal.note(jiff::Timestamp::now(), plural, &object, deleted);
         }
         let uid = text(&object["metadata"]["uid"]).to_owned();

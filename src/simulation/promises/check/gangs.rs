@@ -58,6 +58,7 @@ fn lost_its_units<'a>(story: &Story<'a>, replacement: &Request<'a>) -> Option<(T
         |pool| story.during(lost.stopped, due).iter().flat_map(|moment| &moment.bookings).any(|each| each.asks(pool));
     let is_owed = pod.asked + SETTLE < lost.stopped + KEPT
         && runs_on
+        && !lost.was_preempted()
         && !replacement.pools().any(|pool| story.is_diminished(pool, lost.stopped, due) || has_booking(pool));
     let what = || format!("{} did not get the units that {} lost at {:.0} s", pod.name, lost.name, lost.ended);
     (is_owed && due < replacement.left.min(story.record.end)).then(|| (due, what()))

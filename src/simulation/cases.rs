@@ -1,0 +1,121 @@
+//! Small workloads, each of which once broke a promise, or needs more of one thing than a random one has.
+
+use serde_json::{Value, json};
+
+use super::promises::record::{NEVER, Record};
+use super::seeds::judge;
+
+/// On two nodes. No promise may be broken, whichever nodes the scheduler picks.
+fn play(pools: Value, steps: impl IntoIterator<Item = (u32, Value)>) -> Record {
+    let workload = json!({"nodes": 2, "front": 3, "pools": pools, "steps": Vec::from_iter(steps)});
+    let workload = serde_json::from_value(workload).unwrap();
+    let records = [1, 2].map(|seed| {
+        let (record, found) = judge(seed, &workload, false);
+        assert!(found.is_empty(), "{}{found:#?}", record.trace());
+        record
+    });
+    records.into_iter().next().unwrap()
+}
+
+/// Its name starts with its namespace, which is one letter.
+fn named(kind: &str, name: &str, mut fields: Value) -> Value {
+    (fields["name"], fields["namespace"]) = (name.into(), name[..1].into());
+    json!({kind: fields})
+}
+
+fn pod(name: &str, fields: Value) -> Value {
+    named("pod", name, fields)
+}
+
+fn claim(name: &str, fields: Value) -> Value {
+    named("claim", name, fields)
+}
+
+#[test]
+fn a_gang_shares_a_hosts_unit() {
+    let gang = pod("a-gang", json!({"gang": 3, "runs": 20, "units": {"hosts": 1}}));
+    let record = play(json!({"hosts": {"capacity": 1, "countPer": "Node"}}), [(1, gang)]);
+    assert_eq!(record.askers.values().filter(|pod| pod.succeeded).count(), 3);
+}
+
+#[test]
+fn a_hosts_unit_stays_set_aside_from_filter_to_bind() {
+    let asking = |name, seats, more: Value| {
+        let mut fields = json!({"runs": 20, "units": {"hosts": 1, "seats": seats}});
+        fields.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap());
+        pod(name, fields)
+    };
+    let steps = [
+        (1, asking("a-holder", 1, json!({"node": "n0"}))),
+        (5, asking("b-first", 4, json!({"node": "n1", "priority": 10}))),
+        (9, asking("a-second", 2, json!({}))),
+    ];
+    let record = play(json!({"hosts": {"capacity": 1, "countPer": "Node"}, "seats": {"capacity": 5}}), steps);
+    assert!(record.askers["b-first"].started < record.askers["a-second"].started);
+}
+
+#[test]
+fn a_loan_that_is_extended_up_to_a_booking_ends_there() {
+    for release_delay in [0, 14] {
+        let booking = claim("a-booking", json!({"pool": "rigs", "ahead": 120, "limit": 30, "kept": 40}));
+        let loan = claim("b-loan", json!({"pool": "rigs", "limit": 30, "extends": 170, "kept": 260}));
+        let spec = json!({"capacity": 3, "maxBookingDays": 1, "releaseDelaySeconds": release_delay});
+        let record = play(json!({"rigs": spec}), [(1, booking), (5, loan)]);
+        assert!(record.askers["b-loan"].stopped < 122.0 && record.askers["b-loan"].expires.0.len() <= 3);
+    }
+}
+
+#[test]
+fn a_preempted_gang_takes_no_replacement_though_its_pods_end_at_once() {
+    let low = pod("a-low", json!({"gang": 2, "runs": 100, "units": {"seats": 1}}));
+    let high = pod("b-high", json!({"gang": 3, "priority": 100, "runs": 30, "units": {"seats": 1}}));
+    let record = play(json!({"seats": {"capacity": 4, "preemption": "LowerPriority"}}), [(1, low), (5, high)]);
+    assert!(record.askers["b-high-0-0"].started < 10.0);
+}
+
+#[test]
+fn pods_with_no_node_keep_a_seat_for_a_minute_however_many_there_are() {
+    let fields = json!({"node": "nowhere", "patience": 300, "units": {"seats": 1}});
+    let hopeless = (0..10).map(|number| (1, pod(&format!("a{number}"), fields.clone())));
+    let sound = (5, pod("a-sound", json!({"runs": 10, "units": {"seats": 1}})));
+    let record = play(json!({"seats": {"capacity": 1, "assign": "BeforeScheduling"}}), hopeless.chain([sound]));
+    assert!(record.askers["a-sound"].started < 61.0);
+    assert_eq!(record.askers.values().filter(|pod| !pod.disruption.is_empty()).count(), 1);
+}
+
+#[test]
+fn overruns_in_one_pool_delay_no_booking_and_no_preemptor() {
+    let overrun = json!({"limit": 30, "runs": 500, "units": {"crowded": 1}});
+    let crowd = (0..120).map(|number| (1, pod(&format!("a{number}"), overrun.clone())));
+    let others = [
+        (3, pod("b-limited", json!({"limit": 30, "grace": 1, "runs": 500, "units": {"rig": 1}}))),
+        (5, claim("c-booking", json!({"pool": "rig", "ahead": 32, "limit": 30, "kept": 5}))),
+        (5, pod("b-low", json!({"runs": 500, "units": {"seat": 1}}))),
+        (34, pod("c-high", json!({"priority": 10, "runs": 5, "units": {"seat": 1}}))),
+    ];
+    let pools = json!({
+        "crowded": {"capacity": 120},
+        "rig": {"capacity": 1, "maxBookingDays": 1},
+        "seat": {"capacity": 1, "preemption": "LowerPriority"},
+    });
+    let record = play(pools, crowd.chain(others));
+    assert!(["c-booking", "c-high"].iter().all(|name| record.askers[*name].started < 38.0), "{}", record.trace());
+}
+
+#[test]
+fn a_recall_is_a_preemption_and_is_withdrawn_if_its_preemptor_leaves() {
+    let seats = json!({"capacity": 1, "preemption": "LowerPriority", "shares": [{"namespace": "b", "guaranteed": 1}]});
+    for patience in [20, 0] {
+        let steps = [
+            (1, claim("a-loan", json!({"pool": "seats", "loan": true, "limit": 600, "kept": 200}))),
+            (3, pod("a-user", json!({"claim": "a-loan", "runs": 150}))),
+            (10, pod("b-owed", json!({"runs": 5, "patience": patience, "units": {"seats": 1}}))),
+        ];
+        let record = play(json!({"seats": seats}), steps);
+        let (user, owed) = (&record.askers["a-user"], &record.askers["b-owed"]);
+        match patience {
+            0 => assert!(user.was_preempted() && (69.0..75.0).contains(&owed.started), "{}", record.trace()),
+            _ => assert!(user.succeeded && owed.started == NEVER, "{}", record.trace()),
+        }
+    }
+}
