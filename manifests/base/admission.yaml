@@ -211,9 +211,9 @@ webhooks:
       port: 443
   failurePolicy: Ignore
   matchConditions:
-  - expression: (has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector
-      != object.spec.?selector)) || (oldObject == null && object.metadata.?annotations[?'berth.dev/parameters'].hasValue())
-    name: has-a-new-selector-or-a-question
+  - expression: has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector
+      != object.spec.?selector)
+    name: has-a-new-selector
   name: claims.berth.dev
   rules:
   - apiGroups:
@@ -225,6 +225,33 @@ webhooks:
     - UPDATE
     resources:
     - claims
+  sideEffects: None
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: berth
+      namespace: berth-system
+      path: /check/taints
+      port: 443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: (oldObject == null && has(object.spec.taint)) || (has(object.spec.taints)
+      && (oldObject == null || oldObject.spec.?taints != object.spec.?taints))
+    name: has-a-new-taint
+  name: taints.berth.dev
+  rules:
+  - apiGroups:
+    - berth.dev
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - pools
+    - pooltaints
   sideEffects: None
   timeoutSeconds: 3
 ---

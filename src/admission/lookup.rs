@@ -74,6 +74,7 @@ impl<'a> Lookup<'a> {
             };
             if let Some(reference) = &claim.spec.parameters_ref {
                 supply.claim_parameters = self.parameters(namespace, &reference.name, format!("claim {name}")).await?;
+                supply.claim_config_map = reference.name.as_str().into();
             }
             supplies.push(Supply { claim: Some(name.clone()), count: claim.spec.count, ..supply });
         }

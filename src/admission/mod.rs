@@ -7,16 +7,17 @@ mod env_from;
 mod gangs;
 mod limit_ranges;
 mod lookup;
-mod parameters;
 mod patch;
 mod pinning;
 pub mod pods;
 mod reapply;
 pub mod route;
 mod safeguards;
+mod taints;
 #[cfg(test)]
 mod tests;
 
 pub const ROUTE: &str = "/mutate/pods";
 pub const WARN_ROUTE: &str = "/warn";
 pub const CLAIMS_ROUTE: &str = "/check/claims";
+pub const TAINTS_ROUTE: &str = "/check/taints";

@@ -1,5 +1,6 @@
 //! `/mutate/pods`: refuses an ask that could never be counted or met, and prepares the rest.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Router;
@@ -11,13 +12,14 @@ use super::lookup::Lookup;
 use super::patch::{self, Editable};
 use super::route::Routing;
 use super::safeguards::Safeguards;
-use super::{CLAIMS_ROUTE, choices, parameters};
+use super::{CLAIMS_ROUTE, TAINTS_ROUTE, choices, taints};
 use super::{ROUTE, WARN_ROUTE, advice, reapply};
 use crate::allocator::Allocator;
-use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name};
+use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, is_object_name, parameter_annotation};
 use crate::api::path::PODS;
 use crate::api::pool::Assign;
 use crate::api::{MAX_TOKENS, MAX_UNITS};
+use crate::facts::annotations::ANNOTATIONS_LIMIT;
 use crate::model::constraints::MAX_TOLERATIONS;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
@@ -55,23 +57,14 @@ pub fn routes(allocator: &Arc<Allocator>, routing: Routing) -> Router {
             }
         }
     });
-    let allocator = allocator.clone();
-    let check = move |operation: Operation| {
-        let allocator = allocator.clone();
-        async move {
-            let mut admitted = choices::of_claim(&allocator.store, &operation)?;
-            if let Operation::Create(creation) = &operation {
-                admitted.patch = parameters::answer(&allocator, creation).await?;
-            }
-            Ok(admitted)
-        }
-    };
+    let (allocator, for_claims) = (allocator.clone(), store.clone());
+    let check_claim = move |operation: Operation| std::future::ready(choices::of_claim(&for_claims, &operation));
+    let check_taints = move |operation| taints::review(allocator.clone(), operation);
     let warn = move |operation: Operation| std::future::ready(Ok(advice::review(&store, &operation)));
-    mutate.merge(webhooks.route(WARN_ROUTE, None, warn)).merge(webhooks.route(
-        CLAIMS_ROUTE,
-        Some(crate::api::CLAIMS),
-        check,
-    ))
+    mutate
+        .merge(webhooks.route(WARN_ROUTE, None, warn))
+        .merge(webhooks.route(CLAIMS_ROUTE, Some(crate::api::CLAIMS), check_claim))
+        .merge(webhooks.route(TAINTS_ROUTE, None, check_taints))
 }
 
 async fn admit(
@@ -113,6 +106,7 @@ async fn admit(
             Unfit::TooLarge => patch::too_large(),
             Unfit::Memory(error) => Denial::unread(error),
         })?;
+    check_parameters(&shape, &supplies).map_err(Denial::forbidden)?;
     let overrides = Overrides::find(&lookup, editable.env_from().collect(), &variables).await;
     let (mut patch, mut warnings) = (Patch::default(), advice::shortfalls(&shape.namespace, &supplies));
     patch::annotate(&mut patch, &pod, &editable, crate::clock::now())?;
@@ -201,6 +195,22 @@ fn check_size(pod: &Pod, shape: &Shape) -> Result<(), String> {
             "{name:?} is not a Claim's name; {CLAIMS} lists Claims in the pod's own namespace, separated by commas"
         )),
         None => Ok(()),
+    }
+}
+
+/// The pools' parameters reach the pod as annotations.
+fn check_parameters(shape: &Shape, supplies: &[Supply]) -> Result<(), String> {
+    let by_pool = BTreeMap::from_iter(supplies.iter().map(|supply| (&supply.pool, &supply.pool_parameters)));
+    let sizes = by_pool.iter().flat_map(|(pool, parameters)| {
+        parameters.iter().map(|(key, value)| parameter_annotation(pool, key).len() + value.len())
+    });
+    match sizes.sum::<usize>() {
+        bytes if bytes > 0 && shape.annotation_bytes + bytes > ANNOTATIONS_LIMIT => Err(format!(
+            "the parameters of its pools would take the pod's annotations past the limit of {} KiB; use fewer and \
+             shorter ones, and mount a large ConfigMap as a volume instead",
+            ANNOTATIONS_LIMIT >> 10
+        )),
+        _ => Ok(()),
     }
 }
 

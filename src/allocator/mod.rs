@@ -16,6 +16,7 @@ mod preempt;
 mod reach;
 mod release;
 mod restores;
+mod spent;
 mod status;
 mod uncounted;
 mod victims;

@@ -15,6 +15,7 @@ use tracing::warn;
 use super::budgets::Budgets;
 use super::offers::{Inquiries, end_refused};
 use super::reach::Reach;
+use super::spent;
 use super::victims::Victims;
 use crate::Name;
 use crate::allocator::Allocator;
@@ -106,6 +107,10 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
         memory.hints.has_evicted.extend(gone.map(|(preemptor, _)| preemptor.clone()));
         memory.hints.has_evicted.retain(|id| state.dispatch.line.get(id).is_some());
     });
+    let unnoted = this.store.read(|state| spent::unnoted(state, &memory.hints.has_evicted));
+    for preemptor in &unnoted {
+        memory.write(preemptor, spent::note(this, preemptor)).await;
+    }
     let chosen = if concerned { choose(this, memory).await } else { Ok(Vec::new()) };
     // A choice that cannot be checked again may have become needless.
     let mut preemptors = chosen.inspect_err(|_| this.store.read(|state| victims.replace(&[], state)))?;
@@ -162,6 +167,7 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
         stale.contains(&pod)
             || loans.contains(&pod)
             || needless.contains(pod)
+            || unnoted.contains(pod)
             || is_refused(pod)
             || vouched.iter().any(|preemptor| preemptor.object == *pod)
     });

@@ -1,4 +1,5 @@
 //! Keeps each Claim's end where a backup has it, and marks a Claim that comes back after its end.
+//! After a reinstall, gives back the finalizers that the uninstall took.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use serde_json::json;
 
 use super::{Allocator, lead};
 use crate::api::claim::EXPIRED;
-use crate::api::keys::ENDS_AT;
+use crate::api::keys::{ENDS_AT, FINALIZER};
 use crate::api::meta::ObjectRef;
 use crate::api::{CLAIMS, Claim};
 use crate::cluster::queue::{Next, Queue};
@@ -29,6 +30,26 @@ pub fn start(allocator: &Arc<Allocator>) {
         _ => {}
     });
     lead(allocator, "restores", queue, those_behind, reconcile);
+    // Only at a take-over, or it would undo an uninstall that is under way.
+    lead(allocator, "finalizers", Queue::new("finalizers"), those_unprotected, protect);
+}
+
+fn is_unprotected(claim: &Claim) -> bool {
+    claim.is_allocated() && !claim.is_deleted() && !claim.metadata.finalizers.iter().any(|each| each == FINALIZER)
+}
+
+fn those_unprotected(state: &State) -> Vec<ObjectRef> {
+    state.claims.all().filter(|claim| is_unprotected(claim)).map(|claim| claim.metadata.to_ref()).collect()
+}
+
+async fn protect(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, LedgerError> {
+    let _lock = this.ledger.lock_claim(&object).await;
+    if let Some(claim) =
+        this.store.read(|state| state.claims.find(&object).filter(|claim| is_unprotected(claim)).cloned())
+    {
+        this.ledger.protect_claim(&claim).await?;
+    }
+    Ok(Next::Done)
 }
 
 fn needs_a_write(claim: &Claim) -> bool {

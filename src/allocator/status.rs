@@ -74,13 +74,13 @@ async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -
         }
         let pool = state.pools.get(&name)?;
         let status = status(state, pool, crate::clock::now());
-        (status != pool.status).then(|| (pool.meta.clone(), warnings(pool, &status), status))
+        (status != pool.status).then(|| (pool.meta.clone(), warnings(state, pool, &status), status))
     });
     if let Some((meta, warnings, status)) = update {
         let mut patch = json!({"metadata": {"resourceVersion": meta.resource_version}, "status": status});
         patch["status"]["outside"] = json!(status.outside);
         // An empty list is left out, and so would not be emptied.
-        for list in ["taints", "keptPlaces", "lastServed"] {
+        for list in ["taints", "keptPlaces", "lastServed", "maxHold"] {
             patch["status"][list] = patch["status"][list].take();
         }
         match this.context.client.merge::<MetaOnly>(POOLS.one("", &name).join("status"), &patch).await {
@@ -95,11 +95,11 @@ async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -
 }
 
 /// Each with its reason: what is newly wrong with the spec.
-fn warnings(pool: &PoolEntry, status: &PoolStatus) -> Vec<(&'static str, String)> {
+fn warnings(state: &State, pool: &PoolEntry, status: &PoolStatus) -> Vec<(&'static str, String)> {
     let is_news = |new: &&Condition| !pool.status.conditions.iter().any(|old| old.message == new.message);
     let shares =
         status.conditions.iter().filter(|each| each.type_ == SHARES_SOUND && each.status == "False").find(is_news);
-    let taints = idle_new_taints(pool).into_iter().map(|warning| ("IdleTaint", warning));
+    let taints = idle_new_taints(state, pool).into_iter().map(|warning| ("IdleTaint", warning));
     taints.chain(shares.map(|condition| ("UnsoundShares", condition.message.clone()))).collect()
 }
 
@@ -109,17 +109,13 @@ fn shares_sound(state: &State, pool: &PoolEntry) -> Option<Condition> {
     Some(condition(&pool.status.conditions, SHARES_SOUND, reason == "Sound", reason, message, pool.meta.generation))
 }
 
-/// A warning for each taint that is new in the spec and looks misspelt.
-fn idle_new_taints(pool: &PoolEntry) -> Vec<String> {
+/// A warning for each taint that is new in the spec and looks misspelt. The webhook refuses those, while it is up.
+fn idle_new_taints(state: &State, pool: &PoolEntry) -> Vec<String> {
     let is_new = |taint: &&Taint| !pool.status.taints.iter().any(|seen| seen.taint == **taint);
-    let warn = |taint @ Taint { key, effect, device, .. }: &Taint| {
-        if !taint.keeps_off() && effect != "None" {
-            Some(format!("Taint {key} does nothing: its effect is {effect:?}, not NoSchedule or NoExecute"))
-        } else if !device.is_empty() && !pool.offers_device(device, &taint.node_name) {
-            Some(format!("Taint {key} names the device {device:?}, which the pool does not offer"))
-        } else {
-            None
-        }
+    let warn = |taint: &Taint| {
+        let has_node = state.nodes.contains_key(&taint.node_name);
+        let mistake = state.mistake_in(taint, &pool.meta.name, &pool.usage.inventory, has_node)?;
+        Some(format!("Taint {} does nothing, since {mistake}", taint.key))
     };
     pool.spec.taints.iter().filter(is_new).filter_map(warn).collect()
 }
@@ -150,6 +146,7 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
         outside: outside::status(state, pool),
         kept_places: state.dispatch.line.kept_places(&pool.meta.name).into(),
         last_served: state.lately_served(pool),
+        max_hold: pool.max_hold_to_store(now),
         checked_until: pool.status.checked_until,
         recent_hold_seconds: state.recent_hold_seconds(pool).into(),
         conditions: [("Ready", ready, reason, message)]

@@ -1,5 +1,7 @@
 //! The Claim: units that are shared, or that outlive a pod.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -136,6 +138,12 @@ pub struct ClaimStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1))]
     pub place: Option<u32>,
+    /// While it waits: it has had its victims, so it evicts nobody else for a licence server's seats.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_evicted: bool,
+    /// For a loan: its pool's parameters, as they were when it got its units.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<BTreeMap<String, String>>,
     /// The pods that use the Claim.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<ObjectRef>,

@@ -69,6 +69,8 @@ pub const SEATS_BEFORE_PREFIX: &str = "seats-before.berth.dev/";
 pub const PREEMPTING: &str = "berth.dev/Preempting";
 /// A pod condition: this pod could not be placed on the node that was cleared for it, so it evicts nobody else.
 pub const PREEMPTION_FAILED: &str = "berth.dev/PreemptionFailed";
+/// A pod condition: this pod has had its victims, so it evicts nobody else for a licence server's seats.
+pub const HAS_EVICTED: &str = "berth.dev/HasEvicted";
 /// A pod condition, in the place of `DisruptionTarget`: it is deleted because its time is up.
 pub const OVERRAN: &str = "berth.dev/TimeIsUp";
 
@@ -98,8 +100,6 @@ pub const RESET_UNIT_LABEL: &str = "berth.dev/reset-unit";
 pub const RESET_FAILED: &str = "berth.dev/reset-failed";
 /// On a Claim, for backups, which drop its status: when it ends, then its UID.
 pub const ENDS_AT: &str = "berth.dev/ends-at";
-/// On a Claim in a dry run: empty, for the webhook to put its pool's parameters there.
-pub const PARAMETERS: &str = "berth.dev/parameters";
 /// With "true", Velero leaves the object out of backups.
 pub const NO_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
 /// On Holds and Claims that are in use.
@@ -133,6 +133,11 @@ pub fn is_output(annotation: &str) -> bool {
 pub fn attribute_annotation(pool: &str, attribute: &str) -> String {
     let valid = is_word(attribute, 63);
     format!("{pool}{ATTRIBUTES_INFIX}{}", if valid { attribute.into() } else { digest(attribute, 40) })
+}
+
+/// The annotation that carries one of a pool's parameters. It comes, and is guarded, as an attribute's is.
+pub fn parameter_annotation(pool: &str, key: &str) -> String {
+    attribute_annotation(pool, &format!("parameter {key}"))
 }
 
 /// One attribute of a pod's devices, in their order. A comma would shift the values after it, and

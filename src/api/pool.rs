@@ -296,7 +296,10 @@ pub struct PoolStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1_024))]
     pub last_served: Vec<LastServed>,
-    /// The health checks that were due up to this time have been started.
+    /// The maxHoldSeconds in force, and its last lowering.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_hold: Option<MaxHold>,
+    /// The health checks that were due up to this time have been started, and so have the resets after a restore.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub checked_until: Option<jiff::Timestamp>,
@@ -306,6 +309,19 @@ pub struct PoolStatus {
     /// When each taint in the spec was first seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taints: Vec<SeenTaint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MaxHold {
+    #[schemars(with = "i32", range(min = 1, max = MAX_HOLD_SECONDS))]
+    pub seconds: u32,
+    /// Those who had their units by then get notice.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub lowered_at: Option<jiff::Timestamp>,
+    /// The limit until then, if there was one.
+    #[schemars(with = "Option<i32>", range(min = 1, max = MAX_HOLD_SECONDS))]
+    pub lowered_from: Option<u32>,
 }
 
 pub const MOST_KEPT_PLACES: usize = 256;

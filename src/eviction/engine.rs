@@ -85,6 +85,10 @@ impl Evictor {
         self.0.cases.lock().get(pod).is_some_and(|case| !case.orders().is_empty())
     }
 
+    pub(super) fn is_due(&self, pod: &ObjectRef) -> bool {
+        self.0.cases.lock().get(pod).is_some_and(|case| case.due(crate::clock::now()).is_some())
+    }
+
     /// Shows a source's metrics before it has evicted anything.
     pub fn introduce(&self, kind: &EvictionKind) {
         self.0.metrics.introduce(kind.source);

@@ -1,7 +1,6 @@
 //! Evicts pods from tainted devices, and those whose time is up. Sources say which pod goes and when; the engine does it.
 
 mod agenda;
-mod deadline;
 mod dra;
 mod engine;
 mod gangs;
@@ -13,6 +12,7 @@ mod pace;
 mod pools;
 mod removal;
 mod rights;
+mod stale_marks;
 mod time_limits;
 
 pub use self::agenda::{Budgets, EvictionKind, Order};
@@ -49,6 +49,7 @@ pub fn start(context: &Context, args: &Args, store: &Store) -> Evictor {
     gangs::start(context, evictor.clone(), store.clone());
     no_node::start(context, evictor.clone(), store.clone());
     overstays::start(context, &evictor, store.clone());
+    stale_marks::start(context, evictor.clone(), store.clone());
     time_limits::start(context, evictor.clone(), store.clone());
     if args.evict_dra {
         dra::start(context, evictor.clone(), args.eviction_dry_run);

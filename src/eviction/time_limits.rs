@@ -154,7 +154,8 @@ fn not_started(facts: &Facts, pod: &Asker) -> Option<(Timestamp, String)> {
 fn time_is_up(facts: &Facts, pod: &Asker) -> Option<(Timestamp, String)> {
     let own = facts.pod_limit(pod).map(|(limit, pool)| {
         let source = pool.map_or("its annotation berth.dev/hold-seconds".into(), |pool| {
-            format!("the maxHoldSeconds of pool {pool}")
+            let is_plain = facts.pools.get(pool).is_some_and(|pool| pool.spec.max_hold_seconds == Some(limit.seconds));
+            format!("{}the maxHoldSeconds of pool {pool}", if is_plain { "" } else { "its notice past " })
         });
         (limit.end(), format!("it has had its units for {} s, which is {source}", limit.seconds))
     });

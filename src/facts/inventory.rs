@@ -42,6 +42,12 @@ impl Inventory {
         Self::Named(domains)
     }
 
+    /// Those that have listed devices.
+    pub fn domains(&self) -> impl Iterator<Item = &str> {
+        let named = if let Self::Named(domains) = self { Some(domains) } else { None };
+        named.into_iter().flat_map(|domains| domains.keys().map(Name::as_str))
+    }
+
     pub fn capacity(&self, domain: &str) -> u32 {
         match self {
             Self::Numbered(capacity) | Self::Tokens(capacity) => *capacity,

@@ -10,7 +10,7 @@ use super::{Change, Facts};
 use crate::Name;
 use crate::api::keys::SEATS_BEFORE_PREFIX;
 use crate::api::keys::{ADMITTED_AT, ASSIGN_GATE, DEVICES_PREFIX, LINE_GATE, NUDGE, PREEMPTING, PREEMPTION_FAILED};
-use crate::api::keys::{GANG_EVICTED, PREEMPTED, PREEMPTING_ON};
+use crate::api::keys::{GANG_EVICTED, HAS_EVICTED, PREEMPTED, PREEMPTING_ON};
 use crate::api::meta::{ObjectRef, Version};
 use crate::api::reading::short_host;
 use crate::hash::{HashMap, HashSet};
@@ -66,6 +66,8 @@ struct Rare {
     run: Option<RunNote>,
     /// Berth evicts it with the rest of its gang.
     is_evicted_whole: bool,
+    has_evicted: bool,
+    is_disruption_target: bool,
 }
 
 /// A pod that asks for units.
@@ -134,12 +136,15 @@ impl Asker {
             .iter()
             .flatten()
             .filter_map(|(key, seats)| Some((key.strip_prefix(SEATS_BEFORE_PREFIX)?.into(), seats.parse().ok()?)));
-        let disruption = pod.condition("DisruptionTarget").filter(|each| each.status == "True" && shape.gang.is_some());
+        let disruption = pod.condition("DisruptionTarget").filter(|each| each.status == "True");
         let rare = Rare {
             host: pod.other_host().map(short_host),
             seats_before: seats_before.collect(),
             run: RunNote::of(pod),
-            is_evicted_whole: disruption.is_some_and(|each| [PREEMPTED, GANG_EVICTED].contains(&each.reason.as_str())),
+            has_evicted: pod.condition(HAS_EVICTED).is_some(),
+            is_disruption_target: disruption.is_some() && pod.metadata.deletion_timestamp.is_none(),
+            is_evicted_whole: shape.gang.is_some()
+                && disruption.is_some_and(|each| [PREEMPTED, GANG_EVICTED].contains(&each.reason.as_str())),
         };
         let is_nodeless = shape.is_nodeless();
         let gate = if is_nodeless { ASSIGN_GATE } else { LINE_GATE };
@@ -258,6 +263,15 @@ impl Asker {
 
     pub fn run_note(&self) -> Option<&RunNote> {
         self.rare.as_ref()?.run.as_ref()
+    }
+
+    pub fn has_evicted(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.has_evicted)
+    }
+
+    /// It has the condition `DisruptionTarget`, and has not been deleted.
+    pub fn is_disruption_target(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.is_disruption_target)
     }
 
     pub(super) fn is_evicted_whole(&self) -> bool {

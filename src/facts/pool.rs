@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::annotations::AnnotationSizes;
 use super::catalogue::Catalogue;
+use super::inventory::Inventory;
 use super::outside::Outside;
 use super::usage::Usage;
 use super::{Change, Facts};
@@ -127,7 +128,16 @@ impl Facts {
         match self.pools.get_mut(&name) {
             Some(entry) if entry.meta.uid == meta.uid && *entry.spec == spec => {
                 entry.unaudited |= missed_a_spec;
+                let lowered_at = |status: &PoolStatus| status.max_hold?.lowered_at;
+                let has_lowered_its_limit = lowered_at(&status) > lowered_at(&entry.status);
+                let owed_resets = entry.owes_resets_after_a_restore();
                 (entry.meta, entry.status) = (meta, status);
+                if owed_resets != entry.owes_resets_after_a_restore() {
+                    self.note_room(&name, owed_resets);
+                }
+                if has_lowered_its_limit {
+                    self.note(Change::Rules(name.clone()));
+                }
             }
             old => {
                 let holds = self.holds.of_pool(&name).map(|(name, hold)| (name, &hold.spec));
@@ -231,6 +241,31 @@ impl Facts {
             pool.taints = taints;
             self.note(Change::Taints(name.clone()));
             self.note_room(name, true);
+        }
+    }
+
+    /// Why the taint looks misspelt. A device that has left the pool may still have a holder to evict.
+    pub fn mistake_in(&self, taint: &Taint, pool: &str, inventory: &Inventory, has_node: bool) -> Option<String> {
+        let Taint { effect, device, node_name: node, .. } = taint;
+        let is_offered = || {
+            let mut domains = ["", node].into_iter().chain(inventory.domains().filter(|_| node.is_empty()));
+            domains.any(|domain| inventory.number(domain, device).is_some())
+        };
+        let is_held = || {
+            let mut holds = self.holds.of_pool(pool).map(|(_, hold)| &hold.spec);
+            holds.any(|hold| {
+                hold.device == *device && (hold.scope == Scope::Cluster || taint.covers_node(&hold.node_name))
+            })
+        };
+        if !taint.keeps_off() && effect != "None" {
+            Some(format!("its effect is {effect:?}; write NoSchedule, NoExecute or None"))
+        } else if !node.is_empty() && !has_node && inventory.listed(node).is_empty() {
+            Some(format!("there is no node {node:?}; see `kubectl get nodes`"))
+        } else if !device.is_empty() && !is_offered() && !is_held() {
+            let place = if node.is_empty() { String::new() } else { format!(" for node {node}") };
+            Some(format!("pool {pool} has no device {device:?}{place}; correct the name"))
+        } else {
+            None
         }
     }
 

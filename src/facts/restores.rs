@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::pool::PoolEntry;
 use super::time_limits::later;
 use crate::api::Claim;
 use crate::api::meta::Meta;
@@ -13,6 +14,18 @@ impl Meta {
     /// If it was restored: until when what belongs to it may be yet to come.
     pub fn settles_at(&self) -> Option<Timestamp> {
         self.labels.restore.as_ref().and(self.creation_timestamp).map(|made| later(made, SETTLING_SECONDS))
+    }
+}
+
+impl PoolEntry {
+    pub fn is_being_restored(&self, now: Timestamp) -> bool {
+        self.meta.settles_at().is_some_and(|time| time > now) || self.owes_resets_after_a_restore()
+    }
+
+    /// A backup has no Holds, so nothing says which devices were in use. Each is reset before any is lent.
+    pub fn owes_resets_after_a_restore(&self) -> bool {
+        let is_restored = self.meta.labels.restore.is_some();
+        is_restored && self.spec.reset.is_some() && self.status.checked_until < self.meta.creation_timestamp
     }
 }
 

@@ -9,6 +9,7 @@ use crate::Name;
 use crate::api::Claim;
 use crate::api::claim::{ALLOCATED, EXPIRED};
 use crate::api::hold::HoldSpec;
+use crate::api::pool::MaxHold;
 use crate::model::second::Second;
 
 /// A warning comes a tenth of the limit ahead, but no more than this.
@@ -36,7 +37,47 @@ impl TimeLimit {
     }
 
     pub fn warning(self) -> Timestamp {
-        self.since.plus(self.seconds - self.seconds.div_ceil(10).min(LONGEST_NOTICE))
+        self.since.plus(self.seconds - notice(self.seconds))
+    }
+}
+
+fn notice(limit: u32) -> u32 {
+    limit.div_ceil(10).min(LONGEST_NOTICE)
+}
+
+impl PoolEntry {
+    /// Whether the spec has a lower limit than the status has recorded. A new Pool has had no other.
+    fn is_lowering_its_limit(&self) -> bool {
+        let is_edited = self.status.observed_generation.is_some_and(|seen| seen != self.meta.generation);
+        self.spec.max_hold_seconds.is_some_and(|new| self.status.max_hold.map_or(is_edited, |old| new < old.seconds))
+    }
+
+    pub fn max_hold_to_store(&self, now: Timestamp) -> Option<MaxHold> {
+        let (seconds, old) = (self.spec.max_hold_seconds?, self.status.max_hold);
+        Some(match old {
+            _ if self.is_lowering_its_limit() => {
+                MaxHold { seconds, lowered_at: Some(now), lowered_from: old.map(|old| old.seconds) }
+            }
+            Some(old) => MaxHold { seconds, ..old },
+            None => MaxHold { seconds, lowered_at: None, lowered_from: None },
+        })
+    }
+
+    /// The pool's limit for a holder that got its units at `since`. A lower one counts once its time is stored, and
+    /// leaves present holders the notice that the old one would have given them.
+    fn max_hold(&self, since: Second) -> Option<u32> {
+        let stored = self.status.max_hold;
+        let seconds = if self.is_lowering_its_limit() { stored?.seconds } else { self.spec.max_hold_seconds? };
+        let Some(MaxHold { lowered_at: Some(lowered), lowered_from, .. }) = stored else { return Some(seconds) };
+        let Ok(age) = u32::try_from(lowered.as_second() - since.time().as_second()) else { return Some(seconds) };
+        let with_notice = age.saturating_add(1 + lowered_from.map_or(LONGEST_NOTICE, notice));
+        // One that was past the old limit is on notice from an earlier lowering.
+        let old = lowered_from.filter(|old| *old > age).unwrap_or(u32::MAX);
+        Some(seconds.max(with_notice.min(old)))
+    }
+
+    fn limit_since(&self, since: Second, own: Option<u32>) -> Option<u32> {
+        own.into_iter().chain(self.max_hold(since)).min()
     }
 }
 
@@ -69,19 +110,16 @@ impl Claim {
 impl Facts {
     /// By its spec and its pool's. Its status follows, as far as that delays nobody.
     pub fn asked_limit(&self, claim: &Claim) -> Option<TimeLimit> {
-        let own = claim.spec.hold_seconds;
-        let seconds = self.pools.get(&claim.spec.pool).map_or(own, |pool| pool.spec.hold_limit(own))?;
-        Some(TimeLimit { since: claim.allocated_at()?, seconds })
+        let (own, since) = (claim.spec.hold_seconds, claim.allocated_at()?);
+        let seconds = self.pools.get(&claim.spec.pool).map_or(own, |pool| pool.limit_since(since, own))?;
+        Some(TimeLimit { since, seconds })
     }
 
     /// The least of a pod's own limit and those of the pools in which it has units of its own. With one of those, its name.
     pub fn pod_limit<'a>(&'a self, pod: &'a Asker) -> Option<(TimeLimit, Option<&'a Name>)> {
         let since = pod.assigned_at.or(pod.bound_at)?;
-        let of_pools = pod
-            .shape
-            .units
-            .iter()
-            .filter_map(|(pool, _)| Some((self.pools.get(pool)?.spec.max_hold_seconds?, Some(pool))));
+        let of_pools =
+            pod.shape.units.iter().filter_map(|(pool, _)| Some((self.pools.get(pool)?.max_hold(since)?, Some(pool))));
         let (seconds, pool) = of_pools.chain(pod.shape.hold_seconds.map(|own| (own, None))).min()?;
         Some((TimeLimit { since, seconds }, pool))
     }
@@ -100,7 +138,7 @@ impl Facts {
         let claims_end = claim.map(|claim| match (claim.status.expires_at, claim.allocated_at()) {
             _ if claim.is_deleted() && claim.status.pods.is_empty() => Some(now),
             (Some(end), _) if !claim.spec.renewed || claim.status.recalled_at.is_some() => Some(end),
-            (_, Some(since)) => pool.spec.hold_limit(claim.firm_seconds()).map(|limit| since.plus(limit)),
+            (_, Some(since)) => pool.limit_since(since, claim.firm_seconds()).map(|limit| since.plus(limit)),
             _ => from_now(claim.firm_seconds()),
         });
         let gone_by = |pod: &Asker| match pod.gone_by {
@@ -127,5 +165,38 @@ impl Facts {
     pub fn time_is_up_at(&self, pod: &Asker) -> Option<Timestamp> {
         let of_claims = self.claims.of_pod(&pod.object.uid).filter_map(|claim| claim.status.expires_at);
         of_claims.chain(self.pod_limit(pod).map(|(limit, _)| limit.end())).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_lowered_limit_leaves_present_holders_their_notice() {
+        let (mut facts, at) = (Facts::default(), |second| Timestamp::from_second(second).unwrap());
+        let (mut generation, mut status) = (0, json!({}));
+        // The ends of those who got their units at 1,000, 9,990 and 20,000: before the status is stored, and after.
+        let mut set = |limit: Option<u32>, now| {
+            generation += 1;
+            [(); 2].map(|()| {
+                let (metadata, spec) =
+                    (json!({"name": "p", "generation": generation}), json!({"maxHoldSeconds": limit}));
+                facts.apply_pool(from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap());
+                let pool = &facts.pools["p"];
+                status = json!({"observedGeneration": generation, "maxHold": pool.max_hold_to_store(at(now))});
+                [1_000, 9_990, 20_000]
+                    .map(|since| pool.max_hold(at(since).into()).map_or(0, |all| since + i64::from(all)))
+            })
+        };
+        let first = [10_500, 19_490, 29_500];
+        assert_eq!(set(Some(9_500), 500), [first, first]);
+        assert_eq!(set(Some(600), 10_000), [first, [10_500, 10_901, 20_600]]);
+        assert_eq!(set(Some(300), 10_100)[1], [10_161, 10_290, 20_300]);
+        assert_eq!(set(Some(400), 10_120)[1], [10_161, 10_390, 20_400]);
+        assert_eq!(set(None, 10_130)[1], [0; 3]);
+        assert_eq!(set(Some(60), 10_140), [[0; 3], [11_041, 11_041, 20_060]]);
     }
 }

@@ -63,7 +63,9 @@ impl Ledger {
         {
             return Err(LedgerError::Outdated(format!("node {node} is not in the cache yet")));
         }
-        let reservation = self.take_tickets(&asker, node).await?;
+        let parameters = self.parameters_for_pod(&asker.shape).await?;
+        let mut reservation = self.take_tickets(&asker, node).await?;
+        reservation.annotations.extend(parameters);
         match node {
             Some(node) => self.post_binding(&asker, node, &reservation).await?,
             None => self.lift_gate(&asker, &reservation).await?,

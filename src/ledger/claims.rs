@@ -59,7 +59,7 @@ impl Ledger {
     }
 
     /// Adds the finalizer, so that the Claim cannot vanish under its pods.
-    pub(super) async fn protect_claim(&self, seen: &Arc<Claim>) -> Result<Arc<Claim>, LedgerError> {
+    pub async fn protect_claim(&self, seen: &Arc<Claim>) -> Result<Arc<Claim>, LedgerError> {
         if seen.metadata.finalizers.iter().any(|each| each == FINALIZER) {
             return Ok(seen.clone());
         }
@@ -79,7 +79,9 @@ impl Ledger {
         joiners.retain(|(joiner, _)| !pods.contains(joiner));
         joiners.truncate(most_sharers.saturating_sub(pods.len()).min(LARGEST_BATCH));
         pods.extend(joiners.iter().map(|(joiner, _)| joiner.clone()));
+        let parameters = self.parameters_for_claim(seen).await?;
         let status = ClaimStatus {
+            parameters,
             devices: devices.clone(),
             node_name: node_name.clone(),
             node_selector: node_name.is_empty().then(|| node_selector.clone()),

@@ -22,6 +22,7 @@ mod generation;
 mod holds;
 mod joiners;
 pub mod locks;
+mod parameters;
 
 use prometheus::CounterVec;
 

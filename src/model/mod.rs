@@ -1,6 +1,7 @@
 //! Pods and nodes as Berth reads them, and whether one can run on the other apart from Berth's pools.
 
 pub mod constraints;
+pub mod deadline;
 pub mod device_selector;
 pub mod gang;
 pub mod interner;

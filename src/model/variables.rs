@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::Name;
-use crate::api::keys::{DEVICES_PREFIX, attribute_annotation};
+use crate::api::keys::{DEVICES_PREFIX, attribute_annotation, parameter_annotation};
 use crate::api::pool::PoolSpec;
 
 /// Starts the names that Berth makes up.
@@ -41,6 +41,8 @@ pub struct Supply {
     pub attributes: Arc<BTreeSet<String>>,
     pub pool_parameters: Parameters,
     pub claim_parameters: Parameters,
+    /// The name of the ConfigMap that has those.
+    pub claim_config_map: Name,
 }
 
 /// Why there are no variables.
@@ -60,6 +62,14 @@ pub enum Source {
     /// One of the pod's, which it has only once it has its units.
     Annotation(String),
     Node,
+    /// A pod is only told where to find it, since the webhook cannot know who reads its answer.
+    Parameter(String, Reference),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reference {
+    Annotation(String),
+    ConfigMap { name: Name, key: String },
 }
 
 pub type Variables = BTreeMap<String, Source>;
@@ -68,10 +78,23 @@ impl Source {
     pub fn to_env(&self, name: &str) -> Value {
         let path = match self {
             Self::Text(text) => return json!({"name": name, "value": escape(text)}),
-            Self::Annotation(key) => format!("metadata.annotations['{key}']"),
+            Self::Parameter(_, Reference::ConfigMap { name: source, key }) => {
+                return json!({"name": name, "valueFrom": {"configMapKeyRef": {"name": source, "key": key}}});
+            }
+            Self::Annotation(key) | Self::Parameter(_, Reference::Annotation(key)) => {
+                format!("metadata.annotations['{key}']")
+            }
             Self::Node => "spec.nodeName".into(),
         };
         json!({"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}})
+    }
+
+    fn text(&self) -> Option<&str> {
+        if let Self::Text(text) | Self::Parameter(text, _) = self { Some(text) } else { None }
+    }
+
+    fn agrees_with(&self, other: &Self) -> bool {
+        self == other || (self.text().is_some() && self.text() == other.text())
     }
 }
 
@@ -84,7 +107,7 @@ pub fn values(
     let (variables, _) = collect(&[supply], &|_| Ok(()))?;
     let annotations = BTreeMap::from_iter(annotations);
     let value = |source| match source {
-        Source::Text(text) => text,
+        Source::Text(text) | Source::Parameter(text, _) => text,
         Source::Annotation(key) => annotations.get(&key).cloned().unwrap_or_default(),
         Source::Node => node.into(),
     };
@@ -134,13 +157,13 @@ impl<E> Offers<'_, E> {
         match self.by_name.entry(name) {
             Entry::Occupied(taken) => {
                 let first = taken.into_mut();
-                if first.source != source && first.rival.is_none() {
+                if !first.source.agrees_with(&source) && first.rival.is_none() {
                     first.rival = Some(origin.into());
                 }
             }
             Entry::Vacant(free) => {
                 let length =
-                    if let Source::Text(value) | Source::Annotation(value) = &source { value.len() } else { 0 };
+                    if let Source::Annotation(key) = &source { key.len() } else { source.text().map_or(0, str::len) };
                 let size = free.key().len() + length + ENTRY_BYTES;
                 self.size += size;
                 if self.size > MAX_BYTES {
@@ -153,7 +176,8 @@ impl<E> Offers<'_, E> {
         Ok(())
     }
 
-    fn add_text(&mut self, name: String, text: &str, origin: &str) -> Result<(), Unfit<E>> {
+    fn add_text(&mut self, name: String, source: Source, origin: &str) -> Result<(), Unfit<E>> {
+        let text = source.text().unwrap_or_default();
         if text.contains('\0') {
             return Err(Unfit::Value(format!("{origin} holds a NUL character, which no variable can; remove it")));
         }
@@ -163,7 +187,7 @@ impl<E> Offers<'_, E> {
                 MAX_VARIABLE >> 10
             )));
         }
-        self.add(name, Source::Text(text.into()), origin)
+        self.add(name, source, origin)
     }
 }
 
@@ -194,11 +218,17 @@ pub fn collect<E>(
                 )?;
             }
             for (name, value) in &supply.spec.env {
-                offers.add_text(name.clone(), value, &format!("{name} in the env of pool {pool}"))?;
+                offers.add_text(
+                    name.clone(),
+                    Source::Text(value.clone()),
+                    &format!("{name} in the env of pool {pool}"),
+                )?;
             }
             for (key, value) in supply.pool_parameters.iter() {
                 for name in [format!("admin_{}", key.to_lowercase()), format!("{prefix}_ADMIN_{}", upper(key))] {
-                    offers.add_text(name, value, &format!("parameter {key} of pool {pool}"))?;
+                    let source =
+                        Source::Parameter(value.clone(), Reference::Annotation(parameter_annotation(pool, key)));
+                    offers.add_text(name, source, &format!("parameter {key} of pool {pool}"))?;
                 }
             }
         }
@@ -209,7 +239,12 @@ pub fn collect<E>(
             let own_name = has_sibling.then(|| format!("{prefix}_{}_USER_{}", upper(claim), upper(key)));
             let shared_names = [format!("user_{}", key.to_lowercase()), format!("{prefix}_USER_{}", upper(key))];
             for name in shared_names.into_iter().chain(own_name) {
-                offers.add_text(name, value, &format!("parameter {key} of claim {claim}"))?;
+                let entry = Reference::ConfigMap { name: supply.claim_config_map.clone(), key: key.clone() };
+                offers.add_text(
+                    name,
+                    Source::Parameter(value.clone(), entry),
+                    &format!("parameter {key} of claim {claim}"),
+                )?;
             }
         }
     }
@@ -271,7 +306,7 @@ mod tests {
         );
         assert!(!variables.contains_key("admin_port"));
         for (name, value) in [("BERTH_A_B_ADMIN_PORT", "1"), ("BERTH_C_ADMIN_PORT", "2"), ("admin_site", "east")] {
-            assert_eq!(variables[name], Source::Text(value.into()));
+            assert_eq!(variables[name].text(), Some(value));
         }
     }
 }

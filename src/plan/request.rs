@@ -66,6 +66,16 @@ impl Request {
         Self { rank, pools, members, may_preempt }
     }
 
+    /// Whether its pod or Claim says that it has had its victims.
+    pub fn has_evicted(&self, facts: &Facts) -> bool {
+        self.members.iter().any(|Member { who, uid, shape }| match (who, shape.claims.first()) {
+            (Who::Claim, Some(name)) => {
+                facts.claims.get(&shape.namespace, name).is_some_and(|claim| claim.status.has_evicted)
+            }
+            _ => facts.pods.get(uid).is_some_and(Asker::has_evicted),
+        })
+    }
+
     pub fn of_pod(facts: &Facts, pod: &Asker) -> Self {
         Self::new(facts, rank_of(facts, pod), vec![Member::of(pod)], pod.may_preempt)
     }

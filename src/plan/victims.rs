@@ -366,7 +366,8 @@ impl<'p, 'a> Contender<'p, 'a> {
         let (uid, now, next_ripe) = (&holder.object.uid, self.pass.outlook.now, &self.pass.evictions.holders.next_ripe);
         let facts = self.pass.outlook.facts;
         // Nobody goes because outside use rose, nor because a victim's seat lingers or was taken at a desk.
-        let is_spent = pool.spec.outside.is_some() && self.hints.has_evicted.contains(self.request.id());
+        let is_spent = pool.spec.outside.is_some()
+            && (self.hints.has_evicted.contains(self.request.id()) || self.request.has_evicted(facts));
         let is_overdrawn = pool.usage.ceiling.is_some_and(|ceiling| ceiling.now < pool.usage.used);
         let others =
             holder.pod.into_iter().flat_map(|pod| &pod.shape.units).filter_map(|(name, _)| facts.pools.get(name));

@@ -17,7 +17,8 @@ use crate::terminal::harmless;
 
 pub fn effects(state: &State, pool: &Name, taints: &[Taint], now: Timestamp, dry_run: bool) -> String {
     let verb = if dry_run { "would" } else { "will" };
-    let evicts = taints.iter().any(|taint| taint.effect == NO_EXECUTE);
+    let evicts = taints.iter().any(|taint| taint.effect == NO_EXECUTE)
+        || pending_evictions(state).iter().any(|each| each.hold.pool == *pool && taints.contains(each.taint));
     let evictions = if evicts { list_evictions(state, pool, taints, now, verb) } else { String::new() };
     evictions + &list_loans(state, pool, taints, now, verb) + &list_claims(state, pool, taints, verb)
 }

@@ -1,8 +1,9 @@
-//! Health checks: each idle device has its reset once in every period.
+//! Health checks: each idle device has its reset once in every period, and once after a restore.
 //!
 //! A device's moment in the period follows from its name, which spreads the checks out. The Pool's
 //! status says how far the checks have got, so a new leader carries on from there.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -28,6 +29,14 @@ const HOLDER: &str = "health-check";
 impl Resets {
     pub(super) async fn start_checks(&self, name: Name) -> Result<Next> {
         let (store, now) = (&self.allocator.store, crate::clock::now().as_second());
+        let restored = store.read(|state| {
+            let pool = state.pools.get(&name).filter(|pool| pool.owes_resets_after_a_restore())?;
+            Some((all_idle(state, pool), pool.meta.creation_timestamp?.as_second()))
+        });
+        if let Some((holds, made)) = restored {
+            self.begin(&name, &holds, Some(now.max(made))).await?;
+            return Ok(Next::After(Duration::from_secs(1)));
+        }
         let found = store.read(|state| {
             let pool = state.pools.get(&name)?;
             let period = i64::from(pool.spec.reset.as_ref()?.every_seconds?);
@@ -39,33 +48,66 @@ impl Resets {
             Some((period, from, due.unwrap_or_default()))
         });
         let Some((period, from, (holds, until))) = found else { return Ok(Next::Done) };
-        for hold in &holds {
+        self.begin(&name, &holds, until.or(from.is_none().then_some(now))).await?;
+        Ok(Next::After(Duration::from_secs((period as u64 / 20).clamp(1, 300))))
+    }
+
+    async fn begin(&self, pool: &str, holds: &[HoldSpec], checked_until: Option<i64>) -> Result<()> {
+        for hold in holds {
             match self.allocator.ledger.create_hold(hold).await {
                 Err(error) if !error.is_conflict() => return Err(error.into()),
                 _ => {}
             }
         }
-        if let Some(until) = until.or(from.is_none().then_some(now)) {
+        if let Some(until) = checked_until {
             let patch = json!({"status": {"checkedUntil": Timestamp::from_second(until)?}});
-            self.allocator.context.client.merge::<IgnoredAny>(POOLS.one("", &name).join("status"), &patch).await?;
+            self.allocator.context.client.merge::<IgnoredAny>(POOLS.one("", pool).join("status"), &patch).await?;
         }
-        Ok(Next::After(Duration::from_secs((period as u64 / 20).clamp(1, 300))))
+        Ok(())
     }
+}
+
+fn domains<'a>(state: &'a State, pool: &PoolEntry) -> Vec<&'a str> {
+    let selected = state.known_nodes().filter(|(node, _)| pool.spec.node_selector.matches(&node.labels));
+    match pool.spec.scope {
+        Scope::Cluster => vec![""],
+        Scope::Node => selected.map(|(node, _)| node.name.as_str()).collect(),
+    }
+}
+
+fn awaiting_reset(pool: &PoolEntry, holder: &str, domain: &str, device: Name) -> HoldSpec {
+    HoldSpec {
+        pool: pool.meta.name.clone(),
+        scope: pool.spec.scope,
+        device,
+        node_name: domain.into(),
+        holder_kind: HolderKind::Node,
+        holder: ObjectRef { name: holder.into(), ..ObjectRef::default() },
+        free_at: Some(crate::clock::now()),
+        reset: Some(Box::default()),
+        ..HoldSpec::default()
+    }
+}
+
+/// A Hold for each device that has none, even a listed one whose node has yet to join.
+fn all_idle(state: &State, pool: &PoolEntry) -> Vec<HoldSpec> {
+    let (usage, mut holds) = (&pool.usage, Vec::new());
+    for domain in BTreeSet::from_iter(domains(state, pool).into_iter().chain(usage.inventory.domains())) {
+        let idle = (0..usage.inventory.capacity(domain)).filter(|number| !usage.is_taken(domain, *number));
+        let devices = idle.filter_map(|number| usage.inventory.device(domain, number));
+        holds.extend(devices.map(|device| awaiting_reset(pool, "restore", domain, device)));
+    }
+    holds
 }
 
 /// The Holds for the checks that fell due after `from`, and the time up to which they are all, if any moment has passed.
 fn due(state: &State, pool: &PoolEntry, period: i64, from: i64, now: i64) -> (Vec<HoldSpec>, Option<i64>) {
     let (name, usage) = (&pool.meta.name, &pool.usage);
-    let selected = state.known_nodes().filter(|(node, _)| pool.spec.node_selector.matches(&node.labels));
-    let domains: Vec<&str> = match pool.spec.scope {
-        Scope::Cluster => vec![""],
-        Scope::Node => selected.map(|(node, _)| node.name.as_str()).collect(),
-    };
     let done_by = now + i64::from(pool.spec.turnaround());
     let soon = state.bookings(pool, crate::clock::now()).filter(|booking| booking.start.as_second() <= done_by);
     let booked: crate::hash::HashSet<&Name> = soon.flat_map(|booking| &booking.claim.status.booked_devices).collect();
     let (mut found, mut passed) = (Vec::new(), false);
-    for domain in domains {
+    for domain in domains(state, pool) {
         let spans = state.dispatch.schedule.spans(name, &Account::Domain(domain.into())).iter();
         let kept = Vec::from_iter(spans.filter(|span| span.from.as_second() <= done_by).flat_map(|span| &span.units));
         let mut spare =
@@ -92,17 +134,7 @@ fn due(state: &State, pool: &PoolEntry, period: i64, from: i64, now: i64) -> (Ve
         Some(_) if room == 0 => return (Vec::new(), None),
         Some(_) => found[room - 1].0,
     };
-    let hold = |(_, domain, device): (i64, &str, Name)| HoldSpec {
-        pool: name.clone(),
-        scope: pool.spec.scope,
-        device,
-        node_name: domain.into(),
-        holder_kind: HolderKind::Node,
-        holder: ObjectRef { name: HOLDER.into(), ..ObjectRef::default() },
-        free_at: Some(crate::clock::now()),
-        reset: Some(Box::default()),
-        ..HoldSpec::default()
-    };
+    let hold = |(_, domain, device): (i64, &str, Name)| awaiting_reset(pool, HOLDER, domain, device);
     (found.into_iter().take_while(|(moment, ..)| *moment <= until).map(hold).collect(), passed.then_some(until))
 }
 

@@ -53,6 +53,9 @@ pub fn start(allocator: &Arc<Allocator>, is_enabled: bool) {
             queues.1.add(pool.clone());
             queues.2.add(pool.clone());
         }
+        Change::Pool(pool) if facts.pools.get(pool).is_some_and(|pool| pool.owes_resets_after_a_restore()) => {
+            queues.2.add(pool.clone())
+        }
         Change::Taints(pool) => dirty(facts, pool).for_each(|name| queues.0.add(name)),
         _ => {}
     });

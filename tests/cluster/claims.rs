@@ -162,3 +162,18 @@ async fn unsuitable_nodes_weighs_all_asks_together() {
     assert_eq!(extender.post("/unsuitable-nodes", &request).await, json!({"Asks": asks, "Error": ""}));
     assert_eq!(extender.post("/filter", &request).await["NodeNames"], json!([n2]));
 }
+
+#[tokio::test]
+async fn a_claim_gets_back_the_finalizer_that_an_uninstall_took() {
+    let lab = Lab::private(|_| {}).await;
+    lab.node("n", json!({})).await;
+    let pool = lab.pool("rig", json!({"capacity": 1})).await;
+    let claim = lab.claim("bench", &pool, json!({"allocationMode": "Immediate"})).await;
+    lab.until(&claim, "its units", |claim| claim["status"]["devices"].is_array()).await;
+    lab.sandbox.berth().process.terminate();
+    until("Berth to end", || async { lab.sandbox.berth().process.exit_status() }).await;
+    lab.berth(&["uninstall", "--finalizers-only", "--yes"]).await.unwrap();
+    assert!(lab.reread(&claim).await["metadata"]["finalizers"].is_null());
+    lab.sandbox.berth().process.restart().unwrap();
+    lab.until(&claim, "its finalizer", |claim| claim["metadata"]["finalizers"] == json!(["berth.dev/in-use"])).await;
+}

@@ -529,7 +529,9 @@ spec:
                 nullable: true
                 type: integer
               checkedUntil:
-                description: The health checks that were due up to this time have been started.
+                description: >-
+                  The health checks that were due up to this time have been started, and so have
+                  the resets after a restore.
                 format: date-time
                 nullable: true
                 pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
@@ -625,6 +627,31 @@ spec:
                   type: object
                 maxItems: 1024
                 type: array
+              maxHold:
+                description: The maxHoldSeconds in force, and its last lowering.
+                nullable: true
+                properties:
+                  loweredAt:
+                    description: Those who had their units by then get notice.
+                    format: date-time
+                    nullable: true
+                    pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  loweredFrom:
+                    description: The limit until then, if there was one.
+                    format: int32
+                    maximum: 315360000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  seconds:
+                    format: int32
+                    maximum: 315360000.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - seconds
+                type: object
               observedGeneration:
                 format: int64
                 nullable: true
@@ -1001,6 +1028,9 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              hasEvicted:
+                description: "While it waits: it has had its victims, so it evicts nobody else for a licence server's seats."
+                type: boolean
               nodeName:
                 description: The one node from which they can be used, if they are tied to one.
                 type: string
@@ -1072,6 +1102,12 @@ spec:
                     minimum: 0.0
                     nullable: true
                     type: integer
+                type: object
+              parameters:
+                additionalProperties:
+                  type: string
+                description: "For a loan: its pool's parameters, as they were when it got its units."
+                nullable: true
                 type: object
               place:
                 description: "While an Immediate Claim waits: its place in line, rounded up to a ten past 10. Absent past 100."

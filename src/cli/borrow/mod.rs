@@ -209,7 +209,7 @@ fn describe(pool: &PoolEntry, claim: &Claim, asked: Option<u32>) {
 
 async fn variables(client: &ApiClient, pool: &PoolEntry, claim: &Claim) -> Result<Vec<(String, String)>> {
     let mut supply = Supply { count: claim.spec.count, ..Supply::default() };
-    supply.pool_parameters = parameters::of_pool(client, pool, &claim.metadata.namespace)
+    supply.pool_parameters = parameters::of_loan(client, pool, claim)
         .await
         .context("nothing is borrowed, since the pool's parameters cannot be read")?;
     let variables =

@@ -99,3 +99,22 @@ fn a_device_that_is_tainted_on_every_node_of_the_pool_is_left_alone() {
     world.pool("seats", spec("0"));
     assert_eq!(world.bind(&pod, "").unwrap(), ["1"]);
 }
+
+fn taint_since(world: &mut World, effect: &str, since: jiff::Timestamp) {
+    let spec = json!({"pool": "seats", "taint": {"key": "broken", "effect": effect}});
+    let taint = json!({"metadata": {"name": "t", "creationTimestamp": since}, "spec": spec});
+    world.state.edit().apply_pool_taint(serde_json::from_value(taint).unwrap());
+}
+
+#[test]
+fn a_toleration_that_has_run_out_lets_nobody_on() {
+    let mut world = World::new(&["n"]);
+    world.pool("seats", json!({"capacity": 2}));
+    taint_since(&mut world, "NoExecute", crate::clock::now());
+    let for_a_minute = json!([{"key": "broken", "operator": "Exists", "tolerationSeconds": 60}]);
+    let tolerating = |name| with(pod(name, &[("seats", 1)]), "spec", "tolerations", for_a_minute.clone());
+    world.run(tolerating("early"), "n");
+    world.woken_after(60);
+    let late = world.apply(tolerating("late"));
+    assert!(world.filter(&late).unwrap_err().contains("taint (broken)") && world.bind(&late, "n").is_err());
+}

@@ -171,13 +171,18 @@ fn nobody_is_evicted_because_outside_use_rose() {
     let mut world = world(json!({}));
     world.read(7, json!({"desk": 7}));
     ["a", "b", "c"].into_iter().for_each(|name| world.start(seat(name), 5));
-    world.wait(with(seat("urgent"), "spec", "priority", 9.into()));
+    let urgent = world.wait(with(seat("urgent"), "spec", "priority", 9.into()));
     let victims = |world: &World, hints| {
         world.state.choose_victims(&hints).preemptors.iter().map(|each| each.victims.len()).sum::<usize>()
     };
     assert_eq!(victims(&world, VictimHints::default()), 1);
     let has_evicted = ["urgent".into()].into_iter().collect();
     assert_eq!(victims(&world, VictimHints { has_evicted, ..Default::default() }), 0);
+    // A new leader has only the pod to go by.
+    for (conditions, expected) in [(json!([{"type": "berth.dev/HasEvicted", "status": "True"}]), 0), (json!([]), 1)] {
+        world.apply(with(urgent.clone(), "status", "conditions", conditions));
+        assert_eq!(victims(&world, VictimHints::default()), expected);
+    }
     world.read(8, json!({"desk": 8}));
     assert_eq!(victims(&world, VictimHints::default()), 0);
 }

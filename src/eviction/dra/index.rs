@@ -12,8 +12,8 @@ use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::api::taint::NO_EXECUTE;
 use crate::eviction::Order;
-use crate::eviction::deadline::deadline;
 use crate::eviction::notation::spell;
+use crate::model::deadline::deadline;
 
 /// A namespace and a name.
 pub type Key = (Name, Name);

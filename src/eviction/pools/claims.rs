@@ -10,10 +10,10 @@ use crate::api::CLAIMS;
 use crate::api::meta::ObjectRef;
 use crate::api::taint::Taint;
 use crate::cluster::queue::{Next, Queue};
-use crate::eviction::deadline::deadline;
 use crate::eviction::notation::spell;
 use crate::facts::Change;
 use crate::facts::Facts;
+use crate::model::deadline::deadline;
 use crate::runtime::Context;
 use crate::runtime::Store;
 

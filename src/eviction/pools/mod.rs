@@ -18,7 +18,8 @@ use crate::facts::Facts;
 use crate::runtime::Context;
 use crate::runtime::Store;
 
-const EVICTION_KIND: EvictionKind = device_taint("pool", &["pods", "pools", "pooltaints", "holds", "claims"]);
+pub(super) const EVICTION_KIND: EvictionKind =
+    device_taint("pool", &["pods", "pools", "pooltaints", "holds", "claims"]);
 
 struct Source {
     evictor: Evictor,

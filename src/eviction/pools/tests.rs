@@ -195,3 +195,25 @@ fn any_run_of_changes_gives_the_deadlines_of_a_full_recount() {
     }
     assert!(steps_with_deadlines > 500, "{steps_with_deadlines}");
 }
+
+#[test]
+fn no_schedule_takes_the_device_from_a_holder_that_has_no_node_yet() {
+    let mut world = World::with_pool();
+    let assigned = |world: &mut World, name: &str, node: &str, tolerations: Value| {
+        let annotations = json!({"berth.dev/units": "rigs=1", "berth.dev/assigned-at": "1970-01-01T00:00:50Z"});
+        let spec = json!({"nodeName": node, "tolerations": tolerations});
+        let pod = world.object(name, json!({"metadata": {"annotations": annotations}, "spec": spec}));
+        world.facts.apply_pod(&pod);
+    };
+    let pods = [("early", "", json!([])), ("tolerant", "", json!([{"key": "worn"}])), ("running", "n", json!([]))];
+    for (device, (pod, node, tolerations)) in pods.into_iter().enumerate() {
+        assigned(&mut world, pod, node, tolerations);
+        world.hold(&device.to_string(), "", "Pod", pod, &[]);
+    }
+    world.settle();
+    let seen = json!({"key": "worn", "effect": "NoSchedule", "firstSeen": "1970-01-01T00:01:40Z"});
+    world.pool(json!([{"key": "worn", "effect": "NoSchedule"}]), json!([seen]));
+    assert_eq!(["early", "tolerant", "running"].map(|pod| world.due(pod)), [Some(100), None, None]);
+    assigned(&mut world, "early", "n", json!([]));
+    assert_eq!(world.due("early"), None);
+}

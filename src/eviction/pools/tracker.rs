@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::verdict::units_of;
 use crate::Name;
 use crate::api::meta::ObjectRef;
-use crate::api::taint::{NO_EXECUTE, Taint};
+use crate::api::taint::Taint;
 use crate::facts::Change;
 use crate::facts::Facts;
 
@@ -24,7 +24,7 @@ fn place(pool: &str, node: &str, device: &str) -> Place {
 
 #[derive(Default)]
 pub struct Tracker {
-    /// Each pool's `NoExecute` taints as last seen.
+    /// Each pool's taints that can evict, as last seen.
     taints: HashMap<Name, HashSet<(Taint, Option<Timestamp>)>>,
     /// Each place with the UID of each pod in it.
     occupants: BTreeSet<(Place, Name)>,
@@ -60,7 +60,7 @@ impl Tracker {
 
     fn under_changed_taints(&mut self, pool: &Name, facts: &Facts) -> Vec<ObjectRef> {
         let active = facts.pools.get(pool).into_iter().flat_map(|pool| &pool.taints);
-        let evicting = active.filter(|active| active.taint.effect == NO_EXECUTE);
+        let evicting = active.filter(|active| active.taint.keeps_off());
         let new: HashSet<_> = evicting.map(|active| (active.taint.clone(), active.since)).collect();
         let old = self.taints.remove(pool).unwrap_or_default();
         let mut uids = HashSet::default();

@@ -8,10 +8,10 @@ use crate::api::Claim;
 use crate::api::hold::HoldSpec;
 use crate::api::meta::ObjectRef;
 use crate::api::taint::{Taint, Toleration};
-use crate::eviction::deadline::deadline;
 use crate::eviction::notation::spell;
 use crate::facts::Facts;
 use crate::facts::pods::Asker;
+use crate::model::deadline::deadline;
 
 /// A pod's or a loan's deadline, and the taint that sets it. It displays as the reason.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,12 @@ pub fn deadlines<'a>(facts: &'a Facts, pod: &'a Asker) -> impl Iterator<Item = E
         let counts = move |toleration: &&Toleration| hold.claim().is_some() || toleration.is_for_devices_too();
         let taints = facts.pools.get(&hold.pool).into_iter().flat_map(|pool| &pool.taints);
         taints.filter(move |active| active.taint.covers(&pod.node, &hold.device)).filter_map(move |active| {
-            let due = deadline(&active.taint, active.since?, tolerations.iter().filter(counts))?;
+            let (since, own) = (active.since?, || tolerations.iter().filter(counts));
+            // It cannot be given another device, so only this keeps it from starting on that one.
+            let is_yet_to_start = pod.nodeless_since().is_some() && pod.shape.gang.is_none();
+            let is_kept_off =
+                is_yet_to_start && active.taint.keeps_off() && !own().any(|each| each.tolerates(&active.taint));
+            let due = if is_kept_off { since } else { deadline(&active.taint, since, own())? };
             Some(Eviction { pod: &pod.object, due, hold, taint: &active.taint })
         })
     })

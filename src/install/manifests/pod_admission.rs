@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::WebhookTarget;
-use crate::admission::{CLAIMS_ROUTE, ROUTE, WARN_ROUTE};
+use crate::admission::{CLAIMS_ROUTE, ROUTE, TAINTS_ROUTE, WARN_ROUTE};
 use crate::api::keys::{
     ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, BORROWER_POLICY, CLAIMS, COPIED,
     COUNTED_POLICY, DEVICES_PREFIX, GANG_RUN, GANG_SIZE, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED,
-    PARAMETERS, PARAMETERS_POLICY, POD_ANNOTATIONS, RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS,
+    PARAMETERS_POLICY, POD_ANNOTATIONS, RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS,
 };
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -50,8 +50,8 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
     let claims = json!([{"apiGroups": [GROUP], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["claims"]}]);
     let new_selector =
         "has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector != object.spec.?selector)";
-    let odd_claim =
-        format!("({new_selector}) || (oldObject == null && object.metadata.?annotations[?'{PARAMETERS}'].hasValue())");
+    let taints = json!([{"apiGroups": [GROUP], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["pools", "pooltaints"]}]);
+    let new_taint = "(oldObject == null && has(object.spec.taint)) || (has(object.spec.taints) && (oldObject == null || oldObject.spec.?taints != object.spec.?taints))";
     let odd_workload =
         has_unknown_annotation("(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template");
     let late = vec![
@@ -59,7 +59,8 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
         webhook("applied-pods", ROUTE, pods("UPDATE"), "undoes-admission", undoes_admission()),
         webhook("pod-warnings", WARN_ROUTE, pods("CREATE"), "looks-mistaken", odd_pod),
         webhook("workload-warnings", WARN_ROUTE, json!(workloads), "looks-mistaken", odd_workload),
-        webhook("claims", CLAIMS_ROUTE, claims, "has-a-new-selector-or-a-question", odd_claim),
+        webhook("claims", CLAIMS_ROUTE, claims, "has-a-new-selector", new_selector.into()),
+        webhook("taints", TAINTS_ROUTE, taints, "has-a-new-taint", new_taint.into()),
     ];
     let configurations = [("berth", vec![preparing("pods", "asks-for-something", asks)]), (LATE_CONFIGURATION, late)];
     let configurations = configurations.map(|(name, webhooks)| {

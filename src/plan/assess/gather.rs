@@ -11,8 +11,9 @@ use crate::api::taint::{Taint, Toleration};
 use crate::api::{Claim, MAX_UNITS};
 use crate::facts::annotations::ANNOTATIONS_LIMIT;
 use crate::facts::holds::HoldEntry;
-use crate::facts::pool::PoolEntry;
+use crate::facts::pool::{ActiveTaint, PoolEntry};
 use crate::hash::HashMap;
+use crate::model::deadline::deadline;
 use crate::model::shape::Shape;
 use crate::plan::schedule::Account;
 use crate::plan::{Outlook, Who};
@@ -98,8 +99,10 @@ impl<'a> Assessment<'_, 'a> {
     ) -> Ask<'a> {
         let pool = self.outlook.facts.pools.get(pool_name);
         let mut taints: HashMap<&str, Vec<&Taint>> = HashMap::default();
-        for taint in pool.into_iter().flat_map(|pool| &pool.taints).map(|active| &active.taint) {
-            if taint.keeps_off() && !tolerations.clone().any(|toleration| toleration.tolerates(taint)) {
+        for ActiveTaint { taint, since } in pool.into_iter().flat_map(|pool| &pool.taints) {
+            let is_tolerated = || tolerations.clone().any(|toleration| toleration.tolerates(taint));
+            let due = || deadline(taint, (*since)?, tolerations.clone());
+            if taint.keeps_off() && (!is_tolerated() || due().is_some_and(|due| due <= self.outlook.now)) {
                 taints.entry(&taint.node_name).or_default().push(taint);
             }
         }

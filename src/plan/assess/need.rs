@@ -178,7 +178,7 @@ impl<'a> Assessment<'_, 'a> {
             return Ok(None);
         } else if pool.outside.bars(count - have) && !self.is_ahead_of_time {
             return Err(Why::NoReading);
-        } else if pool.meta.settles_at().is_some_and(|time| time > self.outlook.now) && !self.is_ahead_of_time {
+        } else if pool.is_being_restored(self.outlook.now) && !self.is_ahead_of_time {
             return Err(Why::Restoring);
         }
 

@@ -103,7 +103,7 @@ impl Ask<'_> {
             Why::NotOffered => format!("pool {pool} is not offered{nodes}"),
             Why::Tainted => format!("pool {pool} has an untolerated taint ({})", self.taint_keys()),
             Why::NoReading => self.pool.map(|pool| pool.why_no_seat()).unwrap_or_default(),
-            Why::Restoring => format!("pool {pool} was just restored, and its taints may be yet to come"),
+            Why::Restoring => format!("pool {pool} was just restored, and its taints or resets may be yet to come"),
             Why::TooSmall if self.together == 1 => format!("pool {pool} has no units{here}"),
             Why::TooSmall => format!("pool {pool} has fewer than {}{here}", units(self.together)),
             Why::Full => {

@@ -106,7 +106,7 @@ async fn what_a_patch_adds_is_limited() {
     }
 
     let mut requests = Vec::new();
-    for (claims, count) in [("huge", 1_000), ("huge", 1), ("fair", 3), ("many", 1), (&sharers.join(","), 1)] {
+    for (claims, count) in [("huge", 1_000), ("huge", 1), ("many", 3), ("many", 1), (&sharers.join(","), 1)] {
         let request = berth.review(lab.pod_claiming("pod", claims, containers(count))).to_string().into();
         assert_contains(berth.alone(WEBHOOK, &request).await, "limit of 512 KiB");
         requests.push((WEBHOOK, request));

@@ -12,11 +12,13 @@ use base64::Engine;
 
 use crate::support::*;
 
-/// A container's variables, resolved by the rules that the kubelet documents.
+/// A container's variables, resolved by the rules that the kubelet documents. A ConfigMap's entry is only named.
 fn environment(pod: &Value, container: &Value) -> BTreeMap<String, String> {
     let mut known: BTreeMap<String, String> = BTreeMap::new();
     for variable in container["env"].as_array().unwrap() {
+        let entry = &variable["valueFrom"]["configMapKeyRef"];
         let value = match text(&variable["valueFrom"]["fieldRef"]["fieldPath"]) {
+            "" if entry.is_object() => format!("{} of {}", text(&entry["key"]), text(&entry["name"])),
             "" => {
                 let expand = |piece: &str| {
                     known
@@ -85,14 +87,10 @@ async fn every_container_learns_what_it_was_given() {
         ("IP_ADDRESS", "b.lab,a.lab%2Cc.lab"),
         ("ODD_KEY_", "x,"),
         ("ADMIN_SERVER", "a.lab"),
-        ("USER_MODE", "$(LICENCE) $$ fast"),
+        ("USER_MODE", "MODE of mine"),
     ];
-    let bare = [
-        ("LICENCE", "27000@lab"),
-        ("TYPED", "$(LICENCE)"),
-        ("admin_server", "a.lab"),
-        ("user_mode", "$(LICENCE) $$ fast"),
-    ];
+    let bare =
+        [("LICENCE", "27000@lab"), ("TYPED", "$(LICENCE)"), ("admin_server", "a.lab"), ("user_mode", "MODE of mine")];
     let mut expected: BTreeMap<String, String> =
         qualified.map(|(name, value)| (format!("{prefix}_{name}"), value.into())).into();
     expected.extend(bare.map(|(name, value)| (name.into(), value.into())));

@@ -39,7 +39,6 @@ async fn no_schedule_keeps_new_holders_off_a_device_a_node_or_the_pool() {
         {"key": "fans", "effect": "NoSchedule", "nodeName": lab.unique("a")},
         {"key": "worn", "effect": "NoSchedule", "device": "0"},
         {"key": "note", "effect": "None"},
-        {"key": "future", "effect": "SomethingNew"},
     ]);
     set_taints(&lab, &pool, taints).await;
     let placed = holder(&lab, "placed", &pool, json!({})).await;
@@ -176,10 +175,43 @@ async fn deadlines_survive_a_restart_and_a_manifest_applied_again() {
 }
 
 #[tokio::test]
-async fn a_misspelt_taint_gets_a_warning() {
-    let lab = Lab::shared().await;
-    let taints = json!([{"key": "a", "effect": "NoExcute"}, {"key": "b", "effect": "NoSchedule", "device": "7"}]);
-    let pool = lab.pool("typos", json!({"capacity": 2, "taints": taints})).await;
-    lab.until_event(&pool, "IdleTaint", "NoExcute").await;
-    lab.until_event(&pool, "IdleTaint", "device \"7\"").await;
+async fn a_misspelt_taint_is_refused() {
+    let lab = lab_with_nodes(Lab::shared().await, &["a"]).await;
+    let pool = lab.pool("typos", json!({"capacity": 2})).await;
+    let taint = |more| merged(json!({"key": "k", "effect": "NoSchedule"}), more);
+    let object = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "berth.dev/v1", "kind": kind, "metadata": {"name": lab.unique(name)}, "spec": spec});
+    let apart = |taint: &Value| object("PoolTaint", "t", json!({"pool": name(&pool), "taint": taint}));
+    for (typo, cause) in [
+        (taint(json!({"effect": "NoExcute"})), "\"NoExcute\""),
+        (taint(json!({"device": "7"})), "no device \"7\""),
+        (taint(json!({"nodeName": "nowhere"})), "no node \"nowhere\""),
+    ] {
+        assert_contains(lab.api.patch(&pool, json!({"spec": {"taints": [typo]}})).await.unwrap_err(), cause);
+        assert_contains(lab.api.dry_run(&apart(&typo)).await.unwrap_err(), cause);
+        let new = object("Pool", &format!("p{}", cause.len()), json!({"capacity": 2, "taints": [typo]}));
+        assert_contains(lab.api.dry_run(&new).await.unwrap_err(), cause);
+        let restored = lab.create(merged(new, json!({"metadata": {"labels": {"velero.io/restore-name": "r"}}}))).await;
+        lab.until_event(&restored, "IdleTaint", cause).await;
+        let more = json!([typo, taint(json!({"device": "1", "nodeName": lab.unique("a")}))]);
+        lab.api.patch(&restored, json!({"spec": {"taints": more}})).await.unwrap();
+    }
+    lab.api.dry_run(&apart(&taint(json!({"device": "1"})))).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_mark_that_an_earlier_leader_left_is_taken_back() {
+    let lab = Lab::with_nodes(1).await;
+    let pool = lab.pool("rigs", json!({"capacity": 2})).await;
+    let mark = async |title, reason| {
+        let pod = holder(&lab, title, &pool, tolerating(json!([]))).await;
+        let condition = json!({"type": "DisruptionTarget", "status": "True", "reason": reason, "lastTransitionTime": seconds_from_now(0)});
+        lab.api.patch_status(&pod, json!({"conditions": [condition]})).await.unwrap()
+    };
+    let (theirs, ours) =
+        (mark("theirs", "PreemptionByScheduler").await, mark("ours", "DeletionByDeviceTaintManager").await);
+    lab.until(&ours, "its mark to go", |pod| {
+        Lab::condition(pod, "DisruptionTarget")["message"] == "The eviction was cancelled"
+    })
+    .await;
+    assert_eq!(Lab::condition(&lab.reread(&theirs).await, "DisruptionTarget")["status"], "True");
 }

@@ -226,3 +226,18 @@ async fn a_pod_that_is_refused_or_cannot_start_shows_on_the_pool_and_blames_no_r
     .await;
     until_condition(&lab, &pool, "ResetReady", "Ready").await;
 }
+
+#[tokio::test]
+async fn each_rig_of_a_restored_pool_is_reset_before_it_is_lent() {
+    let lab = Lab::with_nodes(1).await;
+    template(&lab).await;
+    let metadata = json!({"name": lab.unique("rigs"), "labels": {"velero.io/restore-name": "r"}});
+    let spec = merged(json!({"devices": [{"name": "a"}, {"name": "b"}]}), with_reset(&lab, json!({})));
+    let pool =
+        lab.create(json!({"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": metadata, "spec": spec})).await;
+    let pods = until("both resets", || async { Some(resetting(&lab).await).filter(|pods| pods.len() == 2) }).await;
+    let user = lab.waiter("user", &pool, 1).await;
+    end(&lab, pods.iter().find(|pod| variable(pod, "_DEVICES") == "b").unwrap(), "Succeeded").await;
+    assert_eq!(devices(&lab.until_bound(&user).await, &pool), "b");
+    assert_eq!(resetting(&lab).await.len(), 1);
+}

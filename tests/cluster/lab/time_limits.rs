@@ -40,9 +40,22 @@ async fn a_hung_pod_is_warned_and_evicted_whatever_its_budget() {
     for shown in [&["status", name(&pool)][..], &["explain", "-n", &lab.id, "next"]] {
         assert_contains(lab.berth(shown).await.unwrap(), " left");
     }
+}
+
+#[tokio::test]
+async fn a_lowered_limit_gives_present_holders_warning_and_notice() {
+    let lab = Lab::with_nodes(1).await;
+    let pool = lab.until_observed(&lab.pool("rig", json!({"capacity": 2, "maxHoldSeconds": 50})).await).await;
+    let (pod, claim) = (lab.holder("old", &pool, 1).await, immediate(&lab, "loan", &pool, json!({})).await);
+    until_allocated(&lab, &claim).await;
+    let lowered = Timestamp::now();
     lab.api.patch(&pool, json!({"spec": {"maxHoldSeconds": 1}})).await.unwrap();
-    lab.until_event(&next, "TimeIsUp", "maxHoldSeconds").await;
-    lab.until_holds(&pool, 0).await;
+    lab.until_event(&pod, "TimeIsUp", "its notice past the maxHoldSeconds").await;
+    assert!((5..30).contains(&Timestamp::now().duration_since(lowered).as_secs()));
+    let claim = until_condition(&lab, &claim, "Allocated", "Expired").await;
+    assert!((5..30).contains(&time(&claim["status"]["expiresAt"]).duration_since(lowered).as_secs()));
+    lab.until_event(&pod, "TimeAlmostUp", "").await;
+    lab.until_event(&claim, "TimeAlmostUp", "").await;
 }
 
 #[tokio::test]

@@ -71,3 +71,18 @@ async fn a_pod_that_gets_its_nodes_name_after_its_units_counts_once() {
     lab.meter_once(&server).await.unwrap();
     lab.until_outside(&pool, 1).await;
 }
+
+#[tokio::test]
+async fn a_preemptor_whose_victims_seat_lingers_says_that_it_has_had_its_victims() {
+    let (lab, server) = (Lab::with_nodes(1).await, LicenceServer::start(2, &[]).await);
+    let outside = json!({"server": lab.id, "feature": "solver"});
+    let pool = lab.pool("solver", json!({"capacity": 2, "preemption": "LowerPriority", "outside": outside})).await;
+    lab.meter_once(&server).await.unwrap();
+    let (older, victim) = (lab.holder("older", &pool, 1).await, lab.holder("victim", &pool, 1).await);
+    assert!(["older", "victim"].iter().all(|host| server.seats().check_out(host)));
+    let urgent = lab.create(lab.pod_asking("urgent", &[(&pool, 1)], lab.ranked(9).await)).await;
+    lab.until_gone(&victim).await;
+    lab.meter_once(&server).await.unwrap();
+    lab.until(&urgent, "the note", |pod| Lab::condition(pod, "berth.dev/HasEvicted")["status"] == "True").await;
+    assert!(lab.reread(&older).await["metadata"]["deletionTimestamp"].is_null());
+}

@@ -119,6 +119,7 @@ impl Collection {
             Ok(stored) => Some(stored),
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 422) => None,
             Err(kube::Error::Api(status)) if status.message.contains("the selector") => None,
+            Err(kube::Error::Api(status)) if status.message.contains("would do nothing") => None,
             Err(error) => panic!("{error}: {object}"),
         }
     }
