@@ -86,3 +86,18 @@ async fn a_preemptor_whose_victims_seat_lingers_says_that_it_has_had_its_victims
     lab.until(&urgent, "the note", |pod| Lab::condition(pod, "berth.dev/HasEvicted")["status"] == "True").await;
     assert!(lab.reread(&older).await["metadata"]["deletionTimestamp"].is_null());
 }
+
+#[tokio::test]
+async fn a_booked_seat_is_kept_from_pods_and_its_owner_is_told_of_the_desks() {
+    let (lab, server) = (Lab::with_nodes(1).await, LicenceServer::start(3, &["desk"]).await);
+    let outside = json!({"server": lab.id, "feature": "solver"});
+    let pool = lab.pool("solver", json!({"capacity": 3, "maxBookingDays": 1, "outside": outside})).await;
+    lab.meter_once(&server).await.unwrap();
+    lab.until_outside(&pool, 1).await;
+    let (booking, start) = crate::teams::book_soon(&lab, &pool, 1).await;
+    assert_contains(Lab::condition(&booking, "Booked"), "desks are beyond Berth's reach");
+    lab.holder("first", &pool, 1).await;
+    let second = lab.waiter("second", &pool, 1).await;
+    lab.until(&booking, "its seat", |claim| claim["status"]["devices"].is_array()).await;
+    assert!(jiff::Timestamp::now() >= start && node_of(&lab.reread(&second).await).is_empty());
+}

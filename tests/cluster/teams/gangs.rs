@@ -20,6 +20,11 @@ fn is_running(pod: &&Value) -> bool {
     pod["status"]["phase"] == "Running"
 }
 
+/// One of a gang of two, not yet created.
+fn member(lab: &Lab, pod: &str, pool: &Value) -> Value {
+    lab.pod_asking(pod, &[(pool, 1)], annotated(json!({"berth.dev/gang": "g", "berth.dev/gang-size": "2"})))
+}
+
 /// A gang's pods end only once all four run, as those of an MPI job do. So a gang that is left in part hangs.
 #[tokio::test]
 async fn ten_gangs_and_single_pods_all_finish_on_six_seats_across_kills() {
@@ -101,9 +106,7 @@ async fn a_gang_that_starts_in_part_gives_its_units_back() {
     for assign in ["AtBind", "BeforeScheduling"] {
         let lab = Lab::with_nodes(1).await;
         let pool = lab.pool("seats", json!({"capacity": 2, "assign": assign, "startSeconds": 3})).await;
-        let member = |pod| {
-            lab.pod_asking(pod, &[(&pool, 1)], annotated(json!({"berth.dev/gang": "g", "berth.dev/gang-size": "2"})))
-        };
+        let member = |pod| member(&lab, pod, &pool);
         // Only the scheduler knows that its volume is missing.
         let volumes = json!({"spec": {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "none"}}]}});
         let able = lab.create(member("able")).await;
@@ -118,12 +121,10 @@ async fn a_gang_that_starts_in_part_gives_its_units_back() {
 async fn mistakes_are_refused_and_a_schedulers_own_gang_is_warned_of() {
     let lab = Lab::with_nodes(1).await;
     let pool = lab.pool("seats", json!({"capacity": 2})).await;
-    lab.claim("shared", &pool, json!({})).await;
     for (annotations, cause) in [
         (json!({"berth.dev/gang": "g"}), "needs berth.dev/gang-size"),
         (json!({"berth.dev/gang-size": "4"}), "needs a controller"),
         (json!({"berth.dev/gang": "g", "berth.dev/gang-size": "four"}), "a number of pods"),
-        (json!({"berth.dev/gang": "g", "berth.dev/gang-size": "2", "berth.dev/claims": "shared"}), "units of its own"),
     ] {
         assert_contains(
             lab.api.create(&lab.pod_asking("p", &[(&pool, 1)], annotated(annotations))).await.unwrap_err(),
@@ -138,4 +139,60 @@ async fn mistakes_are_refused_and_a_schedulers_own_gang_is_warned_of() {
         lab.kubectl(&["create", "--warnings-as-errors", "-f", file.to_str().unwrap()]).await.unwrap_err(),
         "bound in part",
     );
+}
+
+#[tokio::test]
+async fn a_gang_preempts_for_all_its_members_and_no_more() {
+    for assign in ["AtBind", "BeforeScheduling"] {
+        let lab = Lab::with_nodes(1).await;
+        let pool = lab.pool("seats", json!({"capacity": 3, "assign": assign, "preemption": "LowerPriority"})).await;
+        for pod in ["low-1", "low-2", "low-3"] {
+            let low = json!({"metadata": {"labels": {"low": ""}}, "spec": {"terminationGracePeriodSeconds": 0}});
+            lab.until_bound(&lab.create(lab.pod_asking(pod, &[(&pool, 1)], low)).await).await;
+        }
+        let urgent = lab.ranked(1_000).await;
+        let members = ["a", "b"].map(|pod| lab.create(merged(member(&lab, pod, &pool), urgent.clone())));
+        for pod in futures::future::join_all(members).await {
+            lab.until_bound(&pod).await;
+            lab.until_event(&pod, "Allocated", "by preemption").await;
+        }
+        assert_eq!(
+            pods(&lab, "low").await.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).count(),
+            1
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_lost_members_seat_is_kept_for_its_replacement() {
+    for assign in ["AtBind", "BeforeScheduling"] {
+        let lab = Lab::with_nodes(1).await;
+        let pool = lab.pool("seats", json!({"capacity": 2, "assign": assign})).await;
+        let (lost, other) =
+            (lab.create(member(&lab, "lost", &pool)).await, lab.create(member(&lab, "other", &pool)).await);
+        for pod in [&lost, &other] {
+            lab.until(pod, "it to run", |pod| is_running(&pod)).await;
+        }
+        let rival = lab.ask("rival", &pool, 1).await;
+        until_waiting(&lab, &pool, 1).await;
+        lab.api.patch_status(&lost, json!({"phase": "Failed"})).await.unwrap();
+        lab.until_holds(&pool, 1).await;
+        let replacement = lab.until_bound(&lab.create(member(&lab, "replacement", &pool)).await).await;
+        assert_eq!(node_of(&lab.reread(&rival).await), "");
+        lab.finish(&replacement).await;
+        lab.until_bound(&rival).await;
+    }
+}
+
+#[tokio::test]
+async fn a_gang_runs_on_a_booked_claim_from_its_time() {
+    let lab = Lab::with_nodes(2).await;
+    let pool = lab.pool("rigs", json!({"capacity": 2, "shareable": true, "maxBookingDays": 1})).await;
+    let (booking, start) = book_soon(&lab, &pool, 2).await;
+    let annotations = json!({"berth.dev/gang": "g", "berth.dev/gang-size": "2", "berth.dev/claims": name(&booking)});
+    let members = ["a", "b"].map(|pod| lab.create(lab.plain_pod(pod, annotated(annotations.clone()))));
+    for pod in futures::future::join_all(members).await {
+        assert_eq!(devices(&lab.until_bound(&pod).await, &pool), "0,1");
+        assert!(Timestamp::now() >= start);
+    }
 }

@@ -1,7 +1,5 @@
 //! Backfill, bookings and expected starts.
 
-use jiff::{SignedDuration, Timestamp};
-
 use super::*;
 
 fn limited(lab: &Lab, pod: &str, pool: &Value, seconds: u32) -> Value {
@@ -17,6 +15,7 @@ async fn a_short_pod_fills_in_and_neither_a_long_one_nor_an_extension_delays_a_l
     until_waiting(&lab, &pool, 1).await;
     let long = lab.until_refused(&lab.create(limited(&lab, "long", &pool, 7_200)).await, "pool").await;
     let short = lab.until_bound(&lab.create(limited(&lab, "short", &pool, 600)).await).await;
+    lab.until_event(&short, "Allocated", "by backfill").await;
     assert_contains(
         lab.berth(&["extend", "loan", "-n", &lab.id, "--for=1h"]).await.unwrap_err(),
         "counts on its units",
@@ -65,6 +64,21 @@ async fn a_booking_is_kept_for_its_time_and_a_clash_names_the_next_free_one() {
     assert!(Timestamp::now() >= start && node_of(&lab.reread(&endless).await).is_empty());
     lab.api.delete(&soon).await.unwrap();
     lab.until_bound(&endless).await;
+}
+
+#[tokio::test]
+async fn booked_tokens_are_kept_and_the_rest_go_to_pods() {
+    let lab = Lab::with_nodes(1).await;
+    let pool = lab.pool("solver", json!({"tokens": 100, "maxBookingDays": 1})).await;
+    let (booking, start) = book_soon(&lab, &pool, 60).await;
+    lab.holder("rest", &pool, 40).await;
+    let late = lab.waiter("late", &pool, 1).await;
+    lab.until(&booking, "its tokens", |claim| claim["status"]["devices"].is_array()).await;
+    assert!(Timestamp::now() >= start && node_of(&lab.reread(&late).await).is_empty());
+    let holds = lab.holds(&pool).await;
+    assert_contains(holds.iter().find(|hold| hold["spec"]["count"] == 60).unwrap(), "Booking");
+    lab.api.delete(&booking).await.unwrap();
+    lab.until_bound(&late).await;
 }
 
 #[tokio::test]
