@@ -136,9 +136,10 @@ async fn pods_whose_gates_cannot_be_lifted_hold_up_nobody() {
     lab.forbid("UPDATE", "pods", "stuck").await;
     let label = || json!({"metadata": {"labels": {"a": fastrand::u32(..).to_string()}}});
     until("the policy", || async { lab.api.patch(&stuck[0], label()).await.err() }).await;
-    for pod in front.iter().chain([&holder]) {
+    for pod in &front {
         lab.api.delete(pod).await.unwrap();
     }
+    lab.finish(&holder).await;
     lab.until_bound(&able).await;
     lab.until_event(&stuck[0], "GateNotLifted", "forbidden by the test").await;
 }

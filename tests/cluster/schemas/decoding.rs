@@ -140,7 +140,10 @@ async fn whatever_the_schemas_accept_berth_decodes() {
     let mut unreadable = BTreeSet::new();
     for definition in definitions(&lab).await {
         let (spec, names) = (&definition["spec"], &definition["spec"]["names"]);
-        let (kind, base) = (text(&names["kind"]), valid(text(&names["kind"]), &lab.id));
+        let kind = text(&names["kind"]);
+        // Berth itself writes a summary under each Pool's name.
+        let (first, prefix) = if kind == "PoolSummary" { ("unowned", "unowned") } else { ("base", "random") };
+        let base = merged(valid(kind, &lab.id), json!({"metadata": {"name": first}}));
         let scope = if spec["scope"] == "Namespaced" { format!("namespaces/{}/", lab.id) } else { String::new() };
         let path = format!("/apis/berth.dev/v1/{scope}{}", text(&names["plural"]));
         let collection = &Collection { client: client.clone(), path };
@@ -166,8 +169,7 @@ async fn whatever_the_schemas_accept_berth_decodes() {
             assert!(accepted.len() > tried.len() / 5 && accepted.len() < tried.len(), "{kind} {part}");
 
             // Several at once, and stored, so that the running Berth has to work with them too.
-            // Berth itself writes a summary under each Pool's name.
-            let (mut stored_count, prefix) = (0, if kind == "PoolSummary" { "unowned" } else { "random" });
+            let mut stored_count = 0;
             for number in 0..25 {
                 let chosen: Vec<&Edit> = (0..5).map(|_| *random.choice(&accepted).unwrap()).collect();
                 let mut object = edited(base.clone(), chosen.iter().copied());
