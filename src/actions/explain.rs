@@ -4,8 +4,9 @@ use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 
 use super::look::unreadable;
-use crate::api::path::{Kind, PODS};
+use crate::api::path::{JOBS, Kind, PODS};
 use crate::cluster::client::ApiClient;
+use crate::model::maker::Maker;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::report::explain::Explanation;
@@ -15,7 +16,7 @@ use crate::report::workload::{GroupKind, OwnedPod, Workload};
 use crate::runtime::Store;
 use crate::terminal::harmless;
 
-const JOBS: Kind = Kind::new("batch/v1", "Job", "jobs");
+const STATEFUL_SETS: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
 const DEPLOYMENTS: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 pub const FORMS: &str = "write NAME or pod/NAME for a pod, or else job/NAME, deployment/NAME or claim/NAME";
 
@@ -76,7 +77,7 @@ impl Inquiry<'_> {
             },
             _ => None,
         };
-        Ok(self.store.update(|state| {
+        let mut about = self.store.update(|state| {
             // The pod may have changed between the reads.
             match pod.is_finished() {
                 true => state.edit().apply_pod(pod),
@@ -84,7 +85,26 @@ impl Inquiry<'_> {
             }
             state.plan(tokio::time::Instant::now());
             Explanation::of(state, pod, rollout.as_ref(), self.now)
-        }))
+        });
+        if about.lacks_pods() {
+            about.blame(pod, self.maker(pod, own).await?.as_ref());
+        }
+        Ok(about)
+    }
+
+    /// `None` too if it may not be read.
+    async fn maker(&self, pod: &Pod, own: Option<&OwnedPod>) -> Result<Option<Maker>> {
+        let owner = pod.metadata.owner_references.iter().find(|owner| owner.controller);
+        let (kind, name) = match (own.and_then(OwnedPod::workload), owner) {
+            (Some((GroupKind::Deployment, name)), _) => (DEPLOYMENTS, name),
+            (_, Some(owner)) if owner.kind == JOBS.kind => (JOBS, owner.name.as_str()),
+            (_, Some(owner)) if owner.kind == STATEFUL_SETS.kind => (STATEFUL_SETS, owner.name.as_str()),
+            _ => return Ok(None),
+        };
+        match self.client.get(kind.one(self.namespace, name)).await {
+            Err(error) if error.code() == Some(403) => Ok(None),
+            read => read.map_err(unreadable),
+        }
     }
 
     pub async fn group(&self, kind: GroupKind, name: &str) -> Result<Group> {

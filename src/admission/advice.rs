@@ -1,17 +1,21 @@
-//! Warnings about pods that are admitted, but will not do what their author meant.
+//! Warnings about pods, workloads and Pools that are admitted, but will not do what their author meant.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::DeserializeOwned;
 
 use super::patch::Editable;
 use crate::Name;
+use crate::api::Pool;
 use crate::api::keys::{
-    ADMITTED_AT, CLAIMS, GANG_SIZE, HOLD_SECONDS, POD_ANNOTATIONS, RESOURCE_PREFIX, SELECT_PREFIX, UNITS, is_output,
+    ADMITTED_AT, CLAIMS, GANG, GANG_SIZE, HOLD_SECONDS, POD_ANNOTATIONS, RESOURCE_PREFIX, SELECT_PREFIX, UNITS,
+    is_output,
 };
 use crate::api::meta::null_as_default;
 use crate::api::pool::{CountPer, Device, PoolSpec};
+use crate::facts::Facts;
+use crate::model::maker::{Hang, Maker};
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::model::variables;
@@ -28,6 +32,7 @@ const MAX_KEY_BYTES: usize = RESOURCE_PREFIX.len() + 63;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Annotated {
+    kind: Name,
     metadata: Metadata,
     spec: Templates,
 }
@@ -36,7 +41,7 @@ struct Annotated {
 #[serde(default)]
 struct Metadata {
     #[serde(deserialize_with = "null_as_default")]
-    annotations: BTreeMap<Name, IgnoredAny>,
+    annotations: BTreeMap<Name, Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,11 +53,14 @@ struct Templates {
 
 /// `/warn`, for objects that need not ask for anything. It refuses none, so that they need no Berth.
 pub fn review(store: &Store, operation: &Operation) -> Admitted {
-    let (object, stray) = match operation {
-        Operation::Create(creation) => (creation.object(), stray_copy(creation).or_else(|| idle_choice(creation))),
-        Operation::Update(update) => (update.object(), None),
+    let stray = match operation {
+        Operation::Create(creation) => stray_copy(creation).or_else(|| idle_choice(creation)),
+        Operation::Update(_) => None,
     };
-    let mut pod: Annotated = object.unwrap_or_default();
+    let mut pod: Annotated = object_of(operation).unwrap_or_default();
+    if pod.kind == "Pool" {
+        return Admitted { warnings: Vec::from_iter(unsound_shares(store, operation)), ..Admitted::default() };
+    }
     while let Some(template) = pod.spec.template {
         pod = *template;
     }
@@ -60,10 +68,31 @@ pub fn review(store: &Store, operation: &Operation) -> Admitted {
         key.starts_with(RESOURCE_PREFIX) && key.len() <= MAX_KEY_BYTES && !POD_ANNOTATIONS.contains(&key.as_str())
     };
     let unknown = pod.metadata.annotations.keys().filter(is_unknown).take(MAX_UNKNOWN);
+    let others = stray.into_iter().chain(hanging_gang(&pod.metadata, operation));
     Admitted {
-        warnings: unknown.map(|key| unknown_annotation(store, key)).chain(stray).collect(),
+        warnings: unknown.map(|key| unknown_annotation(store, key)).chain(others).collect(),
         ..Admitted::default()
     }
+}
+
+fn object_of<T: DeserializeOwned>(operation: &Operation) -> Option<T> {
+    match operation {
+        Operation::Create(creation) => creation.object().ok(),
+        Operation::Update(update) => update.object().ok(),
+    }
+}
+
+fn unsound_shares(store: &Store, operation: &Operation) -> Option<String> {
+    let mut alone = Facts::default();
+    alone.apply_pool(object_of::<Pool>(operation)?);
+    let pool = alone.pools.values().next()?;
+    store.read(|state| state.fault_of_shares(pool).filter(|_| state.synced)).map(|(_, message)| message)
+}
+
+fn hanging_gang(template: &Metadata, operation: &Operation) -> Option<String> {
+    let size = template.annotations.get(GANG_SIZE)?.trim().parse().ok().filter(|size| *size > 1)?;
+    let Hang { cause, cure } = object_of::<Maker>(operation)?.hang(size, template.annotations.contains_key(GANG))?;
+    Some(format!("a gang starts {size} pods together, and would wait for ever, since {cause}; {cure}"))
 }
 
 fn unknown_annotation(store: &Store, key: &str) -> String {
@@ -90,7 +119,12 @@ fn stray_copy(creation: &Creation) -> Option<String> {
 fn idle_choice(creation: &Creation) -> Option<String> {
     let pod: Pod = creation.object().ok()?;
     let mut keys = pod.metadata.annotations.iter().flatten().map(|(key, _)| key);
-    let key = keys.find(|key| key.starts_with(SELECT_PREFIX) || *key == HOLD_SECONDS || *key == GANG_SIZE)?;
+    // A launcher counts towards a gang whose other pods, made from another template, may ask.
+    let is_of_one_template = |kind: &str| ["Job", "ReplicaSet", "StatefulSet", "DaemonSet"].contains(&kind);
+    let may_launch = pod.annotation(GANG).is_some()
+        || pod.metadata.owner_references.iter().any(|owner| owner.controller && !is_of_one_template(&owner.kind));
+    let key =
+        keys.find(|key| key.starts_with(SELECT_PREFIX) || *key == HOLD_SECONDS || (*key == GANG_SIZE && !may_launch))?;
     Shape::checked(&pod)
         .ok()?
         .asks_nothing()

@@ -7,6 +7,7 @@ mod bookings;
 mod budgets;
 mod claims;
 mod gate;
+mod last_waves;
 mod loans;
 mod metrics;
 mod new_nodes;
@@ -80,6 +81,7 @@ impl Allocator {
         wake::start(&this);
         gate::start(&this);
         assign::start(&this);
+        last_waves::start(&this);
         outside::start(&this);
         uncounted::start(&this);
         context.tasks.spawn("new-nodes", new_nodes::wake_pods(this.clone()));

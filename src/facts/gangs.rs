@@ -296,6 +296,14 @@ impl Facts {
         (gang.waiting.len().saturating_sub(replacements), needed.saturating_sub(companions.count()).max(1))
     }
 
+    /// If none of the gang's pods runs and too few wait: the first of those, and how many companions they have.
+    pub fn stranded(&self, id: &GangId) -> Option<(&Asker, u32)> {
+        let gang = self.gangs.by_id.get(id).filter(|gang| self.gangs.listed && gang.runs.is_empty())?;
+        let (waiting, needed) = self.waiting_and_needed(id);
+        let first = self.pods.get(&gang.waiting.first()?.object.uid).filter(|_| waiting < needed)?;
+        Some((first, gang.companions.len() as u32))
+    }
+
     /// Its pods hold units while some that were to start with them have no node.
     pub fn is_in_part(&self, id: &GangId, run: &Run) -> bool {
         let pods = || self.pods_of_run(run);

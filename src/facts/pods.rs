@@ -64,6 +64,8 @@ struct Rare {
     /// By pool.
     seats_before: Vec<(Name, u32)>,
     run: Option<RunNote>,
+    /// The name and UID of its Job, if it is of a gang.
+    job: Option<(Name, Name)>,
     /// Berth evicts it with the rest of its gang.
     is_evicted_whole: bool,
     has_evicted: bool,
@@ -141,6 +143,9 @@ impl Asker {
             host: pod.other_host().map(short_host),
             seats_before: seats_before.collect(),
             run: RunNote::of(pod),
+            job: (pod.metadata.owner_references.iter())
+                .find(|owner| shape.gang.is_some() && owner.controller && owner.kind == "Job")
+                .map(|owner| (owner.name.clone(), owner.uid.clone())),
             has_evicted: pod.condition(HAS_EVICTED).is_some(),
             is_disruption_target: disruption.is_some() && pod.metadata.deletion_timestamp.is_none(),
             is_evicted_whole: shape.gang.is_some()
@@ -272,6 +277,11 @@ impl Asker {
     /// It has the condition `DisruptionTarget`, and has not been deleted.
     pub fn is_disruption_target(&self) -> bool {
         self.rare.as_ref().is_some_and(|rare| rare.is_disruption_target)
+    }
+
+    pub fn job_of_its_gang(&self) -> Option<ObjectRef> {
+        let (name, uid) = self.rare.as_ref()?.job.clone()?;
+        Some(ObjectRef { namespace: self.object.namespace.clone(), name, uid })
     }
 
     pub(super) fn is_evicted_whole(&self) -> bool {

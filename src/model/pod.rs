@@ -50,6 +50,7 @@ pub struct PodMeta {
 #[serde(default)]
 pub struct Owner {
     pub kind: Name,
+    pub name: Name,
     pub uid: Name,
     #[serde(deserialize_with = "null_as_default")]
     pub controller: bool,

@@ -53,7 +53,7 @@ pub fn run(text: impl Into<String>, command: String) -> Advice {
 /// Units that are wasted come first, then those on their way back, then what costs something.
 pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Timestamp) -> Vec<Advice> {
     let mut all = super::uncounted::advise(about);
-    match asking.rollout.and_then(|rollout| rollout.cure(about)) {
+    match asking.rollout.and_then(|rollout| rollout.cure(about, asking.shape.gang.is_some())) {
         Some(Cure::Enough(advice)) => return vec![advice],
         Some(Cure::NotEnough(advice)) => all.push(advice),
         None => {}
@@ -140,9 +140,7 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
         Reason::NoReading => format!("Check that `berth meter` writes the Reading of pool {pool}."),
         Reason::NoMatch => format!("Ask again with a looser selector, or add such a device to pool {pool}."),
         Reason::Booked => format!("Ask again with a time limit that ends before the next booking of pool {pool}."),
-        Reason::GangIncomplete => {
-            "Create the gang's other pods. For a Job, parallelism must be at least the gang's size.".into()
-        }
+        Reason::GangIncomplete => super::gangs::MAKE_THE_REST.into(),
         Reason::GangWaiting => "Wait until the pools and nodes have room for the whole gang.".into(),
         Reason::ClaimExpired => format!("Delete the Claim {claim} and make it again."),
         Reason::Undecodable => "Correct that field.".into(),

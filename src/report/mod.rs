@@ -5,6 +5,7 @@
 
 pub mod advice;
 pub mod explain;
+mod gangs;
 pub mod group;
 mod growth;
 pub mod history;

@@ -47,7 +47,7 @@ impl Rollout {
     }
 
     /// `None` if its old pods hold nothing that the pod waits for.
-    pub fn cure(&self, about: &Explanation) -> Option<Cure> {
+    pub fn cure(&self, about: &Explanation, is_of_a_gang: bool) -> Option<Cure> {
         let (namespace, name) = (&about.subject.namespace, &self.deployment);
         let returns = |obstacle: &Obstacle| -> Vec<i64> {
             let pool = about.pool(&obstacle.pool);
@@ -56,22 +56,35 @@ impl Rollout {
         if !about.obstacles.iter().flat_map(returns).any(|units| units > 0) {
             return None;
         }
+        let hangs = format!("The rolling update of deployment {name} waits for units that its own old pods hold.");
+        if is_of_a_gang {
+            let patch = r#"{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}"#;
+            return Some(Cure::NotEnough(run(
+                format!("{hangs} With the strategy Recreate, the old gang stops before the new one starts:"),
+                format!("kubectl patch deployment -n {namespace} {name} -p '{patch}'"),
+            )));
+        }
         let is_cured = |obstacle: &Obstacle| {
             let Some(pool) = about.pool(&obstacle.pool) else { return false };
             let needed = about.entry(pool).map_or(0, |own| own.wants).max(1);
             returns(obstacle).iter().all(|units| *units >= i64::from(needed) + overdraft(pool, namespace))
         };
         let mut ahead = about.pools.iter().flat_map(|pool| about.ahead(pool));
+        // Those of other namespaces may be out of sight.
+        let hides_some = |pool: &PoolReport| {
+            about.entry(pool).is_some_and(|own| own.place.is_none_or(|place| place > about.ahead(pool).len() + 1))
+        };
         let but = if !self.whole {
             "the Deployment is short of replicas already"
         } else if !about.obstacles.iter().all(is_cured) {
             "it needs more than an old pod gives back"
         } else if ahead.any(|other| other.namespace != *namespace || !self.pods.contains(&other.name)) {
             "others are ahead of it, and could take those units"
+        } else if about.pools.iter().any(|pool| pool.narrowed_to.is_some() && hides_some(pool)) {
+            "others may be ahead of it, and could take those units"
         } else {
             ""
         };
-        let hangs = format!("The rolling update of deployment {name} waits for units that its own old pods hold.");
         if !but.is_empty() {
             return Some(Cure::NotEnough(say(format!(
                 "{hangs} Setting maxSurge: 0 would stop an old pod first, but {but}."

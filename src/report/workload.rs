@@ -1,11 +1,11 @@
 //! What `berth explain` reads of Jobs, Deployments and their pods.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
 use crate::api::selector::Labels;
+use crate::model::maker::Strategy;
 use crate::model::pod::PodCondition;
 
 /// Something that has pods.
@@ -53,19 +53,6 @@ pub struct WorkloadSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Strategy {
-    rolling_update: Option<RollingUpdate>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct RollingUpdate {
-    max_surge: IntOrString,
-    max_unavailable: IntOrString,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default)]
 struct WorkloadStatus {
     conditions: Vec<PodCondition>,
@@ -74,15 +61,8 @@ struct WorkloadStatus {
 impl Workload {
     /// Whether its update stops no old pod until a new one is ready.
     pub fn only_surges(&self) -> bool {
-        let hundredths = |amount: &IntOrString| match amount {
-            IntOrString::Int(pods) => i64::from(*pods) * 100,
-            IntOrString::String(share) => {
-                i64::from(share.trim_end_matches('%').parse::<i32>().unwrap_or(0)) * self.spec.replicas as i64
-            }
-        };
-        // The surge is rounded up and the rest down. If both are 0, one pod may be unavailable.
         let update = self.spec.strategy.rolling_update.as_ref().filter(|_| !self.spec.paused);
-        update.is_some_and(|update| hundredths(&update.max_surge) > 0 && hundredths(&update.max_unavailable) < 100)
+        update.is_some_and(|update| update.pods(self.spec.replicas as u32).1 == 0)
     }
 
     /// Why it makes no more pods, if its status says.

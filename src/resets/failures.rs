@@ -8,9 +8,10 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Resets;
-use super::job::{JOBS, Unit};
+use super::job::Unit;
 use super::progress::{Job, JobMeta};
 use crate::api::keys::{POOL_LABEL, RESET_FAILED};
+use crate::api::path::JOBS;
 use crate::api::reset::{DueReset, ResetSpec};
 use crate::api::taint::{NO_SCHEDULE, PoolTaintSpec, Taint};
 use crate::api::{POOL_TAINTS, POOLS};

@@ -12,7 +12,7 @@ use crate::Name;
 use crate::api::HOLDS;
 use crate::api::hold::HoldSpec;
 use crate::api::keys::{NO_BACKUP_LABEL, RESET_LABEL, RESET_UNIT_LABEL, digest};
-use crate::api::path::{CONFIG_MAPS, Kind, PODS, Path};
+use crate::api::path::{CONFIG_MAPS, JOBS, Kind, PODS, Path};
 use crate::api::pool::Scope;
 use crate::api::reset::ResetSpec;
 use crate::api::selector::Requirement;
@@ -21,7 +21,6 @@ use crate::facts::holds::HoldEntry;
 use crate::model::pod::{NodeTerm, NodeTerms};
 use crate::model::variables::{Source, Supply, may_not_read_config_maps};
 
-pub const JOBS: Kind = Kind::new("batch/v1", "Job", "jobs");
 const POD_TEMPLATES: Kind = Kind::new("v1", "PodTemplate", "podtemplates");
 
 /// A reason and a message for the Pool's condition.

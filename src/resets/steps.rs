@@ -10,13 +10,13 @@ use anyhow::Result;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::job::{JOBS, Unit};
+use super::job::Unit;
 use super::progress::{Job, JobMeta, JobPod, Progress, STARTED};
 use super::{Resets, stops_jobs};
 use crate::Name;
 use crate::api::POOLS;
 use crate::api::meta::ObjectRef;
-use crate::api::path::PODS;
+use crate::api::path::{JOBS, PODS};
 use crate::api::reset::{DueReset, ResetSpec};
 use crate::backoff::Backoff;
 use crate::cluster::client::{ApiClient, ApiError};

@@ -28,6 +28,8 @@ rules:
   {{- include (print "berth." .) $ | nindent 2 }}
   {{- end }}
   {{- end }}
+  # How many pods are left to start, once a Job has fewer than its gang's size.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, readings], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [list, watch]}

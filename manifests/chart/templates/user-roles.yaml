@@ -19,6 +19,8 @@ kind: ClusterRole
 {{ include "berth.clusterMetadata" "berth-user" }}
 rules:
   - {apiGroups: [berth.dev], resources: [pools, poolsummaries, historypages], verbs: [get, list, watch]}
+  # Whether Berth runs.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [list]}
 {{- with .Values.users }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -37,8 +39,9 @@ rules:
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, pooltaints, readings], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev], resources: [poolsummaries, historypages], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, nodes, namespaces, resourcequotas], verbs: [get, list, watch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [list]}
 ---
 # With berth-viewer, for those who run Pools and `berth taint`. A taint can evict pods in any namespace.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -52,13 +52,16 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
         "has(object.spec.selector) && (oldObject == null || oldObject.spec.?selector != object.spec.?selector)";
     let taints = json!([{"apiGroups": [GROUP], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["pools", "pooltaints"]}]);
     let new_taint = "(oldObject == null && has(object.spec.taint)) || (has(object.spec.taints) && (oldObject == null || oldObject.spec.?taints != object.spec.?taints))";
+    let template = "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template";
     let odd_workload =
-        has_unknown_annotation("(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template");
+        format!("{} || {template}.?metadata.?annotations[?'{GANG_SIZE}'].hasValue()", has_unknown_annotation(template));
+    let pools = json!([{"apiGroups": [GROUP], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["pools"]}]);
     let late = vec![
         preparing("late-pods", "asks-and-is-not-prepared", format!("({asks}) && !({})", settled())),
         webhook("applied-pods", ROUTE, pods("UPDATE"), "undoes-admission", undoes_admission()),
         webhook("pod-warnings", WARN_ROUTE, pods("CREATE"), "looks-mistaken", odd_pod),
         webhook("workload-warnings", WARN_ROUTE, json!(workloads), "looks-mistaken", odd_workload),
+        webhook("pool-warnings", WARN_ROUTE, pools, "has-shares", "has(object.spec.shares)".into()),
         webhook("claims", CLAIMS_ROUTE, claims, "has-a-new-selector", new_selector.into()),
         webhook("taints", TAINTS_ROUTE, taints, "has-a-new-taint", new_taint.into()),
     ];

@@ -2,6 +2,7 @@
 
 mod fair_share;
 mod gangs;
+mod makers;
 mod time;
 
 use jiff::{SignedDuration, Timestamp};
