@@ -6,12 +6,14 @@ use anyhow::Result;
 
 use crate::api::keys::USER_ROLE;
 use crate::cluster::client::{ApiClient, ApiError};
+use crate::cluster::lease::lapse;
 use crate::facts::sight::PartialSight;
 use crate::report::advice::{Advice, run};
 use crate::runtime::{Context, Store};
 use crate::terminal::harmless;
 
 const FIRST_LIST_POLL: Duration = Duration::from_millis(200);
+const LEASE_POLL: Duration = Duration::from_secs(5);
 
 /// A client, and how much it sees.
 pub struct Lookout {
@@ -48,12 +50,23 @@ impl Lookout {
     }
 
     pub async fn load(&self) -> Result<Store> {
-        Store::load_within(&self.client, self.partial.as_ref()).await.map_err(unreadable)
+        let (store, lapse) = tokio::join!(Store::load_within(&self.client, self.partial.as_ref()), lapse(&self.client));
+        let store = store.map_err(unreadable)?;
+        store.edit(|facts| facts.lapse = lapse);
+        Ok(store)
     }
 
     /// Once every watch has delivered its first list.
     pub async fn follow(&self, context: &Context) -> Result<Store> {
         let store = Store::following(context, self.partial.as_ref());
+        let (client, kept) = (self.client.clone(), store.clone());
+        context.tasks.spawn("lease", async move {
+            loop {
+                let lapse = lapse(&client).await;
+                kept.edit(|facts| facts.lapse = lapse);
+                tokio::time::sleep(LEASE_POLL).await;
+            }
+        });
         while tokio::time::timeout(FIRST_LIST_POLL, store.synced()).await.is_err() {
             // Watches retry for ever. A plain read either gets through or says what to fix.
             if context.health.first_failure().is_some() {

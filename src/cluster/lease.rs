@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -17,6 +18,7 @@ use tracing::{info, warn};
 use super::client::{ApiClient, ApiError};
 use crate::api::meta::{Version, null_as_default};
 use crate::api::path::{Kind, Path};
+use crate::facts::sight::Lapse;
 
 pub const LEASES: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 const LEASE_NAME: &str = "berth-controller";
@@ -97,6 +99,7 @@ struct Lease {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct LeaseMeta {
+    namespace: String,
     resource_version: Version,
     #[serde(deserialize_with = "null_as_default")]
     annotations: BTreeMap<String, String>,
@@ -106,6 +109,24 @@ struct LeaseMeta {
 #[serde(default, rename_all = "camelCase")]
 struct LeaseSpec {
     holder_identity: String,
+    renew_time: Option<Timestamp>,
+}
+
+/// `None` if some replica renews the Lease, or the client may not read it.
+pub async fn lapse(client: &ApiClient) -> Option<Lapse> {
+    let path = LEASES.all("").query("fieldSelector", &format!("metadata.name={LEASE_NAME}"));
+    let newest = async || {
+        let all: Vec<Lease> = client.with_deadline(DEADLINE).list(path.clone()).await.ok()?;
+        Some(all.into_iter().filter_map(|lease| Some((lease.spec.renew_time?, lease.metadata.namespace))).max())
+    };
+    let first = newest().await?;
+    let age = first.as_ref().map(|(renewed, _)| crate::clock::now().duration_since(*renewed).unsigned_abs());
+    if age.is_some_and(|age| age < DURATION + 2 * POLL) {
+        return None;
+    }
+    // This machine's clock may be wrong, or a replica just starting.
+    tokio::time::sleep(POLL + POLL / 2).await;
+    (newest().await? == first).then(|| Lapse { last: first.map(|(renewed, namespace)| (namespace.into(), renewed)) })
 }
 
 pub struct Elector {

@@ -107,6 +107,8 @@ pub struct Facts {
     pub resizes: Resizes,
     /// `None` if the whole cluster is seen, as it is by `berth serve`.
     pub partial: Option<sight::PartialSight>,
+    /// Only commands look for one.
+    pub lapse: Option<sight::Lapse>,
     /// Every watch has delivered its first list.
     pub synced: bool,
     /// Pools have been listed, and so the first list of Holds may have begun.

@@ -1,4 +1,4 @@
-//! What a command knows when its user may not read the whole cluster.
+//! What a command knows when its user may not read the whole cluster, or Berth does not run.
 
 use super::{Change, Facts};
 use crate::Name;
@@ -15,6 +15,13 @@ pub struct PartialSight {
     pub sees_summaries: bool,
     /// By pool, each with its UID.
     pub summaries: HashMap<Name, (Name, Packed)>,
+}
+
+/// No replica of `berth serve` renews the Lease.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lapse {
+    /// The Lease's namespace, and its last renewal. `None` if there has never been a leader.
+    pub last: Option<(Name, jiff::Timestamp)>,
 }
 
 impl Facts {

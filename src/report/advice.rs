@@ -12,12 +12,12 @@ use super::obstacles::{Obstacle, Reason};
 use super::rollout::{Cure, Rollout};
 use super::status::PoolReport;
 use super::status::ResetState;
-use super::waiting::Waiting;
 use super::words::{all_of, capitalised, counted, due, qualified, some_of};
+use crate::Name;
 use crate::api::MAX_UNITS;
 use crate::api::hold::HolderKind;
 use crate::api::keys::RESET_FAILED;
-use crate::api::pool::{CountPer, Preemption, Scope};
+use crate::api::pool::{CountPer, Scope};
 use crate::api::undecodable::Undecodable;
 use crate::dispatch::State;
 use crate::dispatch::TURN;
@@ -52,6 +52,13 @@ pub fn run(text: impl Into<String>, command: String) -> Advice {
 
 /// Units that are wasted come first, then those on their way back, then what costs something.
 pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Timestamp) -> Vec<Advice> {
+    if let Some(lapse) =
+        state.lapse.as_ref().filter(|_| about.obstacles.iter().any(|each| each.reason == Reason::NotRunning))
+    {
+        return vec![super::standstill::revive(lapse)];
+    }
+    let lacks_a_reading =
+        |pool: &Name| about.obstacles.iter().any(|each| each.reason == Reason::NoReading && each.pool == *pool);
     let mut all = super::uncounted::advise(about);
     match asking.rollout.and_then(|rollout| rollout.cure(about, asking.shape.gang.is_some())) {
         Some(Cure::Enough(advice)) => return vec![advice],
@@ -75,19 +82,23 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
     let mut full = Vec::new();
     for obstacle in &about.obstacles {
         match (obstacle.reason, about.pool(&obstacle.pool)) {
+            (Reason::PoolFull, Some(pool)) if lacks_a_reading(&pool.name) => {}
             (Reason::PoolFull, Some(pool)) => {
                 full.push(pool);
                 all.extend(wasted(state, about, pool));
-                all.extend(super::outside::advise(pool));
+                all.extend(super::outside::advise(pool, false));
                 let first_end =
                     pool.holders.iter().filter(|holder| !holder.renewed).filter_map(|holder| holder.expires_at).min();
                 let is_near = about.entry(pool).and_then(|own| own.place).is_none_or(|at| at as i64 <= pool.units.used);
-                all.extend(first_end.filter(|_| is_near).map(|end| {
+                // Another namespace's holder, which is out of sight, may end sooner.
+                all.extend(first_end.filter(|_| is_near && state.partial.is_none()).map(|end| {
                     say(format!("Wait: the time of a holder of {} is up {}.", pool.name, due(end.max(now), now)))
                 }));
                 all.extend(returning(pool, now).filter(|_| !asking.preempting));
             }
-            (Reason::NoReading, Some(pool)) => all.extend(super::outside::advise(pool)),
+            (Reason::NoReading, Some(pool)) => {
+                all.extend(super::outside::advise(pool, pool.resting.iter().any(|each| each.awaits_reading)))
+            }
             (Reason::Undecodable, _) => {
                 let claim = state.undecodable.claim(&about.subject.namespace, &obstacle.claim);
                 all.extend(claim.or_else(|| state.undecodable.blocking(&obstacle.pool)).map(mend));
@@ -103,7 +114,7 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
             full.iter().map(|pool| say(format!("Wait, or ask whoever runs pool {} for more units.", pool.name))),
         );
     } else {
-        all.extend(by_priority(about, &full));
+        all.extend(super::priority::advise(state, about, &full, now));
         let by_node = full.iter().filter(|pool| pool.scope == Scope::Node);
         let per_host = about.pools.iter().find(|pool| pool.count_per == CountPer::Node && pool.units.free == Some(0));
         all.extend(by_node.map(|PoolReport { name, .. }| match per_host {
@@ -114,7 +125,9 @@ pub fn advise(state: &mut State, about: &Explanation, asking: &Asking, now: Time
             None => say(format!("Add a node that pool {name} selects, or units to its nodes.")),
         }));
         // A larger Pool makes no more seats.
-        if about.pools.iter().flat_map(|pool| &pool.outside).all(|outside| outside.withheld == 0) {
+        if about.pools.iter().flat_map(|pool| &pool.outside).all(|outside| outside.withheld == 0)
+            && !about.pools.iter().any(|pool| lacks_a_reading(&pool.name))
+        {
             all.extend(by_growth(state, about, asking.shape));
         }
     }
@@ -185,6 +198,7 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
             let command = format!("kubectl get pod -n {namespace} {name} -o jsonpath='{{.spec.schedulingGates}}'");
             return run("Whatever set the gate has to lift it. This names the gate:", command);
         }
+        Reason::NotRunning => "Check that Berth is running.".into(),
         Reason::NotTried => format!("If this lasts, check that the scheduler {scheduler} is running."),
         Reason::NotAdmitted => "Check that Berth's webhook covers this namespace, then create the pod again.".into(),
         Reason::Unweighed => {
@@ -261,30 +275,6 @@ fn returning(pool: &PoolReport, now: Timestamp) -> Option<Advice> {
     }))
 }
 
-/// What a higher priority would do, in all the pools that are short at once.
-fn by_priority(about: &Explanation, full: &[&PoolReport]) -> Vec<Advice> {
-    let only_short = |obstacles: &[Obstacle]| obstacles.iter().all(|obstacle| obstacle.reason == Reason::PoolFull);
-    if about.kind != HolderKind::Pod || about.state != Stage::InLine || !only_short(&about.obstacles) {
-        return Vec::new();
-    }
-    // Those whom something else holds up take no units.
-    let ahead: Vec<&Waiting> =
-        full.iter().flat_map(|pool| about.ahead(pool)).filter(|each| only_short(&each.obstacles)).collect();
-    let highest = ahead.iter().map(|each| each.priority).max().filter(|_| !ahead.iter().any(|each| each.preempting));
-    let lowest_holder = |pool: &&PoolReport| {
-        let pods = pool.holders.iter().filter(|holder| holder.kind == HolderKind::Pod).flat_map(|holder| &holder.pods);
-        pods.map(|user| user.priority).min().filter(|_| pool.preemption == Preemption::LowerPriority)
-    };
-    let victim = full.iter().map(lowest_holder).collect::<Option<Vec<i32>>>().and_then(|each| each.into_iter().max());
-    let texts = [
-        highest.map(|highest| format!("A pod with a priority above {highest} would go ahead of the line.")),
-        victim
-            .filter(|victim| *victim >= about.priority)
-            .map(|victim| format!("A pod with a priority above {victim} could preempt a holder.")),
-    ];
-    texts.into_iter().flatten().map(say).collect()
-}
-
 /// One piece of advice for all the pools, since growing only some of them does nothing.
 fn by_growth(state: &mut State, about: &Explanation, shape: &Shape) -> Option<Advice> {
     about.obstacles.iter().find(|each| each.reason.is_shortage() || each.reason == Reason::NamespaceLimit)?;
@@ -303,7 +293,8 @@ fn by_growth(state: &mut State, about: &Explanation, shape: &Shape) -> Option<Ad
     let phrases: Vec<String> = raises.iter().flat_map(Raise::phrases).collect();
     let together = if phrases.len() > 1 { "together " } else { "" };
     let mut raised = raises.iter().filter_map(|raise| about.pool(&raise.before.metadata.name));
-    let whom = if raised.any(|pool| !about.ahead(pool).is_empty()) { "it and those ahead" } else { "it" };
+    let ahead = if raised.any(|pool| !about.ahead(pool).is_empty()) { " and those ahead" } else { "" };
+    let whom = format!("{}{ahead}", if shape.gang.is_some() { "its gang" } else { "it" });
     let changes = capitalised(&all_of(phrases));
     if let Some(doubt) = doubt(about, &raises) {
         return Some(say(format!("{changes} may {together}be enough for {whom}, {doubt}.")));

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::advice::{Advice, Asking, advise};
 use super::obstacles::{Obstacle, Reason, obstacles, out_of_line};
 use super::rollout::Rollout;
+use super::standstill::not_running;
 use super::status::PoolReport;
 use super::waiting::Waiting;
 use crate::Name;
@@ -108,6 +109,10 @@ impl Explanation {
             found.insert(0, Obstacle::general(Reason::SchedulerError, "the scheduler's last try ended in an error"));
         }
 
+        if state.lapse.is_some() && matches!(stage, Stage::InLine | Stage::ItsTurn | Stage::OutOfLine) {
+            found.insert(0, not_running());
+        }
+
         let mut about = Self {
             state: match stage {
                 Stage::ItsTurn if !found.is_empty() => Stage::InLine,
@@ -131,10 +136,11 @@ impl Explanation {
         let object = claim.metadata.to_ref();
         let waiter = state.dispatch.get(&object.uid)?;
         let (shape, created) = (waiter.shape.clone(), claim.metadata.creation_timestamp.unwrap_or_default());
-        let (stage, found) = match waiter.turn() {
-            Some(_) => (Stage::ItsTurn, Vec::new()),
-            None => (Stage::InLine, obstacles(state, &shape, Who::Claim, &object.uid)),
-        };
+        let mut found = Vec::from_iter(state.lapse.as_ref().map(|_| not_running()));
+        let stage = if waiter.turn().is_some() && found.is_empty() { Stage::ItsTurn } else { Stage::InLine };
+        if waiter.turn().is_none() {
+            found.extend(obstacles(state, &shape, Who::Claim, &object.uid));
+        }
         let outline = Self::outline(state, HolderKind::Claim, object, &shape, created);
         let mut about = Self { state: stage, obstacles: found, ..outline };
         about.advice =
@@ -205,7 +211,23 @@ impl Explanation {
 
     /// Those who are served before it. For a pod out of line, that is everybody.
     pub fn ahead<'a>(&self, pool: &'a PoolReport) -> Vec<&'a Waiting> {
-        pool.line().take_while(|waiting| !self.is(waiting)).collect()
+        let gang = self.entry(pool).and_then(|own| own.gang.as_ref());
+        pool.line()
+            .take_while(|waiting| !self.is(waiting))
+            .filter(|other| gang.is_none() || other.gang.as_ref() != gang)
+            .collect()
+    }
+
+    /// Its own entry, and those of the pods that start with it.
+    pub fn with_its_gang<'a>(&self, pool: &'a PoolReport) -> Vec<&'a Waiting> {
+        let gang = self.entry(pool).and_then(|own| own.gang.as_ref());
+        pool.waiting.iter().filter(|each| self.is(each) || (gang.is_some() && each.gang.as_ref() == gang)).collect()
+    }
+
+    /// How many who are ahead of it are out of the user's sight.
+    pub fn hidden_ahead(&self, pool: &PoolReport) -> Option<usize> {
+        let visible = pool.line().take_while(|waiting| !self.is(waiting)).count();
+        Some(self.entry(pool)?.place?.saturating_sub(visible + 1))
     }
 
     fn is(&self, waiting: &Waiting) -> bool {

@@ -68,7 +68,9 @@ pub fn doubt(about: &Explanation, raises: &[Raise]) -> Option<&'static str> {
         })
     };
     let is_followed = |raise: &Raise| {
-        about.pool(&raise.before.metadata.name).is_none_or(|pool| about.ahead(pool).len() + 1 < pool.line_length)
+        about
+            .pool(&raise.before.metadata.name)
+            .is_none_or(|pool| about.ahead(pool).len() + about.with_its_gang(pool).len() < pool.line_length)
     };
     let (_, earlier) = raises.split_last()?;
     let limited = raises.iter().any(|raise| raise.allowance > 0);

@@ -12,9 +12,11 @@ pub mod history;
 mod holders;
 mod obstacles;
 mod outside;
+mod priority;
 pub mod rollout;
 #[cfg(test)]
 pub mod scene;
+mod standstill;
 pub mod status;
 pub mod summary;
 pub mod taints;

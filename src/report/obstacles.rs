@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::standstill::{late_reading, not_running};
 use super::words::counted;
 use crate::Name;
 use crate::api::undecodable::Undecodable;
@@ -56,6 +57,7 @@ pub enum Reason {
     Booked,
     GangIncomplete,
     GangWaiting,
+    NotRunning,
     /// Only for one who may not read the whole cluster: the leader has published nothing of this waiter.
     #[serde(other)]
     Unweighed,
@@ -135,6 +137,7 @@ impl Obstacle {
             Reason::GangIncomplete | Reason::GangWaiting => {
                 "its gang waits until all its pods can start together".into()
             }
+            Reason::NotRunning => return not_running(),
             Reason::Gated | Reason::NotTried | Reason::NotAdmitted | Reason::SchedulerError | Reason::Unweighed => {
                 "it waits in line".into()
             }
@@ -215,7 +218,9 @@ pub fn obstacles_given(state: &State, ignored: &Ignored, shape: &Shape, who: Who
     let waiting = takers.filter(|(_, taker)| taker.turn().is_none());
     let causes: Vec<Obstacle> =
         waiting.flat_map(|(uid, taker)| own_obstacles(state, ignored, &taker.shape, taker.who, uid)).collect();
-    for cause in causes {
+    let full = all.iter().chain(&causes).filter(|each| each.reason == Reason::PoolFull);
+    let late = full.filter_map(|each| late_reading(state, state.pools.get(&each.pool)?, crate::clock::now()));
+    for cause in [causes.clone(), late.collect()].concat() {
         if !all.contains(&cause) {
             all.push(cause);
         }

@@ -88,12 +88,12 @@ impl OutsideReport {
     }
 }
 
-/// For a waiter in a pool that is full or blocked.
-pub fn advise(pool: &PoolReport) -> Vec<Advice> {
+/// For a waiter in a pool that is full or blocked. A reading can be late before it is stale.
+pub fn advise(pool: &PoolReport, is_late: bool) -> Vec<Advice> {
     let (Some(outside), name) = (&pool.outside, &pool.name) else { return Vec::new() };
     let mut all = Vec::new();
     match outside.reading {
-        Freshness::Fresh => {}
+        Freshness::Fresh if !is_late => {}
         Freshness::NoSeats => all.extend(outside.note.iter().map(|why| say(format!("Put this right: {why}.")))),
         Freshness::Duplicate => {
             all.push(say(format!("Use the older Pool with the feature of pool {name}, and delete this one.")))

@@ -70,17 +70,13 @@ impl Rollout {
             returns(obstacle).iter().all(|units| *units >= i64::from(needed) + overdraft(pool, namespace))
         };
         let mut ahead = about.pools.iter().flat_map(|pool| about.ahead(pool));
-        // Those of other namespaces may be out of sight.
-        let hides_some = |pool: &PoolReport| {
-            about.entry(pool).is_some_and(|own| own.place.is_none_or(|place| place > about.ahead(pool).len() + 1))
-        };
         let but = if !self.whole {
             "the Deployment is short of replicas already"
         } else if !about.obstacles.iter().all(is_cured) {
             "it needs more than an old pod gives back"
         } else if ahead.any(|other| other.namespace != *namespace || !self.pods.contains(&other.name)) {
             "others are ahead of it, and could take those units"
-        } else if about.pools.iter().any(|pool| pool.narrowed_to.is_some() && hides_some(pool)) {
+        } else if about.pools.iter().any(|pool| pool.narrowed_to.is_some() && about.hidden_ahead(pool) != Some(0)) {
             "others may be ahead of it, and could take those units"
         } else {
             ""

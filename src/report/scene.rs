@@ -41,7 +41,7 @@ fn parsed<T: serde::de::DeserializeOwned>(value: Value) -> T {
 }
 
 /// Sets the fields of `more`, two levels deep.
-fn with(mut object: Value, more: Value) -> Value {
+pub fn with(mut object: Value, more: Value) -> Value {
     for (part, fields) in more.as_object().unwrap() {
         for (field, value) in fields.as_object().unwrap() {
             object[part][field] = value.clone();
@@ -89,6 +89,16 @@ impl Scene {
             json!({"devices": [device], "pods": pods.iter().map(|pod| reference(pod)).collect::<Vec<_>>()});
         self.state.edit().apply_claim(parsed(claim), Instant::now());
         self.hold(pool, device, json!({"holderKind": "Claim", "holder": reference(id)}))
+    }
+
+    /// One that is certain.
+    pub fn booking(&mut self, id: &str, pool: &str, device: &str, start: Timestamp, seconds: u32) -> &mut Self {
+        let spec = json!({"pool": pool, "allocationMode": "Immediate", "notBefore": start, "holdSeconds": seconds});
+        let mut claim = self.object(id, spec);
+        claim["status"] = json!({"bookedDevices": [device]});
+        crate::clock::stop_at(NOW);
+        self.state.edit().apply_claim(parsed(claim), Instant::now());
+        self
     }
 
     pub fn hold(&mut self, pool: &str, device: &str, spec: Value) -> &mut Self {

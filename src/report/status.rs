@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::advice::Advice;
 use super::holders::{Holder, holders};
 use super::outside::OutsideReport;
 use super::summary::HeldDevice;
@@ -31,6 +32,8 @@ pub const LATE_SUMMARY: &str =
 pub struct Status {
     pub pools: Vec<PoolReport>,
     pub undecodable: Vec<Undecodable>,
+    #[serde(rename = "notRunning", skip_serializing_if = "Option::is_none")]
+    pub not_running: Option<Advice>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -162,15 +165,24 @@ impl Status {
             is_chosen(&object.pool)
                 && namespace.is_none_or(|only| object.namespace.is_empty() || object.namespace == only)
         };
-        Self { pools, undecodable: state.undecodable.all().filter(is_listed).cloned().collect() }
+        let undecodable = state.undecodable.all().filter(is_listed).cloned().collect();
+        Self { pools, undecodable, not_running: state.lapse.as_ref().map(super::standstill::revive) }
     }
 }
 
 impl PoolReport {
     pub fn of(state: &State, name: &Name) -> Self {
-        if let Some(sight) = &state.partial {
-            return super::summary::partial::pool_report(state, sight, name);
+        let mut report = match &state.partial {
+            Some(sight) => super::summary::partial::pool_report(state, sight, name),
+            None => Self::whole(state, name),
+        };
+        if state.lapse.is_some() {
+            report.stand_still();
         }
+        report
+    }
+
+    fn whole(state: &State, name: &Name) -> Self {
         let (pool, resting, now) = (state.pools.get(name), resting(state, name), crate::clock::now());
         let leftovers = || Stock {
             capacity: Some(0),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::standstill::late_reading;
 use super::status::PoolReport;
 use super::waiting::Waiting;
 use crate::Name;
@@ -12,6 +13,7 @@ use crate::api::claim::BOOKED;
 use crate::dispatch::State;
 use crate::facts::pool::PoolEntry;
 use crate::facts::time_limits::later;
+use crate::hash::HashMap;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NamespaceTotal {
@@ -116,7 +118,13 @@ pub fn bookings(state: &State, pool: &PoolEntry, now: Timestamp) -> Vec<BookingR
 /// `line` is the pool's, in order. About its first `depth` get a time, if that can be known.
 pub fn expect_starts(state: &State, pool: &PoolEntry, line: &mut [Waiting], depth: usize, now: Timestamp) {
     let starts = if line.is_empty() { Default::default() } else { state.forecast(&pool.meta.name, depth, now) };
+    let mut is_late = HashMap::default();
     for (waiting, waiter) in line.iter_mut().zip(state.waiting_for(&pool.meta.name)) {
-        waiting.expected_start = starts.get(&waiter.request).copied();
+        let mut pools = waiter.pools.iter().filter_map(|pool| state.pools.get(pool));
+        let awaits_a_reading = !waiting.obstacles.is_empty()
+            && pools.any(|pool| {
+                *is_late.entry(&pool.meta.name).or_insert_with(|| late_reading(state, pool, now).is_some())
+            });
+        waiting.expected_start = starts.get(&waiter.request).copied().filter(|_| !awaits_a_reading);
     }
 }

@@ -28,6 +28,9 @@ pub struct Waiting {
     pub kind: HolderKind,
     pub namespace: Name,
     pub name: Name,
+    /// The same for the pods that start together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Name>,
     pub priority: i32,
     pub created: Timestamp,
     pub wants: u32,
@@ -68,6 +71,7 @@ pub(super) fn line<'a>(state: &'a State, pool: &'a str, most_weighed: usize) -> 
             place: Some(place),
             place_is_rough: false,
             kind: if waiter.who == Who::Pod { HolderKind::Pod } else { HolderKind::Claim },
+            gang: is_of_a_gang.then(|| waiter.request.clone()),
             priority: pod.map_or(0, |pod| pod.priority),
             created: rank.created,
             wants: state.wanted_by(&waiter.shape, pool),
@@ -108,6 +112,7 @@ pub(super) fn bystanders(state: &State, pool: &Name) -> Vec<Waiting> {
         kind: HolderKind::Pod,
         namespace: pod.object.namespace.clone(),
         name: pod.object.name.clone(),
+        gang: None,
         priority: pod.priority,
         created: pod.created,
         wants: state.wanted_by(&pod.shape, pool),

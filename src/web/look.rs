@@ -77,7 +77,7 @@ impl Site {
         // The watches were chosen at the start, by the rights of that moment.
         let again = self.lookout.notes.first().map(|_| say("Then start `berth ui` again."));
         let late = status.pools.iter().any(|pool| pool.summary_is_late).then(|| say(LATE_SUMMARY));
-        self.lookout.notes.iter().cloned().chain(again).chain(late).chain(broken).collect()
+        status.not_running.iter().chain(&self.lookout.notes).cloned().chain(again).chain(late).chain(broken).collect()
     }
 }
 

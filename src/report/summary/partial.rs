@@ -53,6 +53,10 @@ pub fn pool_report(state: &State, sight: &PartialSight, name: &Name) -> PoolRepo
     }
     let mut waiting = own_line(state, name, &summary);
     let line_length = waiting.iter().filter_map(|each| each.place).fold(summary.line_length, usize::max);
+    // Nothing says how many others wait.
+    for each in waiting.iter_mut().filter(|_| !has_summary && !sight.sees_pools) {
+        (each.place, each.place_is_rough) = (None, false);
+    }
     waiting.extend(bystanders(state, name));
     let mut evictions =
         Vec::from_iter(state.pods.askers().filter(|_| !summary.evictions.is_empty()).filter_map(|pod| {

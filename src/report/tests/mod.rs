@@ -1,6 +1,7 @@
 mod advice;
 mod partial;
 mod screens;
+mod truth;
 
 use serde_json::{Value, json};
 

@@ -24,7 +24,7 @@ fn scene(length: usize, namespaces: &[&str]) -> Scene {
     scene
 }
 
-fn sight_of(summary: &Summary) -> PartialSight {
+pub(super) fn sight_of(summary: &Summary) -> PartialSight {
     PartialSight {
         namespace: "own".into(),
         sees_pods: true,

@@ -109,8 +109,12 @@ impl View {
         for obstacle in &about.obstacles {
             let mut sentence = capitalised(&obstacle.message);
             if let Some(pool) = about.pool(&obstacle.pool).filter(|_| obstacle.reason == Reason::PoolFull) {
-                let own = about.entry(pool).map_or(0, |own| own.set_aside);
-                for (units, whom) in [(own, "it"), (pool.set_aside - own, "others in line")] {
+                let fellows = about.with_its_gang(pool);
+                let (own, it) = (
+                    fellows.iter().map(|each| each.set_aside).sum::<i64>(),
+                    if fellows.len() > 1 { "its gang" } else { "it" },
+                );
+                for (units, whom) in [(own, it), (pool.set_aside - own, "others in line")] {
                     if units > 0 {
                         sentence += &format!("; {} kept for {whom}", counted(units, "free unit"));
                     }
@@ -129,9 +133,8 @@ impl View {
 
     fn places(self, about: &Explanation) -> Vec<Text> {
         let place = |pool: &PoolReport| {
-            let (own, visible) = (about.entry(pool).filter(|_| !pool.totals_hidden)?, about.ahead(pool).len());
-            let (roughly, hidden) =
-                (if own.place_is_rough { "About " } else { "" }, own.place?.saturating_sub(visible + 1));
+            let (own, hidden) = (about.entry(pool)?, about.hidden_ahead(pool)?);
+            let roughly = if own.place_is_rough { "About " } else { "" };
             let place = Style::Strong.of(format!("{roughly}{} of {}", ordinal(own.place?), pool.line_length));
             let ahead = about.ahead(pool).into_iter().map(|other| {
                 let name = title(other.kind, &other.namespace, &other.name);

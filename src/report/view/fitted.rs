@@ -74,6 +74,7 @@ impl View {
         let waiters = pool.waiting.iter().take(most).map(|waiting| {
             let state = match waiting.place {
                 Some(place) => format!("{}, for {}", ordinal(place), counted(waiting.wants, "unit")),
+                None if pool.totals_hidden => format!("wants {}", counted(waiting.wants, "unit")),
                 None => "not in line".into(),
             };
             let who = title(waiting.kind, &waiting.namespace, &waiting.name);

@@ -2,7 +2,7 @@
 
 use super::{View, spaced, tally};
 use crate::api::pool::{CountPer, Preemption, Scope};
-use crate::report::advice::mend;
+use crate::report::advice::{Advice, mend};
 use crate::report::outside::OutsideReport;
 use crate::report::status::{LATE_SUMMARY, PoolReport, Status};
 use crate::report::words::{counted, span};
@@ -39,6 +39,10 @@ impl View {
     /// What the reader must know so as not to be misled by the rest.
     fn caveats(self, status: &Status) -> Vec<Text> {
         let mut lines = Vec::new();
+        if let Some(Advice { text, command }) = &status.not_running {
+            lines.extend(self.prose(Style::Alarm.of(text)));
+            lines.extend(command.iter().map(|command| Text::spaces(INDENT) + Style::Accent.of(command)));
+        }
         let shown = self.rows.clamp(1, MOST_UNDECODABLE);
         for object in status.undecodable.iter().take(shown) {
             lines.extend(self.prose(Style::Alarm.of(object.problem() + ".") + " " + mend(object).text));

@@ -138,7 +138,7 @@ impl View {
         let soon = self.now + jiff::SignedDuration::from_secs(1);
         self.table(pool, columns, &pool.waiting, |waiting| {
             let cells = [
-                match waiting.place.filter(|_| !pool.totals_hidden) {
+                match waiting.place {
                     Some(place) => format!("{}{place}", if waiting.place_is_rough { "~" } else { "" }).into(),
                     None => Style::Faint.of("-"),
                 },

@@ -5,6 +5,7 @@ mod commands;
 mod monitoring;
 mod pretend_nodes;
 mod shells;
+mod standstill;
 mod undecodable;
 
 use std::path::{Path, PathBuf};
