@@ -91,6 +91,31 @@ pub struct Ask {
     pub units: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<StartCause>,
+    /// Only where it has the units.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Box<Terms>>,
+}
+
+/// What else a replay needs to know of an ask. It names no pod or person.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Terms {
+    /// The ID of its gang's run, which is a digest.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub gang: Name,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub selector: Name,
+    /// Its own time limit, in seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<u32>,
+    /// How many seconds a pod may take to end. `None` for an Immediate Claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace: Option<u32>,
+    /// When it was asked for, in Unix seconds, if it is a booking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub booked_at: Option<i64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub never_preempts: bool,
 }
 
 /// Why a start came when it did.

@@ -6,10 +6,12 @@
 
 pub mod archive;
 mod book;
+pub mod demand;
 mod recorder;
 pub mod replay;
 mod shelf;
 pub mod span;
+mod supply;
 #[cfg(test)]
 mod tests;
 pub mod trace;

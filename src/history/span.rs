@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
-use crate::api::hold::{Ask, HoldSpec, HolderKind, StartCause};
+use crate::api::hold::{Ask, HoldSpec, HolderKind, StartCause, Terms};
 use crate::api::keys::{ASK, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, RESTORED, UNUSED};
 use crate::api::meta::null_as_default;
 use crate::api::pool::Scope;
@@ -56,6 +56,8 @@ pub struct Span {
     /// Why the start came when it did. `None` if the Hold did not say.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: Option<StartCause>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub terms: Option<Box<Terms>>,
     /// Seconds before the start. `None` if the Hold did not say.
     #[serde(skip_serializing_if = "is_default")]
     pub waited: Option<u32>,
@@ -107,6 +109,7 @@ impl AnnotatedHold {
             priority: ask.as_ref().map_or(0, |ask| ask.priority),
             start,
             cause: ask.as_ref().and_then(|ask| ask.cause),
+            terms: ask.as_ref().and_then(|ask| ask.terms.clone()),
             waited: ask.map(|ask| seconds(ask.at.as_second(), start)),
             held,
             rested: released.zip(time(RESET_AT).max(free_at)).map_or(0, |(from, to)| seconds(from, to)),

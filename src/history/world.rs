@@ -1,21 +1,31 @@
-//! The planner that `berth serve` uses, with one pool, no nodes and no scheduler. An ask is known by its number.
+//! The planner that `berth serve` uses, with one pool and no scheduler. An ask is known by its number.
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-use smol_str::ToSmolStr;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use smol_str::{ToSmolStr, format_smolstr};
 use tokio::time::Instant;
 
-use super::replay::Demand;
+use super::demand::{Demand, Kind};
+use super::supply::spec_of;
 use crate::Name;
-use crate::api::hold::HoldSpec;
-use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, HOLD_SECONDS, UNITS};
-use crate::api::meta::{Meta, Version};
+use crate::api::claim::{ALLOCATED, AllocationMode, ClaimSpec};
+use crate::api::condition::condition;
+use crate::api::hold::{HoldSpec, HolderKind};
+use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, GANG, GANG_RUN, GANG_SIZE, HOLD_SECONDS, SELECT_PREFIX, UNITS};
+use crate::api::meta::{Meta, ObjectRef, Version};
 use crate::api::pool::PoolSpec;
-use crate::api::{Hold, Pool};
+use crate::api::{Claim, Hold, Pool};
 use crate::facts::Facts;
+use crate::facts::gangs::Wave;
+use crate::facts::time_limits::later;
+use crate::hash::HashMap;
 use crate::model::pod::{Pod, SchedulingGate};
-use crate::plan::{Assumptions, Line, Purpose, Request, Verdict, plan};
+use crate::model::rank::{Grant, Rank, Standing};
+use crate::plan::bookings::book;
+use crate::plan::schedule::Account;
+use crate::plan::{Assumptions, Line, Outlook, Plan, Purpose, Request, Seat, Verdict, VictimHints, plan};
 
 const POOL: Name = Name::new_static("pool");
 
@@ -24,11 +34,26 @@ pub(super) struct World<'a> {
     facts: Facts,
     line: Line,
     pools: BTreeSet<Name>,
-    /// Each ask is made of this one.
+    /// By number: the asks that wait or hold.
+    present: HashMap<usize, Present>,
+    /// `None` if nobody could be evicted, whatever happened.
+    hints: Option<VictimHints>,
+    /// Each ask that is no Claim is made of this one.
     pod: Pod,
     version: Version,
+    /// When the last ask was made. No two have the same age.
+    youngest: Timestamp,
     /// When the last plan runs out, in milliseconds.
     pub valid_until: Option<i64>,
+}
+
+#[derive(Clone, Default)]
+struct Present {
+    created: Timestamp,
+    /// The ID and size of its gang's run.
+    run: Option<(Name, usize)>,
+    served: Option<Timestamp>,
+    gone_by: Option<Timestamp>,
 }
 
 fn time(millis: i64) -> Timestamp {
@@ -37,21 +62,32 @@ fn time(millis: i64) -> Timestamp {
 
 impl<'a> World<'a> {
     pub fn new(demand: &'a [Demand], rules: &PoolSpec, capacity: u32) -> Self {
-        let PoolSpec { order, shares, max_per_namespace, collect_seconds, .. } = rules.clone();
-        // The default is twice the longest hold, which no hold of a replay outlasts.
-        let collect_seconds = collect_seconds.or(Some(i32::MAX as u32));
-        let spec = PoolSpec {
-            tokens: Some(capacity),
-            order,
-            shares,
-            max_per_namespace,
-            collect_seconds,
-            ..PoolSpec::default()
-        };
-        let (mut facts, mut pod) = (Facts::new(None), Pod::default());
+        let (mut facts, spec) = (Facts::new(None), spec_of(rules, capacity, demand));
+        let (background, asks): (Vec<usize>, Vec<usize>) =
+            (0..demand.len()).partition(|at| demand[*at].is_background());
+        let could_evict = spec.preempts()
+            && (spec.shares.iter().any(|share| share.guaranteed > 0)
+                || asks.iter().any(|at| demand[*at].priority != demand[asks[0]].priority));
+        let hints = could_evict.then(|| VictimHints {
+            protected: background.iter().map(ToSmolStr::to_smolstr).collect(),
+            ..VictimHints::default()
+        });
         facts.apply_pool(Pool { metadata: Meta { name: POOL, ..Meta::default() }, spec, ..Pool::default() });
-        pod.spec.termination_grace_period_seconds = Some(0);
-        Self { demand, facts, line: Line::default(), pools: [POOL].into(), pod, version: Version(0), valid_until: None }
+        // Only a pod that some node could hold evicts.
+        serde_json::from_str(r#"{"metadata": {"name": "node"}}"#).into_iter().for_each(|node| facts.apply_node(node));
+        let (line, present, pod, version, valid_until) = Default::default();
+        Self {
+            demand,
+            facts,
+            line,
+            pools: [POOL].into(),
+            present,
+            hints,
+            pod,
+            version,
+            youngest: Timestamp::MIN,
+            valid_until,
+        }
     }
 
     fn next_version(&mut self) -> Version {
@@ -59,65 +95,203 @@ impl<'a> World<'a> {
         self.version
     }
 
-    /// Makes the ask's pod: waiting, or with its units since then.
-    fn apply(&mut self, number: usize, served: Option<i64>) {
-        self.pod.metadata.resource_version = self.next_version();
-        let (ask, metadata) = (&self.demand[number], &mut self.pod.metadata);
+    fn object(&self, number: usize) -> ObjectRef {
         let tells_teams_apart = self.facts.pools[&POOL].spec.tells_teams_apart();
-        metadata.namespace = if tells_teams_apart { ask.namespace.clone() } else { Name::default() };
-        metadata.uid = number.to_smolstr();
-        // Only the order of ages matters.
-        metadata.creation_timestamp = Timestamp::from_second(number as i64).ok();
-        let limit = ask.limit.map(|seconds| (HOLD_SECONDS.into(), seconds.to_string()));
-        let served = served.map(|millis| (ASSIGNED_AT.into(), time(millis).to_string()));
-        self.pod.spec.scheduling_gates =
-            Vec::from_iter(served.is_none().then(|| SchedulingGate { name: ASSIGN_GATE.into() }));
-        metadata.annotations =
-            Some([(UNITS.into(), format!("{POOL}={}", ask.count))].into_iter().chain(limit).chain(served).collect());
-        self.pod.spec.priority = Some(ask.priority);
+        let namespace = if tells_teams_apart { self.demand[number].namespace.clone() } else { Name::default() };
+        ObjectRef { namespace, name: number.to_smolstr(), uid: number.to_smolstr() }
+    }
+
+    fn is_claim(&self, number: usize) -> bool {
+        matches!(self.demand[number].kind, Kind::Loan | Kind::Booking(_))
+    }
+
+    fn created(&mut self, now: i64) -> Timestamp {
+        self.youngest =
+            time(now).max(self.youngest.checked_add(SignedDuration::from_nanos(1)).unwrap_or(Timestamp::MAX));
+        self.youngest
+    }
+
+    fn change_pod(&mut self, number: usize, change: impl FnOnce(&mut Present)) {
+        let (ObjectRef { namespace, name, uid }, version) = (self.object(number), self.next_version());
+        let (ask, present, Pod { metadata, spec, .. }) =
+            (&self.demand[number], self.present.entry(number).or_default(), &mut self.pod);
+        change(present);
+        (metadata.namespace, metadata.name, metadata.uid, metadata.resource_version) = (namespace, name, uid, version);
+        (metadata.creation_timestamp, metadata.deletion_timestamp) = (Some(present.created), present.gone_by);
+        let mut notes = vec![(UNITS.into(), format!("{POOL}={}", ask.count))];
+        notes.extend(ask.limit.map(|seconds| (HOLD_SECONDS.into(), seconds.to_string())));
+        notes.extend(
+            (!ask.selector.is_empty()).then(|| (format!("{SELECT_PREFIX}{POOL}").into(), ask.selector.to_string())),
+        );
+        notes.extend(present.served.map(|since| (ASSIGNED_AT.into(), since.to_string())));
+        if let Some((run, size)) = &present.run {
+            notes.extend([(GANG.into(), run.to_string()), (GANG_SIZE.into(), size.to_string())]);
+            notes.extend(present.served.map(|_| (GANG_RUN.into(), format!("{run}/{size}"))));
+        }
+        metadata.annotations = Some(notes.into_iter().collect());
+        spec.scheduling_gates =
+            Vec::from_iter(present.served.is_none().then(|| SchedulingGate { name: ASSIGN_GATE.into() }));
+        (spec.priority, spec.termination_grace_period_seconds) = (Some(ask.priority), Some(ask.grace.into()));
+        spec.preemption_policy = ask.never_preempts.then(|| "Never".into());
         self.facts.apply_pod(&self.pod);
     }
 
-    pub fn arrive(&mut self, number: usize) {
-        self.apply(number, None);
-        let request = self.facts.pods.get(&self.pod.metadata.uid).map(|pod| Request::of_pod(&self.facts, pod));
+    /// Makes the ask's Claim, if it has none.
+    fn change_claim(&mut self, number: usize, now: i64, change: impl FnOnce(&mut Claim)) -> Claim {
+        let (object, ask) = (self.object(number), &self.demand[number]);
+        let mut claim = self.facts.claims.find(&object).map(|claim| Claim::clone(claim)).unwrap_or_else(|| {
+            let (ObjectRef { namespace, name, uid }, creation_timestamp) = (object, Some(self.created(now)));
+            let spec = ClaimSpec {
+                pool: POOL,
+                count: ask.count,
+                allocation_mode: AllocationMode::Immediate,
+                selector: ask.selector.clone(),
+                hold_seconds: ask.limit,
+                ..ClaimSpec::default()
+            };
+            Claim {
+                metadata: Meta { namespace, name, uid, creation_timestamp, ..Meta::default() },
+                spec,
+                ..Claim::default()
+            }
+        });
+        change(&mut claim);
+        claim.metadata.resource_version = self.next_version();
+        self.facts.apply_claim(claim.clone(), Instant::now());
+        claim
+    }
+
+    /// Returns when it begins: at its own time or, if that clashes, at the first that is free. One that cannot be
+    /// made certain joins the line then.
+    pub fn book(&mut self, number: usize, now: i64) -> i64 {
+        let mut start = time(self.demand[number].arrival);
+        loop {
+            let claim = self.change_claim(number, now, |claim| claim.spec.not_before = Some(start));
+            match book(&Outlook::unplanned(&self.facts, time(now)), &claim, start) {
+                Ok(units) => drop(self.change_claim(number, now, |claim| claim.status.booked_devices = units)),
+                Err(doubt) => {
+                    if let Some(free) = doubt.first_free_at.filter(|free| *free > start) {
+                        start = free;
+                        continue;
+                    }
+                }
+            }
+            return start.as_millisecond();
+        }
+    }
+
+    /// One ask, or a gang's.
+    pub fn arrive(&mut self, asks: &[usize], now: i64) {
+        let request = if self.is_claim(asks[0]) {
+            let claim = self.change_claim(asks[0], now, |_| {});
+            Some(Request::of_claim(&self.facts, &claim))
+        } else {
+            let run = (asks.len() > 1).then(|| (format_smolstr!("run-{}", self.version), asks.len()));
+            for &number in asks {
+                let present = Present { created: self.created(now), run: run.clone(), ..Present::default() };
+                self.change_pod(number, |known| *known = present);
+            }
+            self.request_of(asks, run.map(|(id, _)| id))
+        };
         request.into_iter().for_each(|request| self.line.insert(request, &self.facts));
     }
 
-    /// Starts all whom the plan starts at this time. Returns each one's number and the name of its Hold.
-    pub fn serve(&mut self, now: i64) -> Vec<(usize, Name)> {
+    fn request_of(&self, asks: &[usize], run: Option<Name>) -> Option<Request> {
+        let pods = Vec::from_iter(asks.iter().filter_map(|number| self.facts.pods.get(&number.to_smolstr())));
+        let (first, size) = (*pods.first()?, pods.len() as u32);
+        let Some(run) = run else { return Some(Request::of_pod(&self.facts, first)) };
+        let wave = Wave { run, size, joins_a_run: false, pods, vacancies: Vec::new(), kept_until: Timestamp::MIN };
+        Request::of_wave(&self.facts, first.shape.gang.as_ref()?, &wave, false)
+    }
+
+    fn plan(&self, purpose: Purpose, now: i64) -> (Plan, Option<i64>) {
+        let plan = plan(&self.facts, &self.line, &Assumptions::new(&self.pools, purpose), time(now));
+        let valid_until = plan.valid_until.map(Timestamp::as_millisecond).filter(|until| *until > now);
+        (plan, valid_until)
+    }
+
+    /// Starts all whom the plan starts at this time, and returns their numbers.
+    pub fn serve(&mut self, now: i64) -> Vec<usize> {
         self.facts.take_changes();
         if !self.line.has_requests_for(&POOL) || self.facts.unused(&self.facts.pools[&POOL]) <= 0 {
             self.valid_until = None;
             return Vec::new();
         }
-        let plan = plan(&self.facts, &self.line, &Assumptions::new(&self.pools, Purpose::Serve), time(now));
-        self.valid_until = plan.valid_until.map(Timestamp::as_millisecond).filter(|until| *until > now);
+        let (plan, mut started);
+        ((plan, self.valid_until), started) = (self.plan(Purpose::Serve, now), Vec::new());
         plan.kept_places.into_iter().for_each(|(pool, places)| self.line.keep_places(&pool, places));
-        let starts = plan.decisions.into_iter().filter(|decision| matches!(decision.verdict, Verdict::Start(_)));
-        starts.filter_map(|start| start.request.parse().ok()).map(|number| (number, self.start(number, now))).collect()
+        for start in plan.decisions.iter().filter(|decision| matches!(decision.verdict, Verdict::Start(_))) {
+            self.line.remove(&start.request);
+            started.extend(start.seats.iter().filter_map(|seat| self.start(seat, now)));
+        }
+        started
     }
 
-    fn start(&mut self, number: usize, now: i64) -> Name {
-        self.apply(number, Some(now));
-        let holder = self.pod.to_ref();
-        self.line.remove(&holder.uid);
-        let spec = HoldSpec {
-            pool: POOL,
-            device: holder.uid.clone(),
-            count: Some(self.demand[number].count),
-            holder,
-            ..HoldSpec::default()
+    fn start(&mut self, seat: &Seat, now: i64) -> Option<usize> {
+        let (number, pool) = (seat.uid.parse().ok()?, &self.facts.pools[&POOL]);
+        let (ask, holder) = (&self.demand[number], self.object(number));
+        let spans = seat.allotments.iter().filter(|each| matches!(each.account, Account::Domain(_)));
+        let named = spans.flat_map(|each| &each.span.units).filter_map(|unit| pool.usage.inventory.device("", *unit));
+        let count = pool.has_tokens().then_some(ask.count);
+        let devices = if pool.has_tokens() { vec![holder.uid.clone()] } else { named.collect() };
+        let (limit, since) = (pool.spec.hold_limit(ask.limit), time(now));
+        let holder_kind = if self.is_claim(number) {
+            let mut allocated = condition(&[], ALLOCATED, true, ALLOCATED, String::new(), 0);
+            allocated.last_transition_time = Time(since);
+            self.change_claim(number, now, |Claim { status, .. }| {
+                (status.devices, status.conditions) = (devices.clone(), vec![allocated]);
+                status.expires_at = limit.map(|limit| later(since, limit));
+            });
+            HolderKind::Claim
+        } else {
+            self.change_pod(number, |present| present.served = Some(since));
+            HolderKind::Pod
         };
-        let (name, uid) = (spec.name(), spec.device.clone());
-        let metadata = Meta { name: name.clone(), uid, resource_version: self.next_version(), ..Meta::default() };
-        self.facts.apply_hold(Hold { metadata, spec, ..Hold::default() }, Instant::now());
-        name
+        for device in devices {
+            let spec =
+                HoldSpec { pool: POOL, device, count, holder_kind, holder: holder.clone(), ..HoldSpec::default() };
+            let (name, uid) = (spec.name(), spec.device.clone());
+            let metadata = Meta { name, uid, resource_version: self.next_version(), ..Meta::default() };
+            self.facts.apply_hold(Hold { metadata, spec, ..Hold::default() }, Instant::now());
+        }
+        Some(number)
     }
 
-    pub fn release(&mut self, number: usize, hold: &Name) {
-        let version = self.next_version();
-        self.facts.remove_pod(&number.to_smolstr(), version);
-        self.facts.remove_hold(hold, version, Instant::now());
+    /// Evicts all whom the plan evicts at this time, and returns their numbers.
+    pub fn preempt(&mut self, now: i64) -> Vec<usize> {
+        let Some(hints) = self.hints.as_ref().filter(|_| self.line.has_requests_for(&POOL)) else { return Vec::new() };
+        let ((plan, valid_until), mut evicted) = (self.plan(Purpose::Preempt(hints), now), Vec::new());
+        self.valid_until = self.valid_until.into_iter().chain(valid_until).min();
+        for decision in plan.decisions {
+            let (Verdict::Evict(victims), Some(request)) = (decision.verdict, self.line.get(&decision.request)) else {
+                continue;
+            };
+            let (own, standing) = (&request.rank, request.rank.standing().min(Standing::Granted(Grant::Preemption)));
+            let rank = Rank::new(standing, own.priority(), own.created, own.age_order().1, &own.object);
+            self.line.insert(Request { rank, ..request.clone() }, &self.facts);
+            evicted.extend(victims.iter().filter_map(|victim| victim.object().uid.parse::<usize>().ok()));
+        }
+        for &number in &evicted {
+            let gone_by = Some(later(time(now), self.demand[number].grace));
+            if self.is_claim(number) {
+                self.change_claim(number, now, |Claim { status, .. }| {
+                    (status.recalled_at, status.expires_at) = (Some(time(now)), gone_by)
+                });
+            } else {
+                self.change_pod(number, |present| present.gone_by = gone_by);
+            }
+        }
+        evicted
+    }
+
+    pub fn release(&mut self, number: usize) {
+        let (object, version) = (self.object(number), self.next_version());
+        for hold in Vec::from_iter(self.facts.holds.of_user(&object.uid).map(|(name, _)| name.clone())) {
+            self.facts.remove_hold(&hold, version, Instant::now());
+        }
+        match self.present.remove(&number) {
+            Some(_) => self.facts.remove_pod(&object.uid, version),
+            None => self.facts.forget_claim(&object, Instant::now()),
+        }
     }
 }

@@ -11,8 +11,8 @@ use super::LedgerError;
 use super::clear::Patience;
 use super::locks::Lock;
 use crate::Name;
-use crate::api::hold::{Ask, HolderKind};
-use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT};
+use crate::api::hold::{Ask, HoldSpec, HolderKind, Terms};
+use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, GANG_RUN};
 use crate::api::meta::ObjectRef;
 use crate::api::path::{NODES, PODS};
 use crate::dispatch::State;
@@ -152,7 +152,8 @@ impl Ledger {
                 }
             }
         }
-        let written = self.write_holds(&reservation.holds, ask_of(pod, &reservation)).await?;
+        let terms = |hold: &HoldSpec| terms_of(pod, &reservation, hold);
+        let written = self.write_holds(&reservation.holds, ask_of(pod, &reservation), terms).await?;
         let own = |write: &HoldWrite| matches!(write, HoldWrite::Create(hold) if hold.holder_kind == HolderKind::Pod);
         let unhurried = reservation.claims.is_empty() && reservation.holds.iter().all(own);
         for generation in &generations {
@@ -190,5 +191,20 @@ fn ask_of(pod: Option<&Asker>, reservation: &Reservation) -> Ask {
     let of_claim =
         reservation.claims.first().map(|write| (write.seen.in_line_since(), write.seen.metadata.namespace.clone(), 0));
     let (at, namespace, priority) = pod.map(of_pod).or(of_claim).unwrap_or_default();
-    Ask { at, namespace, priority, units: 0, cause: Some(reservation.cause) }
+    Ask { at, namespace, priority, units: 0, cause: Some(reservation.cause), terms: None }
+}
+
+fn terms_of(pod: Option<&Asker>, reservation: &Reservation, hold: &HoldSpec) -> Terms {
+    let claim = reservation.claims.iter().map(|write| &write.seen).find(|claim| claim.metadata.uid == hold.holder.uid);
+    let (shape, run) = (pod.map(|pod| &pod.shape), reservation.annotations.get(GANG_RUN));
+    let selector = claim.map(|claim| claim.spec.selector.trim()).or(shape.map(|shape| shape.selector_of(&hold.pool)));
+    let booking = claim.filter(|claim| claim.spec.not_before.is_some());
+    Terms {
+        gang: run.and_then(|note| note.split('/').next()).unwrap_or_default().into(),
+        selector: selector.unwrap_or_default().into(),
+        limit: claim.map_or(shape.and_then(|shape| shape.hold_seconds), |claim| claim.firm_seconds()),
+        grace: shape.map(|shape| shape.grace_seconds),
+        booked_at: booking.and_then(|claim| claim.metadata.creation_timestamp).map(|made| made.as_second()),
+        never_preempts: pod.is_some_and(|pod| !pod.may_preempt),
+    }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Ledger;
 use super::LedgerError;
 use crate::Name;
-use crate::api::hold::{Ask, HoldSpec, HolderKind};
+use crate::api::hold::{Ask, HoldSpec, HolderKind, Terms};
 use crate::api::keys::{
     ASK, FINALIZER, NO_BACKUP_LABEL, POOL_LABEL, RELEASED_AT, RESET_AT, RESET_FAILED_PREFIX, RESTORED, UNUSED,
     fresh_value,
@@ -44,7 +44,7 @@ impl Use {
 }
 
 /// For each write. The first for each pool and holder has the units of them all.
-fn asks(writes: &[HoldWrite], ask: Ask) -> Vec<Ask> {
+fn asks(writes: &[HoldWrite], ask: Ask, terms: impl Fn(&HoldSpec) -> Terms) -> Vec<Ask> {
     let (mut asks, mut firsts) = (vec![ask; writes.len()], HashMap::default());
     for (at, write) in writes.iter().enumerate() {
         let hold = match write {
@@ -54,6 +54,7 @@ fn asks(writes: &[HoldWrite], ask: Ask) -> Vec<Ask> {
         };
         let first = &mut asks[*firsts.entry((&hold.pool, &hold.holder)).or_insert(at)];
         first.units = first.units.saturating_add(hold.count.unwrap_or(1));
+        first.terms.get_or_insert_with(|| terms(hold).into());
     }
     asks
 }
@@ -61,10 +62,16 @@ fn asks(writes: &[HoldWrite], ask: Ask) -> Vec<Ask> {
 impl Ledger {
     /// Makes all the writes, and withdraws the reservations of those that fail or are not reached.
     /// Returns the version of the last.
-    pub(super) async fn write_holds(&self, writes: &[HoldWrite], ask: Ask) -> Result<Version, LedgerError> {
+    pub(super) async fn write_holds(
+        &self,
+        writes: &[HoldWrite],
+        ask: Ask,
+        terms: impl Fn(&HoldSpec) -> Terms,
+    ) -> Result<Version, LedgerError> {
+        let asks = asks(writes, ask, terms);
         let write_all = async {
             let mut last = Version::default();
-            for batch in Vec::from_iter(writes.iter().zip(asks(writes, ask))).chunks(PARALLEL_WRITES) {
+            for batch in Vec::from_iter(writes.iter().zip(asks)).chunks(PARALLEL_WRITES) {
                 let batch = batch.iter().map(|(write, ask)| self.write_hold(write, ask));
                 for written in futures::future::join_all(batch).await {
                     last = last.max(written?);

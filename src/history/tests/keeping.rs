@@ -198,6 +198,10 @@ async fn folded_rows_keep_each_pools_totals() {
 fn stored_pages_open_whole() {
     let span = json!({"pool": "p", "namespace": "t", "device": "d", "node": "n", "units": 1, "asked": 2, "priority": 3,
         "start": 4, "waited": 5, "held": 6, "rested": 7, "wasReset": true, "failedResets": [8], "isRestored": true, "isPerHost": true});
+    let terms = json!({"gang": "g", "selector": "a=b", "limit": 1, "grace": 2, "bookedAt": 3, "neverPreempts": true});
+    let later =
+        json!({"pool": "p", "namespace": "t", "units": 1, "asked": 2, "start": 4, "cause": "Backfill", "terms": terms});
+    assert_eq!(json!(Packed::of(&later).unwrap().open::<Span>().unwrap()), later);
     let head = json!({"cursor": "9", "written": 1, "since": 2, "keptDays": 3, "detailFrom": 4, "totalsFrom": 5,
         "madeUpUntil": 6, "gaps": [[7, 8]], "serial": 9, "open": {"uid": span}, "hasMoreOpen": true, "recent": [span],
         "pages": [{"name": "a", "kind": "Spans", "from": 1, "until": 2, "bytes": 3},

@@ -1,4 +1,5 @@
 mod keeping;
 mod replays;
+mod terms;
 mod traces;
 mod week;

@@ -21,6 +21,7 @@ fn four_asks_wait_as_they_do_on_paper() {
         longest_wait_seconds: 130.0,
         utilisation: 340.0 / (2.0 * 200.0),
         never_start: 0,
+        preempted: 0,
     };
     assert_eq!(run(&demand, &PoolSpec::default(), 2), expected);
     assert_eq!(peak(&demand), 5);

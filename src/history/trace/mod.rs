@@ -200,7 +200,7 @@ impl Layout {
                 "" => 0,
                 text => whole("priority", text, i32::MIN.into(), i32::MAX.into())? as i32,
             },
-            is_background: false,
+            ..Demand::default()
         };
         let unitless = [0, 1].map(|column| written[column].is_none() && self.units[column].is_empty());
         Ok(Some(Row { ask, notation: date.map_or(Notation::Elapsed, |(_, notation)| notation), unitless }))

@@ -6,9 +6,11 @@ use serde::Serialize;
 
 use super::usage::time;
 use crate::Name;
-use crate::api::pool::{PoolSpec, Preemption, Scope};
+use crate::api::pool::{PoolSpec, Scope};
 use crate::api::{MAX_TOKENS, Pool};
+use crate::facts::catalogue::Catalogue;
 use crate::history::archive::Archive;
+use crate::history::demand::Recorded;
 use crate::history::replay::{self, Demand, Run};
 use crate::history::span::Span;
 use crate::history::trace::Trace;
@@ -64,7 +66,7 @@ impl WhatIf {
     pub fn of_trace(trace: &Trace, capacities: Capacities) -> Self {
         let mut left_out = vec![
             "Demand that is not in the trace, such as work that gave up.".into(),
-            "Nodes, selectors, shares, gangs, backfill and preemption: the order is priority, then arrival.".into(),
+            "What a trace does not say: nodes, selectors, shares, gangs and time limits. The order is priority, then arrival.".into(),
         ];
         left_out.extend(
             (trace.asking_nothing > 0).then(|| format!("{} with a count of 0.", counted(trace.asking_nothing, "row"))),
@@ -77,26 +79,38 @@ impl WhatIf {
 
     pub fn of_pool(archive: &Archive, pool: &Pool, capacities: Capacities) -> Result<Self> {
         let (name, spec, from) = (&pool.metadata.name, &pool.spec, archive.detail_from());
-        let (mut demand, mut unfinished) = (Vec::new(), 0);
-        let mut add =
-            |span: &Span| demand.extend((span.pool == *name).then(|| Demand::of(span, from)).into_iter().flatten());
+        let (mut recorded, mut unfinished, mut bare) = (Recorded::since(from), 0, 0);
+        let mut add = |span: &Span| {
+            if span.pool == *name {
+                bare += usize::from(span.asked > 0 && span.start >= from && span.terms.is_none() && !span.is_restored);
+                recorded.add(span);
+            }
+        };
         archive.each_ended(&mut add)?;
         for span in archive.open() {
             unfinished += usize::from(span.pool == *name && span.asked > 0);
             add(&span);
         }
-        if demand.iter().all(|ask| ask.is_background) {
+        let mut demand = recorded.in_order();
+        if demand.iter().all(Demand::is_background) {
             bail!("no hold of pool {name} began in that period; try a longer --since, or replay a --trace");
         }
-        demand.sort_by_key(|ask| ask.arrival);
-        // Those who were waiting before the period must not pass those who held the units then.
-        demand.iter_mut().for_each(|ask| ask.arrival = ask.arrival.max(from.saturating_mul(1_000)));
+        let unmatched = drop_unmatched_selectors(&mut demand, spec);
         let left_out = [
             Some("Demand that gave up, still waits, or was never made because the wait was long.".to_owned()),
-            Some("Nodes, selectors, taints, gangs, bookings and backfill: any unit will do for anyone.".to_owned()),
+            Some("What history does not record: room on nodes, taints, and waits for other pools.".to_owned()),
             (unfinished > 0).then(|| format!("The rest of {} that had not ended.", counted(unfinished, "hold"))),
+            (bare > 0 && !archive.is_made_up()).then(|| {
+                format!(
+                    "The gangs, selectors, bookings and own time limits of {}, recorded without them.",
+                    counted(bare, "hold")
+                )
+            }),
+            (unmatched > 0).then(|| {
+                format!("The selectors of {}, which today's devices do not meet.", counted(unmatched, "hold"))
+            }),
             (spec.scope == Scope::Node).then(|| "That each node has its own units: here they are all one lot.".into()),
-            (spec.preemption == Preemption::LowerPriority).then(|| "Preemption: each hold lasts as it did.".into()),
+            spec.preempts().then(|| "How long a hold that was in fact preempted would have lasted.".into()),
             spec.outside
                 .as_ref()
                 .map(|_| "Seats used outside: a capacity here is what is left for the cluster.".into()),
@@ -128,11 +142,23 @@ impl WhatIf {
         let known = runs.iter().find(|run| run.capacity == usual).cloned();
         let base = known.unwrap_or_else(|| replay::run(demand, rules, usual));
         let findings = runs.iter().filter(|run| run.capacity != usual).map(|run| finding(&base, run)).collect();
-        let asks = || demand.iter().filter(|ask| !ask.is_background);
+        let asks = || demand.iter().filter(|ask| !ask.is_background());
         let ends = asks().map(|ask| ask.arrival.saturating_add(ask.duration)).max();
         let span_seconds = ends.zip(asks().next()).map_or(0, |(end, first)| (end - first.arrival) / 1_000);
         Self { holds: asks().count(), span_seconds, runs, findings, ..self }
     }
+}
+
+/// Any unit then does for those asks. Returns how many they are.
+fn drop_unmatched_selectors(demand: &mut [Demand], spec: &PoolSpec) -> usize {
+    let catalogue = Catalogue::new(spec.clone().into());
+    let is_met =
+        |ask: &Demand| catalogue.select(&ask.selector).is_ok_and(|all| all.count_ones(..) >= ask.count as usize);
+    let unmatched = demand.iter_mut().filter(|ask| !ask.selector.is_empty() && !is_met(ask));
+    unmatched.fold(0, |count, ask| {
+        ask.selector = Name::default();
+        count + 1
+    })
 }
 
 /// Without the seats that are used outside, or kept free for that.

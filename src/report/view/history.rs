@@ -74,6 +74,7 @@ impl View {
             let wait = |seconds: f64| Text::from(lasting(seconds.round() as i64));
             let today = (report.capacity == Some(run.capacity)).then(|| Style::Accent.of("today"));
             let never = (run.never_start > 0).then(|| Style::Alarm.of(format!("{} never start", run.never_start)));
+            let preempted = (run.preempted > 0).then(|| Style::Warning.of(format!("{} preempted", run.preempted)));
             let cells = [
                 run.capacity.to_string().into(),
                 format!("{:.0}%", run.utilisation * 100.0).into(),
@@ -82,7 +83,7 @@ impl View {
                 self.part(run.p95_wait_seconds / longest),
                 wait(run.longest_wait_seconds),
             ];
-            (cells, Text::join(today.into_iter().chain(never), ", "))
+            (cells, Text::join(today.into_iter().chain(never).chain(preempted), ", "))
         });
         let columns = [
             Always("CAPACITY"),

@@ -230,6 +230,7 @@
  * @property {number} longestWaitSeconds
  * @property {number} utilisation
  * @property {number} neverStart
+ * @property {number} preempted
  */
 
 /**

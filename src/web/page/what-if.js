@@ -59,6 +59,7 @@ function outcome({ capacity, from, until, holds, spanSeconds, madeUp: isMadeUp, 
     ["Mean wait", (run) => duration(run.meanWaitSeconds), ".number"],
     ["Longest wait", (run) => duration(run.longestWaitSeconds), ".number.minor"],
     ["In use", (run) => percent(run.utilisation), ".number"],
+    runs.some((run) => run.preempted > 0) && ["Preempted", (run) => figure(run.preempted), ".number.minor"],
     runs.some((run) => run.neverStart > 0) && ["Never start", (run) => figure(run.neverStart), ".number"],
   ]);
   const said = findings.map((text) => h("p", {}, text));

@@ -1,0 +1,134 @@
+//! What a replay is asked for. Times are milliseconds.
+
+use super::span::Span;
+use crate::Name;
+use crate::hash::HashMap;
+
+/// Seconds from a loan's recall to its end.
+const RECALL: u32 = 60;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Demand {
+    pub arrival: i64,
+    /// Until its units are free again.
+    pub duration: i64,
+    /// The part of that for which they rest.
+    pub rest: i64,
+    pub count: u32,
+    pub namespace: Name,
+    pub priority: i32,
+    /// Its time limit in seconds, by which others are backfilled.
+    pub limit: Option<u32>,
+    /// How many seconds it may take to end once it is evicted.
+    pub grace: u32,
+    pub never_preempts: bool,
+    /// Empty if any unit will do.
+    pub selector: Name,
+    /// Asks of one gang arrive at the same time, and start together. Empty for any other.
+    pub gang: Name,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Pod,
+    Loan,
+    /// It is made then, for the time of its arrival.
+    Booking(i64),
+    /// It takes units, but nobody waits for it: a hold that had begun before, or a device that is out of order.
+    Background,
+}
+
+fn millis(seconds: i64) -> i64 {
+    seconds.saturating_mul(1_000)
+}
+
+impl Demand {
+    /// What a recorded hold asks of a replay that begins at `from`, in Unix seconds.
+    pub fn of(span: &Span, from: i64) -> impl Iterator<Item = Self> {
+        let background = |start: i64, end: i64, count| Self {
+            arrival: millis(start.max(from)),
+            duration: millis(end.saturating_sub(start.max(from))),
+            count,
+            namespace: span.namespace.clone(),
+            priority: i32::MAX,
+            never_preempts: true,
+            kind: Kind::Background,
+            ..Self::default()
+        };
+        // A failed reset keeps one device away, not all those of its ask.
+        let failed = span.failed_resets.iter().min().map(|after| span.start.saturating_add((*after).into()));
+        let (terms, end) = (span.terms.as_deref().cloned().unwrap_or_default(), failed.unwrap_or(span.end()));
+        let is_loan = span.terms.is_some() && terms.grace.is_none();
+        // A loan may have been extended.
+        let limit = terms.limit.map(|limit| if is_loan { limit.max(span.held.unwrap_or(0)) } else { limit });
+        let gone_by = from.saturating_sub(span.start).clamp(0, u32::MAX.into()) as u32;
+        let mut held = Self {
+            rest: millis(end.saturating_sub(span.released()).max(0)),
+            limit: limit.map(|limit| limit.saturating_sub(gone_by).max(1)),
+            grace: terms.grace.unwrap_or(if is_loan { RECALL } else { 0 }),
+            selector: terms.selector,
+            ..background(span.start, end, span.asked)
+        };
+        if span.start >= from && !span.is_restored {
+            let arrival = millis(span.start.saturating_sub(span.waited.unwrap_or(0).into()));
+            let kind = match terms.booked_at {
+                Some(made) => Kind::Booking(millis(made)),
+                None if is_loan => Kind::Loan,
+                None => Kind::Pod,
+            };
+            let (priority, never_preempts, gang) = (span.priority, terms.never_preempts, terms.gang);
+            held = Self { arrival, priority, never_preempts, gang, kind, ..held };
+        }
+        let outage = failed.map(|failed| background(failed, span.end(), 1));
+        [held].into_iter().chain(outage).filter(|ask| ask.count > 0 && (ask.duration > 0 || !ask.is_background()))
+    }
+
+    pub fn is_background(&self) -> bool {
+        self.kind == Kind::Background
+    }
+}
+
+/// Gathers what recorded holds ask of a replay that begins at `from`, in Unix seconds.
+#[derive(Default)]
+pub struct Recorded {
+    from: i64,
+    demand: Vec<Demand>,
+    /// By gang: when the first of its pods started.
+    began: HashMap<Name, i64>,
+}
+
+impl Recorded {
+    pub fn since(from: i64) -> Self {
+        Self { from, ..Self::default() }
+    }
+
+    pub fn add(&mut self, span: &Span) {
+        if let Some(terms) = span.terms.as_ref().filter(|terms| !terms.gang.is_empty()) {
+            let began = self.began.entry(terms.gang.clone()).or_insert(i64::MAX);
+            *began = millis(span.start).min(*began);
+        }
+        self.demand.extend(Demand::of(span, self.from));
+    }
+
+    /// A gang arrives with the last of its pods. One that came after it had started is a replacement, and goes alone.
+    pub fn in_order(self) -> Vec<Demand> {
+        let Self { from, mut demand, began } = self;
+        let mut whole_at: HashMap<Name, i64> = HashMap::default();
+        for ask in &mut demand {
+            match began.get(&ask.gang) {
+                Some(began) if ask.arrival <= *began => {
+                    let last = whole_at.entry(ask.gang.clone()).or_insert(ask.arrival);
+                    *last = ask.arrival.max(*last);
+                }
+                _ => ask.gang = Name::default(),
+            }
+        }
+        demand.iter_mut().for_each(|ask| ask.arrival = whole_at.get(&ask.gang).copied().unwrap_or(ask.arrival));
+        demand.sort_by(|a, b| (a.arrival, &a.gang).cmp(&(b.arrival, &b.gang)));
+        // Those who were waiting before the period must not pass those who held the units then.
+        demand.iter_mut().for_each(|ask| ask.arrival = ask.arrival.max(millis(from)));
+        demand
+    }
+}
