@@ -130,6 +130,11 @@ pub enum StartCause {
 }
 
 impl StartCause {
+    /// Whether it may have passed others in line.
+    pub fn is_out_of_turn(self) -> bool {
+        !matches!(self, Self::AtOnce | Self::InTurn)
+    }
+
     pub fn words(self) -> &'static str {
         match self {
             Self::AtOnce => "at once",

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::hold::{Ask, StartCause};
 use crate::Name;
 
 /// A `resourceVersion`. Those of one kind of object are ordered integers.
@@ -67,6 +68,13 @@ pub struct KnownAnnotations {
     pub ends_at: Option<Name>,
     #[serde(rename = "berth.dev/attended")]
     pub attended: Option<Name>,
+    /// Of a Hold's [`super::keys::ASK`].
+    #[serde(rename = "berth.dev/ask", default, deserialize_with = "cause_of_ask")]
+    pub cause: Option<StartCause>,
+}
+
+fn cause_of_ask<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<StartCause>, D::Error> {
+    Ok(serde_json::from_str::<Ask>(&String::deserialize(deserializer)?).ok().and_then(|ask| ask.cause))
 }
 
 impl Meta {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Change, Facts};
 use crate::Name;
 use crate::api::Hold;
-use crate::api::hold::HoldSpec;
+use crate::api::hold::{HoldSpec, StartCause};
 use crate::api::meta::{ObjectRef, Version};
 use crate::hash::{HashMap, HashSet};
 
@@ -33,6 +33,7 @@ pub struct HoldEntry {
     pub uid: Name,
     pub version: Version,
     pub created: Option<Timestamp>,
+    pub cause: Option<StartCause>,
 }
 
 struct Held {
@@ -42,7 +43,7 @@ struct Held {
 
 impl HoldEntry {
     pub fn unwritten(spec: &HoldSpec) -> Self {
-        Self { spec: spec.clone(), uid: Name::default(), version: Version::default(), created: None }
+        Self { spec: spec.clone(), uid: Name::default(), version: Version::default(), created: None, cause: None }
     }
 
     /// This replica is about to create the Hold.
@@ -99,7 +100,8 @@ impl Facts {
         let version = metadata.resource_version;
         let known = self.holds.get(&metadata.name).map(|known| known.version);
         if known.max(self.holds.buried.get(&metadata.name).copied()) < Some(version) {
-            let entry = HoldEntry { spec, uid: metadata.uid, version, created: metadata.creation_timestamp };
+            let (created, cause) = (metadata.creation_timestamp, metadata.annotations.cause);
+            let entry = HoldEntry { spec, uid: metadata.uid, version, created, cause };
             self.set_hold(&metadata.name, Some(entry), now);
         }
     }

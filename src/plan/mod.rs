@@ -7,10 +7,11 @@
 //! - `assess` turns what a pod or Claim asks for into needs on timelines.
 //! - `pass` takes one step for each request in order: start now (`place`), start by evicting (`evict`, `victims`),
 //!   or reserve the earliest span (`reserve`).
-//! - `bookings`, `extension` and `forecast` ask the same timelines and the same pass about the future.
+//! - `bookings`, `calendar`, `extension` and `forecast` ask the same timelines and the same pass about the future.
 
 pub mod assess;
 pub mod bookings;
+pub mod calendar;
 mod evict;
 mod extension;
 pub mod forecast;

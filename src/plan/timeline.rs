@@ -65,10 +65,10 @@ pub struct Timeline<'a, S> {
 
 /// A stretch of time in which one unit is free.
 #[derive(Clone, Copy)]
-struct Gap {
-    unit: u32,
-    from: Timestamp,
-    until: Timestamp,
+pub(super) struct Gap {
+    pub unit: u32,
+    pub from: Timestamp,
+    pub until: Timestamp,
 }
 
 impl Span {
@@ -162,7 +162,7 @@ impl<S: Supply> Timeline<'_, S> {
     }
 
     /// Every stretch in which a usable unit is free. Of the units that nothing bears on, `count` stand for all.
-    fn gaps(&self, count: i64, is_usable: &impl Fn(u32) -> bool) -> Option<Vec<Gap>> {
+    pub(super) fn gaps(&self, count: i64, is_usable: &impl Fn(u32) -> bool) -> Option<Vec<Gap>> {
         let untaken = self.supply.untaken()?;
         let given_back = FixedBitSet::from_iter(self.given_back().map(|unit| unit as usize));
         let held = self.supply.held().iter().filter_map(|held| Some((held.unit?, Timestamp::MIN, held.until)));

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::words::{counted, named_devices};
 use crate::Name;
 use crate::api::Claim;
-use crate::api::hold::HolderKind;
+use crate::api::hold::{HolderKind, StartCause};
 use crate::api::meta::ObjectRef;
 use crate::dispatch::State;
 use crate::facts::holds::HoldEntry;
@@ -30,6 +30,9 @@ pub struct Holder {
     pub created: Option<Timestamp>,
     /// When it took the first of its units.
     pub held_since: Option<Timestamp>,
+    /// Why it took them when it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started: Option<StartCause>,
     /// When its time is up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
@@ -153,6 +156,7 @@ fn holder(state: &State, holds: &[&HoldEntry]) -> Holder {
         renewed: claim.is_some_and(|claim| claim.spec.renewed),
         borrower: claim.map(|claim| claim.spec.borrower.clone()).unwrap_or_default(),
         held_since: holds.iter().filter_map(|hold| hold.created).min(),
+        started: holds.iter().find_map(|hold| hold.cause),
         pods,
     }
 }

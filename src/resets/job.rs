@@ -36,10 +36,7 @@ impl Unit {
     /// One that does not exist, for a dry run.
     pub fn sample(pool: &Name) -> Self {
         let spec = HoldSpec { pool: pool.clone(), device: "0".into(), ..HoldSpec::default() };
-        Self {
-            name: spec.name(),
-            hold: HoldEntry { spec, uid: "sample".into(), version: Default::default(), created: None },
-        }
+        Self { name: spec.name(), hold: HoldEntry { uid: "sample".into(), ..HoldEntry::unwritten(&spec) } }
     }
 
     /// The same for every Hold of the unit.

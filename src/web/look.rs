@@ -21,6 +21,7 @@ use crate::api::pool::PoolSpec;
 use crate::api::{CLAIMS, POOL_TAINTS};
 use crate::dispatch::Urgency;
 use crate::report::advice::{Advice, mend, say};
+use crate::report::history::free_times::FreeTimes;
 use crate::report::history::timeline::Timeline;
 use crate::report::history::usage::{By, MANY_STEPS};
 use crate::report::history::what_if::Capacities;
@@ -181,7 +182,9 @@ pub async fn timeline(State(site): State<Arc<Site>>, Path(name): Path<String>, u
     };
     let notes = archive.as_ref().map_or(notes, |archive| archive.caveats().into_iter().map(say).collect());
     let (pool, spec, _) = site.pool(&name)?;
-    let drawn = tokio::task::spawn_blocking(move || Timeline::of((&pool, &spec), archive.as_ref(), period, now));
+    let free = site.store.read(|state| FreeTimes::of(state, &name, now));
+    let drawn =
+        tokio::task::spawn_blocking(move || Timeline::of((&pool, &spec), archive.as_ref(), free.as_ref(), period, now));
     let Timeline { rows, more_devices } = drawn.await.map_err(anyhow::Error::from)??;
     json(&json!({"now": now, "rows": rows, "moreDevices": more_devices, "notes": notes}))
 }

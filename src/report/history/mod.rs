@@ -1,5 +1,6 @@
 //! The reports that are made from history.
 
+pub mod free_times;
 pub mod timeline;
 pub mod usage;
 pub mod what_if;

@@ -1,4 +1,4 @@
-//! A pool's devices over time: past holds from history, present ones, and bookings.
+//! A pool's devices over time: past holds from history, present ones, bookings, and the times that those leave free.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,13 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::free_times::FreeTimes;
 use super::usage::time;
 use crate::Name;
+use crate::api::hold::StartCause;
 use crate::api::pool::{PoolSpec, Scope};
 use crate::history::archive::Archive;
+use crate::plan::calendar::Stretch;
 use crate::report::status::{PoolReport, ResetState};
 
 const MOST_ROWS: usize = 100;
@@ -28,6 +31,8 @@ pub struct Row {
     device: Name,
     node: Name,
     spans: Vec<Bar>,
+    /// `None` if the user sees too little to know.
+    free: Option<Vec<Stretch>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -37,6 +42,8 @@ struct Bar {
     /// `None` if nobody knows when it will end.
     to: Option<Timestamp>,
     current: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    started: Option<StartCause>,
     namespace: Name,
     name: Name,
     borrower: Name,
@@ -54,7 +61,7 @@ enum Kind {
 impl Bar {
     fn new(kind: Kind, namespace: &Name, from: Timestamp, to: Option<Timestamp>) -> Self {
         let (name, borrower) = Default::default();
-        Self { kind, from, to, current: false, namespace: namespace.clone(), name, borrower }
+        Self { kind, from, to, current: false, started: None, namespace: namespace.clone(), name, borrower }
     }
 }
 
@@ -62,6 +69,7 @@ impl Timeline {
     pub fn of(
         (pool, spec): (&PoolReport, &PoolSpec),
         archive: Option<&Archive>,
+        free: Option<&FreeTimes>,
         (from, to): (Timestamp, Timestamp),
         now: Timestamp,
     ) -> Result<Self> {
@@ -85,7 +93,7 @@ impl Timeline {
         let mut rests_since = BTreeMap::new();
         for span in open.filter(|span| resting(&span.device)) {
             let hold = Bar::new(Kind::Hold, &span.namespace, time(span.start), Some(time(span.released())));
-            add(&span.node, &span.device, (span.units > 0).then_some(hold));
+            add(&span.node, &span.device, (span.units > 0).then_some(Bar { started: span.cause, ..hold }));
             rests_since.insert((span.node.clone(), span.device.clone()), time(span.released()));
         }
         let past = archive.map(|archive| {
@@ -98,7 +106,8 @@ impl Timeline {
                         (false, _) => Kind::Rest,
                     };
                     let (released, end) = (span.released(), span.end());
-                    add(&span.node, &span.device, (span.units > 0).then(|| bar(Kind::Hold, span.start, released)));
+                    let hold = || Bar { started: span.cause, ..bar(Kind::Hold, span.start, released) };
+                    add(&span.node, &span.device, (span.units > 0).then(hold));
                     add(&span.node, &span.device, (end > released).then(|| bar(rest, released, end)));
                 }
             })
@@ -107,7 +116,8 @@ impl Timeline {
         for holder in &pool.holders {
             let end = holder.expires_at.filter(|_| !holder.renewed);
             let bar = Bar::new(Kind::Hold, &holder.namespace, holder.held_since.unwrap_or(now), end);
-            let bar = Bar { current: true, name: holder.name.clone(), borrower: holder.borrower.clone(), ..bar };
+            let (name, borrower) = (holder.name.clone(), holder.borrower.clone());
+            let bar = Bar { current: true, started: holder.started, name, borrower, ..bar };
             holder.devices.iter().for_each(|device| add(&holder.node, device, Some(bar.clone())));
         }
         for held in &pool.held_by_others {
@@ -134,7 +144,7 @@ impl Timeline {
         let rows = rows.into_iter().take(MOST_ROWS).map(|((node, _, device), mut spans)| {
             spans.sort_by_key(|bar| (bar.from, bar.to.is_none(), bar.to));
             spans.dedup_by(|next, kept| join(kept, next, to.duration_since(from) / FINEST));
-            Row { device, node, spans }
+            Row { free: free.map(|free| free.of_device(pool, &node, &device)), device, node, spans }
         });
         Ok(Self { rows: rows.collect(), more_devices })
     }
@@ -146,6 +156,7 @@ fn join(kept: &mut Bar, next: &Bar, finest: jiff::SignedDuration) -> bool {
     let joins = is_plain(kept) && is_plain(next) && next.to.is_some_and(|end| end.duration_since(kept.from) < finest);
     if joins {
         kept.to = kept.to.max(next.to);
+        kept.started = kept.started.filter(|_| next.kind != Kind::Hold);
         if next.kind == Kind::Hold && kept.namespace != next.namespace {
             kept.namespace = Name::default();
         }

@@ -12,12 +12,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
+use crate::api::hold::StartCause;
 use crate::api::keys::digest;
 use crate::dispatch::State;
 use crate::eviction::pending_evictions;
 use crate::facts::pool::PoolEntry;
 use crate::facts::stock::Stock;
 use crate::hash::HashSet;
+use crate::plan::calendar::{DeviceTimes, calendar};
 use crate::plan::forecast::ExpectedStart;
 use crate::report::obstacles::Reason;
 use crate::report::outside::OutsideReport;
@@ -58,6 +60,10 @@ pub struct Summary {
     /// By key.
     pub evictions: BTreeMap<Name, DueEviction>,
     pub marks: BTreeMap<Name, Mark>,
+    /// By key: why each holder started when it did.
+    pub causes: BTreeMap<Name, StartCause>,
+    /// Only of a pool that takes bookings.
+    pub calendar: Option<Vec<DeviceTimes>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -129,6 +135,12 @@ impl Summary {
             namespaces,
             bookings: teams::bookings(state, pool, now).into_iter().take(MOST_LISTED).map(nameless).collect(),
             held,
+            causes: holds()
+                .filter_map(|hold| Some((key(&hold.spec.holder.uid), hold.cause?)))
+                .take(MOST_LISTED)
+                .collect(),
+            calendar: (pool.spec.max_booking_days.map(|_| calendar(state, pool, now)))
+                .filter(|all| all.len() <= MOST_LISTED),
             resting: resting(state, name).into_iter().take(MOST_LISTED).collect(),
             taints: taints(pool).take(MOST_LISTED).collect(),
             lost_nodes: lost.into_iter().take(MOST_LISTED).collect(),

@@ -14,6 +14,7 @@ use crate::facts::pods::Asker;
 use crate::facts::sight::PartialSight;
 use crate::facts::stock::Stock;
 use crate::model::shape::Shape;
+use crate::plan::calendar::DeviceTimes;
 use crate::report::holders::{Holder, HolderState, User, sort_devices};
 use crate::report::obstacles::{Obstacle, Reason};
 use crate::report::status::{Eviction, PoolReport, taints};
@@ -32,6 +33,11 @@ fn summary(state: &State, sight: &PartialSight, pool: &str) -> Option<Summary> {
     };
     let is_old = crate::clock::now().duration_since(summary.written_at) > MAY_LAG;
     (!(is_old && state.pools.get(pool).is_some_and(|pool| differs(&pool.status)))).then_some(summary)
+}
+
+/// `None` if the leader has published none.
+pub fn calendar(state: &State, sight: &PartialSight, pool: &str) -> Option<Vec<DeviceTimes>> {
+    summary(state, sight, pool)?.calendar
 }
 
 pub fn pool_report(state: &State, sight: &PartialSight, name: &Name) -> PoolReport {
@@ -164,6 +170,7 @@ fn holders(state: &State, pool: &Name, summary: &Summary) -> Vec<Holder> {
         state: user(pod).state,
         created: Some(pod.created),
         held_since: pod.assigned_at.or(pod.bound_at).map(|since| since.time()),
+        started: summary.causes.get(&key(&pod.object.uid)).copied(),
         expires_at: state.time_is_up_at(pod),
         renewed: false,
         borrower: Name::default(),
@@ -181,6 +188,7 @@ fn holders(state: &State, pool: &Name, summary: &Summary) -> Vec<Holder> {
             state: pods.iter().map(|pod| pod.state).min().unwrap_or(HolderState::of_unused(claim)),
             created: claim.metadata.creation_timestamp,
             held_since: claim.allocated_at().map(|since| since.time()),
+            started: summary.causes.get(&key(&claim.metadata.uid)).copied(),
             expires_at: claim.status.expires_at,
             renewed: claim.spec.renewed,
             borrower: claim.spec.borrower.clone(),

@@ -1,4 +1,5 @@
 mod advice;
+mod calendar;
 mod partial;
 mod screens;
 mod truth;

@@ -203,7 +203,10 @@ impl View {
                 let left = Some(self.time_left(holder))
                     .filter(|left| !left.is_empty())
                     .map(|left| Text::from(" (") + left + ")");
-                lines.extend(self.prose(line + left.unwrap_or_default() + stuck.unwrap_or_default()));
+                let cause = holder.started.map(|cause| Style::Faint.of(format!(" It started {}.", cause.words())));
+                lines.extend(
+                    self.prose(line + left.unwrap_or_default() + cause.unwrap_or_default() + stuck.unwrap_or_default()),
+                );
             }
             for eviction in pool.evictions.iter().filter(|each| is_it(&each.namespace, &each.name)) {
                 let (when, device, taint) = (due(eviction.at, self.now), &eviction.device, &eviction.taint);

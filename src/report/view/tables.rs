@@ -52,11 +52,16 @@ impl View {
             let name = style.of(title(holder.kind, &holder.namespace, &holder.name));
             let held = Text::from(holder.tokens().unwrap_or_else(|| devices(&holder.devices)))
                 .shortened(WIDEST_DEVICES, self.screen.glyph("…", ".."));
+            let passed = holder.started.filter(|cause| cause.is_out_of_turn());
+            let passed = passed.map(|cause| Style::Faint.of(format!("started {}", cause.words())));
             let anywhere = if holder.kind == HolderKind::Pod { "none" } else { "any" };
             (
                 [name, held, or_faint(&holder.node, anywhere), self.age(holder.held_since)],
                 Text::join(
-                    [holder_note(holder), self.time_left(holder)].into_iter().filter(|note| !note.is_empty()),
+                    [holder_note(holder), self.time_left(holder)]
+                        .into_iter()
+                        .chain(passed)
+                        .filter(|note| !note.is_empty()),
                     "; ",
                 ),
             )

@@ -11,7 +11,7 @@ import { badge, button, choices, empty, faint, keyed, notes, panel, table, team,
 import { linkHere, route } from "./route.js";
 import { loaded } from "./states.js";
 import { mayTaint, taint, taintName, taintsOn } from "./taints.js";
-import { counted, deviceNames, moment, period, qualified } from "./words.js";
+import { CAUSES, counted, deviceNames, moment, period, qualified } from "./words.js";
 
 /** @import { Child, Tag } from "./dom.js" */
 /** @import { Feed } from "./feeds.js" */
@@ -26,6 +26,7 @@ const LENGTHS = new Map([
 ]);
 const USUAL = "2d";
 const QUARTER = HOUR / 4;
+const MINUTE = HOUR / 60;
 
 /** In pixels, roughly. */
 const NARROWEST_LABEL = 60;
@@ -75,9 +76,12 @@ function grid(frame, { rows, moreDevices }) {
     keyed("var(--booked)", "booked"),
     keyed("var(--resting)", "reset or resting"),
     keyed("var(--stuck)", "failed reset"),
+    rows.some((row) => row.free) && keyed("var(--rule)", "not free"),
     frame.detail.pool.taints.length > 0 && keyed("var(--tainted)", "tainted"),
   ];
-  const hint = mayBook(frame.session, frame.detail) && faint("Choose a free time to book it.");
+  const hint =
+    mayBook(frame.session, frame.detail) &&
+    faint(rows[0].free ? "Choose a free time to book it." : "Berth has not said which times are free.");
   return [
     h(
       "div.calendar",
@@ -100,14 +104,17 @@ const owner = (span) => [qualified(span), span.borrower && `by ${span.borrower}`
 /** @param {Span} span */
 const when = ({ from, to }) => (to ? period(from, to) : `since ${moment(from)}`);
 
+/** @param {Span} span */
+const cause = ({ started }) => (started ? `, started ${CAUSES[started]}` : "");
+
 /** @type {(frame: Frame, row: TimelineRow) => Tag} */
 function deviceRow(frame, row) {
   /** @param {MouseEvent & {currentTarget: Element}} event */
   const onclick = ({ target, currentTarget, clientX }) => {
     const { left, width } = currentTarget.getBoundingClientRect();
-    const at = Math.floor((frame.from + ((clientX - left) / width) * (frame.to - frame.from)) / QUARTER) * QUARTER;
-    const isFree = target === currentTarget && at > now() && mayBook(frame.session, frame.detail);
-    if (isFree) borrow(frame.session, frame.detail, { device: row.device, at });
+    const at = frame.from + ((clientX - left) / width) * (frame.to - frame.from);
+    const free = freeTimes(row).find(([from, to]) => from <= at && at < to);
+    if (target === currentTarget && free && mayBook(frame.session, frame.detail)) book(frame, row, free, at);
     else showDevice(frame, row);
   };
   const name = [deviceNames([row.device]), row.node && faint(` ${row.node}`)];
@@ -115,8 +122,44 @@ function deviceRow(frame, row) {
     "div.row",
     { key: `${row.node} ${row.device}` },
     h("button.device", { type: "button", onclick: () => showDevice(frame, row) }, name),
-    h("div.track", { onclick, "aria-hidden": "true" }, taintMarks(frame, row), bars(frame, row.spans)),
+    h(
+      "div.track",
+      { onclick, "aria-hidden": "true" },
+      shades(frame, row),
+      taintMarks(frame, row),
+      bars(frame, row.spans),
+    ),
   );
+}
+
+/**
+ * Cut to whole minutes, which is what the form takes.
+ * @type {(row: TimelineRow) => number[][]}
+ */
+const freeTimes = ({ free }) =>
+  (free ?? [])
+    .map(({ from, to }) => [Math.ceil(Date.parse(from) / MINUTE) * MINUTE, to ? Date.parse(to) : Infinity])
+    .filter(([from, to]) => to - from >= MINUTE);
+
+/**
+ * From the quarter hour before `near`, as far as that is free.
+ * @type {(frame: {session: Session, detail: Detail}, row: TimelineRow, free: number[], near: number) => void}
+ */
+function book({ session, detail }, { device }, [from, to], near) {
+  const at = Math.max(from, Math.floor(Math.min(near, to - MINUTE) / QUARTER) * QUARTER);
+  borrow(session, detail, { device, at, free: Math.floor((to - at) / MINUTE) * 60 });
+}
+
+/**
+ * All that lies between the free times. It is more than the bars: a holder's grace period, and the rest after it.
+ * @type {(frame: Frame, row: TimelineRow) => Tag[]}
+ */
+function shades(frame, row) {
+  const edges = row.free ? [now(), ...freeTimes(row).flat(), Infinity].map((time) => position(frame, time)) : [];
+  return edges.flatMap((left, at) => {
+    const width = at % 2 === 0 ? edges[at + 1] - left : 0;
+    return width > 0 ? [h("b", { style: { left: extent(left), width: extent(width) }, title: "Not free" })] : [];
+  });
 }
 
 /**
@@ -137,7 +180,7 @@ function bars(frame, spans) {
     if (right === 0 || left === 1) return [];
 
     const style = { left: extent(left), width: extent(right - left), "--team": teamColour(span.namespace) };
-    const title = `${KINDS[span.kind]} ${owner(span)}\n${when(span)}`;
+    const title = `${KINDS[span.kind]} ${owner(span)}\n${when(span)}${cause(span)}`;
     const label = isOwned(span) ? span.borrower || span.name || span.namespace : KINDS[span.kind];
     const props = { style, title, "data-kind": span.kind, "data-current": span.current, "data-open": !span.to };
     return h("span", props, (right - left) * innerWidth >= NARROWEST_LABEL && label);
@@ -148,16 +191,20 @@ function bars(frame, spans) {
  * The row as a table, for a keyboard, a screen reader or a finger.
  * @type {(frame: Frame, row: TimelineRow) => void}
  */
-function showDevice({ session, detail }, { device, node, spans }) {
+function showDevice(frame, row) {
+  const [{ session, detail }, { device, node, spans }] = [frame, row];
+  const next = freeTimes(row).find(([, to]) => to > nextHour());
+  const bookNext = () =>
+    next ? book(frame, row, next, nextHour()) : borrow(session, detail, { device, at: nextHour() });
   const latestFirst = spans.toSorted((a, b) => Date.parse(b.from) - Date.parse(a.from));
   const list = table(latestFirst, (span) => span.from, [
-    ["What", (span) => KINDS[span.kind]],
+    ["What", (span) => KINDS[span.kind] + cause(span)],
     ["Who", (span) => isOwned(span) && keyed(teamColour(span.namespace), owner(span) || "others")],
     ["When", when, ".time"],
   ]);
   const actions = [
     mayBorrow(session, detail) && button("Borrow", () => borrow(session, detail, { device })),
-    mayBook(session, detail) && button("Book", () => borrow(session, detail, { device, at: nextHour() })),
+    mayBook(session, detail) && button("Book", bookNext),
     mayTaint(session, detail) && button("Taint", () => taint(detail, { device, node })),
   ];
   const marks = taintsOn(detail, device, node).map((each) => badge("warning", taintName(each)));

@@ -4,7 +4,18 @@ import { h } from "./dom.js";
 import { giveUpAction, holderActions } from "./loans.js";
 import { badge, empty, faint, pager, panel, table, who, whole } from "./parts.js";
 import { route } from "./route.js";
-import { age, counted, deviceNames, duration, expected, figure, qualified, secondsUntil, someOf } from "./words.js";
+import {
+  CAUSES,
+  age,
+  counted,
+  deviceNames,
+  duration,
+  expected,
+  figure,
+  qualified,
+  secondsUntil,
+  someOf,
+} from "./words.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Tone } from "./parts.js" */
@@ -52,7 +63,7 @@ export function holderTable(session, holders) {
 }
 
 /** @param {Holder} holder */
-function holderRemarks({ state, kind, pods, borrower, expiresAt, renewed }) {
+function holderRemarks({ state, kind, pods, borrower, expiresAt, renewed, started }) {
   const trouble = STATES[state];
   const left = expiresAt ? secondsUntil(expiresAt) : 0;
   const time =
@@ -61,6 +72,7 @@ function holderRemarks({ state, kind, pods, borrower, expiresAt, renewed }) {
     trouble && badge(...trouble),
     borrower && faint(`borrowed by ${borrower}`),
     expiresAt && time,
+    started && faint(`started ${CAUSES[started]}`),
     kind !== "Pod" && pods.length > 0 && faint(`used by ${someOf(pods.map((pod) => pod.name))}`),
   ];
 }

@@ -25,12 +25,12 @@ const isOurs = (session, { namespace, name, borrower }) =>
   mayAct(session) && name !== "" && (namespace === session.namespace || borrower === session.user);
 
 /**
- * Books if `at` is given.
- * @type {(session: Session, detail: Detail, wish?: {device?: string, at?: number}) => void}
+ * Books if `at` is given. The device is `free` for so many seconds from then.
+ * @type {(session: Session, detail: Detail, wish?: {device?: string, at?: number, free?: number}) => void}
  */
-export function borrow(session, { pool, spec, devices }, { device, at } = {}) {
+export function borrow(session, { pool, spec, devices }, { device, at, free } = {}) {
   const verb = at ? "Book" : "Borrow";
-  const most = spec?.maxHoldSeconds;
+  const most = Math.min(spec?.maxHoldSeconds ?? Infinity, free ?? Infinity);
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   const start = at && input({ name: "at", type: "datetime-local", required: true, value: localTime(at) });
   const selector = input({ name: "selector", list: "selectors", value: device && requirement("name", device) });
@@ -42,10 +42,10 @@ export function borrow(session, { pool, spec, devices }, { device, at } = {}) {
       h(
         "div.pair",
         {},
-        lengthField("For", Math.min(3_600, most ?? Infinity), most ? `At most ${duration(most)}.` : undefined),
+        lengthField("For", Math.min(3_600, most), most < Infinity ? `At most ${duration(most)}.` : undefined),
         field("How many", input({ name: "count", type: "number", min: 1, required: true, value: 1 })),
       ),
-      (devices.length > 0 || Boolean(device)) && [
+      devices.length > 0 && [
         field("Which", selector, "A selector, such as model=x. Leave it empty for any device."),
         h("datalist", { id: "selectors" }, suggestions(devices)),
       ],

@@ -3,6 +3,7 @@
 /** @typedef {{text: string, command: string | null}} Note */
 /** @typedef {{namespace: string, name: string}} Named */
 /** @typedef {"Pod" | "Claim" | "Node"} Kind */
+/** @typedef {"AtOnce" | "InTurn" | "Backfill" | "Booking" | "Preemption"} Cause */
 /** @typedef {{earliest: string, likely: string, latest: string}} ExpectedStart */
 /** @typedef {{reason: string, pool: string, claim: string, message: string}} Obstacle */
 /** @typedef {{key: string, value: string, effect: string, device: string, node: string}} Taint */
@@ -96,6 +97,7 @@
  * @property {string[]} devices
  * @property {string} state
  * @property {string | null} heldSince
+ * @property {Cause} [started]
  * @property {string} [expiresAt]
  * @property {boolean} [renewed]
  * @property {string} [borrower]
@@ -161,12 +163,14 @@
  * @property {string} from
  * @property {string | null} to
  * @property {boolean} current
+ * @property {Cause} [started]
  * @property {string} namespace
  * @property {string} name
  * @property {string} borrower
  */
 
-/** @typedef {{device: string, node: string, spans: Span[]}} TimelineRow */
+/** @typedef {{from: string, to: string | null}} Stretch */
+/** @typedef {{device: string, node: string, spans: Span[], free: Stretch[] | null}} TimelineRow */
 /** @typedef {{rows: TimelineRow[], moreDevices: number, notes: Note[]}} Timeline */
 
 /**

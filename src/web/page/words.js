@@ -111,3 +111,12 @@ export function someOf(names) {
  * @param {string[]} names
  */
 export const deviceNames = (names) => someOf(names.map((name) => (/^\d+$/.test(name) ? `#${name}` : name)));
+
+/** Why a start came when it did. */
+export const CAUSES = {
+  AtOnce: "at once",
+  InTurn: "in its turn",
+  Backfill: "by backfill",
+  Booking: "by booking",
+  Preemption: "by preemption",
+};

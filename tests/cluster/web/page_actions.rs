@@ -60,13 +60,17 @@ async fn a_rig_is_borrowed_extended_returned_and_booked() {
     let [from, start] = [from, from + 18 * 3_600].map(|time| Timestamp::from_second(time).unwrap());
     page.go(&format!("/pools/{}/calendar?from={from}", name(&pool))).await;
     page.sees(".calendar", &["a", "b"]).await;
-    for (hour, place, answer) in [(18.125, ".notice", "Booked a of"), (17.625, "dialog", "that time is taken")] {
-        page.click_along(".track", hour / 48.0).await;
-        page.press("Book").await;
-        page.sees(place, &[answer]).await;
-    }
-    page.press("Cancel").await;
+    page.click_along(".track", 18.125 / 48.0).await;
+    page.press("Book").await;
+    page.sees(".notice", &["Booked a of"]).await;
     page.sees(".track [data-kind=Booking]", &[]).await;
+    page.sees(".track b", &[]).await;
+    page.click_along(".track", 17.625 / 48.0).await;
+    page.sees("dialog", &["At most 30m"]).await;
+    page.fill("[name=length]", "1h").await;
+    page.press("Book").await;
+    page.sees("dialog", &["that time is taken"]).await;
+    page.press("Cancel").await;
     let booking = until("one Claim", || async { <[Value; 1]>::try_from(claims(&lab).await).ok() }).await;
     assert_eq!(text(&booking[0]["spec"]["notBefore"]).parse::<Timestamp>().unwrap(), start);
     page.press(&format!("Give up {}/{}", lab.id, name(&booking[0]))).await;
