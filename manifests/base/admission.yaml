@@ -174,7 +174,8 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: '(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k,
-      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/preempting-on","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"]))'
+      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/preempting-on","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"]))
+      || (has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations[?''berth.dev/gang-size''].hasValue()'
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -199,6 +200,31 @@ webhooks:
     resources:
     - jobs
     - cronjobs
+  sideEffects: None
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: berth
+      namespace: berth-system
+      path: /warn
+      port: 443
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: has(object.spec.shares)
+    name: has-shares
+  name: pool-warnings.berth.dev
+  rules:
+  - apiGroups:
+    - berth.dev
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - pools
   sideEffects: None
   timeoutSeconds: 3
 - admissionReviewVersions:
@@ -522,7 +548,7 @@ spec:
         && variables.oldNotes.all(k, k in variables.notes)
         && variables.notes.all(k, k in variables.oldNotes && variables.notes[k] == variables.oldNotes[k] || variables.assigns
         && (k == 'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')
-        || k.startsWith('seats-before.berth.dev/')))
+        || k == 'berth.dev/gang-run' || k.startsWith('seats-before.berth.dev/')))
         && ['labels', 'finalizers', 'ownerReferences'].all(k,
         k in variables.old.metadata ? k in variables.new.metadata && variables.new.metadata[k] == variables.old.metadata[k]
         : !(k in variables.new.metadata))

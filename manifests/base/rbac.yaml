@@ -32,6 +32,8 @@ rules:
   # A Pool's NoExecute taints and its preemption.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # How many pods are left to start, once a Job has fewer than its gang's size.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, readings], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [list, watch]}

@@ -29,6 +29,8 @@ metadata:
     app.kubernetes.io/name: berth
 rules:
   - {apiGroups: [berth.dev], resources: [pools, poolsummaries, historypages], verbs: [get, list, watch]}
+  # Whether Berth runs.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [list]}
 ---
 # For `berth status` and `berth explain` in all namespaces. It shows every pod in the cluster, so nobody has it until you bind it.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -41,8 +43,9 @@ rules:
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, pooltaints, readings], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev], resources: [poolsummaries, historypages], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, nodes, namespaces, resourcequotas], verbs: [get, list, watch]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [list]}
 ---
 # With berth-viewer, for those who run Pools and `berth taint`. A taint can evict pods in any namespace.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -127,7 +127,7 @@ webhooks:
     url: /warn
   failurePolicy: Ignore
   matchConditions:
-  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/units\",\"berth.dev/hold-seconds\",\"berth.dev/gang-size\",\"berth.dev/gang\",\"berth.dev/gang-run\",\"berth.dev/preempting-on\",\"berth.dev/admitted-at\",\"berth.dev/assigned-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\",\"berth.dev/moved-limits\"]))"
+  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/units\",\"berth.dev/hold-seconds\",\"berth.dev/gang-size\",\"berth.dev/gang\",\"berth.dev/gang-run\",\"berth.dev/preempting-on\",\"berth.dev/admitted-at\",\"berth.dev/assigned-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\",\"berth.dev/moved-limits\"])) || (has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations[?'berth.dev/gang-size'].hasValue()"
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -152,6 +152,28 @@ webhooks:
     resources:
     - jobs
     - cronjobs
+  sideEffects: None
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    caBundle: ""
+    url: /warn
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: has(object.spec.shares)
+    name: has-shares
+  name: pool-warnings.berth.dev
+  rules:
+  - apiGroups:
+    - berth.dev
+    apiVersions:
+    - v1
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - pools
   sideEffects: None
   timeoutSeconds: 3
 - admissionReviewVersions:

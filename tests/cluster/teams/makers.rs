@@ -25,7 +25,9 @@ async fn until_pods(lab: &Lab, app: &str, phase: &str, count: usize) -> Vec<Valu
 }
 
 async fn with_controllers() -> Lab {
-    let lab = Lab::private(|options| options.controller_manager_flags = Some(Vec::new())).await;
+    let lab =
+        Lab::private(|options| (options.controller_manager_flags, options.guard_holds) = (Some(Vec::new()), true))
+            .await;
     lab.node("n", json!({})).await;
     lab
 }
