@@ -1,7 +1,6 @@
 //! What the commands say while `berth serve` hangs.
 
-use crate::operator::run;
-use crate::self_service::engineer;
+use crate::operator::{account, run};
 use crate::support::*;
 
 #[tokio::test]
@@ -11,7 +10,8 @@ async fn a_berth_that_hangs_is_the_cause_and_no_start_is_expected() {
     let pool = lab.pool("seats", json!({"capacity": 1, "maxHoldSeconds": 3_600})).await;
     lab.holder("holder", &pool, 1).await;
     lab.waiter("waiter", &pool, 1).await;
-    let (kubeconfig, user) = (engineer(&lab).await, format!("--serviceaccount={}:engineer", lab.id));
+    let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]}]);
+    let (kubeconfig, user) = (account(&lab, "engineer", rules).await, format!("--serviceaccount={}:engineer", lab.id));
     lab.kubectl(&["create", "clusterrolebinding", "user", "--clusterrole=berth-user", &user]).await.unwrap();
     let explain = ["explain", "-n", &lab.id, "waiter"];
     let until_told = async |part: &str| {

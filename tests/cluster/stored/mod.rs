@@ -107,6 +107,13 @@ async fn what_20d003f_stored_opens_whole_and_is_served() {
     let usage = json_of(lab.berth(&["usage", "--since=3650d", "-o", "json"]).await);
     let holds: u64 = usage["rows"].as_array().unwrap().iter().map(|row| row["holds"].as_u64().unwrap()).sum();
     assert_eq!(holds, 3_482, "as that release's own `berth usage` counted them");
+    let busiest = usage["rows"].as_array().unwrap().iter().max_by_key(|row| row["holds"].as_u64()).unwrap();
+    let pool = json!({"apiVersion": "berth.dev/v1", "kind": "Pool", "metadata": {"name": busiest["pool"]}});
+    if lab.api.reread(&pool).await.unwrap().is_none() {
+        lab.create(merged(pool, json!({"spec": {"capacity": 12}}))).await;
+    }
+    let replay = json_of(lab.berth(&["what-if", text(&busiest["pool"]), "--since=3650d", "-o", "json"]).await);
+    assert!(replay["holds"].as_u64() >= busiest["holds"].as_u64(), "{replay}");
 
     // Only the summary tells this account who holds what.
     let rules =

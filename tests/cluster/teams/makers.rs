@@ -54,6 +54,14 @@ async fn the_last_pods_of_a_job_run_though_they_are_fewer_than_its_gang() {
         let spec = json!({"parallelism": 3, "completions": 3, "completionMode": "Indexed"});
         let job = lab.create(workload(&lab, ("Job", &three), &pool, json!({"berth.dev/gang-size": "3"}), spec)).await;
         let pods = until_pods(&lab, &three, "Running", 3).await;
+        let asks = Vec::from_iter(lab.until_holds(&pool, 3).await.iter().map(|hold| {
+            serde_json::from_str::<Value>(text(&hold["metadata"]["annotations"]["berth.dev/ask"])).unwrap()
+        }));
+        let gang = &asks[0]["terms"]["gang"];
+        assert!(
+            gang.is_string() && asks.iter().all(|ask| ask["terms"] == json!({"gang": gang, "grace": 0})),
+            "{asks:?}"
+        );
         for (done, pod) in (1..).zip(&pods[1..]) {
             lab.finish(pod).await;
             lab.until(&job, "the success to count", |job| job["status"]["succeeded"] == done).await;
