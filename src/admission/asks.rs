@@ -35,11 +35,11 @@ pub struct Asks {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
     /// No node offers a pool, so no scheduler or autoscaler may see a limit.
-    InTheAnnotation,
+    Annotation,
     /// The first container gets those that only the annotation has, for ResourceQuota to count.
-    InLimits,
+    Limits,
     /// As that, but none stays in an init container, where a kubelet before 1.31 would fail the pod for it.
-    InOrdinaryContainers,
+    OrdinaryContainers,
 }
 
 /// The annotation [`MOVED`].
@@ -101,13 +101,13 @@ impl Asks {
     pub fn limits(&self, pod: &Pod, layout: Layout) -> Limits {
         let (mut limits, first) = (self.limits.clone(), pod.spec.init_containers.len());
         let cleared = match layout {
-            Layout::InTheAnnotation => limits.len(),
-            Layout::InOrdinaryContainers => first,
-            Layout::InLimits => 0,
+            Layout::Annotation => limits.len(),
+            Layout::OrdinaryContainers => first,
+            Layout::Limits => 0,
         };
         limits[..cleared].iter_mut().flat_map(Units::values_mut).for_each(|limit| *limit = 0);
         let seen = total(pod, &limits);
-        if let Some(first) = limits.get_mut(first).filter(|_| layout != Layout::InTheAnnotation) {
+        if let Some(first) = limits.get_mut(first).filter(|_| layout != Layout::Annotation) {
             for (pool, count) in self.units.iter().filter(|(pool, count)| seen.get(*pool) != Some(count)) {
                 let limit = first.entry(pool.clone()).or_default();
                 *limit = limit.saturating_add(count.saturating_sub(seen.get(pool).copied().unwrap_or(0)));
@@ -118,7 +118,7 @@ impl Asks {
 
     /// The patch has given the pod annotations already.
     pub fn lay_out(&self, patch: &mut Patch, pod: &Pod, layout: Layout) {
-        let (limits, is_early) = (self.limits(pod, layout), layout == Layout::InTheAnnotation);
+        let (limits, is_early) = (self.limits(pod, layout), layout == Layout::Annotation);
         set_limits(patch, pod, &limits, !is_early);
 
         let (mut moved, annotated) = (Moved::default(), if is_early { &self.units } else { &self.annotated });

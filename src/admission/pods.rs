@@ -122,12 +122,12 @@ async fn admit(
             asks.lay_out(&mut patch, &pod, layout_for_kubelets(&allocator.store, &pod, &shape));
         }
         Assign::BeforeScheduling => {
-            let limits = asks.limits(&pod, Layout::InLimits);
+            let limits = asks.limits(&pod, Layout::Limits);
             limit_ranges.check(&shape.namespace, &limits, &asks.units).map_err(Denial::forbidden)?;
             check_quotas(&allocator.store, &pod, &asks).map_err(Denial::forbidden)?;
             safeguards.check(&allocator.context.client).await?;
             routing.to_gate(&mut patch, &pod);
-            asks.lay_out(&mut patch, &pod, Layout::InTheAnnotation);
+            asks.lay_out(&mut patch, &pod, Layout::Annotation);
         }
     }
     patch::add_variables(&mut patch, &editable, &variables, &overrides)?;
@@ -142,7 +142,7 @@ fn layout_for_kubelets(store: &Store, pod: &Pod, shape: &Shape) -> Layout {
         && store.read(|state| {
             state.known_nodes().any(|(node, _)| node.kubelet_minor.is_some_and(is_old) && shape.constraints.allow(node))
         });
-    if may_meet_one { Layout::InOrdinaryContainers } else { Layout::InLimits }
+    if may_meet_one { Layout::OrdinaryContainers } else { Layout::Limits }
 }
 
 /// The line keeps a namespace within its other quotas.

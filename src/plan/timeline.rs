@@ -109,7 +109,11 @@ impl<S: Supply> Timeline<'_, S> {
         };
         mark(&mut units, &self.planned);
         let own = self.own_now().flat_map(|span| &span.units).map(|unit| *unit as usize);
-        own.for_each(|unit| units.contains(unit).then(|| units.remove(unit)).unwrap_or_default());
+        for unit in own {
+            if units.contains(unit) {
+                units.remove(unit);
+            }
+        }
         mark(&mut units, &self.booked);
         units
     }

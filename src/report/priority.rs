@@ -34,7 +34,7 @@ pub fn advise(state: &mut State, about: &Explanation, full: &[&PoolReport], now:
     };
     let mut line = std::mem::take(&mut state.dispatch.line);
     let mut trial = Trial { state, line: &mut line, request: &request, now };
-    let advice = [trial.to_go_ahead(about, full), trial.to_preempt()];
+    let advice = [trial.going_ahead(about, full), trial.preempting()];
     line.insert(request, state);
     state.dispatch.line = line;
     advice.into_iter().flatten().map(say).collect()
@@ -59,7 +59,7 @@ impl Trial<'_> {
         }
     }
 
-    fn to_go_ahead(&mut self, about: &Explanation, full: &[&PoolReport]) -> Option<String> {
+    fn going_ahead(&mut self, about: &Explanation, full: &[&PoolReport]) -> Option<String> {
         // Those whom something else holds up take no units.
         let ahead = Vec::from_iter(
             full.iter().flat_map(|pool| about.ahead(pool)).filter(|each| are_shortages(&each.obstacles)),
@@ -88,7 +88,7 @@ impl Trial<'_> {
         }
     }
 
-    fn to_preempt(&mut self) -> Option<String> {
+    fn preempting(&mut self) -> Option<String> {
         let (state, own) = (self.state, self.request.rank.priority());
         let pools =
             self.request.pools.iter().filter(|name| state.pools.get(*name).is_some_and(|pool| pool.spec.preempts()));
