@@ -13,6 +13,9 @@ use crate::support::*;
 async fn load(file: &str) -> (Lab, HashMap<String, Value>) {
     let lab = Lab::on(crate::faults::bare_sandbox().await).await;
     lab.create(berth::sandbox::pretend_node("node-1")).await;
+    // The sandbox's Berth may have begun a history before it was stopped.
+    let page = json!({"apiVersion": "berth.dev/v1", "kind": "HistoryPage", "metadata": {"name": "current"}});
+    lab.api.delete(&page).await.unwrap();
     let (mut uids, mut pods) = (HashMap::<String, String>::new(), HashMap::new());
     for stored in serde_json::from_str::<Vec<Value>>(file).unwrap() {
         // The API server gives new UIDs, and objects refer only to those before them.
