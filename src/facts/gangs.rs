@@ -248,8 +248,10 @@ impl Facts {
 
     /// The oldest pods that wait go to the runs that lack any. Once there are enough more, those are the next wave.
     pub fn waves(&self, id: &GangId, now: Timestamp) -> Vec<Wave<'_>> {
-        let Some(gang) = self.gangs.by_id.get(id).filter(|_| self.gangs.listed) else { return Vec::new() };
-        let mut waiting = gang.waiting.iter().filter_map(|rank| self.pods.get(&rank.object.uid));
+        let Some(gang) = self.gangs.by_id.get(id) else { return Vec::new() };
+        // Before the second watch has listed, none may start, but what a run lacks is kept for it.
+        let mut waiting =
+            gang.waiting.iter().filter(|_| self.gangs.listed).filter_map(|rank| self.pods.get(&rank.object.uid));
         let mut waves = Vec::new();
         for run in gang.runs.values().filter(|run| run.missing() > 0) {
             let pods = Vec::from_iter(waiting.by_ref().take(self.replaceable(run)));

@@ -17,8 +17,8 @@ use crate::model::shape::Shape;
 /// Every ask of the pool goes through its certain bookings.
 const MOST_IN_A_POOL: usize = 1_024;
 const MOST_IN_A_NAMESPACE: usize = 128;
-/// A booking keeps its units though their holders let go this late.
-const SLACK: SignedDuration = SignedDuration::from_secs(300);
+/// A booking keeps its units though their holders let go this late; and if no others are free, that late.
+const SLACKS: [SignedDuration; 2] = [SignedDuration::from_secs(30), SignedDuration::from_secs(300)];
 /// Tokens have no names, so a certain booking of them lists this one.
 const TOKENS: Name = Name::new_static("tokens");
 
@@ -87,7 +87,10 @@ pub fn book(outlook: &Outlook, claim: &Claim, start: Timestamp) -> Result<Vec<Na
         (HashSet::from_iter(others.iter().map(|other| &other.claim.metadata.uid)), pool.booked_for(claim));
     let mut units = Vec::new();
     for need in &needs {
-        match earliest(outlook, need, claim, &before, (start, length)) {
+        let with = |slack| earliest(outlook, need, claim, &before, (start, length), slack);
+        let on_time = with(SLACKS[0]);
+        let is_final = !claim.is_certain() || on_time.as_ref().is_some_and(|(time, _)| *time == start);
+        match if is_final { on_time } else { with(SLACKS[1]) } {
             Some((time, found)) if time == start => units.extend(found),
             _ if !need.is_for_units() => {
                 let message =
@@ -132,16 +135,20 @@ fn earliest<'a>(
     claim: &Claim,
     before: &HashSet<&Name>,
     (start, length): (Timestamp, u32),
+    slack: SignedDuration,
 ) -> Option<(Timestamp, Vec<u32>)> {
     let Timeline { now, supply, mut booked, own, .. } = outlook.timeline_of(need);
     booked.retain(|span| before.contains(&span.owner));
     let has_slack = |held: &Held| {
         claim.is_certain()
             && held.until < NEVER
-            && held.unit.is_none_or(|unit| own.iter().any(|span: &&Span| span.units.contains(&unit)))
+            && held
+                .unit
+                .filter(|_| need.is_for_units())
+                .is_none_or(|unit| own.iter().any(|span: &&Span| span.units.contains(&unit)))
     };
     let early = |held: &Held| Held {
-        until: held.until.checked_sub(SLACK).ok().filter(|_| has_slack(held)).unwrap_or(held.until),
+        until: held.until.checked_sub(slack).ok().filter(|_| has_slack(held)).unwrap_or(held.until),
         ..*held
     };
     let held = supply.held().iter().map(early).collect();

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::pass::{Change, Pass};
 use super::schedule::Allotment;
-use super::timeline::Span;
+use super::timeline::{NOBODY, Span};
 use super::victims::{Contender, Holder, Holders};
 use super::{Assumptions, Decision, Line, Member, Outlook, Purpose, Request, Verdict, VictimHints, Who};
 use crate::Name;
@@ -93,8 +93,7 @@ impl<'a> Pass<'a> {
         let freed = self.evictions.holders.all().filter(|(_, taken)| is_freed(&taken.holders));
         let allotments = freed.flat_map(|(pool, taken)| {
             let (from, until, count) = (self.outlook.now, taken.held.until, -taken.held.count);
-            let span =
-                Span { owner: Name::new_static("-"), from, until, count, units: Vec::from_iter(taken.held.unit) };
+            let span = Span { owner: NOBODY, from, until, count, units: Vec::from_iter(taken.held.unit) };
             taken.accounts.iter().map(move |account| Allotment {
                 pool: pool.clone(),
                 account: account.clone(),

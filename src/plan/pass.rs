@@ -27,6 +27,7 @@ pub fn plan<'a>(facts: &'a Facts, line: &'a Line, assumptions: &'a Assumptions<'
     let mut order = Order::new(&pass.outlook, line, assumptions.pools);
     let (mut decisions, mut starts) = (Vec::<Decision>::new(), 0);
     while let Some(request) = order.next() {
+        pass.reservations.note_turn_of(request);
         if pass.passes_over(request) {
             continue;
         }

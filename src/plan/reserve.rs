@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::assess::Need;
 use super::pass::Pass;
 use super::schedule::Allotment;
-use super::timeline::{Held, NEVER, Supply, end_of};
+use super::timeline::{Held, NEVER, NOBODY, Supply, end_of};
 use super::{DEPTH, Decision, Request, Seat, Verdict, Who};
 use crate::Name;
 use crate::api::pool::{KeptPlace, MOST_KEPT_PLACES};
@@ -27,6 +27,8 @@ pub(super) struct Reservations<'a> {
     made: usize,
     /// The pools in which a span is reserved.
     pools: HashSet<&'a Name>,
+    /// The first requests of the pass, whatever became of them.
+    came_up: Vec<&'a Request>,
     /// In the order of service.
     short: Vec<Short<'a>>,
     /// Single pods for which no unit was free, each with its time limit.
@@ -38,13 +40,16 @@ pub(super) struct Reservations<'a> {
 }
 
 struct Short<'a> {
-    request: &'a Request,
     need: Need<'a>,
     /// It wants more than one unit, and so could be kept out by smaller asks.
     is_large: bool,
 }
 
-impl Reservations<'_> {
+impl<'a> Reservations<'a> {
+    pub fn note_turn_of(&mut self, request: &'a Request) {
+        self.came_up.extend((self.came_up.len() < MOST_REMEMBERED).then_some(request));
+    }
+
     pub fn has_any_in(&self, pools: &[Name]) -> bool {
         pools.iter().any(|pool| self.pools.contains(pool))
     }
@@ -89,9 +94,7 @@ impl<'a> Pass<'a> {
             .needs;
         needs.retain(|need| need.most < i64::MAX);
         let mut needs = Vec::from_iter(needs.into_iter().map(|need| (self.outlook.room_for(&need), need)));
-        // Held back by its team's limit, it waits for its team's allowance and for no units.
         let lacks_allowance = needs.iter().any(|(room, need)| !need.is_for_units() && *room < need.count);
-        needs.retain(|(_, need)| !lacks_allowance || !need.is_for_units() || self.is_foreseeing());
         let contested = || needs.iter().filter(|(_, need)| need.is_for_units() != lacks_allowance);
         let is_within_depth = self.reservations.made < DEPTH || self.is_foreseeing();
         let could_keep_any = contested().any(|(room, _)| *room > 0);
@@ -100,10 +103,14 @@ impl<'a> Pass<'a> {
             || (is_within_depth && contested().any(|(_, need)| self.is_idle(need) || need.pool.entry.is_per_host()));
 
         let mut outcome = None;
-        if is_worthwhile && is_within_depth {
+        // Time limits say nothing of its victims, and whatever it lent would cost it more of them.
+        let is_evicting = request.rank.is_preempting() && !self.is_foreseeing();
+        if is_worthwhile && is_within_depth && !is_evicting {
             self.reservations.made += 1;
             outcome = self.earliest(request, &needs).map(|(start, allotments)| (Some(start), allotments));
         }
+        // Held back by its team's limit for nobody knows how long, it collects that allowance and no units.
+        needs.retain(|(_, need)| !lacks_allowance || !need.is_for_units() || self.is_foreseeing());
         if outcome.as_ref().is_some_and(|(start, _)| *start == Some(self.outlook.now)) {
             return None;
         } else if outcome.is_none() && self.lends(request, &needs) {
@@ -118,7 +125,13 @@ impl<'a> Pass<'a> {
             self.reservations.pools.extend(request.pools.iter().filter(|_| start.is_some()));
             let is_draining = allotments.iter().any(|allotment| allotment.span.count == 0);
             if could_keep_any || is_draining {
-                self.keep_place(request, start.is_none());
+                let keeps = |pool: &Name| {
+                    let mut own = needs.iter().filter(|(_, need)| need.pool_name() == pool);
+                    own.any(|(room, need)| {
+                        need.pool.entry.is_per_host() || (*room > 0 && need.is_for_units() != lacks_allowance)
+                    })
+                };
+                self.keep_place(request, request.pools.iter().filter(|pool| keeps(pool)), start.is_none());
             }
         }
         self.note_shortage(request, needs, is_large, !is_worthwhile && !lacks_allowance);
@@ -187,6 +200,10 @@ impl<'a> Pass<'a> {
             let missing = need.count - parts.iter().map(|(_, count, _)| count).sum::<i64>();
             let mut allotments =
                 Vec::from_iter(parts.into_iter().map(|(from, count, units)| need.allot(from, None, count, units)));
+            // Tokens that it has yet to get must not pass for its own if the scheduler tries it meanwhile.
+            let counts =
+                allotments.iter_mut().filter(|allotment| need.is_for_units() && allotment.span.units.is_empty());
+            counts.for_each(|allotment| allotment.span.owner = NOBODY);
             if need.pool.entry.is_per_host() && missing > 0 {
                 // A host's unit comes free only if pods stop joining it. Those with the fewest pods are the nearest to that.
                 let (spoken_for, patience) =
@@ -212,8 +229,8 @@ impl<'a> Pass<'a> {
 
     /// The end of its `collectSeconds`, if that has passed. Until it has collected, that of one ahead that lends.
     fn overdue_since(&self, request: &Request, pool: &Name) -> Option<Timestamp> {
-        let own =
-            self.place_of(request, pool).and_then(|place| place.lends_at).filter(|time| *time <= self.outlook.now);
+        let ends = request.pools.iter().filter_map(|pool| self.place_of(request, pool)?.lends_at);
+        let own = ends.min().filter(|time| *time <= self.outlook.now);
         own.or(self.reservations.outstayed.get(pool).copied())
     }
 
@@ -233,17 +250,17 @@ impl<'a> Pass<'a> {
         since.is_some()
     }
 
-    /// From now on neither it nor those ahead of it lose their places as shares change.
-    fn keep_place(&mut self, request: &'a Request, is_open_ended: bool) {
+    /// From now on neither it nor those ahead of it lose their places in these pools as shares change.
+    fn keep_place(&mut self, request: &'a Request, pools: impl Iterator<Item = &'a Name>, is_open_ended: bool) {
         let (facts, now) = (self.outlook.facts, self.outlook.now);
-        for pool in request.pools.iter().filter_map(|pool| facts.pools.get(pool)) {
+        for pool in pools.filter_map(|pool| facts.pools.get(pool)) {
             let name = &pool.meta.name;
             let running = self.place_of(request, name).and_then(|place| place.lends_at).filter(|time| *time > now);
             let lends_at = is_open_ended.then(|| running.unwrap_or(end_of(now, Some(facts.collect_seconds(pool)))));
             let places = self.reservations.places.entry(name.clone()).or_insert_with(|| kept(self.line, name));
             let ahead =
-                self.reservations.short.iter().filter(|short| short.need.pool_name() == name && pool.spec.is_fair());
-            for (id, is_own) in ahead.map(|short| (short.request.id(), false)).chain([(request.id(), true)]) {
+                self.reservations.came_up.iter().filter(|each| each.pools.contains(name) && pool.spec.is_fair());
+            for (id, is_own) in ahead.map(|each| (each.id(), false)).chain([(request.id(), true)]) {
                 let room = if is_own { MOST_KEPT_PLACES } else { MOST_REMEMBERED };
                 match places.iter().position(|place| place.request == *id) {
                     Some(at) if is_own => places[at].lends_at = lends_at,
@@ -276,11 +293,9 @@ impl<'a> Pass<'a> {
             refused.push(&member.shape);
         }
         let lacking = needs.into_iter().filter(|(room, need)| *room < need.count);
-        short.extend(lacking.take(MOST_REMEMBERED.saturating_sub(short.len())).map(|(_, need)| Short {
-            request,
-            need,
-            is_large,
-        }));
+        short.extend(
+            lacking.take(MOST_REMEMBERED.saturating_sub(short.len())).map(|(_, need)| Short { need, is_large }),
+        );
     }
 
     /// Whether it asks for the same devices as one for which none was free, and for no less time.

@@ -11,6 +11,9 @@ use crate::facts::time_limits::later;
 /// The end of whatever has no known end.
 pub const NEVER: Timestamp = Timestamp::MAX;
 
+/// The owner of a span that is no asker's own.
+pub const NOBODY: Name = Name::new_static("-");
+
 /// Seconds. `None` has no known end.
 pub type Length = Option<u32>;
 

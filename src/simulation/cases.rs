@@ -119,3 +119,42 @@ fn a_recall_is_a_preemption_and_is_withdrawn_if_its_preemptor_leaves() {
         }
     }
 }
+
+#[test]
+fn a_large_ask_at_its_namespaces_limit_has_its_span() {
+    let steps = [
+        (1, pod("b-holder", json!({"limit": 100, "runs": 90, "units": {"seats": 1}}))),
+        (3, pod("b-large", json!({"priority": 10, "runs": 8, "units": {"seats": 5}}))),
+        (20, pod("a-endless", json!({"runs": 200, "units": {"seats": 4}}))),
+    ];
+    let record = play(json!({"seats": {"capacity": 6, "maxPerNamespace": 5}}), steps);
+    assert!(record.askers["b-large"].started < record.askers["a-endless"].started);
+}
+
+#[test]
+fn a_lost_members_units_are_kept_through_a_restart() {
+    let gang = json!({"gang": 2, "loses_after": 10, "replaces_after": 30, "runs": 100, "units": {"seats": 1}});
+    let later = pod("b-later", json!({"runs": 100, "units": {"seats": 1}}));
+    let record =
+        play(json!({"seats": {"capacity": 2}}), [(1, pod("a-gang", gang)), (5, later), (20, json!({"restart": 1}))]);
+    assert!(record.askers["a-gang-0-1"].started < record.askers["b-later"].started);
+}
+
+#[test]
+fn asking_a_second_pool_does_not_take_the_tokens_that_another_collects() {
+    let steps = [
+        (1, pod("a-holder", json!({"runs": 60, "units": {"tokens": 10}}))),
+        (5, pod("b-large", json!({"runs": 10, "units": {"tokens": 50}}))),
+        (20, pod("c-both", json!({"runs": 100, "units": {"seats": 1, "tokens": 30}}))),
+    ];
+    let record = play(json!({"seats": {"capacity": 4}, "tokens": {"tokens": 50}}), steps);
+    assert!(record.askers["b-large"].started < record.askers["c-both"].started);
+}
+
+#[test]
+fn bookings_that_follow_each_other_to_the_second_get_the_unit_that_they_named() {
+    let booking = |name, ahead| claim(name, json!({"pool": "rigs", "ahead": ahead, "limit": 20, "kept": 30}));
+    let steps = [(1, booking("a-first", 30)), (11, booking("b-next", 40))];
+    let record = play(json!({"rigs": {"capacity": 2, "maxBookingDays": 1}}), steps);
+    assert!(record.holds.values().all(|hold| hold.device == "0"), "{}", record.trace());
+}

@@ -51,10 +51,11 @@ impl<'a> Outlook<'a> {
         for ask in &mut assessment.asks {
             let Some(pool) = ask.pool else { continue };
             let limit = pool.spec.hold_limit(ask.claim.map_or(shape.hold_seconds, Claim::firm_seconds));
-            // A booking is planned to the second, so that the next can begin as it ends.
-            let margin = if ask.claim.is_some_and(Claim::is_certain) { 0 } else { MARGIN };
-            let after = shape.grace_seconds.saturating_add(pool.spec.turnaround() + margin);
-            ask.length = limit.map(|limit| limit.saturating_add(after));
+            // A booking ends as booked however late it begins, so that the next can begin then.
+            let start = ask.claim.filter(|claim| claim.is_certain()).and_then(|claim| claim.spec.not_before);
+            let late = start.map(|start| self.now.duration_since(start).as_secs_f64().ceil() as u32);
+            let after = shape.grace_seconds.saturating_add(pool.spec.turnaround() + late.map_or(MARGIN, |_| 0));
+            ask.length = limit.map(|limit| limit.saturating_add(after).saturating_sub(late.unwrap_or(0)).max(1));
             ask.is_the_same_everywhere = !pool.ties_claims_to_a_node() && ask.taints.keys().all(|node| node.is_empty());
         }
         let strictness = |ask: &Ask| {

@@ -88,6 +88,8 @@ pub struct Asker {
     pub expires: Series<Option<Time>>,
     /// When it began to ask: a Claim, by being Immediate.
     pub asked: Time,
+    /// When Berth first marked it as a preemptor.
+    pub marked: Time,
     /// When it got its units.
     pub started: Time,
     pub bound: Time,
@@ -213,6 +215,7 @@ impl Record {
             asker.expires.set(at, expires);
         } else {
             asker.node = text(&spec["nodeName"]);
+            mark(&mut asker.marked, at, condition("berth.dev/Preempting")["status"] == "True");
             mark(&mut asker.bound, at, !asker.node.is_empty());
             mark(&mut asker.started, at, asker.bound <= at || meta["annotations"]["berth.dev/assigned-at"].is_string());
             asker.succeeded = status["phase"] == "Succeeded" && meta["deletionTimestamp"].is_null() || asker.succeeded;
@@ -298,6 +301,7 @@ impl Asker {
             booked: Series::default(),
             expires: Series::default(),
             asked: NEVER,
+            marked: NEVER,
             started: NEVER,
             bound: NEVER,
             node: String::new(),

@@ -55,7 +55,9 @@ fn is_missed(story: &Story, request: &Request, at: Time, latest: Time) -> bool {
     let due = latest.max(at) + SLACK;
     let rests_on_limits = |pool: &str| {
         let ended = story.record.holds.values().filter(|hold| hold.pool == pool && hold.released <= at);
-        ended.count() < SAMPLES && !story.is_diminished(pool, at, due)
+        let mut claims = story.record.askers.values().filter(|asker| asker.asks(pool));
+        let was_extended = claims.any(|claim| claim.expires.times().any(|time| (at..due).contains(&time)));
+        ended.count() < SAMPLES && !was_extended && !story.is_diminished(pool, at, due)
     };
     due < request.left.min(story.record.end)
         && story.leads(request, at - SETTLE, due)

@@ -81,10 +81,13 @@ fn free_by(record: &Record, hold: &Hold, holder: &Asker, at: Time) -> Time {
     let gone_by = |user: &Asker| {
         let by_limit =
             if user.is_claim && user.asked == NEVER { at } else { user.started.min(at) } + limit_of(record, user);
-        let time_is_up = user.expires.at(at).copied().flatten().unwrap_or(by_limit);
+        let expiry = |asker: &Asker| asker.expires.at(at).copied().flatten();
+        let of_claim = user.claim.as_ref().and_then(|name| expiry(record.askers.get(name)?));
+        let time_is_up = expiry(user).unwrap_or(by_limit).min(of_claim.unwrap_or(NEVER));
         // A deleted Claim lasts as long as its pods do.
         let stopped = if user.stopped <= at && !user.is_claim { user.stopped } else { NEVER };
-        if user.ended <= at { user.ended } else { time_is_up.min(stopped) + grace_of(record, user) }
+        let has_ended = user.ended <= at || (user.is_claim && user.stopped <= at && user.ended <= at + SETTLE);
+        if has_ended { user.ended } else { time_is_up.min(stopped) + grace_of(record, user) }
     };
     let shares_it = |pod: &&Asker| pod.node == hold.node && pod.started <= at && pod.asks(&hold.pool);
     let released = match hold.released <= at {

@@ -3,7 +3,7 @@
 use super::super::record::{Asker, NEVER, Time, Want};
 use super::moment::{Held, Moment};
 use super::rank::Collector;
-use super::request::{Kind, Request};
+use super::request::{Kind, Request, grace_of};
 use super::{Found, SETTLE, SLACK, Story};
 
 pub fn nobody_passes(story: &Story) -> Found {
@@ -41,7 +41,9 @@ fn was_passed(story: &Story, passed: &Request, passer: &Request, at: Time) -> bo
 fn is_no_harder(story: &Story, easy: &Request, hard: &Request) -> bool {
     let has_same_limit =
         |pool: &str| easy.namespace == hard.namespace || story.record.pools[pool].most_for(easy.namespace).is_none();
-    let (pin, length) = (&easy.members[0].pin, easy.length);
+    // A Claim's length here includes the grace of pods that Berth may not have known of.
+    let unknown = if hard.members[0].is_claim { grace_of(story.record, hard.members[0]) } else { 0.0 };
+    let (pin, length) = (&easy.members[0].pin, easy.length + unknown);
     easy.members.len() == 1
         && length <= hard.length
         && (length < NEVER || easy.wants.len() == hard.wants.len())
@@ -78,6 +80,8 @@ fn delay(story: &Story, first: &Request, before: &Moment, after: &Moment) -> Opt
         first.want(&held.hold.pool).is_some()
             && !first.has_member(&held.hold.holder)
             && held.hold.released > after.at + SETTLE
+            // An ask for one unit collects nothing, so a loan may be extended past it.
+            && (first.is_large() || !held.holder.is_claim || was(held).is_none())
             && was(held).is_none_or(|was| held.free_by > was.max(after.at) + SLACK)
     })?;
     let (recent, pools) = (story.during(after.at - SETTLE, after.at), &story.record.pools);
@@ -102,6 +106,7 @@ fn delay(story: &Story, first: &Request, before: &Moment, after: &Moment) -> Opt
     let is_taken_from_it = was(culprit).is_none()
         && pools[&want.pool].devices.iter().all(would_do)
         && story.must_collect(first, before)
+        && (before.earliest(first) == NEVER || after.earliest(first) > before.earliest(first) + SLACK)
         && recent.iter().all(|moment| moment.could_hold(first) && moment.is_within_limits(first, |_| true))
         && culprit.free_by > known_ends.fold(after.at, Time::max) + SLACK;
     is_taken_from_it

@@ -23,9 +23,13 @@ impl Story<'_> {
         moments.iter().find(has_idle).map_or(NEVER, |moment| moment.at)
     }
 
-    /// For a rival that counts as collecting only if it may have begun to before that time.
+    /// Whether the rival may have kept its place since before that time: by collecting, or by being ahead of one that did.
     pub fn collector(&self, rival: &Request, before: Time) -> Collector {
-        if self.first_collects[rival.index] < before { Collector::MaybeSecond } else { Collector::Neither }
+        let is_fair = rival.pools().any(|pool| self.record.pools[pool].is_fair);
+        let may_be_behind = |other: &&Request| is_fair && other.meets(rival) && rival.joined < other.left;
+        let mut collectors = self.requests.iter().filter(may_be_behind).chain([rival]);
+        let may_keep_it = collectors.any(|each| self.first_collects[each.index] < before);
+        if may_keep_it { Collector::MaybeSecond } else { Collector::Neither }
     }
 
     /// The most that its namespace could have of the pool by its turn.
@@ -65,6 +69,10 @@ impl Story<'_> {
         collector: Collector,
     ) -> bool {
         let (rules, are_mates) = (&self.record.pools[pool], first.namespace == second.namespace);
+        // What its victims free is its own, unless it is a lesser preemptor.
+        if second.priority >= first.priority && second.members.iter().any(|member| member.marked < moment.until) {
+            return false;
+        }
         let is_guaranteed = self.is_surely_guaranteed(first, pool, moment);
         match self.may_be_guaranteed(second, pool, moment) {
             false if is_guaranteed => return true,
