@@ -23,6 +23,8 @@ use super::replica::{Network, Replica};
 use super::{patch, scheduler};
 use crate::report::status::Status;
 
+/// Longer than any holder stays.
+const PATIENCE: Duration = Duration::from_secs(700);
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 /// Those of `berth serve`, with their defaults.
@@ -60,7 +62,7 @@ pub async fn run(workload: &Workload, traces: bool) -> (Record, Result<(), Strin
     tokio::spawn(crate::sandbox::kubelet::run(cluster.network.client()));
     tokio::spawn(scheduler::run(cluster.clone()));
     tokio::spawn(keep_journal(cluster.network.clone(), journal.clone(), traces));
-    let record = play(workload, cluster.as_ref(), &journal).await;
+    let record = play(workload, cluster.as_ref(), &journal, PATIENCE).await;
     cluster.kill();
     let count = cluster.network.api.lock().history.verdict(u64::MAX).map(drop);
     (record, count)

@@ -15,8 +15,6 @@ use super::record::{Asker, DESKS, NEVER, Record, Time};
 use super::workload::{Claim, Desks, Pod, Step, Taint, Workload, size_of};
 
 const BERTH: &str = "berth.dev/v1";
-/// Longer than any holder stays. If nothing starts or ends for this long, the rest never will.
-const STUCK_AFTER: Duration = Duration::from_secs(700);
 const READING_INTERVAL: Time = 60.0;
 const STATUS_INTERVAL: u32 = 20;
 const RESET_TAKES: u32 = 3;
@@ -85,7 +83,8 @@ struct Job {
 }
 
 /// The cluster must have the workload's nodes, and tell the journal of every change.
-pub async fn play(workload: &Workload, cluster: &impl Cluster, journal: &Journal) -> Record {
+/// Once nothing has started or ended for `patience`, the rest is taken never to.
+pub async fn play(workload: &Workload, cluster: &impl Cluster, journal: &Journal, patience: Duration) -> Record {
     let player = Player { cluster, journal, workload, berth: RwLock::new(()), desks: RefCell::default() };
     for object in scenery(workload) {
         cluster.create(&object).await.unwrap_or_else(|refusal| panic!("{object} is refused: {refusal}"));
@@ -93,7 +92,7 @@ pub async fn play(workload: &Workload, cluster: &impl Cluster, journal: &Journal
     let steps = join_all(workload.steps.iter().enumerate().map(|(index, (at, step))| player.take(index, *at, step)));
     let meters = workload.pools.iter().filter(|(_, spec)| spec["outside"].is_object());
     let meters = join_all(meters.map(|(pool, spec)| player.meter(pool, size_of(spec))));
-    let stuck = async { while timeout(STUCK_AFTER, journal.moved.notified()).await.is_ok() {} };
+    let stuck = async { while timeout(patience, journal.moved.notified()).await.is_ok() {} };
     tokio::select! {
         biased;
         _ = steps => {}

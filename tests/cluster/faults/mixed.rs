@@ -17,6 +17,9 @@ use crate::support::*;
 /// Their checks have deadlines of a few seconds, which a machine that is busy with other tests may miss.
 const TIMED: [Promise; 4] = [Promise::WholeGangs, Promise::Booking, Promise::PoolsApart, Promise::TrueAnswers];
 
+/// Longer than any hastened holder stays, and than a lost member's units are kept.
+const PATIENCE: Duration = Duration::from_secs(130);
+
 struct Real {
     lab: Lab,
     witness: Witness,
@@ -108,7 +111,7 @@ async fn weather(workload: &Workload, unjudged: &[Promise], is_busy: bool) -> (u
     let journal = Arc::new(Journal::new(Timestamp::now()));
     let real = Real { witness: Witness::with_journal(&lab, journal.clone()).await, lab };
     let record = tokio::select! {
-        record = play(workload, &real, &journal) => record,
+        record = play(workload, &real, &journal, PATIENCE) => record,
         () = keep_busy(&real), if is_busy => unreachable!("it goes on for ever"),
     };
     let tally = real.witness.verdict(&real.lab).await.unwrap_or_else(|violations| panic!("{workload}\n{violations}"));
