@@ -47,7 +47,7 @@ impl Cluster {
             "pods" => (self.pods, Self::pod),
             "holds" => (self.holds, Self::hold),
             "pools" => (2, Self::pool),
-            "namespaces" | "claims" | "pooltaints" => (0, Self::pool),
+            "namespaces" | "claims" | "pooltaints" | "resourcequotas" | "limitranges" | "teams" => (0, Self::pool),
             _ => return Err(StatusCode::NOT_FOUND),
         };
         if query.contains_key("watch") {

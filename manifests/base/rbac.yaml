@@ -36,13 +36,13 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [berth.dev], resources: [pools, claims, holds, readings], verbs: [get, list, watch]}
-  - {apiGroups: [berth.dev], resources: [pooltaints], verbs: [list, watch]}
+  - {apiGroups: [berth.dev], resources: [pooltaints, teams], verbs: [list, watch]}
   - {apiGroups: [berth.dev], resources: [holds], verbs: [create, patch, delete]}
   # What the role berth-user shows.
   - {apiGroups: [berth.dev], resources: [poolsummaries], verbs: [create, patch]}
   - {apiGroups: [berth.dev], resources: [historypages], verbs: [get, create, patch, deletecollection]}
   # `claims` itself is for the finalizer.
-  - {apiGroups: [berth.dev], resources: [pools/status, claims, claims/status], verbs: [patch]}
+  - {apiGroups: [berth.dev], resources: [pools/status, teams/status, claims, claims/status], verbs: [patch]}
   # Loans that have ended, or whose `berth borrow` died in line.
   - {apiGroups: [berth.dev], resources: [claims], verbs: [delete]}
 ---

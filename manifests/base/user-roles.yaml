@@ -20,7 +20,7 @@ metadata:
 rules:
   - {apiGroups: [berth.dev], resources: [claims], verbs: [get, list, watch]}
 ---
-# Pools, their totals by namespace, and history. It shows no pod, so it suits everyone who may ask for units.
+# Pools, Teams, their totals by namespace, and history. It shows no pod, so it suits everyone who may ask for units.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -28,7 +28,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
 rules:
-  - {apiGroups: [berth.dev], resources: [pools, poolsummaries, historypages], verbs: [get, list, watch]}
+  - {apiGroups: [berth.dev], resources: [pools, teams, poolsummaries, historypages], verbs: [get, list, watch]}
   # Whether Berth runs.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [list]}
 ---
@@ -40,14 +40,14 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
 rules:
-  - {apiGroups: [berth.dev], resources: [pools, claims, holds, pooltaints, readings], verbs: [get, list, watch]}
+  - {apiGroups: [berth.dev], resources: [pools, teams, claims, holds, pooltaints, readings], verbs: [get, list, watch]}
   - {apiGroups: [berth.dev], resources: [poolsummaries, historypages], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods, nodes, namespaces, resourcequotas], verbs: [get, list, watch]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-controller], verbs: [list]}
 ---
-# With berth-viewer, for those who run Pools and `berth taint`. A taint can evict pods in any namespace.
+# With berth-viewer, for those who run Pools, Teams and `berth taint`. A taint can evict pods in any namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/name: berth
 rules:
-  - {apiGroups: [berth.dev], resources: [pools, pooltaints, readings], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [berth.dev], resources: [pools, teams, pooltaints, readings], verbs: [get, list, watch, create, update, patch, delete]}
 ---
 # For `berth meter`, wherever it runs. It deletes a Reading only if a wrong clock has dated it in the future.
 apiVersion: rbac.authorization.k8s.io/v1

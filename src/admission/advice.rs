@@ -84,6 +84,7 @@ fn object_of<T: DeserializeOwned>(operation: &Operation) -> Option<T> {
 
 fn unsound_shares(store: &Store, operation: &Operation) -> Option<String> {
     let mut alone = Facts::default();
+    alone.teams.tree = store.read(|state| state.teams.tree.clone());
     alone.apply_pool(object_of::<Pool>(operation)?);
     let pool = alone.pools.values().next()?;
     store.read(|state| state.fault_of_shares(pool).filter(|_| state.synced)).map(|(_, message)| message)
@@ -147,7 +148,7 @@ pub fn copy(pod: &Pod, editable: &Editable, shape: &Shape) -> Option<String> {
 }
 
 /// Asks that the pool cannot meet as it stands. The pod is admitted, since pools grow.
-pub fn shortfalls(namespace: &str, supplies: &[Supply]) -> Vec<String> {
+pub fn shortfalls(namespace: &Name, supplies: &[Supply]) -> Vec<String> {
     let mut wanted: BTreeMap<&str, (&PoolSpec, u32)> = BTreeMap::new();
     for supply in supplies {
         let (spec, count) = wanted.entry(&supply.pool).or_insert((&supply.spec, 0));
@@ -159,7 +160,10 @@ pub fn shortfalls(namespace: &str, supplies: &[Supply]) -> Vec<String> {
     }
     let warn = |(pool, (spec, count)): (&str, (&PoolSpec, u32))| {
         let listed = spec.devices.as_deref().map(most_on_one_node);
-        let most = [spec.capacity, spec.tokens, listed, spec.limit_for(namespace)].into_iter().flatten().min()?;
+        let most = [spec.capacity, spec.tokens, listed, spec.limits_over(namespace).map(|(_, most)| most).min()]
+            .into_iter()
+            .flatten()
+            .min()?;
         (count > most).then(|| format!("the pod needs {} of pool {pool}, which can give it at most {most}; it will wait until the pool allows more", units(count)))
     };
     wanted.into_iter().filter_map(warn).collect()

@@ -119,7 +119,8 @@ impl<'a> Lookup<'a> {
                 "pool {pool:?} does not exist; create it, or see `kubectl get pools` for those that do"
             ))
         };
-        let spec = found.ok_or_else(missing)?.spec;
+        let mut spec = found.ok_or_else(missing)?.spec;
+        spec.divide(&self.allocator.store.read(|state| state.teams.tree.clone()));
         if !spec.namespace_selector.selects_everything() {
             let found: Option<NamespaceObject> = self.read(NAMESPACES.one("", namespace), "the namespace").await?;
             if !found.is_some_and(|found| spec.namespace_selector.matches(&found.metadata.labels)) {

@@ -32,6 +32,7 @@ impl PoolMetrics {
     pub fn start(context: &Context, store: &Store, by_pool: [CounterVec; 2]) -> Self {
         let made = Self::new(&context.metrics);
         let gauges = Gauges::new(&context.metrics);
+        let teams = TeamGauges::new(&context.metrics);
         let leader = context.metrics.gauge("berth_leader", "1 if this replica does the background work.", &[]);
         let (this, state, leadership) = (made.clone(), store.clone(), context.leadership.clone());
         context.metrics.before_scrape(move || {
@@ -39,6 +40,7 @@ impl PoolMetrics {
             if state.is_synced() {
                 state.read(|state| {
                     gauges.refresh(state, Timestamp::now());
+                    teams.refresh(state, Timestamp::now());
                     this.introduce(state, &by_pool);
                 });
             }
@@ -242,6 +244,40 @@ impl Gauges {
             for claim in shape.claims.iter().filter_map(|name| state.claims.get(&shape.namespace, name)) {
                 if !claim.is_allocated() && claims_counted.insert(&claim.metadata.uid) {
                     wanted.with_label_values(&[&claim.spec.pool]).add(claim.spec.count.into());
+                }
+            }
+        }
+    }
+}
+
+/// Use now, share, guarantee and past use, at each level of the tree.
+struct TeamGauges([GaugeVec; 4]);
+
+impl TeamGauges {
+    fn new(metrics: &Metrics) -> Self {
+        let gauges = [
+            (
+                "berth_team_used_units",
+                "Units that a namespace or Team holds, in a pool that has shares or goes by them.",
+            ),
+            ("berth_team_share_units", "Its part of a FairShare pool, among the teams that hold or wait."),
+            ("berth_team_guaranteed_units", "Units that are guaranteed to it or to its members."),
+            ("berth_team_past_units", "Units that it has held on average, faded by the pool's half-life."),
+        ];
+        Self(gauges.map(|(name, help)| metrics.gauge(name, help, &["pool", "team", "parent"])))
+    }
+
+    fn refresh(&self, state: &State, now: Timestamp) {
+        self.0.iter().for_each(GaugeVec::reset);
+        for (name, pool) in &state.pools {
+            for each in state.shares(pool, now) {
+                let parent = each.parents.last().map(|parent| crate::api::team::key(parent)).unwrap_or_default();
+                let [used, share, guaranteed] =
+                    [Some(each.used), each.share, Some(each.guaranteed)].map(|units| units.map(|units| units as f64));
+                for (gauge, value) in self.0.iter().zip([used, share, guaranteed, each.past_use]) {
+                    value
+                        .into_iter()
+                        .for_each(|value| gauge.with_label_values(&[name, &each.key(), &parent]).set(value));
                 }
             }
         }

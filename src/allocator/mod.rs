@@ -19,6 +19,7 @@ mod release;
 mod restores;
 mod spent;
 mod status;
+mod teams;
 mod uncounted;
 mod victims;
 mod wake;
@@ -78,6 +79,7 @@ impl Allocator {
         let claims = claims::start(&this);
         bookings::start(&this, claims.clone());
         status::start(&this, claims);
+        teams::start(&this);
         wake::start(&this);
         gate::start(&this);
         assign::start(&this);

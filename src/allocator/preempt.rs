@@ -293,7 +293,7 @@ async fn set_recall(this: &Allocator, loan: &ObjectRef, is_recalled: bool) -> Re
     let recalled_at = is_recalled.then(crate::clock::now);
     this.ledger.write_claim_status(&claim, ClaimStatus { recalled_at, ..claim.status.clone() }).await?;
     if is_recalled {
-        let message = "Its units go back to a namespace that is below its guarantee, so it expires within a minute";
+        let message = "Its units go back to a team that is below its guarantee, so it expires within a minute";
         this.context.events.warning(CLAIMS, loan, "Recalled", message);
     } else {
         this.context.events.normal(CLAIMS, loan, "RecallWithdrawn", "Its units are no longer needed, so it goes on");

@@ -28,7 +28,7 @@ use crate::plan::Outlook;
 const SHARES_SOUND: &str = "SharesSound";
 const COALESCE: Duration = Duration::from_millis(500);
 /// The API server checks and stores the whole Pool for each write.
-const LONGER_FOR_EACH_DEVICE: Duration = Duration::from_millis(2);
+const LONGER_FOR_EACH_ENTRY: Duration = Duration::from_millis(2);
 
 pub fn start(allocator: &Arc<Allocator>, claims: Queue<ObjectRef>) {
     let queue = Queue::new("pool-status");
@@ -59,7 +59,9 @@ pub fn start(allocator: &Arc<Allocator>, claims: Queue<ObjectRef>) {
 /// A new spec is acknowledged soon, however large the Pool.
 fn delay(state: &State, pool: &str) -> Duration {
     let seen = state.pools.get(pool).filter(|pool| pool.status.observed_generation == Some(pool.meta.generation));
-    COALESCE + LONGER_FOR_EACH_DEVICE * seen.map_or(0, PoolEntry::listed_devices)
+    let teams =
+        |pool: &PoolEntry| pool.spec.shares.len() + pool.status.past_use.as_ref().map_or(0, |past| past.teams.len());
+    COALESCE + LONGER_FOR_EACH_ENTRY * seen.map_or(0, |pool| pool.listed_devices() + teams(pool) as u32)
 }
 
 async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -> Result<Next, LedgerError> {
@@ -80,7 +82,7 @@ async fn reconcile(this: Arc<Allocator>, name: Name, claims: Queue<ObjectRef>) -
         let mut patch = json!({"metadata": {"resourceVersion": meta.resource_version}, "status": status});
         patch["status"]["outside"] = json!(status.outside);
         // An empty list is left out, and so would not be emptied.
-        for list in ["taints", "keptPlaces", "lastServed", "maxHold"] {
+        for list in ["taints", "keptPlaces", "lastServed", "pastUse", "maxHold"] {
             patch["status"][list] = patch["status"][list].take();
         }
         match this.context.client.merge::<MetaOnly>(POOLS.one("", &name).join("status"), &patch).await {
@@ -146,6 +148,7 @@ fn status(state: &State, pool: &PoolEntry, now: Timestamp) -> PoolStatus {
         outside: outside::status(state, pool),
         kept_places: state.dispatch.line.kept_places(&pool.meta.name).into(),
         last_served: state.lately_served(pool),
+        past_use: pool.past_use_to_store(),
         max_hold: pool.max_hold_to_store(now),
         checked_until: pool.status.checked_until,
         recent_hold_seconds: state.recent_hold_seconds(pool).into(),

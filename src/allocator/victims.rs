@@ -17,7 +17,7 @@ const EVICTION_KIND: EvictionKind = EvictionKind {
     condition_message: "Berth: preempting to give its units to a pod of higher priority, or to a guarantee",
     event_reason: "Preempted",
     budgets: Budgets::Respected,
-    watches: &["pods", "pools", "pooltaints", "holds", "claims", "nodes", "namespaces"],
+    watches: &["pods", "pools", "pooltaints", "holds", "claims", "nodes", "namespaces", "teams"],
 };
 
 /// Changed only under the state's lock, so that no order is given for a pod that has just gone.

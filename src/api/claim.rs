@@ -119,7 +119,7 @@ pub struct ClaimStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub expires_at: Option<jiff::Timestamp>,
-    /// When it was recalled for a namespace that is below its guarantee. It expires a minute later.
+    /// When it was recalled for a team that is below its guarantee. It expires a minute later.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub recalled_at: Option<jiff::Timestamp>,

@@ -120,6 +120,8 @@ pub const ACCOUNT_POLICY: &str = "berth-account";
 pub const BORROWER_POLICY: &str = "berth-borrower";
 /// The one that lets nobody publish, as a Pool's parameters, a ConfigMap that they may not read.
 pub const PARAMETERS_POLICY: &str = "berth-parameters";
+/// The one that lets no namespace's own people change which Team selects it.
+pub const TEAMS_POLICY: &str = "berth-teams";
 
 /// Whether Berth writes this pod annotation as it gives the pod its units.
 pub fn is_output(annotation: &str) -> bool {

@@ -19,6 +19,7 @@ mod schema;
 pub mod selector;
 pub mod shares;
 pub mod taint;
+pub mod team;
 pub mod undecodable;
 
 use kube::CustomResourceExt;
@@ -32,6 +33,7 @@ pub const POOLS: Kind = Kind::new("berth.dev/v1", "Pool", "pools");
 pub const CLAIMS: Kind = Kind::new("berth.dev/v1", "Claim", "claims");
 pub const HOLDS: Kind = Kind::new("berth.dev/v1", "Hold", "holds");
 pub const POOL_TAINTS: Kind = Kind::new("berth.dev/v1", "PoolTaint", "pooltaints");
+pub const TEAMS: Kind = Kind::new("berth.dev/v1", "Team", "teams");
 pub const READINGS: Kind = Kind::new("berth.dev/v1", "Reading", "readings");
 pub const POOL_SUMMARIES: Kind = Kind::new("berth.dev/v1", "PoolSummary", "poolsummaries");
 pub const HISTORY_PAGES: Kind = Kind::new("berth.dev/v1", "HistoryPage", "historypages");
@@ -64,16 +66,20 @@ pub type Pool = Object<pool::PoolSpec, pool::PoolStatus>;
 pub type Claim = Object<claim::ClaimSpec, claim::ClaimStatus>;
 pub type Hold = Object<hold::HoldSpec>;
 pub type PoolTaint = Object<taint::PoolTaintSpec>;
+pub type Team = Object<team::TeamSpec, team::TeamStatus>;
 pub type PoolSummary = Object<packed::PoolSummarySpec>;
 pub type HistoryPage = Object<packed::HistoryPageSpec>;
 
 /// The CustomResourceDefinitions.
 pub fn definitions() -> Vec<Value> {
-    let pool_name = json!([
-        {
+    let is_a_label = |kind: &str| {
+        json!({
             "rule": "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",
-            "message": "a pool's name must be a DNS label: up to 63 lower-case letters, digits and '-', with no dots",
-        },
+            "message": format!("a {kind}'s name must be a DNS label: up to 63 lower-case letters, digits and '-', with no dots"),
+        })
+    };
+    let pool_name = json!([
+        is_a_label("pool"),
         {"rule": "self.metadata.name != 'managed'", "message": "the name 'managed' is reserved; choose another"},
     ]);
     // Comparing optionals would be shorter, but the API server takes their cost to have no bound.
@@ -97,6 +103,7 @@ pub fn definitions() -> Vec<Value> {
         (claim::ClaimResource::crd(), Some(fixed_while_allocated)),
         (hold::HoldResource::crd(), None),
         (taint::PoolTaintResource::crd(), None),
+        (team::TeamResource::crd(), Some(json!([is_a_label("team")]))),
         (reading::ReadingResource::crd(), None),
         (packed::PoolSummaryResource::crd(), None),
         (packed::HistoryPageResource::crd(), None),

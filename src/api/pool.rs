@@ -11,7 +11,7 @@ use super::outside::{OutsideSpec, OutsideStatus};
 use super::reset::ResetSpec;
 use super::schema::{saturating, variable_value};
 use super::selector::Selector;
-use super::shares::{LastServed, NamespaceShare, Order};
+use super::shares::{Division, LastServed, Order, PastUse, Share};
 use super::taint::{SeenTaint, Taint};
 use super::{MAX_HOLD_SECONDS, MAX_SHARERS, MAX_TOKENS};
 use crate::Name;
@@ -53,6 +53,7 @@ use crate::Name;
         "rule": "!has(self.maxBookingDays) || (!(has(self.unlimited) && self.unlimited) && self.scope == 'Cluster' && self.countPer == 'Pod')",
         "message": "bookings need devices, capacity or tokens, with scope Cluster and countPer Pod",
     },
+    {"rule": "!has(self.halfLifeSeconds) || (has(self.order) && self.order == 'FairShare')", "message": "halfLifeSeconds needs order: FairShare"},
     {"rule": "!has(self.maxSharers) || self.shareable", "message": "maxSharers needs shareable: true"},
     {"rule": "has(self.tokens) || !has(oldSelf.tokens)", "message": "a pool of tokens stays one; make a new Pool"},
     {"rule": "self.scope == oldSelf.scope", "message": "scope cannot change; make a new Pool"},
@@ -116,14 +117,18 @@ pub struct PoolSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("enum" = ["Age", "FairShare"]), with = "Option<String>")]
     pub order: Option<Order>,
-    /// A namespace that is not listed has the weight 1.
+    /// For Teams and namespaces. One that is not listed has the weight 1.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 1_024), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["namespace"]))]
-    pub shares: Vec<NamespaceShare>,
+    #[schemars(length(max = 4_096), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["namespace", "team"]))]
+    pub shares: Vec<Share>,
+    /// FairShare then goes by past use too, which counts half as much after each such time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = MAX_HOLD_SECONDS))]
+    pub half_life_seconds: Option<u32>,
     /// Spread prefers the nodes that use the pool least; Pack, those that use it most.
     #[serde(default)]
     pub placement: Placement,
-    /// LowerPriority lets a waiter evict holders of lower priority, and a namespace take back its guarantee.
+    /// LowerPriority lets a waiter evict holders of lower priority, and a team take back its guarantee.
     #[serde(default)]
     pub preemption: Preemption,
     /// No holder is preempted before it has had its units for this long. 0 by default.
@@ -165,6 +170,9 @@ pub struct PoolSpec {
     /// By namespace: what its ResourceQuotas allow. The facts fill it in, and it is never stored.
     #[serde(skip)]
     pub quotas: BTreeMap<Name, u32>,
+    /// See [`Self::divide`]. It is never stored either.
+    #[serde(skip)]
+    pub division: Division,
 }
 
 const DEFAULT_START_SECONDS: u32 = 900;
@@ -292,10 +300,13 @@ pub struct PoolStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MOST_KEPT_PLACES))]
     pub kept_places: Vec<KeptPlace>,
-    /// In a FairShare pool: the namespaces that got units last.
+    /// In a FairShare pool: the teams that got units last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1_024))]
     pub last_served: Vec<LastServed>,
+    /// With halfLifeSeconds: what each team has used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub past_use: Option<PastUse>,
     /// The maxHoldSeconds in force, and its last lowering.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_hold: Option<MaxHold>,

@@ -75,7 +75,7 @@ impl<'a> Judge<'a> {
     }
 
     fn is_sound(&mut self, request: &Request) -> bool {
-        let (facts, failed) = (self.facts, self.failures.0.get(request.team()).map_or(&[][..], Vec::as_slice));
+        let (facts, failed) = (self.facts, self.failures.0.get(request.namespace()).map_or(&[][..], Vec::as_slice));
         let mut pods = request.members.iter().filter_map(|member| facts.pods.get(&member.uid));
         pods.all(|pod| {
             let looks = Looks::of(pod);

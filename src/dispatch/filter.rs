@@ -81,6 +81,7 @@ impl Filtered {
                     Why::Full
                         | Why::Draining
                         | Why::NamespaceLimit
+                        | Why::TeamLimit(_)
                         | Why::ClaimInUse
                         | Why::ClaimCrowded
                         | Why::ClaimPending

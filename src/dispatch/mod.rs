@@ -6,6 +6,7 @@
 //! - `binds` follows a pod from filter's yes to its bind, for which `tickets` lists the writes.
 //! - `stalls` and `doubts` keep a unit from idling behind pods that cannot bind, or find no node.
 //! - `preemption` holds the choice of victims to the scheduler's word.
+//! - `shares` sums up how each team stands, for those who watch.
 
 mod binds;
 mod demand;
@@ -17,6 +18,7 @@ mod members;
 mod offers;
 pub mod preemption;
 pub mod score;
+pub mod shares;
 mod shortlist;
 mod stalls;
 mod state;

@@ -177,6 +177,7 @@ impl Drop for Editor<'_> {
     fn drop(&mut self) {
         let State { facts, dispatch, changes } = &mut *self.0;
         if facts.synced {
+            facts.regroup();
             facts.recount_changed(Instant::now());
         }
         for change in facts.take_changes() {

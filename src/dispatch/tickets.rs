@@ -144,6 +144,10 @@ impl State {
     }
 
     fn choose(&self, asker: &ObjectRef, shape: &Shape, who: Who, node: Option<&Node>) -> Result<Reservation, String> {
+        // Its labels may put it in a Team that has reached its limit.
+        if self.teams.has_selectors() && !self.namespaces.contains_key(&shape.namespace) {
+            return Err(format!("namespace {} is not known yet", shape.namespace));
+        }
         let is_late = self.dispatch.is_late_and_first(&asker.uid);
         let outlook = if is_late { Outlook::unplanned(self, crate::clock::now()) } else { self.outlook() };
         let assessment = outlook.assess(shape, who, &asker.uid);
@@ -303,7 +307,7 @@ fn audit(ask: &Ask, pool: &PoolEntry, node: &Name, namespace: &Name, creates: bo
         || pool.spec.outside.is_some()
         || pool.unaudited
         || pool.usage.has_leftovers(pool.usage.domain(node));
-    let has_quota = ask.limit.is_some() && ask.source != Source::HeldClaim;
+    let has_quota = !ask.limits.is_empty() && ask.source != Source::HeldClaim;
     ((took && capacity_in_doubt) || has_quota || host_units.is_some()).then(|| Audit {
         pool: ask.pool_name.clone(),
         spec: pool.spec.clone(),

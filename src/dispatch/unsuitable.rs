@@ -45,7 +45,7 @@ impl State {
                 let mut same_pool = asks.iter().zip(&outcomes).filter(|(other, _)| other.pool_name == ask.pool_name);
                 let overdrawn = same_pool.find_map(|(other, outcome)| match outcome {
                     Ok(take) if take.is_short() => Some(other.explain(Why::Full)),
-                    Err(why @ (Why::TooSmall | Why::NamespaceLimit)) => Some(other.explain(*why)),
+                    Err(why @ (Why::TooSmall | Why::NamespaceLimit | Why::TeamLimit(_))) => Some(other.explain(*why)),
                     _ => None,
                 });
                 let reason = match (outcome, overdrawn) {

@@ -144,16 +144,16 @@ impl Facts {
         let old = self.holds.by_name.remove(name);
         let (before, after) = (old.as_ref().map(|old| &old.spec), new.as_ref().map(|new| &new.spec));
         if let Some(hold) = before {
-            if let Some(pool) = self.pools.get_mut(&hold.pool) {
-                pool.usage.remove(name, hold);
+            if let Some(usage) = self.usage_to_change(hold) {
+                usage.remove(name, hold);
             }
             self.holds.by_pool.entry(hold.pool.clone()).or_default().remove(name);
             self.unindex_users(name, hold, after);
             self.note(Change::Pool(hold.pool.clone()));
         }
         if let Some(hold) = after {
-            if let Some(pool) = self.pools.get_mut(&hold.pool) {
-                pool.usage.add(name, hold);
+            if let Some(usage) = self.usage_to_change(hold) {
+                usage.add(name, hold);
             }
             self.holds.by_pool.entry(hold.pool.clone()).or_default().insert(name.clone());
             self.index_users(name, hold, before, now);

@@ -11,13 +11,16 @@ pub mod gangs;
 pub mod holds;
 pub mod inventory;
 pub mod outside;
+mod past_use;
 pub mod pods;
 pub mod pool;
 mod quotas;
 pub mod recent_use;
 mod restores;
+mod shares;
 pub mod sight;
 pub mod stock;
+pub mod teams;
 pub mod time_limits;
 pub mod uncounted;
 pub mod undecodable;
@@ -69,8 +72,10 @@ pub enum Change {
     Room { pool: Name, freed: bool },
     /// A node has more room for pods.
     Load,
-    /// A namespace came, went or has other labels.
+    /// A namespace or a Team came, went or changed.
     Namespaces,
+    /// The Team with this name, or its place in the tree.
+    Team(Name),
     /// A pool's certain bookings.
     Bookings(Name),
 }
@@ -85,6 +90,7 @@ pub struct Facts {
     pub pods: Pods,
     pub forced: forced::Forced,
     pub quotas: quotas::Quotas,
+    pub teams: teams::Teams,
     pub holds: Holds,
     pub claims: Claims,
     pub gangs: gangs::Gangs,
@@ -113,6 +119,8 @@ pub struct Facts {
     pub synced: bool,
     /// Pools have been listed, and so the first list of Holds may have begun.
     pub pools_listed: bool,
+    /// In a replay: the time that it has reached.
+    pub replay_time: Option<jiff::Timestamp>,
     changes: Vec<Change>,
 }
 
@@ -214,11 +222,13 @@ impl Facts {
 
     pub fn remove_namespace(&mut self, name: &str) {
         self.namespaces.remove(name);
+        self.teams.follow_namespace(&name.into(), None);
         self.note(Change::Namespaces);
     }
 
     pub fn apply_namespace(&mut self, name: Name, namespace: Namespace) {
         if self.namespaces.get(&name) != Some(&namespace) {
+            self.teams.follow_namespace(&name, Some(&namespace.labels));
             self.namespaces.insert(name, namespace);
             self.note(Change::Namespaces);
         }

@@ -9,12 +9,12 @@ use super::annotations::AnnotationSizes;
 use super::catalogue::Catalogue;
 use super::inventory::Inventory;
 use super::outside::Outside;
+use super::past_use::Fading;
 use super::usage::Usage;
 use super::{Change, Facts};
 use crate::Name;
 use crate::api::meta::Meta;
 use crate::api::pool::{CountPer, Placement, PoolSpec, PoolStatus, Scope};
-use crate::api::shares::NamespaceShare;
 use crate::api::taint::Taint;
 use crate::api::{Claim, Pool, PoolTaint};
 use crate::model::shape::Shape;
@@ -26,6 +26,7 @@ pub struct PoolEntry {
     pub spec: Arc<PoolSpec>,
     pub status: PoolStatus,
     pub usage: Usage,
+    pub past_use: Option<Fading>,
     /// It means nothing unless the spec has `outside`.
     pub outside: Outside,
     /// Those of the spec, then those of PoolTaint objects.
@@ -123,6 +124,9 @@ impl Facts {
     pub fn apply_pool(&mut self, Pool { metadata: meta, mut spec, status }: Pool) {
         let name = meta.name.clone();
         spec.quotas = self.quotas.of_pool(&name);
+        spec.divide(&self.teams.tree);
+        self.recall_last_served(&name, &status);
+        let now = self.time_of_change();
         // A spec that was never seen here may have had other units.
         let missed_a_spec = self.pools.get(&name).is_some_and(|old| meta.generation > old.meta.generation + 1);
         match self.pools.get_mut(&name) {
@@ -132,6 +136,9 @@ impl Facts {
                 let has_lowered_its_limit = lowered_at(&status) > lowered_at(&entry.status);
                 let owed_resets = entry.owes_resets_after_a_restore();
                 (entry.meta, entry.status) = (meta, status);
+                if now.is_none() {
+                    entry.recall_past_use(None, crate::clock::now());
+                }
                 if owed_resets != entry.owes_resets_after_a_restore() {
                     self.note_room(&name, owed_resets);
                 }
@@ -158,18 +165,21 @@ impl Facts {
                 let has_outside = spec.outside.is_some();
                 let outside = if has_outside { outside } else { Outside::default() };
                 let catalogue = Catalogue::new(spec.clone());
-                let entry = PoolEntry {
+                let mut entry = PoolEntry {
                     meta,
                     catalogue,
                     spec,
                     status,
                     usage,
+                    past_use: None,
                     outside,
                     taints,
                     attributes,
                     annotation_sizes,
                     unaudited,
                 };
+                let old = self.pools.get(&name).filter(|old| now.is_some() && old.meta.uid == entry.meta.uid);
+                entry.recall_past_use(old, now.unwrap_or_else(crate::clock::now));
                 self.pools.insert(name.clone(), entry);
                 self.note(Change::Rules(name.clone()));
                 self.note_room(&name, true);
@@ -180,6 +190,14 @@ impl Facts {
         }
         self.merge_taints(&name);
         self.note(Change::Pool(name));
+    }
+
+    /// What the facts fill into its spec has changed.
+    pub(super) fn reapply_pool(&mut self, name: &Name) {
+        if let Some(pool) = self.pools.get(name) {
+            let (metadata, spec, status) = (pool.meta.clone(), PoolSpec::clone(&pool.spec), pool.status.clone());
+            self.apply_pool(Pool { metadata, spec, status });
+        }
     }
 
     pub fn remove_pool(&mut self, name: &Name) {
@@ -282,34 +300,6 @@ impl Facts {
     pub fn nodes_differ_for(&self, shape: &Shape) -> bool {
         !shape.is_nodeless()
             && self.pools_of(shape).iter().filter_map(|name| self.pools.get(name)).any(PoolEntry::differs_by_node)
-    }
-
-    /// What keeps the pool's shares from working as they are written, as a reason and a message.
-    pub fn fault_of_shares(&self, pool: &PoolEntry) -> Option<(&'static str, String)> {
-        let (shares, name) = (&pool.spec.shares, &pool.meta.name);
-        let guaranteed: i64 = shares.iter().map(|share| i64::from(share.guaranteed)).sum();
-        let is_over_limit =
-            |share: &&NamespaceShare| pool.spec.limit_for(&share.namespace).is_some_and(|most| share.guaranteed > most);
-        if let Some(capacity) = self.capacity(pool).filter(|capacity| guaranteed > *capacity) {
-            let message = format!(
-                "pool {name} guarantees {guaranteed} units and has {capacity}; lower the guarantees, or add units"
-            );
-            Some(("Overcommitted", message))
-        } else if let Some(NamespaceShare { namespace, .. }) = shares.iter().find(is_over_limit) {
-            Some((
-                "AboveLimit",
-                format!("namespace {namespace} is guaranteed more of pool {name} than it may hold; raise its limit"),
-            ))
-        } else {
-            let NamespaceShare { namespace, .. } =
-                shares.iter().find(|share| !self.namespaces.contains_key(&share.namespace))?;
-            Some((
-                "NoNamespace",
-                format!(
-                    "pool {name} has a share for namespace {namespace}, which does not exist; correct the name, or create it"
-                ),
-            ))
-        }
     }
 
     /// Over all selected nodes. Negative if more are held than the pool now offers.

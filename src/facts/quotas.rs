@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 
 use super::Facts;
 use crate::Name;
-use crate::api::Pool;
 use crate::api::meta::Meta;
-use crate::api::pool::PoolSpec;
 use crate::model::pod::Pod;
 use crate::model::quota::ResourceQuota;
 use crate::model::units::Units;
@@ -71,9 +69,8 @@ impl Facts {
 
     fn follow_quotas(&mut self, pools: impl Iterator<Item = Name>) {
         for name in pools {
-            if let Some(pool) = self.pools.get(&name).filter(|pool| pool.spec.quotas != self.quotas.of_pool(&name)) {
-                let (metadata, spec, status) = (pool.meta.clone(), PoolSpec::clone(&pool.spec), pool.status.clone());
-                self.apply_pool(Pool { metadata, spec, status });
+            if self.pools.get(&name).is_some_and(|pool| pool.spec.quotas != self.quotas.of_pool(&name)) {
+                self.reapply_pool(&name);
             }
         }
     }

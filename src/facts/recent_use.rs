@@ -1,4 +1,4 @@
-//! How long each pool's holds have lately lasted, and when each namespace last got units.
+//! How long each pool's holds have lately lasted, and when each team last got units.
 
 use std::collections::VecDeque;
 
@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use super::Facts;
 use super::holds::HoldEntry;
 use super::pool::PoolEntry;
-use super::usage::namespaces_of;
 use crate::Name;
-use crate::api::shares;
+use crate::api::pool::PoolStatus;
+use crate::api::{shares, team};
 use crate::hash::HashMap;
 
 const KEPT: usize = 128;
@@ -17,8 +17,10 @@ const KEPT: usize = 128;
 const QUANTILES: usize = 8;
 /// The least default of `collectSeconds`.
 const LEAST_PATIENCE: u32 = 900;
-/// In a Pool's status. Any other namespace was served before all of these.
-const NAMESPACES_STORED: usize = 64;
+/// In a Pool's status. Any other team was served before all of these.
+const TEAMS_STORED: usize = 64;
+/// Seconds, until some holds have been seen to end.
+const USUAL_HOLD: u32 = 60;
 
 /// Later is greater. The number tells apart what came within one second.
 pub type LastServed = (Timestamp, u64);
@@ -30,7 +32,7 @@ pub struct RecentUse {
     summary: Vec<u32>,
     /// The Holds of one holder end together, and count once.
     last_holder: Name,
-    /// By namespace.
+    /// By team.
     last_served: HashMap<Name, LastServed>,
 }
 
@@ -57,33 +59,43 @@ impl Facts {
     }
 
     pub(super) fn note_served(&mut self, hold: &HoldEntry) {
-        if self.pools.get(&hold.spec.pool).is_some_and(|pool| pool.spec.is_fair()) {
+        if let Some(pool) = self.pools.get(&hold.spec.pool).filter(|pool| pool.spec.is_fair()) {
             let known = &mut self.recent_use.entry(hold.spec.pool.clone()).or_default().last_served;
-            for namespace in namespaces_of(&hold.spec) {
-                let last = known.entry(namespace.clone()).or_default();
+            for team in pool.usage.teams_of(&hold.spec) {
+                let last = known.entry(team.clone()).or_default();
                 *last = (hold.created.unwrap_or_default(), hold.version.0).max(*last);
             }
-            if known.len() > 2 * self.namespaces.len().max(NAMESPACES_STORED * 16) {
-                known.retain(|namespace, _| self.namespaces.contains_key(namespace));
+            if known.len() > 2 * (self.namespaces.len() + self.teams.all().len()).max(TEAMS_STORED * 16) {
+                let is_a_team = |key: &Name| team::name_in(key).is_some_and(|name| self.teams.get(name).is_some());
+                known.retain(|team, _| self.namespaces.contains_key(team) || is_a_team(team));
             }
         }
     }
 
-    pub fn last_served(&self, pool: &PoolEntry, namespace: &str) -> LastServed {
-        let seen = self.recent_use.get(&pool.meta.name).and_then(|recent| recent.last_served.get(namespace));
-        let stored =
-            || pool.status.last_served.iter().find(|each| each.namespace == namespace).map(|each| (each.at, 0));
-        seen.copied().or_else(stored).unwrap_or_default()
+    pub(super) fn recall_last_served(&mut self, pool: &Name, status: &PoolStatus) {
+        for stored in &status.last_served {
+            let known = &mut self.recent_use.entry(pool.clone()).or_default().last_served;
+            let last = known.entry(stored.namespace.clone()).or_default();
+            *last = (stored.at, 0).max(*last);
+        }
+    }
+
+    /// By team.
+    pub fn last_served(&self, pool: &PoolEntry) -> Option<&HashMap<Name, LastServed>> {
+        self.recent_use.get(&pool.meta.name).map(|recent| &recent.last_served).filter(|_| pool.spec.is_fair())
     }
 
     /// For the Pool's status, the latest first.
     pub fn lately_served(&self, pool: &PoolEntry) -> Vec<shares::LastServed> {
-        let stored = pool.status.last_served.iter().map(|each| &each.namespace);
-        let seen = self.recent_use.get(&pool.meta.name).into_iter().flat_map(|recent| recent.last_served.keys());
-        let namespaces = stored.chain(seen).filter(|_| pool.spec.is_fair());
-        let all = std::collections::BTreeSet::from_iter(namespaces.map(|name| (self.last_served(pool, name), name)));
-        let latest = all.into_iter().rev().take(NAMESPACES_STORED);
-        latest.map(|((at, _), namespace)| shares::LastServed { namespace: namespace.clone(), at }).collect()
+        let all = self.last_served(pool).into_iter().flatten().map(|(team, last)| (last, team));
+        let latest = std::collections::BTreeSet::from_iter(all).into_iter().rev().take(TEAMS_STORED);
+        latest.map(|((at, _), team)| shares::LastServed { namespace: team.clone(), at: *at }).collect()
+    }
+
+    /// The median of recent holds, in seconds.
+    pub fn usual_hold_seconds(&self, pool: &PoolEntry) -> u32 {
+        let recent = self.recent_hold_seconds(pool);
+        recent.get(recent.len() / 2).map_or(USUAL_HOLD, |seconds| (*seconds).max(1))
     }
 
     pub fn collect_seconds(&self, pool: &PoolEntry) -> u32 {

@@ -149,10 +149,12 @@ impl Facts {
         // As a pod's own, so that nobody is sent to share it.
         let own =
             HoldSpec { holder_kind: HolderKind::Pod, holder: pod.clone(), node_name: node.clone(), ..hold.clone() };
-        let (charged, pods) = self.uncounted.charges.entry(key.clone()).or_insert((own, 0));
+        let (_, pods) = self.uncounted.charges.entry(key.clone()).or_insert((own.clone(), 0));
         *pods += 1;
-        if let Some(pool) = self.pools.get_mut(&hold.pool).filter(|_| *pods == 1) {
-            pool.usage.add(key, charged);
+        if *pods == 1
+            && let Some(usage) = self.usage_to_change(&own)
+        {
+            usage.add(key, &own);
             self.note(Change::Pool(hold.pool.clone()));
             self.note_room(&hold.pool, true);
         }
@@ -162,8 +164,8 @@ impl Facts {
         let Some((charged, pods)) = self.uncounted.charges.remove(key) else { return };
         if pods > 1 {
             self.uncounted.charges.insert(key.clone(), (charged, pods - 1));
-        } else if let Some(pool) = self.pools.get_mut(&hold.pool) {
-            pool.usage.remove(key, &charged);
+        } else if let Some(usage) = self.usage_to_change(&charged) {
+            usage.remove(key, &charged);
             self.note(Change::Pool(hold.pool.clone()));
             self.note_room(&hold.pool, true);
         }

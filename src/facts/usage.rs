@@ -1,11 +1,14 @@
 //! Running totals of one pool's Holds, so that no answer has to visit them.
 
+use std::sync::Arc;
+
 use rangemap::RangeSet;
 
 use super::inventory::Inventory;
 use crate::Name;
 use crate::api::hold::{HoldSpec, HolderKind};
 use crate::api::pool::{PoolSpec, Scope};
+use crate::api::team::{self, Tree};
 use crate::hash::HashMap;
 
 #[derive(Debug)]
@@ -19,7 +22,8 @@ pub struct Usage {
     pub used: i64,
     pub resting: i64,
     by_node: HashMap<Name, i64>,
-    by_namespace: HashMap<Name, i64>,
+    tree: Arc<Tree>,
+    by_team: HashMap<Name, i64>,
     /// The Holds that each node has for its pods to share.
     shared_by_node: HashMap<Name, Vec<Name>>,
     /// Devices that Claims took while the pool was cluster-wide, before it was made again with
@@ -57,7 +61,8 @@ impl Usage {
             used: 0,
             resting: 0,
             by_node: HashMap::default(),
-            by_namespace: HashMap::default(),
+            tree: spec.division.tree.clone(),
+            by_team: HashMap::default(),
             shared_by_node: HashMap::default(),
             unplaced: Vec::new(),
             unplaced_tokens: 0,
@@ -120,12 +125,22 @@ impl Usage {
         self.by_node.get(node).copied().unwrap_or(0)
     }
 
-    pub fn used_by(&self, namespace: &str) -> i64 {
-        self.by_namespace.get(namespace).copied().unwrap_or(0)
+    pub fn used_by(&self, team: &str) -> i64 {
+        self.by_team.get(team).copied().unwrap_or(0)
+    }
+
+    /// Those that hold any, at every level.
+    pub fn teams(&self) -> impl Iterator<Item = (&Name, i64)> {
+        self.by_team.iter().map(|(team, units)| (team, *units))
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = (&Name, i64)> {
-        self.by_namespace.iter().map(|(namespace, units)| (namespace, *units))
+        self.teams().filter(|(team, _)| team::name_in(team).is_none())
+    }
+
+    /// Those for which the Hold counts.
+    pub fn teams_of<'a>(&'a self, hold: &'a HoldSpec) -> Vec<&'a Name> {
+        teams_of(hold, &self.tree)
     }
 
     /// The names of the Holds that pods on this node share.
@@ -198,8 +213,8 @@ impl Usage {
             self.resting += step;
         }
         tally(&mut self.by_node, &hold.node_name);
-        for namespace in namespaces_of(hold) {
-            tally(&mut self.by_namespace, namespace);
+        for team in teams_of(hold, &self.tree) {
+            tally(&mut self.by_team, team);
         }
     }
 }
@@ -208,12 +223,13 @@ fn is_shared(hold: &HoldSpec) -> bool {
     hold.holder_kind == HolderKind::Node && !hold.is_resting()
 }
 
-/// A shared unit counts once for each namespace that uses it.
-pub fn namespaces_of(hold: &HoldSpec) -> Vec<&Name> {
-    let mut namespaces: Vec<&Name> = hold.users().iter().chain(hold.claim()).map(|user| &user.namespace).collect();
-    namespaces.sort();
-    namespaces.dedup();
-    namespaces
+/// A shared unit counts once for each team that uses it.
+fn teams_of<'a>(hold: &'a HoldSpec, tree: &'a Tree) -> Vec<&'a Name> {
+    let users = hold.users().iter().chain(hold.claim());
+    let mut teams = Vec::from_iter(users.flat_map(|user| tree.lineage(&user.namespace)));
+    teams.sort();
+    teams.dedup();
+    teams
 }
 
 #[cfg(test)]

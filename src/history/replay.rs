@@ -105,6 +105,7 @@ fn play(demand: &[Demand], rules: &PoolSpec, capacity: u32) -> Vec<Fate> {
             .into_iter()
             .chain(events.first().map(|(time, _)| *time));
         let Some(now) = next.min().map(|time| time.min(world.valid_until.unwrap_or(time))) else { return fates };
+        world.reach(now);
         while let Some((_, event)) =
             events.first().is_some_and(|(time, _)| *time <= now).then(|| events.pop_first()).flatten()
         {

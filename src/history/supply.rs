@@ -18,6 +18,7 @@ pub(super) fn spec_of(rules: &PoolSpec, capacity: u32, demand: &[Demand]) -> Poo
         devices,
         order: rules.order,
         shares: rules.shares.clone(),
+        half_life_seconds: rules.half_life_seconds,
         max_per_namespace: rules.max_per_namespace,
         max_hold_seconds: rules.max_hold_seconds,
         max_booking_days: Some(3_650),

@@ -15,7 +15,7 @@ use crate::api::condition::condition;
 use crate::api::hold::{HoldSpec, HolderKind};
 use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, GANG, GANG_RUN, GANG_SIZE, HOLD_SECONDS, SELECT_PREFIX, UNITS};
 use crate::api::meta::{Meta, ObjectRef, Version};
-use crate::api::pool::PoolSpec;
+use crate::api::pool::{PoolSpec, PoolStatus};
 use crate::api::{Claim, Hold, Pool};
 use crate::facts::Facts;
 use crate::facts::gangs::Wave;
@@ -72,7 +72,14 @@ impl<'a> World<'a> {
             protected: background.iter().map(ToSmolStr::to_smolstr).collect(),
             ..VictimHints::default()
         });
-        facts.apply_pool(Pool { metadata: Meta { name: POOL, ..Meta::default() }, spec, ..Pool::default() });
+        let mut lengths = Vec::from_iter(asks.iter().map(|at| (demand[*at].duration / 1_000) as u32));
+        lengths.sort_unstable();
+        let status = PoolStatus {
+            recent_hold_seconds: Vec::from_iter(lengths.get(lengths.len() / 2).copied()),
+            ..Default::default()
+        };
+        (facts.teams.tree, facts.replay_time) = (rules.division.tree.clone(), Some(Timestamp::MIN));
+        facts.apply_pool(Pool { metadata: Meta { name: POOL, ..Meta::default() }, spec, status });
         // Only a pod that some node could hold evicts.
         serde_json::from_str(r#"{"metadata": {"name": "node"}}"#).into_iter().for_each(|node| facts.apply_node(node));
         let (line, present, pod, version, valid_until) = Default::default();
@@ -88,6 +95,10 @@ impl<'a> World<'a> {
             youngest: Timestamp::MIN,
             valid_until,
         }
+    }
+
+    pub fn reach(&mut self, now: i64) {
+        self.facts.replay_time = Some(time(now));
     }
 
     fn next_version(&mut self) -> Version {

@@ -11,23 +11,23 @@ use tokio::time::Instant;
 
 use crate::api::keys::{
     ACCOUNT_POLICY, ANNOTATIONS_POLICY, BORROWER_POLICY, COUNTED_POLICY, FINALIZER, GATE_POLICY, GROUP, LINE_GATE,
-    PARAMETERS_POLICY,
+    PARAMETERS_POLICY, TEAMS_POLICY,
 };
 use crate::api::meta::{Meta, MetaOnly, ObjectRef};
 use crate::api::path::Kind;
 use crate::api::path::PODS;
 use crate::api::path::WEBHOOK_CONFIGURATIONS;
 use crate::api::path::{POLICIES, POLICY_BINDINGS};
-use crate::api::{CLAIMS, HISTORY_PAGES, HOLDS, POOL_SUMMARIES, POOL_TAINTS, POOLS, READINGS};
+use crate::api::{CLAIMS, HISTORY_PAGES, HOLDS, POOL_SUMMARIES, POOL_TAINTS, POOLS, READINGS, TEAMS};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::model::pod::Pod;
 
 const DEFINITIONS: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
-const RESOURCES: [Kind; 7] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS, READINGS, POOL_SUMMARIES, HISTORY_PAGES];
+const RESOURCES: [Kind; 8] = [POOLS, CLAIMS, HOLDS, POOL_TAINTS, READINGS, POOL_SUMMARIES, HISTORY_PAGES, TEAMS];
 /// The policy that lets only Berth write Holds.
 const LEDGER_POLICY: &str = "berth-ledger";
-const OTHER_POLICIES: [&str; 6] =
-    [BORROWER_POLICY, PARAMETERS_POLICY, COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY];
+const OTHER_POLICIES: [&str; 7] =
+    [TEAMS_POLICY, BORROWER_POLICY, PARAMETERS_POLICY, COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY, ACCOUNT_POLICY];
 const WEBHOOKS: [&str; 3] = ["berth", "berth-volumes", crate::install::manifests::pod_admission::LATE_CONFIGURATION];
 /// Without any progress.
 const PATIENCE: Duration = Duration::from_secs(45);

@@ -66,7 +66,7 @@ fn is_overstepped(
         own.count.is_none() && facts.holds.of_pool(&audit.pool).any(|(_, other)| is_alias(own, &other.spec))
     };
     (audit.took && usage.free(domain, &[]) < 0)
-        || spec.limit_for(&audit.namespace).is_some_and(|most| usage.used_by(&audit.namespace) > most.into())
+        || spec.limits_over(&audit.namespace).any(|(team, most)| usage.used_by(team) > most.into())
         || audit.host_units.is_some_and(|most| on_host > most as usize)
         || (usage.has_leftovers(domain) && written.iter().any(has_alias))
 }

@@ -3,10 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::assess::Need;
+use super::schedule::Account;
 use super::timeline::{Held, NEVER, Span, Supply, Timeline};
 use super::{Outlook, Who};
 use crate::Name;
-use crate::api::Claim;
+use crate::api::{Claim, team};
 use crate::facts::Facts;
 use crate::facts::bookings::Booking;
 use crate::facts::pool::PoolEntry;
@@ -62,7 +63,7 @@ impl<S: Supply> Supply for Bookable<S> {
 /// The units to keep for a booking that begins at `start`. It stays with those that it has while they will do.
 /// What is set aside for waiters has no bearing on it.
 pub fn book(outlook: &Outlook, claim: &Claim, start: Timestamp) -> Result<Vec<Name>, Doubt> {
-    let (facts, now, name, team) = (outlook.facts, outlook.now, &claim.spec.pool, &claim.metadata.namespace);
+    let (facts, now, name, namespace) = (outlook.facts, outlook.now, &claim.spec.pool, &claim.metadata.namespace);
     let Some((pool, days)) = facts.pools.get(name).and_then(|pool| Some((pool, pool.spec.max_booking_days?))) else {
         return doubt("NoBookings", format!("pool {name} takes no bookings; give it maxBookingDays"));
     };
@@ -73,14 +74,14 @@ pub fn book(outlook: &Outlook, claim: &Claim, start: Timestamp) -> Result<Vec<Na
     let age = |claim: &Claim| (claim.metadata.creation_timestamp, claim.metadata.uid.clone());
     let others =
         Vec::from_iter(facts.bookings(pool, now).filter(|other| !claim.is_certain() || age(other.claim) < age(claim)));
-    let own = Vec::from_iter(others.iter().filter(|other| other.claim.metadata.namespace == *team));
+    let own = Vec::from_iter(others.iter().filter(|other| other.claim.metadata.namespace == *namespace));
     if others.len() >= MOST_IN_A_POOL || own.len() >= MOST_IN_A_NAMESPACE {
         return doubt(
             "TooMany",
             format!("a pool takes {MOST_IN_A_POOL} bookings, and {MOST_IN_A_NAMESPACE} from one namespace"),
         );
     }
-    let shape = Shape::of_claim(team, &claim.metadata.name);
+    let shape = Shape::of_claim(namespace, &claim.metadata.name);
     let assessment = outlook.assess(&shape, Who::Claim, &claim.metadata.uid).ahead_of_time();
     let needs = assessment.needs(None).or_else(|why| doubt("Refused", assessment.asks[0].explain(why)))?;
     let (before, length) =
@@ -93,9 +94,14 @@ pub fn book(outlook: &Outlook, claim: &Claim, start: Timestamp) -> Result<Vec<Na
         match if is_final { on_time } else { with(SLACKS[1]) } {
             Some((time, found)) if time == start => units.extend(found),
             _ if !need.is_for_units() => {
-                let message =
-                    format!("its namespace may hold {} of pool {name}, with its other bookings and holders", need.most);
-                return doubt("NamespaceLimit", message);
+                let (reason, who) = match &need.account {
+                    Account::Team(key) if key != namespace => ("TeamLimit", team::title(key)),
+                    _ => ("NamespaceLimit", "its namespace".into()),
+                };
+                return doubt(
+                    reason,
+                    format!("{who} may hold {} of pool {name}, with its other bookings and holders", need.most),
+                );
             }
             None => {
                 return doubt(
@@ -114,7 +120,7 @@ pub fn book(outlook: &Outlook, claim: &Claim, start: Timestamp) -> Result<Vec<Na
     if cuts_into_guarantees(facts, pool, &this, &others) {
         return doubt(
             "Guaranteed",
-            format!("the rest of pool {name} is guaranteed to other namespaces then; book fewer units"),
+            format!("the rest of pool {name} is guaranteed to other teams then; book fewer units"),
         );
     } else if !claim.is_certain() && idles_the_pool(facts, pool, &this, &own, now) {
         let message = format!(
@@ -159,24 +165,35 @@ fn earliest<'a>(
     timeline.earliest(need.count, Some(length), &|unit| need.can_use(unit), start)
 }
 
-/// Whether, at some moment of it, what teams have booked beyond their guarantees is more than is guaranteed to nobody.
+/// Whether, at some moment of it, what teams have booked beyond their guarantees is more than is guaranteed to nobody:
+/// of the pool, or of the most that one of its own teams may hold.
 fn cuts_into_guarantees(facts: &Facts, pool: &PoolEntry, this: &Booking, others: &[Booking]) -> bool {
-    let guaranteed: i64 = pool.spec.shares.iter().map(|share| i64::from(share.guaranteed)).sum();
-    let (Some(capacity), true) = (facts.capacity(pool), guaranteed > 0) else { return false };
-    let unguaranteed = (capacity.min(pool.usage.most("")) - guaranteed).max(0);
+    let spec = &pool.spec;
+    let (Some(capacity), true) = (facts.capacity(pool), spec.division.guaranteed > 0) else { return false };
+    let unguaranteed = (capacity.min(pool.usage.most("")) - spec.division.guaranteed).max(0);
     let during =
         Vec::from_iter(others.iter().filter(|other| other.start < this.end && this.start < other.end).chain([this]));
     let mut steps = Vec::from_iter(during.iter().flat_map(|each| {
-        let (team, count) = (&each.claim.metadata.namespace, i64::from(each.claim.spec.count));
-        [(each.start.max(this.start), count, team), (each.end, -count, team)]
+        let (namespace, count) = (&each.claim.metadata.namespace, i64::from(each.claim.spec.count));
+        [(each.start.max(this.start), count, namespace), (each.end, -count, namespace)]
     }));
     steps.sort_unstable();
-    let (mut beyond, mut total, own) = (HashMap::<&Name, i64>::default(), 0, &this.claim.metadata.namespace);
-    steps.into_iter().take_while(|(time, ..)| *time < this.end).any(|(_, step, team)| {
-        let level = beyond.entry(team).or_insert_with(|| -pool.spec.guarantee_of(team));
-        total += (*level + step).max(0) - (*level).max(0);
-        *level += step;
-        total > unguaranteed && beyond.get(own).is_some_and(|level| *level > 0)
+    // By team: what its members have booked beyond their guarantees, less what is guaranteed to it and to none of them.
+    let (mut beyond, mut total) = (HashMap::<&Name, i64>::default(), 0);
+    let untouched = |team: &Name| spec.terms_of(team).guaranteed_to_members - spec.guarantee_of(team);
+    steps.into_iter().take_while(|(time, ..)| *time < this.end).any(|(_, step, namespace)| {
+        total += spec.lineage(namespace).fold(step, |step, team| {
+            let level = beyond.entry(team).or_insert_with(|| untouched(team));
+            let before = std::mem::replace(level, *level + step);
+            (*level).max(0) - before.max(0)
+        });
+        for team in spec.lineage(&this.claim.metadata.namespace) {
+            let Some(level) = beyond.get(team).filter(|level| **level > 0) else { return false };
+            if spec.limit_for(team).is_some_and(|most| *level > i64::from(most) - spec.guarantee_of(team)) {
+                return true;
+            }
+        }
+        total > unguaranteed
     })
 }
 

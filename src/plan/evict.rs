@@ -120,7 +120,8 @@ impl<'a> Pass<'a> {
     pub fn could_evict(&self, request: &Request) -> bool {
         let facts = self.outlook.facts;
         let could_in = |pool: &PoolEntry| {
-            let priority = (pool.spec.guarantee_of(request.team()) == 0).then(|| request.rank.priority());
+            let has_a_guarantee = pool.spec.lineage(request.namespace()).any(|team| pool.spec.guarantee_of(team) > 0);
+            let priority = (!has_a_guarantee).then(|| request.rank.priority());
             self.evictions.could_serve(pool, priority)
         };
         matches!(self.given.purpose, Purpose::Preempt(_))

@@ -1,6 +1,6 @@
 //! Every request, indexed so that a pass costs what it looks at, however many wait.
 //!
-//! Requests that fare alike share a *lane*. Each pool lists, by team, only the first request of each lane.
+//! Requests that fare alike share a *lane*. Each pool lists, by namespace, only the first request of each lane.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -32,8 +32,8 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct PoolLine {
-    /// By team: the first request of each lane.
+pub struct PoolLine {
+    /// By namespace: the first request of each lane.
     pub heads: HashMap<Name, BTreeSet<Rank>>,
     pub requests: usize,
     /// Those whose pods name Claims, and so may need no free unit.
@@ -189,13 +189,13 @@ impl Line {
         };
         for pool in &request.pools {
             let line = self.pools.entry(pool.clone()).or_default();
-            let heads = line.heads.entry(request.team().clone()).or_default();
+            let heads = line.heads.entry(request.namespace().clone()).or_default();
             if let Some(old) = &old {
                 heads.remove(old);
             }
             heads.extend(new.clone());
             if heads.is_empty() {
-                line.heads.remove(request.team());
+                line.heads.remove(request.namespace());
             }
             if request.uses_claims() {
                 shift(&mut line.claim_users);

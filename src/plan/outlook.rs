@@ -15,7 +15,6 @@ use crate::facts::Facts;
 use crate::facts::holds::HoldEntry;
 use crate::facts::pool::PoolEntry;
 use crate::facts::time_limits::later;
-use crate::facts::usage::namespaces_of;
 use crate::hash::{HashMap, HashSet};
 
 /// A unit that is this many seconds late in coming back may not come at all.
@@ -105,10 +104,11 @@ impl<'a> Outlook<'a> {
 
 impl<'a> PoolOutlook<'a> {
     /// The timelines on which the Hold counts.
-    pub fn accounts_of(&self, hold: &HoldEntry) -> impl Iterator<Item = Account> {
+    pub fn accounts_of(&self, hold: &HoldEntry) -> Vec<Account> {
         let domain = Account::Domain(self.entry.usage.domain(&hold.spec.node_name).into());
-        let teams = if self.entry.spec.tells_teams_apart() { namespaces_of(&hold.spec) } else { Vec::new() };
-        std::iter::once(domain).chain(teams.into_iter().map(|team| Account::Team(team.clone())))
+        let teams =
+            if self.entry.spec.tells_teams_apart() { self.entry.usage.teams_of(&hold.spec) } else { Vec::new() };
+        std::iter::once(domain).chain(teams.into_iter().map(|team| Account::Team(team.clone()))).collect()
     }
 
     pub fn held(&self, hold: &HoldEntry) -> Held {
@@ -155,9 +155,11 @@ impl<'a> PoolOutlook<'a> {
             let mut all: HashMap<Account, Vec<Span>> = HashMap::default();
             for booking in self.facts.bookings(self.entry, self.now) {
                 let span = self.span_of(booking.claim, booking.start);
-                if self.entry.spec.tells_teams_apart() {
-                    let team = Account::Team(booking.claim.metadata.namespace.clone());
-                    all.entry(team).or_default().push(Span { units: Vec::new(), ..span.clone() });
+                let teams = self.entry.spec.lineage(&booking.claim.metadata.namespace);
+                for team in teams.filter(|_| self.entry.spec.tells_teams_apart()) {
+                    all.entry(Account::Team(team.clone()))
+                        .or_default()
+                        .push(Span { units: Vec::new(), ..span.clone() });
                 }
                 all.entry(Account::Domain(Name::default())).or_default().push(span);
             }
@@ -212,7 +214,7 @@ impl Supply for Stock<'_> {
             let endless =
                 uncounted.iter().map(|hold| (hold, Held { since: now, until: NEVER, ..self.pool.held(hold) }));
             for (hold, held) in known.chain(endless) {
-                self.pool.accounts_of(hold).for_each(|account| all.entry(account).or_default().push(held));
+                self.pool.accounts_of(hold).into_iter().for_each(|account| all.entry(account).or_default().push(held));
             }
             all
         });

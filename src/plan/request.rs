@@ -17,7 +17,7 @@ use crate::model::shape::Shape;
 /// Its members get their units together or not at all.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
-    /// The UID in it is the request's own, and the namespace is its team.
+    /// The UID and the namespace in it are the request's own.
     pub rank: Rank,
     /// Those that it draws on, by limit or through a Claim.
     pub pools: Vec<Name>,
@@ -121,7 +121,7 @@ impl Request {
         &self.rank.object.uid
     }
 
-    pub fn team(&self) -> &Name {
+    pub fn namespace(&self) -> &Name {
         &self.rank.object.namespace
     }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::assess::Need;
 use super::pass::Pass;
-use super::schedule::Allotment;
+use super::schedule::{Account, Allotment};
 use super::timeline::{Held, NEVER, NOBODY, Supply, end_of};
 use super::{DEPTH, Decision, Request, Seat, Verdict, Who};
 use crate::Name;
@@ -94,8 +94,15 @@ impl<'a> Pass<'a> {
             .needs;
         needs.retain(|need| need.most < i64::MAX);
         let mut needs = Vec::from_iter(needs.into_iter().map(|need| (self.outlook.room_for(&need), need)));
-        let lacks_allowance = needs.iter().any(|(room, need)| !need.is_for_units() && *room < need.count);
-        let contested = || needs.iter().filter(|(_, need)| need.is_for_units() != lacks_allowance);
+        let limits = limits_in_the_way(request, &needs);
+        let lacks_allowance = !limits.is_empty();
+        // Held back by a team's limit, it contends for that allowance, and for no units nor any higher team's.
+        let is_contested = |need: &Need| match &need.account {
+            Account::Team(team) if team == request.namespace() => lacks_allowance,
+            Account::Team(team) => limits.get(need.pool_name()) == Some(team),
+            _ => !lacks_allowance,
+        };
+        let contested = || needs.iter().filter(|(_, need)| is_contested(need));
         let is_within_depth = self.reservations.made < DEPTH || self.is_foreseeing();
         let could_keep_any = contested().any(|(room, _)| *room > 0);
         let is_worthwhile = self.is_foreseeing()
@@ -109,8 +116,7 @@ impl<'a> Pass<'a> {
             self.reservations.made += 1;
             outcome = self.earliest(request, &needs).map(|(start, allotments)| (Some(start), allotments));
         }
-        // Held back by its team's limit for nobody knows how long, it collects that allowance and no units.
-        needs.retain(|(_, need)| !lacks_allowance || !need.is_for_units() || self.is_foreseeing());
+        needs.retain(|(_, need)| !lacks_allowance || is_contested(need) || self.is_foreseeing());
         if outcome.as_ref().is_some_and(|(start, _)| *start == Some(self.outlook.now)) {
             return None;
         } else if outcome.is_none() && self.lends(request, &needs) {
@@ -127,9 +133,7 @@ impl<'a> Pass<'a> {
             if could_keep_any || is_draining {
                 let keeps = |pool: &Name| {
                     let mut own = needs.iter().filter(|(_, need)| need.pool_name() == pool);
-                    own.any(|(room, need)| {
-                        need.pool.entry.is_per_host() || (*room > 0 && need.is_for_units() != lacks_allowance)
-                    })
+                    own.any(|(room, need)| need.pool.entry.is_per_host() || (*room > 0 && is_contested(need)))
                 };
                 self.keep_place(request, request.pools.iter().filter(|pool| keeps(pool)), start.is_none());
             }
@@ -315,6 +319,16 @@ impl<'a> Pass<'a> {
             && !self.could_evict(request)
             && self.outlook.facts.holds.gained_at(&member.uid).is_none()
     }
+}
+
+/// By pool: the lowest of the request's teams whose limit leaves it too little room.
+fn limits_in_the_way(request: &Request, needs: &[(i64, Need)]) -> HashMap<Name, Name> {
+    let lacking = needs.iter().filter(|(room, need)| *room < need.count).filter_map(|(_, need)| {
+        let Account::Team(team) = &need.account else { return None };
+        let level = need.pool.entry.spec.lineage(request.namespace()).position(|each| each == team);
+        Some((std::cmp::Reverse(level), need.pool_name().clone(), team.clone()))
+    });
+    std::collections::BTreeSet::from_iter(lacking).into_iter().map(|(_, pool, team)| (pool, team)).collect()
 }
 
 /// The places of those who still wait.

@@ -1,7 +1,8 @@
 //! Which holders may be evicted for a request, and which of those would free enough at the least cost.
 //!
-//! A request evicts holders of lower priority, but takes no other team below its guarantee. If it keeps its own team
-//! within its guarantee, it also evicts from any team that is above its own, loans included, whatever their priority.
+//! A request evicts holders of lower priority, but takes no other team below its guarantee. If it keeps one of its own
+//! teams within its guarantee, it also evicts from outside that team, wherever each level is above its own guarantee: loans
+//! too, and whatever their priority.
 
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -19,6 +20,7 @@ use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::HoldSpec;
 use crate::api::meta::ObjectRef;
+use crate::api::team;
 use crate::facts::Facts;
 use crate::facts::holds::HoldEntry;
 use crate::facts::pods::Asker;
@@ -88,8 +90,17 @@ struct PoolHolders<'a> {
 struct Group<'h, 'a> {
     holders: Vec<&'h Holder<'a>>,
     units: i64,
-    /// How far their team is above its share, once its likelier victims have gone.
-    excess: i128,
+    excess: Excess,
+}
+
+/// Of two groups that are alike in all else, the one with the greater goes.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Excess {
+    /// A guarantee comes back from within a Team that has had its own, and from outside one that has not.
+    kinship: i64,
+    /// What each of their teams holds for its weight, once its likelier victims have gone. It begins with the highest
+    /// that is not the request's too.
+    shares: Vec<i128>,
 }
 
 /// A request in search of victims.
@@ -138,7 +149,7 @@ impl<'a> Holders<'a> {
         for (name, entry) in pools.iter().filter_map(|name| facts.pools.get_key_value(name)) {
             let (pool, holders) = (outlook.pool(entry), all.pools.entry(name.clone()).or_default());
             let mut add = |hold: &HoldEntry, spec, held, must_go: Rc<[Holder<'a>]>| {
-                let accounts = Vec::from_iter(pool.accounts_of(hold));
+                let accounts = pool.accounts_of(hold);
                 accounts.iter().for_each(|account| {
                     holders.positions.entry(account.clone()).or_default().push(holders.taken.len())
                 });
@@ -265,9 +276,11 @@ impl<'p, 'a> Contender<'p, 'a> {
     /// The units that the victims so far free for this need, and the groups that could free more.
     fn groups(&self, need: &Need<'a>, victims: impl Iterator<Item = &'p Holder<'a>>) -> (i64, Vec<Group<'p, 'a>>) {
         let (Pass { outlook, evictions, reservations, .. }, pool) = (self.pass, need.pool.entry);
-        let (team, victims) = (self.request.team(), Vec::from_iter(victims));
+        let (namespace, victims) = (self.request.namespace(), Vec::from_iter(victims));
         let wants = self.request.wants(outlook.facts, &pool.meta.name);
-        let takes_back = need.is_for_units() && outlook.used_by(pool, team) + wants <= pool.spec.guarantee_of(team);
+        let is_owed = |team: &&Name| outlook.used_by(pool, team) + wants <= pool.spec.guarantee_of(team);
+        let owed = Vec::from_iter(pool.spec.lineage(namespace).filter(is_owed));
+        let is_for_a_teams_limit = matches!(&need.account, Account::Team(key) if team::name_in(key).is_some());
         let timeline = outlook.timeline_of(need);
         let spoken_for = timeline.spoken_for(end_of(outlook.now, need.length));
         // Freeing a removed unit makes room in the count, but some offered unit must be there to take.
@@ -275,8 +288,10 @@ impl<'p, 'a> Contender<'p, 'a> {
             open.filter(|unit| need.can_use(*unit)).take(need.count as usize).count() as i64 == need.count
         });
         let is_useful = |Taken { held, spec, .. }: &Taken| match held.unit {
-            _ if !need.is_for_units() => pool.spec.is_fair() || !self.hints.without_nodes.is_empty(),
-            _ if !takes_back && reservations.is_awaited(need, held.unit) => false,
+            _ if !need.is_for_units() => {
+                pool.spec.is_fair() || is_for_a_teams_limit || !self.hints.without_nodes.is_empty()
+            }
+            _ if owed.is_empty() && reservations.is_awaited(need, held.unit) => false,
             Some(unit) => need.can_use(unit) && !spoken_for.contains(unit as usize),
             None => has_units || pool.usage.offers(spec),
         };
@@ -293,7 +308,8 @@ impl<'p, 'a> Contender<'p, 'a> {
                 None => already += taken.held.count,
                 Some(first) => {
                     let key = (&first.object.uid, holders.len());
-                    groups.entry(key).or_insert(Group { holders, units: 0, excess: 0 }).units += taken.held.count;
+                    groups.entry(key).or_insert(Group { holders, units: 0, excess: Excess::default() }).units +=
+                        taken.held.count;
                 }
             }
         }
@@ -323,22 +339,28 @@ impl<'p, 'a> Contender<'p, 'a> {
                 .iter()
                 .all(|holder| holder.pod.is_some() && holder.priority() < self.request.rank.priority());
             let (mut spares_guarantees, mut is_above) = (true, true);
-            let losses = losses(&group.holders);
+            let (losses, own_pool) = (losses(&group.holders), &pool.meta.name);
+            let is_own = |of: &PoolEntry, team: &Name| of.spec.lineage(namespace).any(|own| own == team);
             for (key @ (name, loser), units) in &losses {
                 let of = &outlook.facts.pools[*name];
                 let (held, guaranteed) =
                     (*left.entry(*key).or_insert_with(|| self.held_by(of, loser)), of.spec.guarantee_of(loser));
-                spares_guarantees &= *loser == team || guaranteed == 0 || held - units >= guaranteed;
-                if **name == pool.meta.name {
-                    is_above &= *loser != team && held > guaranteed;
-                    group.excess = if pool.spec.is_fair() {
-                        (i128::from(held) << 32) / i128::from(pool.spec.weight_of(loser))
-                    } else {
-                        0
-                    };
+                spares_guarantees &= is_own(of, loser) || guaranteed == 0 || held - units >= guaranteed;
+                is_above &= *name != own_pool || is_own(of, loser) || held > guaranteed;
+            }
+            let takes_back = is_above && owed.iter().any(|team| !losses.contains_key(&(own_pool, *team)));
+            for (level, team) in pool.spec.lineage(&group.holders[0].object.namespace).enumerate() {
+                if level > 0 && is_own(pool, team) {
+                    group.excess.kinship += i64::from(takes_back) * if owed.contains(&team) { -1 } else { 1 };
+                } else if pool.spec.is_fair() {
+                    let held = left.get(&(own_pool, team)).copied().unwrap_or(0);
+                    group
+                        .excess
+                        .shares
+                        .insert(0, (i128::from(held) << 32) / i128::from(pool.spec.terms_of(team).weight));
                 }
             }
-            let may_go = (is_outranked && spares_guarantees) || (takes_back && is_above);
+            let may_go = (is_outranked && spares_guarantees) || takes_back;
             losses.into_iter().filter(|_| may_go).for_each(|(key, units)| *left.entry(key).or_default() -= units);
             may_go
         });
@@ -352,10 +374,10 @@ impl<'p, 'a> Contender<'p, 'a> {
             let owners =
                 facts.claims.of_pod(&object.uid).filter(|claim| !claim.is_immediate()).map(|claim| &claim.metadata.uid);
             for (name, hold) in owners.chain([&object.uid]).flat_map(|uid| facts.holds.of_user(uid)) {
-                let pool = facts.pools.get(&hold.spec.pool);
-                let matters = pool.is_some_and(|pool| pool.meta.name == own.meta.name || !pool.spec.shares.is_empty());
-                if matters && seen.insert((name, &object.namespace)) {
-                    *losses.entry((&hold.spec.pool, &object.namespace)).or_default() += hold.spec.units();
+                let matters = |pool: &&PoolEntry| pool.meta.name == own.meta.name || !pool.spec.shares.is_empty();
+                let Some(pool) = facts.pools.get(&hold.spec.pool).filter(matters) else { continue };
+                for team in pool.spec.lineage(&object.namespace).filter(|team| seen.insert((name, *team))) {
+                    *losses.entry((&hold.spec.pool, team)).or_default() += hold.spec.units();
                 }
             }
         }
@@ -410,7 +432,7 @@ impl<'p, 'a> Contender<'p, 'a> {
                         is_new,
                         holders_per_unit,
                         group.priority(),
-                        Reverse(*excess),
+                        Reverse(excess.clone()),
                         *units,
                         Reverse(group.youngest()),
                     ))

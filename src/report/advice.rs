@@ -21,6 +21,7 @@ use crate::api::pool::{CountPer, Scope};
 use crate::api::undecodable::Undecodable;
 use crate::dispatch::State;
 use crate::dispatch::TURN;
+use crate::dispatch::shares::TeamShare;
 use crate::model::shape::Shape;
 
 /// Of each kind of holder that could be removed, this many are named.
@@ -183,6 +184,20 @@ fn for_obstacle(Obstacle { reason, pool, claim, .. }: &Obstacle, about: &Explana
                 format!("Ask for fewer units, or raise maxPerNamespace of pool {pool}: waiting will not do.")
             } else {
                 format!("Wait for a holder in namespace {namespace} to end, or raise maxPerNamespace of pool {pool}.")
+            }
+        }
+        Reason::TeamLimit => {
+            let report = about.pool(pool);
+            let wants =
+                report.into_iter().flat_map(|pool| about.with_its_gang(pool)).map(|each| i64::from(each.wants)).sum();
+            match report.and_then(|pool| pool.team_at_its_limit(namespace, wants)) {
+                Some(TeamShare { team, max: Some(max), .. }) if wants > (*max).into() => format!(
+                    "Ask for fewer units, or raise the max of team {team} in the shares of pool {pool}: waiting will not do."
+                ),
+                Some(TeamShare { team, .. }) => {
+                    format!("Wait for a holder of team {team} to end, or raise its max in the shares of pool {pool}.")
+                }
+                None => format!("Wait for a holder of its team to end, or raise that team's max in pool {pool}."),
             }
         }
         Reason::ClaimMissing => format!("Create the Claim {claim} in namespace {namespace}."),

@@ -38,6 +38,9 @@ pub struct Explanation {
     pub created: Timestamp,
     pub asks: Vec<Asked>,
     pub obstacles: Vec<Obstacle>,
+    /// Where a share or a guarantee puts others ahead of it, a sentence that says so.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_share: Vec<String>,
     /// What the scheduler last said, if it has not bound the pod.
     pub scheduler_message: String,
     pub advice: Vec<Advice>,
@@ -127,6 +130,7 @@ impl Explanation {
             ..Self::outline(state, HolderKind::Pod, object, &shape, asker.created)
         };
         let (scheduler, preempting) = (&pod.spec.scheduler_name, asker.preempting_on.is_some());
+        about.by_share = super::by_share::sentences(&about);
         about.advice = advise(state, &about, &Asking { shape: &shape, scheduler, preempting, rollout }, now);
         about
     }
@@ -143,6 +147,7 @@ impl Explanation {
         }
         let outline = Self::outline(state, HolderKind::Claim, object, &shape, created);
         let mut about = Self { state: stage, obstacles: found, ..outline };
+        about.by_share = super::by_share::sentences(&about);
         about.advice =
             advise(state, &about, &Asking { shape: &shape, scheduler: "", preempting: false, rollout: None }, now);
         Some(about)
@@ -161,6 +166,7 @@ impl Explanation {
             created,
             asks: Vec::new(),
             obstacles: Vec::new(),
+            by_share: Vec::new(),
             scheduler_message: String::new(),
             advice: Vec::new(),
             pools: state.pools_of(shape).iter().map(|pool| PoolReport::of(state, pool)).collect(),

@@ -4,6 +4,7 @@
 //! The types are the `-o json` format, which `docs/commands.md` describes; `view` lays them out.
 
 pub mod advice;
+mod by_share;
 pub mod explain;
 mod gangs;
 pub mod group;

@@ -38,6 +38,7 @@ pub enum Reason {
     Tainted,
     NamespaceBarred,
     NamespaceLimit,
+    TeamLimit,
     ClaimMissing,
     ClaimDeleted,
     ClaimPending,
@@ -86,6 +87,7 @@ impl From<Why> for Reason {
             Why::ClaimExpired => Self::ClaimExpired,
             Why::NamespaceBarred => Self::NamespaceBarred,
             Why::NamespaceLimit => Self::NamespaceLimit,
+            Why::TeamLimit(_) => Self::TeamLimit,
             Why::ClaimDeleted => Self::ClaimDeleted,
             Why::ClaimPending => Self::ClaimPending,
             Why::ClaimInUse | Why::ClaimCrowded => Self::ClaimInUse,
@@ -121,6 +123,7 @@ impl Obstacle {
             Reason::Tainted => format!("a taint keeps it off the free units of pool {pool}"),
             Reason::NamespaceBarred => format!("pool {pool} is not open to its namespace"),
             Reason::NamespaceLimit => format!("its namespace would be over its limit in pool {pool}"),
+            Reason::TeamLimit => format!("one of its teams would be over its max in pool {pool}"),
             Reason::ClaimMissing => format!("claim {claim} does not exist"),
             Reason::ClaimDeleted => format!("claim {claim} is being deleted"),
             Reason::ClaimPending => format!("claim {claim} has yet to get its units"),
@@ -242,15 +245,13 @@ fn gangs_obstacles(state: &State, ignored: &Ignored, gang: &Request) -> Vec<Obst
             _ => state.unused(pool),
         };
         let units = counted(wants, "unit");
-        let (reason, message) = match state.capacity(pool) {
+        let limit = ask.limits.iter().position(|(team, most)| pool.usage.used_by(team) + wants > (*most).into());
+        let (reason, message) = match (state.capacity(pool), limit.map(|at| ask.over_limit(at))) {
             _ if pool.is_per_host() || all.iter().any(is_named) => continue,
-            Some(size) if size < wants => {
+            (Some(size), _) if size < wants => {
                 (Reason::PoolTooSmall, format!("its gang of {pods} needs {units}, and pool {name} has {size}"))
             }
-            _ if ask.limit.is_some_and(|most| pool.usage.used_by(gang.team()) + wants > most.into()) => (
-                Reason::NamespaceLimit,
-                format!("its gang of {pods} needs {units}, and {}", ask.explain(Why::NamespaceLimit)),
-            ),
+            (_, Some(why)) => (why.into(), format!("its gang of {pods} needs {units}, and {}", ask.explain(why))),
             _ if room < wants => (
                 Reason::PoolFull,
                 format!("its gang of {pods} needs {units}, and pool {name} has {} for it", room.max(0)),

@@ -81,11 +81,19 @@ impl Trial<'_> {
         match rival {
             None => Some(format!("{} would go ahead of the line.", self.one_above(highest))),
             Some((pool, rival)) if rival.rank.standing() == Standing::Waiting => Some(format!(
-                "No priority would put it ahead of namespace {}, which is below its guarantee in pool {pool}.",
-                rival.team()
+                "No priority would put it ahead of {}, which is below its guarantee in pool {pool}.",
+                crate::api::team::title(self.owed_team(pool, rival.namespace()))
             )),
             Some(_) => None,
         }
+    }
+
+    /// The lowest of the namespace's teams that is below its guarantee.
+    fn owed_team<'n>(&'n self, pool: &Name, namespace: &'n Name) -> &'n Name {
+        let owed = self.state.pools.get(pool).and_then(|pool| {
+            pool.spec.lineage(namespace).find(|team| pool.usage.used_by(team) < pool.spec.guarantee_of(team))
+        });
+        owed.unwrap_or(namespace)
     }
 
     fn preempting(&mut self) -> Option<String> {

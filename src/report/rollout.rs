@@ -101,7 +101,7 @@ fn returned_by(pool: &PoolReport, namespace: &Name, pod: &Name, obstacle: &Obsta
     let own = pool.holders.iter().filter(|holder| {
         let matters = match obstacle.reason {
             Reason::ClaimInUse => holder.kind == HolderKind::Claim && holder.name == obstacle.claim,
-            Reason::PoolFull | Reason::NamespaceLimit => holder.kind != HolderKind::Claim,
+            Reason::PoolFull | Reason::NamespaceLimit | Reason::TeamLimit => holder.kind != HolderKind::Claim,
             _ => false,
         };
         matters && matches!(&holder.pods[..], [only] if only.namespace == *namespace && only.name == *pod)
@@ -109,10 +109,11 @@ fn returned_by(pool: &PoolReport, namespace: &Name, pod: &Name, obstacle: &Obsta
     own.map(|holder| pool.would_return(holder) as i64).sum()
 }
 
-/// How far the pool or the namespace is over a limit that was lowered.
+/// How far the pool or one of the namespace's teams is over a limit that was lowered.
 fn overdraft(pool: &PoolReport, namespace: &str) -> i64 {
     let held = pool.holders.iter().filter(|holder| holder.serves(namespace)).map(|holder| holder.units);
     let of_namespace = pool.max_per_namespace.map(|limit| held.sum::<i64>() - i64::from(limit));
     let of_pool = pool.units.capacity.map(|capacity| pool.units.used - capacity);
-    of_namespace.max(of_pool).unwrap_or(0).max(0)
+    let of_teams = pool.shares_over(namespace).into_iter().filter_map(|share| Some(share.used - i64::from(share.max?)));
+    of_namespace.max(of_pool).max(of_teams.max()).unwrap_or(0).max(0)
 }

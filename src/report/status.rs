@@ -9,7 +9,7 @@ use super::advice::Advice;
 use super::holders::{Holder, holders};
 use super::outside::OutsideReport;
 use super::summary::HeldDevice;
-use super::teams::{self, BookingReport, NamespaceTotal, ShareReport};
+use super::teams::{self, BookingReport, NamespaceTotal};
 use super::uncounted::Uncounted;
 use super::waiting::{Waiting, bystanders, is_unbound, line};
 use crate::Name;
@@ -18,6 +18,7 @@ use crate::api::reset::RESET_READY;
 use crate::api::taint::{NO_EXECUTE, NO_SCHEDULE, Taint};
 use crate::api::undecodable::Undecodable;
 use crate::dispatch::State;
+use crate::dispatch::shares::TeamShare;
 use crate::eviction::pending_evictions;
 use crate::facts::pool::PoolEntry;
 use crate::facts::stock::Stock;
@@ -76,7 +77,7 @@ pub struct PoolReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<NamespaceTotal>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub shares: Vec<ShareReport>,
+    pub shares: Vec<TeamShare>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bookings: Vec<BookingReport>,
     pub holders: Vec<Holder>,
@@ -205,7 +206,7 @@ impl PoolReport {
             waiting_since,
             set_aside: waiting.iter().map(|waiting| waiting.set_aside).sum(),
             eviction_count: evictions.len(),
-            shares: pool.map(|pool| teams::shares(state, pool, &namespaces)).unwrap_or_default(),
+            shares: pool.map(|pool| state.shares(pool, now)).unwrap_or_default(),
             namespaces,
             bookings: pool.map(|pool| teams::bookings(state, pool, now)).unwrap_or_default(),
             holders: holders(state, name),

@@ -1,4 +1,4 @@
-//! Each namespace's share of a pool, the pool's bookings, and when its waiters may expect to start.
+//! What each namespace has of a pool, the pool's bookings, and when its waiters may expect to start.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use super::waiting::Waiting;
 use crate::Name;
 use crate::api::claim::BOOKED;
 use crate::dispatch::State;
+use crate::dispatch::shares::TeamShare;
 use crate::facts::pool::PoolEntry;
 use crate::facts::time_limits::later;
 use crate::hash::HashMap;
@@ -18,18 +19,6 @@ use crate::hash::HashMap;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NamespaceTotal {
     pub namespace: Name,
-    pub used: i64,
-    pub waiting: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ShareReport {
-    pub namespace: Name,
-    pub weight: u32,
-    pub guaranteed: i64,
-    pub max: Option<u32>,
-    /// Its part by weight among the namespaces that hold or wait, within its guarantee and its limit.
-    pub share: Option<i64>,
     pub used: i64,
     pub waiting: usize,
 }
@@ -51,6 +40,22 @@ impl PoolReport {
     pub fn has_a_max_for(&self, namespace: &str) -> bool {
         self.shares.iter().any(|share| share.namespace == namespace && share.max != self.max_per_namespace)
     }
+
+    /// The namespace's share and those of its Teams, from the top.
+    pub fn shares_over(&self, namespace: &str) -> Vec<&TeamShare> {
+        let Some(own) = self.shares.iter().find(|share| share.namespace == namespace) else { return Vec::new() };
+        self.shares.iter().filter(|share| own.parents.contains(&share.team)).chain([own]).collect()
+    }
+
+    /// The lowest of the namespace's Teams whose limit has no room for so many more.
+    pub fn team_at_its_limit(&self, namespace: &str, more: i64) -> Option<&TeamShare> {
+        let limited = self.shares_over(namespace).into_iter().filter(|share| !share.team.is_empty());
+        limited
+            .filter_map(|share| Some((i64::from(share.max?) - share.used >= more, share)))
+            .rev()
+            .min_by_key(|(fits, _)| *fits)
+            .map(|(_, share)| share)
+    }
 }
 
 /// Those that hold or wait, by name.
@@ -66,32 +71,6 @@ pub fn namespaces(state: &State, pool: &PoolEntry) -> Vec<NamespaceTotal> {
         waiting,
     };
     waiting.into_iter().map(total).collect()
-}
-
-/// None, unless the pool has shares or goes by them.
-pub fn shares(
-    state: &State,
-    entry @ PoolEntry { spec, usage, .. }: &PoolEntry,
-    totals: &[NamespaceTotal],
-) -> Vec<ShareReport> {
-    if !spec.is_fair() && spec.shares.is_empty() {
-        return Vec::new();
-    }
-    let mut waiting: BTreeMap<&Name, usize> = spec.shares.iter().map(|share| (&share.namespace, 0)).collect();
-    waiting.extend(totals.iter().map(|total| (&total.namespace, total.waiting)));
-    let is_active = |namespace: &Name| waiting[namespace] > 0 || usage.used_by(namespace) > 0;
-    let weight = |namespace: &Name| i128::from(spec.weight_of(namespace));
-    let total: i128 = waiting.keys().filter(|namespace| is_active(namespace)).map(|namespace| weight(namespace)).sum();
-    let capacity = state.capacity(entry).filter(|_| spec.is_fair());
-    let describe = |(namespace, waiting): (&&Name, &usize)| {
-        let (guaranteed, max) = (spec.guarantee_of(namespace), spec.limit_for(namespace));
-        let among = total + if is_active(namespace) { 0 } else { weight(namespace) };
-        let part = capacity.map(|all| (i128::from(all) * weight(namespace) / among) as i64);
-        let share = part.map(|part| part.max(guaranteed).min(max.map_or(i64::MAX, i64::from)));
-        let (weight, used) = (spec.weight_of(namespace), usage.used_by(namespace));
-        ShareReport { namespace: (*namespace).clone(), weight, guaranteed, max, share, used, waiting: *waiting }
-    };
-    waiting.iter().map(describe).collect()
 }
 
 /// The soonest first.

@@ -14,7 +14,8 @@ use crate::api::path::{NAMESPACES, NODES, PODS, Path, RESOURCE_QUOTAS};
 use crate::api::reading::Reading;
 use crate::api::undecodable::Understood;
 use crate::api::{
-    CLAIMS, Claim, HOLDS, Hold, POOL_SUMMARIES, POOL_TAINTS, POOLS, Pool, PoolSummary, PoolTaint, READINGS, undecodable,
+    CLAIMS, Claim, HOLDS, Hold, POOL_SUMMARIES, POOL_TAINTS, POOLS, Pool, PoolSummary, PoolTaint, READINGS, TEAMS,
+    Team, undecodable,
 };
 use crate::cluster::watch::{Listed, Sink};
 use crate::facts::{Facts, Namespace};
@@ -173,7 +174,29 @@ impl Tracked for NamespaceObject {
     }
 
     fn retain(listed: &Listed, facts: &mut Facts) {
-        facts.namespaces.retain(|_, namespace| listed.contains(&namespace.uid));
+        for name in unlisted(listed, facts.namespaces.iter().map(|(name, namespace)| (name, &namespace.uid))) {
+            facts.remove_namespace(&name);
+        }
+    }
+}
+
+impl Tracked for Team {
+    fn path(namespace: &str) -> Path {
+        TEAMS.all(namespace)
+    }
+
+    fn apply(self, facts: &mut Facts) {
+        facts.apply_team(self);
+    }
+
+    fn delete(meta: &Meta, facts: &mut Facts) {
+        facts.remove_team(&meta.name);
+    }
+
+    fn retain(listed: &Listed, facts: &mut Facts) {
+        for name in unlisted(listed, facts.teams.all().map(|team| (&team.metadata.name, &team.metadata.uid))) {
+            facts.remove_team(&name);
+        }
     }
 }
 

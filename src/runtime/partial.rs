@@ -4,13 +4,14 @@ use futures::FutureExt;
 
 use super::feeds::{GangPod, Tracked};
 use super::{Context, Store};
-use crate::api::{Claim, Hold, Pool, PoolSummary, PoolTaint};
+use crate::api::{Claim, Hold, Pool, PoolSummary, PoolTaint, Team};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::dispatch::State;
 use crate::facts::sight::PartialSight;
 use crate::model::namespace::NamespaceObject;
 use crate::model::node::Node;
 use crate::model::pod::Pod;
+use crate::model::quota::ResourceQuota;
 
 impl PartialSight {
     /// `None` if the client may read everything that Berth does.
@@ -53,7 +54,7 @@ impl Store {
         let Some(own) = sight else { return Self::load(client).await };
         let store = Self::seeing(sight);
         let lists = [
-            own.sees_pools.then(|| store.list_quotas_if_allowed(client, &own.namespace).boxed()),
+            own.sees_pools.then(|| store.list_if_allowed::<ResourceQuota>(client, &own.namespace).boxed()),
             own.sees_pools.then(|| store.list_in::<Pool>(client, "").boxed()),
             own.sees_summaries.then(|| store.list_in::<PoolSummary>(client, "").boxed()),
             own.sees_claims.then(|| store.list_in::<Claim>(client, &own.namespace).boxed()),
@@ -68,8 +69,9 @@ impl Store {
     /// A store that watches keep current, within the sight if there is one.
     pub fn following(context: &Context, sight: Option<&PartialSight>) -> Self {
         let store = Self::seeing(sight);
-        store.follow_quotas_if_allowed(context, sight.map_or("", |own| &own.namespace));
+        store.follow_if_allowed::<ResourceQuota>(context, "resourcequotas", sight.map_or("", |own| &own.namespace));
         let Some(own) = sight else {
+            store.follow_if_allowed::<Team>(context, "teams", "");
             store.follow_with(context, Vec::new());
             return store;
         };

@@ -14,7 +14,7 @@ use super::feeds::Tracked;
 use crate::Name;
 use crate::api::meta::Version;
 use crate::api::reading::Reading;
-use crate::api::{Claim, Hold, Pool, PoolTaint};
+use crate::api::{Claim, Hold, Pool, PoolTaint, Team};
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::health::Check;
 use crate::cluster::release::ServerRelease;
@@ -112,24 +112,27 @@ impl Store {
     /// Keeps the state current for as long as the process runs.
     pub fn follow(&self, context: &Context) {
         let quotas = context.watch("resourcequotas", ResourceQuota::path(""), self.feed::<ResourceQuota>());
-        self.follow_with(context, vec![quotas]);
+        self.follow_with(context, vec![quotas, context.watch("teams", Team::path(""), self.feed::<Team>())]);
     }
 
-    /// For a command that only looks, and can do without the right to ResourceQuotas.
-    pub(super) fn follow_quotas_if_allowed(&self, context: &Context, namespace: &str) {
-        let (client, path, feed) =
-            (context.client.clone(), ResourceQuota::path(namespace), self.feed::<ResourceQuota>());
-        context.tasks.spawn("resourcequotas", async move {
+    /// For a command that only looks, and can do without this kind.
+    pub(super) fn follow_if_allowed<T: Tracked>(&self, context: &Context, name: &'static str, namespace: &str) {
+        let (client, path, feed) = (context.client.clone(), T::path(namespace), self.feed::<T>());
+        context.tasks.spawn(name, async move {
             match client.can_list(path.clone()).await {
                 Ok(false) => std::future::pending().await,
-                _ => watch::watch(client, path, feed, Check::new("resourcequotas")).await,
+                _ => watch::watch(client, path, feed, Check::new(name)).await,
             }
         });
     }
 
-    pub(super) async fn list_quotas_if_allowed(&self, client: &ApiClient, namespace: &str) -> Result<(), ApiError> {
-        let listed = self.list_in::<ResourceQuota>(client, namespace).await;
-        listed.or_else(|error| if error.code() == Some(403) { Ok(()) } else { Err(error) })
+    pub(super) async fn list_if_allowed<T: Tracked>(
+        &self,
+        client: &ApiClient,
+        namespace: &str,
+    ) -> Result<(), ApiError> {
+        let listed = self.list_in::<T>(client, namespace).await;
+        listed.or_else(|error| if matches!(error.code(), Some(403 | 404)) { Ok(()) } else { Err(error) })
     }
 
     /// `checks` are those of other watches that the state must wait for.
@@ -229,7 +232,8 @@ impl Store {
             store.list::<Claim>(client),
             store.list::<PoolTaint>(client),
             store.list::<Hold>(client),
-            store.list_quotas_if_allowed(client, ""),
+            store.list_if_allowed::<ResourceQuota>(client, ""),
+            store.list_if_allowed::<Team>(client, ""),
         )?;
         if store.needs_readings() {
             store.list::<Reading>(client).await?;
@@ -267,6 +271,7 @@ impl Store {
 
     pub(super) fn mark_synced(&self) {
         self.update(|state| {
+            state.edit().regroup();
             state.edit().synced = true;
             state.edit().recount_all(Instant::now());
             state.plan(Instant::now());

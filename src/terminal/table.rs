@@ -11,6 +11,8 @@ pub enum Column {
     Always(&'static str),
     /// Left out if the row is too wide, the rightmost first.
     IfRoom(&'static str),
+    /// It does not apply to these rows.
+    Never,
 }
 
 /// Rows of cells, each row with a note in prose after it.
@@ -29,7 +31,10 @@ impl<const N: usize> Table<N> {
         if self.rows.is_empty() {
             return Vec::new();
         }
-        let titles = self.columns.map(|(Column::Always(title) | Column::IfRoom(title))| Style::Faint.of(title));
+        let titles = self.columns.map(|column| match column {
+            Column::Always(title) | Column::IfRoom(title) => Style::Faint.of(title),
+            Column::Never => Text::default(),
+        });
         self.rows.insert(0, (titles, Text::default()));
         let widths = self.widths(screen.width);
         let room = screen.width.saturating_sub(widths.iter().flatten().map(|width| width + GAP).sum());
@@ -51,7 +56,13 @@ impl<const N: usize> Table<N> {
 
     /// `None` for a column that is left out.
     fn widths(&self, limit: usize) -> [Option<usize>; N] {
-        let mut widths = std::array::from_fn(|at| self.rows.iter().map(|(cells, _)| cells[at].width()).max());
+        let mut widths = std::array::from_fn(|at| {
+            self.rows
+                .iter()
+                .map(|(cells, _)| cells[at].width())
+                .max()
+                .filter(|_| !matches!(self.columns[at], Column::Never))
+        });
         let too_wide =
             |widths: &[Option<usize>; N]| widths.iter().flatten().map(|width| width + GAP).sum::<usize>() - GAP > limit;
         for at in (0..N).rev().filter(|at| matches!(self.columns[*at], Column::IfRoom(_))) {

@@ -20,6 +20,7 @@ use crate::actions::look::{Lookout, unreadable};
 use crate::api::pool::PoolSpec;
 use crate::api::{CLAIMS, POOL_TAINTS};
 use crate::dispatch::Urgency;
+use crate::dispatch::shares::TeamShare;
 use crate::report::advice::{Advice, mend, say};
 use crate::report::history::free_times::FreeTimes;
 use crate::report::history::timeline::Timeline;
@@ -44,7 +45,9 @@ impl Site {
         let place = |namespace: &Name, used, waiting| (*namespace != self.namespace, Reverse((used, waiting)));
         for pool in &mut status.pools {
             pool.namespaces.sort_by_key(|each| place(&each.namespace, each.used, each.waiting));
-            pool.shares.sort_by_key(|each| place(&each.namespace, each.used, each.waiting));
+            let own = Vec::from_iter(pool.shares_over(&self.namespace).into_iter().map(TeamShare::key));
+            // A Team is at least as busy as each of its members, and comes before them, so none is kept without it.
+            pool.shares.sort_by_cached_key(|each| (!own.contains(&each.key()), Reverse((each.used, each.waiting))));
         }
         status
     }

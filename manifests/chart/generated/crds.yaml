@@ -116,6 +116,15 @@ spec:
                     a variable's name may hold only letters, digits, '_', '-' and '.', and may not
                     start with a digit
                   rule: self.all(name, name.matches('^[-._a-zA-Z][-._a-zA-Z0-9]*$'))
+              halfLifeSeconds:
+                description: >-
+                  FairShare then goes by past use too, which counts half as much after each such
+                  time.
+                format: int32
+                maximum: 315360000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               maxBookingDays:
                 description: How far ahead a Claim may be booked. Without it, none can be.
                 format: int32
@@ -341,8 +350,8 @@ spec:
               preemption:
                 default: Never
                 description: >-
-                  LowerPriority lets a waiter evict holders of lower priority, and a namespace
-                  take back its guarantee.
+                  LowerPriority lets a waiter evict holders of lower priority, and a team take
+                  back its guarantee.
                 enum:
                 - Never
                 - LowerPriority
@@ -399,7 +408,7 @@ spec:
                 description: Whether several pods may use one Claim at once.
                 type: boolean
               shares:
-                description: A namespace that is not listed has the weight 1.
+                description: For Teams and namespaces. One that is not listed has the weight 1.
                 items:
                   properties:
                     guaranteed:
@@ -419,24 +428,34 @@ spec:
                       nullable: true
                       type: integer
                     namespace:
+                      default: ""
                       maxLength: 63
-                      minLength: 1
-                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                      type: string
+                    team:
+                      default: ""
+                      description: The name of a Team, in place of a namespace.
+                      maxLength: 63
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                       type: string
                     weight:
                       default: 1
-                      description: Its part of the pool, against those of the other namespaces that want it.
+                      description: >-
+                        Its part, against those of the others in the same Team, or at the top, that
+                        want the pool.
                       format: int32
                       maximum: 2147483647.0
                       minimum: 1.0
                       type: integer
-                  required:
-                  - namespace
                   type: object
-                maxItems: 1024
+                  x-kubernetes-validations:
+                  - message: a share is for either a namespace or a team; set exactly one
+                    rule: (self.__namespace__ != '') != (self.team != '')
+                maxItems: 4096
                 type: array
                 x-kubernetes-list-map-keys:
                 - namespace
+                - team
                 x-kubernetes-list-type: map
               startSeconds:
                 description: >-
@@ -512,6 +531,8 @@ spec:
               rule: "!has(self.reset) || has(self.devices) || has(self.capacity)"
             - message: bookings need devices, capacity or tokens, with scope Cluster and countPer Pod
               rule: "!has(self.maxBookingDays) || (!(has(self.unlimited) && self.unlimited) && self.scope == 'Cluster' && self.countPer == 'Pod')"
+            - message: "halfLifeSeconds needs order: FairShare"
+              rule: "!has(self.halfLifeSeconds) || (has(self.order) && self.order == 'FairShare')"
             - message: "maxSharers needs shareable: true"
               rule: "!has(self.maxSharers) || self.shareable"
             - message: a pool of tokens stays one; make a new Pool
@@ -609,10 +630,10 @@ spec:
                 maxItems: 256
                 type: array
               lastServed:
-                description: "In a FairShare pool: the namespaces that got units last."
+                description: "In a FairShare pool: the teams that got units last."
                 items:
                   description: >-
-                    When a namespace last got units. Between equal shares, the one that has waited
+                    When a team last got units. Between equal shares, the one that has waited
                     longest goes first.
                   properties:
                     at:
@@ -620,6 +641,7 @@ spec:
                       pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     namespace:
+                      description: Or team/NAME.
                       type: string
                   required:
                   - at
@@ -690,6 +712,35 @@ spec:
                     nullable: true
                     pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                     type: string
+                type: object
+              pastUse:
+                description: "With halfLifeSeconds: what each team has used."
+                nullable: true
+                properties:
+                  at:
+                    format: date-time
+                    pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  teams:
+                    default: []
+                    items:
+                      properties:
+                        team:
+                          description: A namespace, or team/NAME.
+                          type: string
+                        unitSeconds:
+                          format: int64
+                          maximum: 1.0e+18
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - team
+                      - unitSeconds
+                      type: object
+                    maxItems: 4096
+                    type: array
+                required:
+                - at
                 type: object
               recentHoldSeconds:
                 description: >-
@@ -1135,7 +1186,7 @@ spec:
                 type: array
               recalledAt:
                 description: >-
-                  When it was recalled for a namespace that is below its guarantee. It expires a
+                  When it was recalled for a team that is below its guarantee. It expires a
                   minute later.
                 format: date-time
                 nullable: true
@@ -1440,6 +1491,176 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: teams.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Team
+    plural: teams
+    singular: team
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.parent
+      name: Parent
+      type: string
+    - jsonPath: .status.namespaces
+      name: Namespaces
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Sound")].reason
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Namespaces that have one share of each pool, such as a department's.
+        properties:
+          spec:
+            default: {}
+            properties:
+              namespaceSelector:
+                description: More of its namespaces, by their labels.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                          0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present with these values.
+                    type: object
+                type: object
+              namespaces:
+                description: Its namespaces, by name.
+                items:
+                  maxLength: 63
+                  minLength: 1
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 4096
+                type: array
+              parent:
+                description: The Team that it is part of.
+                maxLength: 63
+                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                type: string
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      pattern: ^[0-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              namespaces:
+                description: The namespaces that count as its own.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              parent:
+                description: The Team that it counts as part of.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: TeamResource
+        type: object
+        x-kubernetes-validations:
+        - message: "a team's name must be a DNS label: up to 63 lower-case letters, digits and '-', with no dots"
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

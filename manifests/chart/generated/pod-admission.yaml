@@ -466,3 +466,49 @@ spec:
   policyName: berth-parameters
   validationActions:
   - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: berth-teams
+spec:
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+    name: changes-labels
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - namespaces
+      - namespaces/status
+      - namespaces/finalize
+  paramKind:
+    apiVersion: berth.dev/v1
+    kind: Team
+  validations:
+  - expression: "!has(params.spec.namespaceSelector) || (params.spec.namespaceSelector.?matchLabels.orValue({}).all(k, k in variables.before && variables.before[k] == params.spec.namespaceSelector.matchLabels[k]) && params.spec.namespaceSelector.?matchExpressions.orValue([]).all(e, e.operator in ['In', 'NotIn'] ? (e.key in variables.before && variables.before[e.key] in e.values) == (e.operator == 'In') : (e.key in variables.before) == (e.operator == 'Exists'))) == (params.spec.namespaceSelector.?matchLabels.orValue({}).all(k, k in variables.after && variables.after[k] == params.spec.namespaceSelector.matchLabels[k]) && params.spec.namespaceSelector.?matchExpressions.orValue([]).all(e, e.operator in ['In', 'NotIn'] ? (e.key in variables.after && variables.after[e.key] in e.values) == (e.operator == 'In') : (e.key in variables.after) == (e.operator == 'Exists'))) || authorizer.group('').resource('namespaces').check('patch').allowed() || authorizer.group('').resource('namespaces').check('update').allowed()"
+    messageExpression: "'these labels would move the namespace into or out of the Team ' + params.metadata.name + ', which takes the right to change every namespace; ask an administrator'"
+    reason: Forbidden
+  variables:
+  - expression: oldObject.metadata.?labels.orValue({})
+    name: before
+  - expression: object.metadata.?labels.orValue({})
+    name: after
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: berth-teams
+spec:
+  paramRef:
+    parameterNotFoundAction: Allow
+    selector: {}
+  policyName: berth-teams
+  validationActions:
+  - Deny

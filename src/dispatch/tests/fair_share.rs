@@ -135,7 +135,8 @@ fn the_order_is_that_of_the_naive_rule_and_no_seat_idles() {
             assert_eq!(served, [""; 0], "seed {seed}");
             // Those that start in one plan are bound in the order of their ranks.
             let mut by_bind = [0, 1, 2];
-            by_bind.sort_by_key(|team| site.world.state.last_served(&site.world.state.pools["seats"], rules[*team].0));
+            let known = site.world.state.last_served(&site.world.state.pools["seats"]);
+            by_bind.sort_by_key(|team| known.and_then(|known| known.get(rules[*team].0)));
             for (turn, team) in (1..).zip(by_bind) {
                 last_served[team] = if last_served[team] == 0 { 0 } else { turn };
             }

@@ -42,7 +42,13 @@ impl Memory {
 
     fn usage(&self, by: By, from: i64, now: i64) -> Usage {
         let pages = self.head.pages.iter().map(|page| (page.clone(), self.pages.get(&page.name).cloned()));
-        Usage::of(&Archive::new(self.head.clone(), pages.collect(), from, now), None, by, FEW_STEPS).unwrap()
+        Usage::of(
+            &Archive::new(self.head.clone(), pages.collect(), from, now),
+            None,
+            (by, &Default::default()),
+            FEW_STEPS,
+        )
+        .unwrap()
     }
 }
 

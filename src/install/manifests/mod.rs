@@ -3,6 +3,7 @@
 pub mod chart;
 pub mod pod_admission;
 pub mod scheduler;
+mod team_policy;
 pub mod volume_admission;
 
 use std::path::Path;

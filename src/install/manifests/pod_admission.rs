@@ -69,8 +69,16 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
     let configurations = configurations.map(|(name, webhooks)| {
         json!({"apiVersion": API_VERSION, "kind": "MutatingWebhookConfiguration", "metadata": {"name": name}, "webhooks": webhooks})
     });
-    [configurations, counted_policy(), annotations_policy(), gate_policy(), borrower_policy(), parameters_policy()]
-        .concat()
+    [
+        configurations,
+        counted_policy(),
+        annotations_policy(),
+        gate_policy(),
+        borrower_policy(),
+        parameters_policy(),
+        super::team_policy::objects(),
+    ]
+    .concat()
 }
 
 /// CEL: the webhook has sent the pod to the extender, or put it behind the gate for its units.
@@ -287,11 +295,11 @@ fn parameters_policy() -> [Value; 2] {
     )
 }
 
-fn rule(operation: &str, resources: &[&str]) -> Value {
+pub(super) fn rule(operation: &str, resources: &[&str]) -> Value {
     json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": resources})
 }
 
-fn policy(name: &str, mut spec: Value) -> [Value; 2] {
+pub(super) fn policy(name: &str, mut spec: Value) -> [Value; 2] {
     spec["failurePolicy"] = "Fail".into();
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});
     [("ValidatingAdmissionPolicy", spec), ("ValidatingAdmissionPolicyBinding", binding)]

@@ -55,8 +55,8 @@ pub struct Ask<'a> {
     pub held: Vec<(&'a Name, &'a HoldEntry)>,
     /// The taints that it does not tolerate, by node; `""` has those on every node.
     pub(super) taints: HashMap<&'a str, Vec<&'a Taint>>,
-    /// The most that its namespace may hold, if there is a limit.
-    pub limit: Option<u32>,
+    /// Those of its teams that have a limit, each with that, from its namespace up.
+    pub limits: Vec<(Name, u32)>,
     /// From its start until its units would be free again, at the latest.
     pub length: Length,
     /// Holders of the pool are being evicted for some other pod.
@@ -73,6 +73,15 @@ impl Ask<'_> {
             _ if self.pinned.as_ref().is_some_and(|pinned| *pinned != node.name) => Err(Why::ClaimElsewhere),
             Some(pool) if !pool.spec.node_selector.matches(&node.labels) => Err(Why::NotOffered),
             _ => Ok(()),
+        }
+    }
+
+    /// The reason if it would pass the limit with this index.
+    pub fn over_limit(&self, at: usize) -> Why {
+        if crate::api::team::name_in(&self.limits[at].0).is_some() {
+            Why::TeamLimit(at as u8)
+        } else {
+            Why::NamespaceLimit
         }
     }
 

@@ -131,7 +131,7 @@ impl<'a> Assessment<'_, 'a> {
             }
             Some(pool) => (!welcome(pool)).then_some(Why::NamespaceBarred),
         };
-        let limit = pool.and_then(|pool| pool.spec.limit_for(&self.shape.namespace));
+        let limits = pool.into_iter().flat_map(|pool| pool.spec.limits_over(&self.shape.namespace));
         Ask {
             pool_name: pool_name.clone(),
             claim_name: None,
@@ -148,7 +148,7 @@ impl<'a> Assessment<'_, 'a> {
             pinned: None,
             held: Vec::new(),
             taints,
-            limit,
+            limits: limits.map(|(team, most)| (team.clone(), most)).collect(),
             length: None,
             contested: false,
             is_the_same_everywhere: false,

@@ -27,7 +27,7 @@ use crate::model::shape::Shape;
 pub struct Take {
     /// Units that need a new Hold.
     pub new: i64,
-    /// Units that its namespace does not count yet.
+    /// Units that some team of its does not count yet, if any has a limit.
     pub quota: i64,
     /// The units that it may choose from; negative if the domain is overdrawn.
     pub room: i64,
@@ -107,11 +107,15 @@ impl<'a> Assessment<'_, 'a> {
     }
 
     fn weigh(&self, ask: &Ask<'a>, node: Option<&Node>, earlier: &Take, names_units: bool) -> Result<Take, Why> {
-        let Some((need, quota)) = self.need(ask, node)? else { return Ok(Take::default()) };
-        let until = end_of(self.outlook.now, need.length);
-        // A namespace that is over a lowered limit may not even join its own per-host units.
-        if ask.limit.is_some() && earlier.quota + quota.count > self.timeline(&quota).count(until) {
-            return Err(Why::NamespaceLimit);
+        let Some(need) = self.need(ask, node)? else { return Ok(Take::default()) };
+        let (until, mut quota) = (end_of(self.outlook.now, need.length), 0);
+        // A team that is over a lowered limit may not even join its own per-host units.
+        for (at, (team, _)) in ask.limits.iter().enumerate() {
+            let allowance = self.allowance(ask, node, &need, team);
+            if earlier.quota + allowance.count > self.timeline(&allowance).count(until) {
+                return Err(ask.over_limit(at));
+            }
+            quota = allowance.count.max(quota);
         }
         let timeline = self.timeline(&need);
         self.check_joining(ask, node, &need)?;
@@ -123,7 +127,7 @@ impl<'a> Assessment<'_, 'a> {
         }
         let wanted = schedule.map(|pool| pool.wanted.as_ref());
         let choose = || ask.choose(&need, &timeline, node, wanted, &earlier.units);
-        Ok(Take { new: need.count, quota: quota.count, room, units: if names_units { choose() } else { Vec::new() } })
+        Ok(Take { new: need.count, quota, room, units: if names_units { choose() } else { Vec::new() } })
     }
 
     /// A host's unit that is to move takes no more pods.
@@ -167,16 +171,16 @@ impl<'a> Assessment<'_, 'a> {
             if let Some(claim) = ask.claim.filter(|claim| ask.pool.is_some_and(|pool| pool.counts_pods_of(claim))) {
                 add(Account::Claim(claim.metadata.uid.clone()), &self.uid, 1, Vec::new());
             }
-            let Ok(Some((need, quota))) = self.need(ask, node) else { continue };
+            let Ok(Some(need)) = self.need(ask, node) else { continue };
             let joined = Vec::from_iter(self.joined_units(ask, node));
             if !joined.is_empty() {
                 add(need.account.clone(), &self.uid, 0, joined);
             }
             if is_wanting(&need) {
-                add(need.account, &need.owner, need.count, take.unwrap_or_default().units);
+                add(need.account.clone(), &need.owner, need.count, take.unwrap_or_default().units);
             }
-            if is_wanting(&quota) {
-                add(quota.account, &quota.owner, quota.count, Vec::new());
+            for allowance in self.allowances(ask, node, &need).filter(&is_wanting) {
+                add(allowance.account, &allowance.owner, allowance.count, Vec::new());
             }
         }
         allotments

@@ -146,15 +146,16 @@ impl<'a> Assessment<'_, 'a> {
     pub fn needs(&self, node: Option<&Node>) -> Result<Vec<Need<'a>>, Why> {
         let mut needs = Vec::new();
         for ask in &self.asks {
-            let Some((units, quota)) = self.need(ask, node)? else { continue };
+            let Some(units) = self.need(ask, node)? else { continue };
             self.check_joining(ask, node, &units)?;
-            needs.extend([quota, units].into_iter().filter(|need| self.outlook.is_wanting(need)));
+            needs.extend(self.allowances(ask, node, &units).filter(|need| self.outlook.is_wanting(need)));
+            needs.extend(self.outlook.is_wanting(&units).then_some(units));
         }
         Ok(needs)
     }
 
-    /// The ask's need of units, and of its team's allowance. `None` if it has its units, or they depend on the node.
-    pub(super) fn need(&self, ask: &Ask<'a>, node: Option<&Node>) -> Result<Option<(Need<'a>, Need<'a>)>, Why> {
+    /// The ask's need of units. `None` if it has its units, or they depend on the node.
+    pub(super) fn need(&self, ask: &Ask<'a>, node: Option<&Node>) -> Result<Option<Need<'a>>, Why> {
         let pool = ask.barred.map_or(ask.pool.ok_or(Why::NoPool), Err)?;
         let (name, usage) = (node.map_or("", |node| &node.name), &pool.usage);
         node.map_or(Ok(()), |node| ask.check_node(node))?;
@@ -162,7 +163,7 @@ impl<'a> Assessment<'_, 'a> {
             return Err(Why::Tainted);
         }
         let (domain, count) = (usage.domain(name), i64::from(ask.count));
-        let (have, counted) = match ask.source {
+        let have = match ask.source {
             Source::HeldClaim if ask.held.iter().any(|(_, hold)| ask.shuns(name, &hold.spec.device)) => {
                 return Err(Why::Tainted);
             }
@@ -170,8 +171,7 @@ impl<'a> Assessment<'_, 'a> {
             Source::Host => self.to_share(ask, name)?,
             Source::Own | Source::NewClaim => {
                 let on_domain = ask.held.iter().filter(|(_, hold)| usage.domain(&hold.spec.node_name) == domain);
-                let units = |(_, hold): &(&Name, &HoldEntry)| hold.spec.units();
-                (on_domain.map(units).sum::<i64>().min(count), ask.held.iter().map(units).sum::<i64>().min(count))
+                on_domain.map(|(_, hold)| hold.spec.units()).sum::<i64>().min(count)
             }
         };
         if node.is_none() && pool.ties_claims_to_a_node() {
@@ -207,40 +207,54 @@ impl<'a> Assessment<'_, 'a> {
             (Source::Host, _, Some(node)) => &node.name,
             _ => &self.uid,
         };
-        let quota = Need {
+        Ok(Some(Need {
             pool: ask.outlook.clone().ok_or(Why::NoPool)?,
-            account: Account::Team(self.shape.namespace.clone()),
-            owner: owner.clone(),
-            is_shared: *owner != self.uid,
-            count: count - counted,
-            most: ask.limit.map_or(i64::MAX, i64::from),
-            length: ask.length,
-            selection: None,
-            avoided: Vec::new(),
-        };
-        let units = Need {
             account: Account::Domain(
                 node.filter(|_| !domain.is_empty()).map(|node| node.name.clone()).unwrap_or_default(),
             ),
+            owner: owner.clone(),
+            is_shared: *owner != self.uid,
             count: count - have,
             most: usable.min(usage.most(domain)),
+            length: ask.length,
             selection: ask.selection.clone(),
             avoided,
-            ..quota.clone()
-        };
-        Ok(Some((units, quota)))
+        }))
     }
 
-    /// How many of the node's units it would join, and how many of those its namespace counts already.
-    fn to_share(&self, ask: &Ask, node: &str) -> Result<(i64, i64), Why> {
-        self.shared(ask, node).try_fold((0, 0), |(have, counted), (_, hold)| match &hold.spec {
+    /// What those units add to what each of its teams holds.
+    pub(super) fn allowances(
+        &self,
+        ask: &Ask<'a>,
+        node: Option<&Node>,
+        units: &Need<'a>,
+    ) -> impl Iterator<Item = Need<'a>> {
+        units.pool.entry.spec.lineage(&self.shape.namespace).map(move |team| self.allowance(ask, node, units, team))
+    }
+
+    pub(super) fn allowance(&self, ask: &Ask<'a>, node: Option<&Node>, units: &Need<'a>, team: &Name) -> Need<'a> {
+        let (entry, shared) = (units.pool.entry, self.shared(ask, node.map_or("", |node| &node.name)));
+        let joined = shared.filter(|(_, hold)| entry.usage.teams_of(&hold.spec).contains(&team));
+        let counted: i64 = joined.chain(ask.held.iter().copied()).map(|(_, hold)| hold.spec.units()).sum();
+        Need {
+            pool: units.pool.clone(),
+            account: Account::Team(team.clone()),
+            owner: units.owner.clone(),
+            count: (i64::from(ask.count) - counted).max(0),
+            most: ask.limits.iter().find(|(each, _)| each == team).map_or(i64::MAX, |(_, most)| (*most).into()),
+            selection: None,
+            avoided: Vec::new(),
+            ..*units
+        }
+    }
+
+    /// How many of the node's units it would join.
+    fn to_share(&self, ask: &Ask, node: &str) -> Result<i64, Why> {
+        self.shared(ask, node).try_fold(0, |have, (_, hold)| match &hold.spec {
             hold if ask.shuns(node, &hold.device) => Err(Why::Tainted),
             hold if !ask.selects(node, &hold.device) => Err(Why::NoMatchHere),
             hold if ask.contested && self.any_leaving(&hold.pods) => Err(Why::BeingPreempted),
-            hold => {
-                let is_counted = hold.pods.iter().any(|pod| pod.namespace == self.shape.namespace);
-                Ok((have + 1, counted + i64::from(is_counted)))
-            }
+            _ => Ok(have + 1),
         })
     }
 

@@ -23,6 +23,8 @@ pub enum Why {
     NoMatch,
     NamespaceBarred,
     NamespaceLimit,
+    /// With the index of that limit among its own.
+    TeamLimit(u8),
     ClaimDeleted,
     ClaimExpired,
     ClaimPending,
@@ -76,8 +78,13 @@ impl Ask<'_> {
             Why::NeedsANode => format!("the units of pool {pool} now need a node, so make the pod again"),
             Why::NamespaceBarred => format!("pool {pool} is closed to this namespace by its namespaceSelector"),
             Why::NamespaceLimit => {
-                let whom = if spec.is_some_and(|spec| spec.max_per_namespace == self.limit) { "one" } else { "this" };
-                format!("pool {pool} gives {whom} namespace at most {}", units(self.limit.unwrap_or_default()))
+                let most = self.limits.first().map(|(_, most)| *most);
+                let whom = if spec.is_some_and(|spec| spec.max_per_namespace == most) { "one" } else { "this" };
+                format!("pool {pool} gives {whom} namespace at most {}", units(most.unwrap_or_default()))
+            }
+            Why::TeamLimit(at) => {
+                let (team, most) = &self.limits[usize::from(at)];
+                format!("pool {pool} gives {} at most {}", crate::api::team::title(team), units(*most))
             }
             Why::ClaimDeleted => format!("claim {claim} is being deleted"),
             Why::Booked => {

@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
+use crate::api::team::Tree;
+use crate::hash::HashMap;
 use crate::history::archive::Archive;
 use crate::history::span::{DAY, Facet, Span, Tally, days};
 
@@ -20,6 +22,7 @@ const STEPS: [i64; 9] = [1, 10, 60, 300, 900, 3_600, 4 * 3_600, 12 * 3_600, DAY]
 pub enum By {
     #[default]
     Namespace,
+    Team,
     Device,
     Day,
 }
@@ -43,6 +46,9 @@ pub struct Row {
     pub pool: Name,
     #[serde(flatten)]
     pub key: Key,
+    /// By team: those that it is part of, from the top. Its figures count for them too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parents: Vec<Name>,
     pub unit_seconds: u64,
     /// Those that began in the period. An ask for several units is one, except by device.
     pub holds: u64,
@@ -57,6 +63,8 @@ pub struct Row {
 #[serde(rename_all = "camelCase")]
 pub enum Key {
     Namespace(Name),
+    /// A namespace, or `team/NAME`.
+    Team(Name),
     Device(Name),
     Day(Name),
 }
@@ -64,7 +72,7 @@ pub enum Key {
 impl Row {
     /// After which it stands for this many.
     fn absorb(&mut self, other: &Self, count: usize) {
-        let (Key::Namespace(name) | Key::Device(name) | Key::Day(name)) = &mut self.key;
+        let (Key::Namespace(name) | Key::Team(name) | Key::Device(name) | Key::Day(name)) = &mut self.key;
         *name = format!("({count} others)").into();
         let waited = self.mean_wait_seconds * self.holds + other.mean_wait_seconds * other.holds;
         self.holds += other.holds;
@@ -78,7 +86,7 @@ impl Row {
 
 impl Key {
     pub fn text(&self) -> &Name {
-        let (Self::Namespace(text) | Self::Device(text) | Self::Day(text)) = self;
+        let (Self::Namespace(text) | Self::Team(text) | Self::Device(text) | Self::Day(text)) = self;
         text
     }
 }
@@ -87,6 +95,7 @@ impl By {
     pub fn title(self) -> &'static str {
         match self {
             Self::Namespace => "namespace",
+            Self::Team => "team",
             Self::Device => "device",
             Self::Day => "day",
         }
@@ -98,19 +107,24 @@ impl By {
 }
 
 /// Rows as they grow: by pool, then by day or by name.
-struct Sums {
+struct Sums<'a> {
+    /// What counts for a name counts for each above it.
+    tree: &'a Tree,
     from: i64,
     until: i64,
     step: i64,
     rows: BTreeMap<(Name, i64, Name), (Tally, Vec<f64>)>,
 }
 
-impl Sums {
+impl Sums<'_> {
     /// Its unit-seconds are spread evenly from `from` to `until`, which lie within the period.
-    fn add(&mut self, row: (Name, i64, Name), tally: Tally, from: i64, until: i64) {
-        if tally == Tally::default() {
-            return;
+    fn add(&mut self, (pool, day, name): (Name, i64, Name), tally: Tally, from: i64, until: i64) {
+        for name in self.tree.lineage(&name).filter(|_| tally != Tally::default()) {
+            self.add_to_row((pool.clone(), day, name.clone()), tally, from, until);
         }
+    }
+
+    fn add_to_row(&mut self, row: (Name, i64, Name), tally: Tally, from: i64, until: i64) {
         let steps = ((self.until - self.from) as u64).div_ceil(self.step as u64) as usize;
         let (sum, series) = self.rows.entry(row).or_insert_with(|| (Tally::default(), vec![0.0; steps]));
         *sum += tally;
@@ -124,13 +138,14 @@ impl Sums {
 }
 
 impl Usage {
-    pub fn of(archive: &Archive, pool: Option<&str>, by: By, most_steps: i64) -> Result<Self> {
+    /// `tree` is empty unless the rows are by team.
+    pub fn of(archive: &Archive, pool: Option<&str>, (by, tree): (By, &Tree), most_steps: i64) -> Result<Self> {
         let (from, until, facet) = (archive.from, archive.until, by.facet());
         // The second that has just begun does not make a month's chart coarser.
         let length = until - from - 1;
         let fitting = STEPS.into_iter().find(|step| step * most_steps >= length);
         let step = fitting.unwrap_or(((length / most_steps) / DAY + 1) * DAY);
-        let mut sums = Sums { from, until: from + length.max(1), step, rows: BTreeMap::new() };
+        let mut sums = Sums { tree, from, until: from + length.max(1), step, rows: BTreeMap::new() };
         let is_chosen = |name: &Name| pool.is_none_or(|pool| pool == name);
         let row = |pool: &Name, day: i64, key: Name| match by {
             By::Day => (pool.clone(), day, Name::default()),
@@ -160,8 +175,10 @@ impl Usage {
 
         let mut rows = Vec::from_iter(sums.rows.into_iter().map(|((pool, day, name), (tally, series))| Row {
             pool,
+            parents: Vec::from_iter(tree.lineage(&name).skip(1)).into_iter().rev().cloned().collect(),
             key: match by {
                 By::Namespace => Key::Namespace(name),
+                By::Team => Key::Team(name),
                 By::Device => Key::Device(name),
                 By::Day => Key::Day(time(day).strftime("%Y-%m-%d").to_string().into()),
             },
@@ -174,22 +191,28 @@ impl Usage {
         }));
         match by {
             By::Namespace => rows.sort_by_key(|row| (row.pool.clone(), std::cmp::Reverse(row.unit_seconds))),
+            By::Team => sort_as_a_tree(&mut rows),
             By::Device => rows.sort_by_key(|row| (row.pool.clone(), row.key.text().parse::<u32>().ok())),
             By::Day => {}
         }
         let (made_up, mut notes) = (archive.is_made_up(), archive.caveats());
-        if has_per_host && by == By::Namespace {
+        if rows.iter().any(|row| !row.parents.is_empty()) {
+            notes.push("A Team's figures include those of its members, which are the ones that it has today.".into());
+        }
+        if has_per_host && matches!(by, By::Namespace | By::Team) {
             notes.push("A unit that a node's pods share counts for the namespace of the pod that took it.".into());
         }
         Ok(Self { by, from: time(from), until: time(until - 1), step_seconds: step, made_up, notes, rows })
     }
 
-    /// Past this many names in a pool, the rest share one row.
+    /// Past this many names in a pool, the rest share one row. A Team and its members count as one.
     pub fn folded_past(mut self, most: usize) -> Self {
         let (mut kept, mut in_pool) = (Vec::<Row>::new(), 0);
         for row in std::mem::take(&mut self.rows) {
-            in_pool = if kept.last().is_some_and(|last| last.pool == row.pool) { in_pool + 1 } else { 1 };
+            let is_first = kept.last().is_none_or(|last| last.pool != row.pool);
+            in_pool = if is_first { 1 } else { in_pool + usize::from(row.parents.is_empty()) };
             match kept.last_mut() {
+                _ if in_pool > most && !row.parents.is_empty() => {}
                 Some(others) if in_pool > most + 1 && self.by != By::Day => others.absorb(&row, in_pool - most),
                 _ => kept.push(row),
             }
@@ -200,15 +223,30 @@ impl Usage {
     pub fn to_csv(&self) -> Result<String> {
         let mut csv = csv::Writer::from_writer(Vec::new());
         let figures = ["unitSeconds", "holds", "meanWaitSeconds", "longestWaitSeconds", "failedResets"];
-        csv.write_record(["pool", self.by.title()].iter().chain(&figures))?;
+        let has_parents = self.by == By::Team;
+        csv.write_record(["pool", self.by.title()].into_iter().chain(has_parents.then_some("parent")).chain(figures))?;
         for row in &self.rows {
             let key = if self.by == By::Day { row.key.text().to_string() } else { as_text(row.key.text()) };
             let figures =
                 [row.unit_seconds, row.holds, row.mean_wait_seconds, row.longest_wait_seconds, row.failed_resets];
-            csv.write_record([as_text(&row.pool), key].into_iter().chain(figures.map(|figure| figure.to_string())))?;
+            let parent = has_parents.then(|| as_text(row.parents.last().map_or("", Name::as_str)));
+            csv.write_record(
+                [as_text(&row.pool), key].into_iter().chain(parent).chain(figures.map(|figure| figure.to_string())),
+            )?;
         }
         Ok(String::from_utf8(csv.into_inner()?)?)
     }
+}
+
+/// Each Team is followed by its members. Among siblings, the one that used most is first.
+fn sort_as_a_tree(rows: &mut [Row]) {
+    let used =
+        HashMap::from_iter(rows.iter().map(|row| ((row.pool.clone(), row.key.text().clone()), row.unit_seconds)));
+    rows.sort_by_cached_key(|row| {
+        let step =
+            |team: &Name| (std::cmp::Reverse(used.get(&(row.pool.clone(), team.clone())).copied()), team.clone());
+        (row.pool.clone(), Vec::from_iter(row.parents.iter().chain([row.key.text()]).map(step)))
+    });
 }
 
 pub(super) fn time(second: i64) -> Timestamp {

@@ -15,6 +15,7 @@ use crate::Name;
 use crate::api::hold::StartCause;
 use crate::api::keys::digest;
 use crate::dispatch::State;
+use crate::dispatch::shares::TeamShare;
 use crate::eviction::pending_evictions;
 use crate::facts::pool::PoolEntry;
 use crate::facts::stock::Stock;
@@ -24,7 +25,7 @@ use crate::plan::forecast::ExpectedStart;
 use crate::report::obstacles::Reason;
 use crate::report::outside::OutsideReport;
 use crate::report::status::{Resting, TaintReport, resting, taints};
-use crate::report::teams::{self, BookingReport, NamespaceTotal, ShareReport};
+use crate::report::teams::{self, BookingReport, NamespaceTotal};
 use crate::report::waiting::{Waiting, line};
 
 /// Of each list but the line.
@@ -49,7 +50,7 @@ pub struct Summary {
     pub waiting_since: Option<Timestamp>,
     pub set_aside: i64,
     pub namespaces: Vec<NamespaceTotal>,
-    pub shares: Vec<ShareReport>,
+    pub shares: Vec<TeamShare>,
     pub bookings: Vec<BookingReport>,
     pub held: Vec<HeldDevice>,
     pub resting: Vec<Resting>,
@@ -131,7 +132,7 @@ impl Summary {
             units: state.stock(pool),
             outside: OutsideReport::without_audit(state, pool),
             line_length: namespaces.iter().map(|each| each.waiting).sum(),
-            shares: teams::shares(state, pool, &namespaces),
+            shares: state.shares(pool, now),
             namespaces,
             bookings: teams::bookings(state, pool, now).into_iter().take(MOST_LISTED).map(nameless).collect(),
             held,

@@ -25,11 +25,11 @@ use crate::runtime::{Context, Store};
 const COALESCE: Duration = Duration::from_millis(250);
 /// Between two summaries of one pool.
 const SHORTEST: Duration = Duration::from_secs(2);
-/// For each waiter, and each Hold.
+/// For each waiter, Hold and share.
 const LONGER_FOR_EACH: Duration = Duration::from_millis(1);
 const LONGEST: Duration = Duration::from_secs(30);
-/// Not every change that bears on a waiter's obstacles names its pool.
-const WHILE_ANY_WAIT: Duration = Duration::from_secs(60);
+/// Not every change that bears on a waiter's obstacles names its pool, and past use fades with no change.
+const WHILE_IT_DRIFTS: Duration = Duration::from_secs(60);
 /// Between two writes, whatever their pools.
 const PAUSE: Duration = Duration::from_millis(200);
 /// Summaries keep the state locked for no more than one part of the time in this many.
@@ -87,7 +87,8 @@ pub fn start(context: &Context, store: &Store) {
 
 fn interval(state: &State, name: &str) -> Duration {
     let holds = state.pools.get(name).filter(|pool| !pool.has_tokens()).map_or(0, |pool| pool.usage.used);
-    let size = (holds + state.dispatch.waiter_count(name) as i64).clamp(0, u32::MAX.into());
+    let shares = state.pools.get(name).map_or(0, |pool| pool.spec.shares.len());
+    let size = (holds + (shares + state.dispatch.waiter_count(name)) as i64).clamp(0, u32::MAX.into());
     LONGEST.min(SHORTEST + LONGER_FOR_EACH * size as u32)
 }
 
@@ -117,7 +118,9 @@ impl Publisher {
         }
         self.last.insert(name, Last { made, fingerprint });
         sleep(pause).await;
-        Ok(if summary.line_length > 0 { Next::After(WHILE_ANY_WAIT) } else { Next::Done })
+        let drifts = summary.line_length > 0
+            || summary.shares.iter().any(|share| share.past_use.is_some_and(|past| past != share.used as f64));
+        Ok(if drifts { Next::After(WHILE_IT_DRIFTS) } else { Next::Done })
     }
 
     async fn write(&self, name: &Name, uid: &Name, content: Packed) -> Result<()> {

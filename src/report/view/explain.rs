@@ -122,6 +122,7 @@ impl View {
             }
             lines.extend(self.prose(sentence + "."));
         }
+        lines.extend(about.by_share.iter().flat_map(|sentence| self.prose(sentence)));
         let says_little = |reason| matches!(reason, Reason::NoNode | Reason::SchedulerError | Reason::Unweighed);
         let not_ours = about.obstacles.iter().any(|each| says_little(each.reason));
         if (not_ours || about.state == Stage::AsksNothing) && !about.scheduler_message.is_empty() {
@@ -162,10 +163,14 @@ impl View {
         let namespace = &about.subject.namespace;
         spaced(about.pools.iter().filter_map(|pool| {
             let obstacles = || about.obstacles.iter().filter(|obstacle| obstacle.pool == pool.name);
+            let limited = pool.team_at_its_limit(namespace, about.entry(pool).map_or(1, |own| own.wants.into()));
+            let kin = pool.shares.iter().filter(|share| limited.is_some_and(|team| share.parents.contains(&team.team)));
+            let kin = Vec::from_iter(kin.map(|share| &share.namespace).filter(|name| !name.is_empty()));
             let matters = |holder: &&Holder| {
                 obstacles().any(|obstacle| match obstacle.reason {
                     Reason::PoolFull | Reason::ClaimPending => true,
                     Reason::NamespaceLimit => holder.serves(namespace),
+                    Reason::TeamLimit => kin.iter().any(|namespace| holder.serves(namespace)),
                     Reason::ClaimInUse | Reason::ClaimElsewhere => {
                         holder.kind == HolderKind::Claim
                             && holder.namespace == *namespace
@@ -176,7 +181,13 @@ impl View {
             };
             let holders: Vec<Holder> = pool.holders.iter().filter(matters).cloned().collect();
             let tainted = obstacles().any(|obstacle| obstacle.reason == Reason::Tainted);
-            let totals = if obstacles().next().is_some() { self.namespaces(pool) } else { Vec::new() };
+            let totals = match obstacles().next() {
+                None => Vec::new(),
+                Some(_) if pool.shares_over(namespace).len() > 1 || !about.by_share.is_empty() => {
+                    self.shares_near(pool, namespace)
+                }
+                Some(_) => self.namespaces(pool),
+            };
             let lists =
                 [totals, self.holders(pool, &holders), if tainted { self.taints(pool) } else { Vec::new() }].concat();
             let is_licensed = pool.outside.is_some() && obstacles().next().is_some();

@@ -19,6 +19,7 @@ impl View {
     pub fn usage(self, usage: &Usage) -> Vec<Text> {
         let (title, chart) = match usage.by {
             By::Namespace => ("NAMESPACE", "OVER TIME"),
+            By::Team => ("TEAM", "OVER TIME"),
             By::Device => ("DEVICE", "OVER TIME"),
             By::Day => ("DAY", "USE"),
         };
@@ -30,7 +31,8 @@ impl View {
                 let failed =
                     (row.failed_resets > 0).then(|| Style::Alarm.of(counted(row.failed_resets, "failed reset")));
                 let cells = [
-                    if row.key.text().is_empty() { Style::Faint.of("-") } else { row.key.text().into() },
+                    Text::spaces(2 * row.parents.len())
+                        + if row.key.text().is_empty() { Style::Faint.of("-") } else { row.key.text().into() },
                     format!("{:.1}", row.unit_seconds as f64 / 3_600.0).into(),
                     row.holds.to_string().into(),
                     lasting(row.mean_wait_seconds as i64).into(),

@@ -2,6 +2,7 @@
 
 use super::View;
 use crate::api::hold::HolderKind;
+use crate::dispatch::shares::TeamShare;
 use crate::facts::outside::audit::{Finding, Mismatch};
 use crate::plan::forecast::ExpectedStart;
 use crate::report::holders::{Holder, HolderState};
@@ -183,16 +184,28 @@ impl View {
     }
 
     pub(super) fn shares(self, pool: &PoolReport) -> Vec<Text> {
+        self.share_table(pool, &Vec::from_iter(&pool.shares))
+    }
+
+    /// The namespace's own teams, and those beside them that wait.
+    pub(super) fn shares_near(self, pool: &PoolReport, namespace: &str) -> Vec<Text> {
+        let own = pool.shares_over(namespace);
+        let is_rival = |each: &TeamShare| each.waiting > 0 && own.iter().any(|own| own.parents == each.parents);
+        self.share_table(pool, &Vec::from_iter(pool.shares.iter().filter(|each| own.contains(each) || is_rival(each))))
+    }
+
+    fn share_table(self, pool: &PoolReport, shares: &[&TeamShare]) -> Vec<Text> {
         let columns = [
-            Always("NAMESPACE"),
+            Always(if shares.iter().all(|each| each.team.is_empty()) { "NAMESPACE" } else { "TEAM" }),
             Always("USED"),
             Always("SHARE"),
+            if shares.iter().any(|each| each.past_use.is_some()) { Always("PAST") } else { Column::Never },
             Always("WAITING"),
             IfRoom("WEIGHT"),
             IfRoom("GUARANTEED"),
             IfRoom("MAX"),
         ];
-        self.table(pool, columns, &pool.shares, |each| {
+        self.table(pool, columns, shares, |each| {
             let figure =
                 |figure: Option<i64>| or_faint(&figure.map(|figure| figure.to_string()).unwrap_or_default(), "-");
             let figures = [
@@ -204,7 +217,9 @@ impl View {
                 each.max.map(i64::from),
             ];
             let [used, share, waiting, weight, guaranteed, max] = figures.map(figure);
-            ([each.namespace.to_string().into(), used, share, waiting, weight, guaranteed, max], Text::default())
+            let (name, past) =
+                (Text::spaces(2 * each.parents.len()) + each.key().to_string(), each.past_use.unwrap_or(0.0));
+            ([name, used, share, format!("{past:.1}").into(), waiting, weight, guaranteed, max], Text::default())
         })
     }
 

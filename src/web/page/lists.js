@@ -3,7 +3,7 @@
 import { meter } from "./chart.js";
 import { h } from "./dom.js";
 import { borrow, giveUpAction, mayBorrow } from "./loans.js";
-import { badge, button, empty, faint, panel, stat, table, team, teamColour, who, whole } from "./parts.js";
+import { badge, button, empty, faint, nested, panel, stat, table, team, teamColour, who, whole } from "./parts.js";
 import { liftAction, mayTaint, taint, taintName, taintsOn } from "./taints.js";
 import { age, counted, deviceNames, due, duration, figure, moment, qualified, secondsUntil } from "./words.js";
 
@@ -33,17 +33,29 @@ const orAll = (name) => whole(name) || faint("all");
 /** @param {number | null | undefined} number */
 const orDash = (number) => (typeof number === "number" ? figure(number) : faint("–"));
 
+/**
+ * From the top of the tree down to itself. A Team's name starts with team/.
+ * @param {Team} each
+ */
+const lineage = ({ parents = [], team, namespace }) => [
+  ...parents.map((name) => `team/${name}`),
+  team ? `team/${team}` : namespace,
+];
+
+/** @param {Team} each */
+const keyOf = (each) => lineage(each).at(-1) ?? "";
+
 /** @param {Pool} pool */
 export function teams({ namespaces = [], shares = [], units }) {
-  /** @type {Map<string, Team>} */
-  const byName = new Map();
-  for (const each of [...shares, ...namespaces]) byName.set(each.namespace, { ...byName.get(each.namespace), ...each });
-  const all = [...byName.values()].sort((a, b) => a.namespace.localeCompare(b.namespace));
+  /** @param {Team} each */
+  const path = (each) => lineage(each).join("\0");
+  const all = (shares.length > 0 ? shares : namespaces).toSorted((a, b) => (path(a) < path(b) ? -1 : 1));
   const most = Math.max(units.capacity ?? 0, units.used);
-  return list("Teams", all, (each) => each.namespace, [
-    ["Team", (each) => team(each.namespace)],
-    ["Used", (each) => [meter(each.used / most, teamColour(each.namespace)), figure(each.used)], ".metered"],
+  return list("Teams", all, keyOf, [
+    ["Team", (each) => nested(each.parents, team(keyOf(each)))],
+    ["Used", (each) => [meter(each.used / most, teamColour(keyOf(each))), figure(each.used)], ".metered"],
     all.some((each) => typeof each.share === "number") && ["Share", (each) => orDash(each.share), ".number"],
+    all.some((each) => "pastUse" in each) && ["Past use", (each) => orDash(each.pastUse), ".number"],
     shares.length > 0 && ["Weight", (each) => orDash(each.weight), ".number.minor"],
     all.some((each) => each.guaranteed) && ["Guaranteed", (each) => orDash(each.guaranteed || null), ".number.minor"],
     all.some((each) => typeof each.max === "number") && ["Max", (each) => orDash(each.max), ".number.minor"],

@@ -189,3 +189,9 @@ export const notes = (all) => all.length > 0 && h("div.banner.accent", {}, h("di
 
 /** @param {boolean} isMadeUp */
 export const madeUp = (isMadeUp) => isMadeUp && badge("warning", "made-up history");
+
+/**
+ * A member of a tree, set in by its depth.
+ * @type {(parents: string[] | undefined, name: Child) => Child}
+ */
+export const nested = (parents = [], name) => parents.reduce((inner) => h("div.nested", {}, inner), name);

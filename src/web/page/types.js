@@ -81,6 +81,9 @@
  * @property {string} namespace
  * @property {number} used
  * @property {number} waiting
+ * @property {string} [team]
+ * @property {string[]} [parents]
+ * @property {number} [pastUse]
  * @property {number} [weight]
  * @property {number} [guaranteed]
  * @property {number | null} [max]
@@ -185,6 +188,7 @@
  * @property {string} created
  * @property {{pool: string, claim: string, count: number, place: number | null}[]} asks
  * @property {Obstacle[]} obstacles
+ * @property {string[]} [byShare]
  * @property {string} schedulerMessage
  * @property {Note[]} advice
  * @property {Pool[]} pools
@@ -206,6 +210,8 @@
  * @typedef {object} UsageRow
  * @property {string} pool
  * @property {string} [namespace]
+ * @property {string} [team]
+ * @property {string[]} [parents]
  * @property {string} [device]
  * @property {string} [day]
  * @property {number} unitSeconds

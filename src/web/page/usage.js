@@ -5,7 +5,20 @@ import { meter, secondsOf, stackedBars } from "./chart.js";
 import { h } from "./dom.js";
 import { SLOW, follow } from "./feeds.js";
 import { say } from "./notice.js";
-import { button, faint, field, heading, keyed, madeUp, panel, select, table, teamColour, whole } from "./parts.js";
+import {
+  button,
+  faint,
+  field,
+  heading,
+  keyed,
+  madeUp,
+  nested,
+  panel,
+  select,
+  table,
+  teamColour,
+  whole,
+} from "./parts.js";
 import { prose } from "./prose.js";
 import { adjust, link, route } from "./route.js";
 import { loaded, state } from "./states.js";
@@ -23,7 +36,8 @@ export const PERIODS = [
   ["90d", "Last 90 days"],
 ];
 const GROUPS = [
-  ["namespace", "Team"],
+  ["namespace", "Namespace"],
+  ["team", "Team"],
   ["device", "Device"],
   ["day", "Day"],
 ];
@@ -72,24 +86,27 @@ function pooled(usage) {
 }
 
 /** @param {UsageRow} row */
-const label = (row) => (row.namespace ?? row.device ?? row.day) || "others";
+const label = (row) => (row.namespace ?? row.team ?? row.device ?? row.day) || "others";
 
 /** @param {number | null} seconds */
 const wait = (seconds) => (seconds === null ? faint("–") : duration(seconds));
 
 /** @type {(usage: Usage, pool: string, rows: UsageRow[]) => Child} */
 function poolPanel(usage, pool, rows) {
-  const [title, sorted] =
-    "day" in rows[0]
-      ? ["Day", rows.toSorted((a, b) => label(b).localeCompare(label(a)))]
-      : ["device" in rows[0] ? "Device" : "Team", rows.toSorted((a, b) => b.unitSeconds - a.unitSeconds)];
-  const total = sum(rows.map((row) => row.unitSeconds));
+  const [by, title] = GROUPS.find(([by]) => by in rows[0]) ?? GROUPS[0];
+  /** @type {(a: UsageRow, b: UsageRow) => number} */
+  const order = (a, b) => (by === "day" ? label(b).localeCompare(label(a)) : b.unitSeconds - a.unitSeconds);
+  const sorted = by === "team" ? rows : rows.toSorted(order);
+  // A Team's figures include its members'.
+  const top = sorted.filter((row) => !row.parents);
+  const total = sum(top.map((row) => row.unitSeconds));
   const most = rows.reduce((most, row) => Math.max(most, row.unitSeconds), 0);
-  const layers = layered(sorted);
+  const layers = layered(top);
   /** @param {UsageRow} row */
-  const colour = (row) => layers.find((layer) => layer.rows.includes(row))?.colour ?? "var(--others)";
+  const colour = (row) =>
+    layers.find((layer) => layer.rows.includes(row) || layer.label === row.parents?.[0])?.colour ?? "var(--others)";
   const list = table(sorted.slice(0, MOST_ROWS), label, [
-    [title, (row) => keyed(colour(row), whole(label(row)))],
+    [title, (row) => nested(row.parents, keyed(colour(row), whole(label(row))))],
     ["Unit-hours", (row) => [meter(row.unitSeconds / most, colour(row)), figure(row.unitSeconds / 3_600)], ".metered"],
     ["Holds", (row) => figure(row.holds), ".number"],
     ["Mean wait", (row) => wait(row.meanWaitSeconds), ".number"],
@@ -109,7 +126,8 @@ function poolPanel(usage, pool, rows) {
 function layered(sorted) {
   if ("day" in sorted[0]) return [{ label: "All", colour: "var(--held)", rows: sorted }];
   const layers = sorted.slice(0, MOST_LAYERS).map((row, at) => {
-    const colour = row.namespace === undefined ? `var(--colour-${at})` : teamColour(row.namespace);
+    const team = row.namespace ?? row.team;
+    const colour = team === undefined ? `var(--colour-${at})` : teamColour(team);
     return { label: label(row), colour, rows: [row] };
   });
   return [...layers, { label: "the rest", colour: "var(--others)", rows: sorted.slice(MOST_LAYERS) }];

@@ -81,6 +81,7 @@ function single(session, about) {
       tone,
       `${about.kind} ${qualified(about)} ${rest}`,
       reasons,
+      about.byShare?.map((text) => h("p", {}, text)),
       quotes && h("p.faint", {}, `The scheduler says: ${quotes}`),
       h("dl.facts", {}, facts),
     ),
