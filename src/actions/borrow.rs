@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::join_all;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::loan::{Attendance, Loan};
-use crate::api::claim::BOOKED;
+use crate::api::claim::{BOOKED, PartOf};
 use crate::api::loan::RECALLED;
 use crate::api::{CLAIMS, Claim, MAX_HOLD_SECONDS, POOLS, Pool};
 use crate::cluster::client::{ApiClient, ApiError};
@@ -31,6 +32,7 @@ pub struct Request {
     pub name: Option<String>,
     /// The borrower keeps moving its end on.
     pub renewed: bool,
+    pub part_of: Option<PartOf>,
 }
 
 /// As in 30m, 2h or 3d.
@@ -72,7 +74,7 @@ impl Request {
         let spec = json!({
             "pool": self.pool, "count": self.count, "selector": Some(selector).filter(|text| !text.is_empty()),
             "allocationMode": "Immediate", "holdSeconds": self.seconds, "notBefore": self.at, "renewed": self.renewed,
-            "borrower": borrower,
+            "borrower": borrower, "partOf": self.part_of,
             "host": pool.spec.outside.as_ref().map(|_| rustix::system::uname().nodename().to_string_lossy().into_owned()),
         });
         let generated = json!({"generateName": format!("{:.50}-", self.pool)});
@@ -210,7 +212,42 @@ async fn until_certain(loan: &mut Loan) -> Result<Claim> {
     }
 }
 
+/// The Claim of that name, or else the parts of the loan that has it.
+async fn claims_named(client: &ApiClient, namespace: &str, name: &str) -> Result<Vec<crate::Name>> {
+    if client.get_meta(CLAIMS.one(namespace, name)).await?.is_none() {
+        let all: Vec<Claim> = client.list(CLAIMS.all(namespace)).await.unwrap_or_default();
+        let parts = all.into_iter().filter(|claim| claim.spec.part_of.as_ref().is_some_and(|loan| loan.name == name));
+        let names = Vec::from_iter(parts.map(|claim| claim.metadata.name));
+        if !names.is_empty() {
+            return Ok(names);
+        }
+    }
+    Ok(vec![name.into()])
+}
+
+/// A line for each Claim. One that fails does not keep the others from being tried.
+fn summed_up(outcomes: Vec<Result<String>>) -> Result<String> {
+    if outcomes.len() == 1 {
+        return outcomes.into_iter().collect();
+    }
+    let has_failed = outcomes.iter().any(Result::is_err);
+    let lines =
+        Vec::from_iter(outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|error| format!("{error:#}."))));
+    ensure!(!has_failed, "not all of the loan could be changed: {}", lines.join(" "));
+    Ok(lines.join("\n"))
+}
+
 pub async fn extend(client: &ApiClient, namespace: &str, name: &str, time: u32) -> Result<String> {
+    let names = claims_named(client, namespace, name).await?;
+    summed_up(join_all(names.iter().map(|name| extend_claim(client, namespace, name, time))).await)
+}
+
+pub async fn give_back(client: &ApiClient, namespace: &str, name: &str) -> Result<String> {
+    let names = claims_named(client, namespace, name).await?;
+    summed_up(join_all(names.iter().map(|name| return_claim(client, namespace, name))).await)
+}
+
+async fn extend_claim(client: &ApiClient, namespace: &str, name: &str, time: u32) -> Result<String> {
     let (mut loan, claim) = find(client, namespace, name).await?;
     ensure!(!claim.is_expired(), "claim {name} has expired, and takes nothing again; borrow anew");
     ensure!(!claim.is_deleted(), "claim {name} is being returned; borrow anew");
@@ -242,7 +279,7 @@ pub async fn extend(client: &ApiClient, namespace: &str, name: &str, time: u32) 
     Ok(format!("Claim {name} now ends at {}{remark}.", when(end)))
 }
 
-pub async fn give_back(client: &ApiClient, namespace: &str, name: &str) -> Result<String> {
+async fn return_claim(client: &ApiClient, namespace: &str, name: &str) -> Result<String> {
     let (mut loan, claim) = find(client, namespace, name).await?;
     loan.give_back().await?;
     let gone = loan.until(|claim| claim.is_deleted() && !claim.status.pods.is_empty()).await;

@@ -10,7 +10,7 @@ use crate::Name;
 use crate::api::Pool;
 use crate::api::keys::{
     ADMITTED_AT, CLAIMS, GANG, GANG_SIZE, HOLD_SECONDS, POD_ANNOTATIONS, RESOURCE_PREFIX, SELECT_PREFIX, UNITS,
-    is_output,
+    UNTIL_PREFIX, is_output,
 };
 use crate::api::meta::null_as_default;
 use crate::api::pool::{CountPer, Device, PoolSpec};
@@ -116,7 +116,7 @@ fn stray_copy(creation: &Creation) -> Option<String> {
     })
 }
 
-/// A selector or a time limit on a pod that has forgotten to ask.
+/// A selector, a step or a time limit on a pod that has forgotten to ask.
 fn idle_choice(creation: &Creation) -> Option<String> {
     let pod: Pod = creation.object().ok()?;
     let mut keys = pod.metadata.annotations.iter().flatten().map(|(key, _)| key);
@@ -124,8 +124,12 @@ fn idle_choice(creation: &Creation) -> Option<String> {
     let is_of_one_template = |kind: &str| ["Job", "ReplicaSet", "StatefulSet", "DaemonSet"].contains(&kind);
     let may_launch = pod.annotation(GANG).is_some()
         || pod.metadata.owner_references.iter().any(|owner| owner.controller && !is_of_one_template(&owner.kind));
-    let key =
-        keys.find(|key| key.starts_with(SELECT_PREFIX) || *key == HOLD_SECONDS || (*key == GANG_SIZE && !may_launch))?;
+    let key = keys.find(|key| {
+        key.starts_with(SELECT_PREFIX)
+            || key.starts_with(UNTIL_PREFIX)
+            || *key == HOLD_SECONDS
+            || (*key == GANG_SIZE && !may_launch)
+    })?;
     Shape::checked(&pod)
         .ok()?
         .asks_nothing()
@@ -166,7 +170,12 @@ pub fn shortfalls(namespace: &Name, supplies: &[Supply]) -> Vec<String> {
             .min()?;
         (count > most).then(|| format!("the pod needs {} of pool {pool}, which can give it at most {most}; it will wait until the pool allows more", units(count)))
     };
-    wanted.into_iter().filter_map(warn).collect()
+    let short: BTreeMap<&str, String> = wanted.into_iter().filter_map(|each| Some((each.0, warn(each)?))).collect();
+    let has_another_way = |pool: &str| {
+        let group = supplies.iter().find(|supply| supply.pool == pool).and_then(|supply| supply.group);
+        group.is_some() && supplies.iter().any(|other| other.group == group && !short.contains_key(other.pool.as_str()))
+    };
+    short.iter().filter(|(pool, _)| !has_another_way(pool)).map(|(_, warning)| warning.clone()).collect()
 }
 
 /// The devices of a Cluster-scoped pool name no node, and so all count together.

@@ -4,17 +4,17 @@
 //! changes, and each pass starts from the pod as it would be had Berth never seen it. A limit that must go is set to 0,
 //! not removed, so that nothing takes it for missing and adds it again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::Name;
 use crate::api::MAX_ASKS;
-use crate::api::keys::{MANAGED, MOVED, RESOURCE_PREFIX, UNITS};
+use crate::api::keys::{MANAGED, MOVED, RESOURCE_PREFIX, UNITS, UNTIL_PREFIX};
 use crate::model::pod::{Container, Pod, ResourceList};
 use crate::model::shape::by_limit;
-use crate::model::units::{self, Units};
+use crate::model::units::{self, Units, Written};
 use crate::server::review::Patch;
 
 /// The API server stores no more annotations than this.
@@ -27,8 +27,10 @@ pub type Limits = Vec<Units>;
 pub struct Asks {
     annotated: Units,
     limits: Limits,
-    /// All of them, by pool. None is 0.
-    pub units: Units,
+    /// All of them. None is 0.
+    pub all: Written,
+    /// The pools that the pod may not get, or keep to its end. A limit would have ResourceQuota count those all the same.
+    pub hidden: BTreeSet<Name>,
 }
 
 /// Where the asks go.
@@ -57,7 +59,7 @@ struct Moved {
 impl Asks {
     /// Fails if the annotation is not well formed, or disagrees with the limits.
     pub fn of(pod: &Pod) -> Result<Self, String> {
-        let mut annotated = units::parse(pod.annotation(UNITS).unwrap_or_default())?;
+        let Written { plain: mut annotated, groups } = units::parse(pod.annotation(UNITS).unwrap_or_default())?;
         let moved: Moved = pod
             .annotation(MOVED)
             .filter(|text| text.len() <= LONGEST_NOTE)
@@ -83,7 +85,7 @@ impl Asks {
         // What Berth added stands only for a limit, unless that is gone, as from a copy of the annotations alone.
         annotated
             .retain(|pool, count| *count > 0 && !(moved.units.get(pool) == Some(count) && units.contains_key(pool)));
-        for (pool, count) in &annotated {
+        for (pool, count) in annotated.iter().chain(groups.iter().flatten().map(|(pool, count)| (pool, count))) {
             let limit = *units.entry(pool.clone()).or_insert(*count);
             if limit != *count {
                 return Err(format!(
@@ -94,23 +96,44 @@ impl Asks {
         if units.len() > MAX_ASKS {
             return Err(format!("a pod may use at most {MAX_ASKS} pools and claims together"));
         }
-        Ok(Self { annotated, limits, units })
+        let mut all = Written { plain: Units::new(), groups };
+        let is_hidden =
+            |pool: &&Name| all.is_an_alternative(pool) || pod.annotation(&format!("{UNTIL_PREFIX}{pool}")).is_some();
+        let hidden = units.keys().filter(is_hidden).cloned().collect();
+        all.plain = units.into_iter().filter(|(pool, _)| !all.is_an_alternative(pool)).collect();
+        Ok(Self { annotated, limits, all, hidden })
+    }
+
+    pub fn is_hidden(&self, pool: &str, layout: Layout) -> bool {
+        layout == Layout::Annotation || self.hidden.contains(pool)
+    }
+
+    /// The limits that the pod would have if none were hidden.
+    pub fn in_full(&self, pod: &Pod) -> Limits {
+        self.limits_from(pod, 0)
     }
 
     /// The limits that the pod has in this layout.
-    pub fn limits(&self, pod: &Pod, layout: Layout) -> Limits {
-        let (mut limits, first) = (self.limits.clone(), pod.spec.init_containers.len());
-        let cleared = match layout {
-            Layout::Annotation => limits.len(),
-            Layout::OrdinaryContainers => first,
-            Layout::Limits => 0,
-        };
+    fn limits(&self, pod: &Pod, layout: Layout) -> Limits {
+        let cleared = if layout == Layout::OrdinaryContainers { pod.spec.init_containers.len() } else { 0 };
+        let mut limits = self.limits_from(pod, cleared);
+        for (limits, had) in limits.iter_mut().zip(&self.limits) {
+            limits.retain(|pool, _| had.contains_key(pool) || !self.is_hidden(pool, layout));
+            limits.iter_mut().filter(|(pool, _)| self.is_hidden(pool, layout)).for_each(|(_, limit)| *limit = 0);
+        }
+        limits
+    }
+
+    /// The first so many containers have none, and the first ordinary one has whatever is then missing.
+    fn limits_from(&self, pod: &Pod, cleared: usize) -> Limits {
+        let mut limits = self.limits.clone();
         limits[..cleared].iter_mut().flat_map(Units::values_mut).for_each(|limit| *limit = 0);
         let seen = total(pod, &limits);
-        if let Some(first) = limits.get_mut(first).filter(|_| layout != Layout::Annotation) {
-            for (pool, count) in self.units.iter().filter(|(pool, count)| seen.get(*pool) != Some(count)) {
-                let limit = first.entry(pool.clone()).or_default();
-                *limit = limit.saturating_add(count.saturating_sub(seen.get(pool).copied().unwrap_or(0)));
+        if let Some(first) = limits.get_mut(pod.spec.init_containers.len()) {
+            for (pool, count) in self.all.all().filter(|(pool, count)| seen.get(pool) != Some(count)) {
+                let missing = count.saturating_sub(seen.get(&pool).copied().unwrap_or(0));
+                let limit = first.entry(pool).or_default();
+                *limit = limit.saturating_add(missing);
             }
         }
         limits
@@ -118,11 +141,12 @@ impl Asks {
 
     /// The patch has given the pod annotations already.
     pub fn lay_out(&self, patch: &mut Patch, pod: &Pod, layout: Layout) {
-        let (limits, is_early) = (self.limits(pod, layout), layout == Layout::Annotation);
-        set_limits(patch, pod, &limits, !is_early);
+        let limits = self.limits(pod, layout);
+        set_limits(patch, pod, &limits, layout != Layout::Annotation);
 
-        let (mut moved, annotated) = (Moved::default(), if is_early { &self.units } else { &self.annotated });
-        moved.units.extend(annotated.clone().into_iter().filter(|(pool, _)| !self.annotated.contains_key(pool)));
+        let (mut moved, mut annotated) = (Moved::default(), self.all.clone());
+        annotated.plain.retain(|pool, _| self.annotated.contains_key(pool) || self.is_hidden(pool, layout));
+        moved.units.extend(annotated.plain.clone().into_iter().filter(|(pool, _)| !self.annotated.contains_key(pool)));
         for ((container, had), left) in containers(pod).zip(&self.limits).zip(&limits) {
             for (pool, left) in left.iter().filter(|(pool, left)| had.get(*pool) != Some(left)) {
                 let change = (had.get(pool).copied().unwrap_or(0), *left);
@@ -130,9 +154,9 @@ impl Asks {
             }
         }
         let mut present = units::parse(pod.annotation(UNITS).unwrap_or_default()).unwrap_or_default();
-        present.retain(|_, count| *count > 0);
-        if present != *annotated {
-            let spelt = units::spell(&Vec::from_iter(annotated.clone()));
+        present.plain.retain(|_, count| *count > 0);
+        if present != annotated {
+            let spelt = annotated.to_string();
             set_annotation(patch, pod, UNITS, Some(spelt.as_str()).filter(|spelt| !spelt.is_empty()));
         }
         let note = (!moved.limits.is_empty()).then(|| json!(moved).to_string());

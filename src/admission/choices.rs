@@ -1,10 +1,10 @@
-//! Checks selectors and time limits: a mistake is refused, and what no device or pool allows gets a warning.
+//! Checks selectors, steps and time limits: a mistake is refused, and what no device or pool allows gets a warning.
 
 use serde::Deserialize;
 
 use crate::api::MAX_HOLD_SECONDS;
 use crate::api::claim::ClaimSpec;
-use crate::api::keys::{HOLD_SECONDS, SELECT_PREFIX};
+use crate::api::keys::{HOLD_SECONDS, SELECT_PREFIX, UNTIL_PREFIX};
 use crate::model::device_selector::DeviceSelector;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
@@ -29,7 +29,20 @@ pub fn of_pod(store: &Store, pod: &Pod, shape: &Shape) -> Result<Vec<String>, St
             shortfall(store, pool, selector, shape.units_of(pool)).map_err(|mistake| format!("in {key}, {mistake}"))?,
         );
     }
-    for (pool, _) in &shape.units {
+    for (key, container) in pod.metadata.annotations.iter().flatten() {
+        let Some(pool) = key.strip_prefix(UNTIL_PREFIX) else { continue };
+        if shape.units_of(pool) == 0 {
+            return Err(format!(
+                "{key} is about pool {pool:?}, of which the pod asks for no units of its own; correct the name"
+            ));
+        } else if let Some(cause) = pod.could_run_again(container.trim()) {
+            return Err(format!(
+                "{key} names the container {:?}, but {cause}",
+                String::from_iter(container.chars().take(63))
+            ));
+        }
+    }
+    for (pool, _) in shape.all_units() {
         let most =
             store.read(|facts| facts.pools.get(pool)?.spec.max_hold_seconds).filter(|most| own_limit > Some(*most));
         warnings.extend(most.map(|most| {

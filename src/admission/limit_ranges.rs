@@ -50,8 +50,13 @@ impl LimitRanges {
         ranges
     }
 
-    /// `containers` are the limits that the pod would have with the extender, and `whole` is their total.
-    pub fn check(&self, namespace: &Name, containers: &[Units], whole: &Units) -> Result<(), String> {
+    /// `containers` are the limits that the pod would have if none were hidden, and `whole` is their total.
+    pub fn check(
+        &self,
+        namespace: &Name,
+        (containers, whole): (&[Units], &Units),
+        is_hidden: impl Fn(&str) -> bool,
+    ) -> Result<(), String> {
         let all = self.0.read();
         let here = all.range((namespace.clone(), Name::default())..).take_while(|((each, _), _)| each == namespace);
         for ((_, name), range) in here {
@@ -61,13 +66,15 @@ impl LimitRanges {
                     "Pod" => ("a pod", std::slice::from_ref(whole)),
                     _ => continue,
                 };
-                if let Some((pool, _)) = by_limit(&bounds.min).into_iter().find(|(_, least)| *least > 0) {
+                if let Some((pool, _)) =
+                    by_limit(&bounds.min).into_iter().find(|(pool, least)| *least > 0 && is_hidden(pool))
+                {
                     return Err(format!(
-                        "the LimitRange {name} has a min for pool {pool}, which no pod that gets its units before \
-                         scheduling can meet, since its limits become 0; remove that min, and keep the default"
+                        "the LimitRange {name} has a min for pool {pool}, which this pod cannot meet: its limits \
+                         become 0 for units that it gets before scheduling, as an alternative, or for one step; remove that min, and keep the default"
                     ));
                 }
-                for (pool, most) in by_limit(&bounds.max) {
+                for (pool, most) in by_limit(&bounds.max).into_iter().filter(|(pool, _)| is_hidden(pool)) {
                     if let Some(count) =
                         bounded.iter().filter_map(|limits| limits.get(&pool)).find(|count| **count > most)
                     {

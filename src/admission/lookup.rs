@@ -63,12 +63,17 @@ impl<'a> Lookup<'a> {
     pub async fn supplies(&mut self, shape: &Shape) -> Result<Vec<Supply>, Denial> {
         let namespace = self.namespace;
         let mut supplies = Vec::new();
-        for (pool, count) in &shape.units {
-            supplies.push(Supply { count: *count, ..self.supply(pool, namespace).await? });
+        for (pool, count) in shape.all_units() {
+            supplies.push(Supply { count: *count, group: shape.group_of(pool), ..self.supply(pool, namespace).await? });
         }
         for name in &shape.claims {
             let claim = self.claim(namespace, name).await?;
             let mut supply = match supplies.iter().find(|earlier| earlier.pool == claim.spec.pool) {
+                Some(Supply { pool, group: Some(_), .. }) => {
+                    return Err(Denial::forbidden(format!(
+                        "pool {pool} is both an alternative and that of claim {name}; ask for it in only one of those ways"
+                    )));
+                }
                 Some(earlier) => Supply { claim_parameters: Parameters::default(), ..earlier.clone() },
                 None => self.supply(&claim.spec.pool, namespace).await?,
             };

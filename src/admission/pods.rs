@@ -22,7 +22,9 @@ use crate::api::{MAX_TOKENS, MAX_UNITS};
 use crate::facts::annotations::ANNOTATIONS_LIMIT;
 use crate::model::constraints::MAX_TOLERATIONS;
 use crate::model::pod::Pod;
+use crate::model::resources::requests;
 use crate::model::shape::Shape;
+use crate::model::units::Units;
 use crate::model::variables::Supply;
 use crate::model::variables::{self, Unfit};
 use crate::runtime::Store;
@@ -75,9 +77,9 @@ async fn admit(
     if !creation.namespace.is_empty() {
         pod.metadata.namespace = creation.namespace.as_str().into();
     }
-    let mut shape = Shape::checked(&pod).map_err(Denial::forbidden)?;
+    Shape::checked(&pod).map_err(Denial::forbidden)?;
     let asks = check_amounts(&pod).and_then(|()| Asks::of(&pod)).map_err(Denial::forbidden)?;
-    shape.units = Vec::from_iter(asks.units.clone());
+    let shape = Shape::asking(&pod, &requests(&pod), &asks.all);
     if shape.asks_nothing() {
         return Ok(Admitted::default());
     }
@@ -86,8 +88,9 @@ async fn admit(
 
     let mut lookup = Lookup::new(allocator, &shape.namespace, &creation.memory);
     let (supplies, assign, missing) = match lookup.supplies(&shape).await {
-        Ok(supplies) => {
+        Ok(mut supplies) => {
             let assign = routing.choose(&pod, &supplies).map_err(Denial::forbidden)?;
+            supplies.iter_mut().for_each(|supply| supply.is_nodeless = assign == Assign::BeforeScheduling);
             (supplies, assign, None)
         }
         // Velero restores pods before Pools and Claims, and tries each once. The pod has its variables already.
@@ -98,7 +101,7 @@ async fn admit(
         ),
         Err(denial) => return Err(denial),
     };
-    check_counts(&supplies).map_err(Denial::forbidden)?;
+    shape.ways().try_for_each(|way| check_counts(way, &supplies)).map_err(Denial::forbidden)?;
     let doubts = choices::of_pod(&allocator.store, &pod, &shape).map_err(Denial::forbidden)?;
     let (variables, clashes) =
         variables::collect(&supplies, &|bytes| creation.memory.take(bytes)).map_err(|unfit| match unfit {
@@ -112,24 +115,22 @@ async fn admit(
     patch::annotate(&mut patch, &pod, &editable, crate::clock::now())?;
     super::pinning::pin(&mut patch, &pod, &supplies);
     warnings.extend(super::gangs::admit(&mut patch, &creation, &pod)?);
+    let layout = match assign {
+        Assign::AtBind => layout_for_kubelets(&allocator.store, &pod, &shape),
+        Assign::BeforeScheduling => Layout::Annotation,
+    };
+    check_hidden(&allocator.store, limit_ranges, &pod, &asks, layout).map_err(Denial::forbidden)?;
+    if shape.gang.is_some() || assign == Assign::BeforeScheduling {
+        safeguards.check(&allocator.context.client).await?;
+    }
     match assign {
         Assign::AtBind => {
-            if shape.gang.is_some() {
-                safeguards.check(&allocator.context.client).await?;
-            }
             let gated = shape.gang.is_some() || allocator.should_gate(&shape, pod.spec.priority.unwrap_or_default());
             routing.to_extender(&mut patch, &pod, gated);
-            asks.lay_out(&mut patch, &pod, layout_for_kubelets(&allocator.store, &pod, &shape));
         }
-        Assign::BeforeScheduling => {
-            let limits = asks.limits(&pod, Layout::Limits);
-            limit_ranges.check(&shape.namespace, &limits, &asks.units).map_err(Denial::forbidden)?;
-            check_quotas(&allocator.store, &pod, &asks).map_err(Denial::forbidden)?;
-            safeguards.check(&allocator.context.client).await?;
-            routing.to_gate(&mut patch, &pod);
-            asks.lay_out(&mut patch, &pod, Layout::Annotation);
-        }
+        Assign::BeforeScheduling => routing.to_gate(&mut patch, &pod),
     }
+    asks.lay_out(&mut patch, &pod, layout);
     patch::add_variables(&mut patch, &editable, &variables, &overrides)?;
     warnings.extend(missing.into_iter().chain(doubts).chain(advice::copy(&pod, &editable, &shape)));
     warnings.extend(overrides.warnings.into_iter().chain(clashes));
@@ -145,14 +146,20 @@ fn layout_for_kubelets(store: &Store, pod: &Pod, shape: &Shape) -> Layout {
     if may_meet_one { Layout::OrdinaryContainers } else { Layout::Limits }
 }
 
-/// The line keeps a namespace within its other quotas.
-fn check_quotas(store: &Store, pod: &Pod, asks: &Asks) -> Result<(), String> {
-    store.read(|state| match state.quotas.scoped_for(pod, &asks.units) {
-        None => Ok(()),
-        Some((quota, pool)) => Err(format!(
-            "the ResourceQuota {quota} limits pool {pool} within a scope, which cannot be counted for a pod that gets \
-             its units before scheduling; move that limit to a quota with no scope, or give the pool assign: AtBind"
-        )),
+/// Does the API server's checks for the asks that it will not see. The line keeps a namespace within its unscoped quotas.
+fn check_hidden(store: &Store, ranges: &LimitRanges, pod: &Pod, asks: &Asks, layout: Layout) -> Result<(), String> {
+    let hidden = Units::from_iter(asks.all.all().filter(|(pool, _)| asks.is_hidden(pool, layout)));
+    ranges.check(&pod.metadata.namespace, (&asks.in_full(pod), &hidden), |pool| asks.is_hidden(pool, layout))?;
+    store.read(|state| {
+        let Some((quota, pool)) = state.quotas.scoped_for(pod, &hidden) else { return Ok(()) };
+        let (whom, other_cure) = match asks.hidden.contains(pool) {
+            true => ("an alternative, or for units that go back after one step", ""),
+            false => ("a pod that gets its units before scheduling", ", or give the pool assign: AtBind"),
+        };
+        Err(format!(
+            "the ResourceQuota {quota} limits pool {pool} within a scope, which cannot be counted for {whom}; move that \
+             limit to a quota with no scope{other_cure}"
+        ))
     })
 }
 
@@ -204,7 +211,9 @@ fn check_parameters(shape: &Shape, supplies: &[Supply]) -> Result<(), String> {
     let sizes = by_pool.iter().flat_map(|(pool, parameters)| {
         parameters.iter().map(|(key, value)| parameter_annotation(pool, key).len() + value.len())
     });
-    match sizes.sum::<usize>() {
+    let alternatives = supplies.iter().filter(|supply| supply.group.is_some());
+    let variables = alternatives.flat_map(|supply| variables::of_an_alternative(supply.clone(), ""));
+    match sizes.chain(variables.map(|(key, value)| key.len() + value.len())).sum::<usize>() {
         bytes if bytes > 0 && shape.annotation_bytes + bytes > ANNOTATIONS_LIMIT => Err(format!(
             "the parameters of its pools would take the pod's annotations past the limit of {} KiB; use fewer and \
              shorter ones, and mount a large ConfigMap as a volume instead",
@@ -214,8 +223,9 @@ fn check_parameters(shape: &Shape, supplies: &[Supply]) -> Result<(), String> {
     }
 }
 
-fn check_counts(supplies: &[Supply]) -> Result<(), String> {
-    let (tokens, units): (Vec<&Supply>, Vec<_>) = supplies.iter().partition(|supply| supply.spec.tokens.is_some());
+fn check_counts(way: &Shape, supplies: &[Supply]) -> Result<(), String> {
+    let supplies = supplies.iter().filter(|supply| supply.group.is_none() || way.units_of(&supply.pool) > 0);
+    let (tokens, units): (Vec<&Supply>, Vec<_>) = supplies.partition(|supply| supply.spec.tokens.is_some());
     let by_limit: u64 =
         units.iter().filter(|supply| supply.claim.is_none()).map(|supply| u64::from(supply.count)).sum();
     if by_limit > MAX_UNITS.into() || units.iter().any(|supply| supply.count > MAX_UNITS) {

@@ -14,7 +14,6 @@ use crate::Name;
 use crate::api::keys::{ASSIGN_GATE, COPIED, DEFAULT_SCHEDULER, UNITS, fingerprint, is_output};
 use crate::api::meta::null_as_default;
 use crate::model::pod::{NodeTerm, Pod};
-use crate::model::shape::Shape;
 use crate::server::memory::Share;
 use crate::server::review::{Admitted, Denial, Patch, Update};
 
@@ -86,7 +85,7 @@ fn restore(update: &Update) -> Result<Patch, Denial> {
 /// The file has limits that admission moved, or lacks those that it added.
 fn restore_asks(patch: &mut Patch, old: &Pod, new: &Pod) {
     let counts = |pod: &Pod| (pod.spec.init_containers.len(), pod.spec.containers.len());
-    if counts(old) == counts(new) && Asks::of(new).is_ok_and(|new| new.units.into_iter().eq(Shape::of(old).units)) {
+    if counts(old) == counts(new) && Asks::of(new).is_ok_and(|new| Asks::of(old).is_ok_and(|old| old.all == new.all)) {
         asks::set_limits(patch, new, &asks::present_limits(old), old.is_marked());
         if new.annotation(UNITS).is_some() && old.annotation(UNITS).is_some() {
             asks::set_annotation(patch, new, UNITS, old.annotation(UNITS));

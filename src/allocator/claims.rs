@@ -202,6 +202,8 @@ pub fn outdated_status(state: &State, unplanned: &Outlook, claim: &Claim) -> Opt
         waits = state.node_for_claim(&shape, &claim.metadata.uid).err().map(|reason| ("Waiting", reason));
         let failure = state.dispatch.get(&claim.metadata.uid).and_then(|waiter| waiter.failure.as_ref());
         waits = waits.or(failure.map(|failure| ("Failed", format!("will be tried again: {}", failure.cause))));
+        let is_held_back = claim.loan().is_some() && !state.dispatch.is_called(&claim.metadata.uid);
+        waits = waits.or(is_held_back.then(|| ("Waiting", "it waits for the rest of its loan".into())));
     } else if let Some(first) = state.dispatch.wanting(&claim.key()).next() {
         let (uid, seats) = (&first.object().uid, Account::Claim(claim.metadata.uid.clone()));
         if first.turn().is_some()
@@ -211,7 +213,7 @@ pub fn outdated_status(state: &State, unplanned: &Outlook, claim: &Claim) -> Opt
             // A commit is about to start.
             return None;
         }
-        let cause = state.outlook().assess(&first.shape, first.who, uid).holdup();
+        let cause = state.outlook().holdup(&first.shape, first.who, uid);
         waits = cause.map(|cause| ("Waiting", cause));
     }
     Some(claim.described(status, waits)).filter(|status| *status != claim.status)

@@ -136,7 +136,7 @@ async fn explain(this: &Allocator, pod: ObjectRef) -> anyhow::Result<Next> {
         let stays_gated = |waiter: &&Waiter| waiter.gate == Gate::Closed || waiter.shape.is_nodeless();
         let waiter = state.dispatch.get(&pod.uid).filter(stays_gated)?;
         let asker = state.pods.get(&pod.uid).filter(|asker| !asker.has_reason)?;
-        let holdup = state.outlook().assess(&waiter.shape, Who::Pod, &pod.uid).holdup();
+        let holdup = state.outlook().holdup(&waiter.shape, Who::Pod, &pod.uid);
         let behind = || format!("others wait ahead of it for pool {}", waiter.pools.join(" and "));
         let message = match (holdup, waiter.shape.is_nodeless()) {
             // It is about to have its units, and this write would fail that.

@@ -20,7 +20,7 @@ use super::victims::Victims;
 use crate::Name;
 use crate::allocator::Allocator;
 use crate::api::claim::ClaimStatus;
-use crate::api::keys::{PREEMPTING, PREEMPTING_ON};
+use crate::api::keys::{PREEMPTING, PREEMPTING_FOR, PREEMPTING_ON};
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::api::{CLAIMS, Claim};
@@ -273,11 +273,12 @@ async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Preemptor>,
     Ok(preemptors)
 }
 
-async fn mark(this: &Allocator, Preemptor { object: pod, node, victims, .. }: &Preemptor) -> Result<(), ApiError> {
+async fn mark(this: &Allocator, preemptor: &Preemptor) -> Result<(), ApiError> {
+    let Preemptor { object: pod, node, victims, .. } = preemptor;
     let place = if node.is_empty() { String::new() } else { format!(" on node {node}") };
     let message = format!("holders are being evicted to make room{place}");
     let condition = json!({"type": PREEMPTING, "status": "True", "reason": "LowerPriority", "message": message, "lastTransitionTime": Time(crate::clock::now())});
-    patch_condition(this, pod, condition, Some(node)).await?;
+    patch_condition(this, pod, condition, Some(preemptor)).await?;
     let message = format!("Holders to evict: {}", victims.len());
     this.context.events.normal(PODS, pod, "Preempting", message);
     Ok(())
@@ -305,9 +306,11 @@ async fn patch_condition(
     this: &Allocator,
     pod: &ObjectRef,
     condition: Value,
-    node: Option<&Name>,
+    mark: Option<&Preemptor>,
 ) -> Result<(), ApiError> {
-    let metadata = json!({"uid": pod.uid, "annotations": {PREEMPTING_ON: node.filter(|node| !node.is_empty())}});
+    let [node, chosen] =
+        [mark.map(|mark| &mark.node), mark.map(|mark| &mark.chosen)].map(|it| it.filter(|it| !it.is_empty()));
+    let metadata = json!({"uid": pod.uid, "annotations": {PREEMPTING_ON: node, PREEMPTING_FOR: chosen}});
     let patch = json!({"metadata": metadata, "status": {"conditions": [condition]}});
     let path = PODS.one(&pod.namespace, &pod.name).join("status");
     match this.context.client.merge_lists(path, &patch).await {

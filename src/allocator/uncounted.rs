@@ -24,6 +24,7 @@ use crate::facts::Change;
 use crate::facts::uncounted::{Certainty, UncountedPod};
 use crate::facts::usage::Usage;
 use crate::model::pod::Pod;
+use crate::model::shape::Shape;
 use crate::plan::assess::reason::units;
 
 /// Watches seldom differ by this much, so a healthy cluster costs no reads.
@@ -89,8 +90,12 @@ async fn confirm(this: &Allocator) -> Result<(), ApiError> {
 async fn confirm_pod(this: &Allocator, pod: &ObjectRef) -> Result<(), ApiError> {
     if this.store.read(|state| state.uncounted.contains(&pod.uid)) {
         let found: Option<Pod> = this.context.client.get(PODS.one(&pod.namespace, &pod.name)).await?;
-        let runs = found.is_some_and(|found| found.metadata.uid == pod.uid && !found.is_finished());
-        this.store.update(|state| state.edit().settle_suspicion(&pod.uid, runs, Instant::now()));
+        let running = found.filter(|found| found.metadata.uid == pod.uid && !found.is_finished());
+        this.store.update(|state| {
+            // The step for which it had the units may have ended.
+            running.iter().for_each(|found| state.edit().observe_pod(found, &Shape::of(found)));
+            state.edit().settle_suspicion(&pod.uid, running.is_some(), Instant::now());
+        });
     }
     Ok(())
 }

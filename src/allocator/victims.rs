@@ -82,7 +82,7 @@ fn message(victim: &ObjectRef, pod: &ObjectRef, state: &State) -> String {
     let priority = |object: &ObjectRef| state.pods.get(&object.uid).map_or(0, |pod| pod.priority);
     // Another team's pod names are not for this namespace's Events.
     if priority(victim) >= priority(pod) {
-        format!("its units go back to a namespace that is below its guarantee (UID {}){advice}", pod.uid)
+        format!("its units go back to a team that is below its guarantee (UID {}){advice}", pod.uid)
     } else if victim.namespace == pod.namespace {
         format!("its units go to pod {}, of higher priority (UID {}){advice}", pod.name, pod.uid)
     } else {

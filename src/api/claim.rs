@@ -38,6 +38,12 @@ use crate::api::meta::ObjectRef;
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.notBefore) || (self.allocationMode == 'Immediate' && has(self.holdSeconds) && !(has(self.renewed) && self.renewed))",
     "message": "a booking (notBefore) needs allocationMode: Immediate and holdSeconds, and cannot be renewed",
+}, {
+    "rule": "!has(self.partOf) || self.allocationMode == 'Immediate'",
+    "message": "partOf needs allocationMode: Immediate",
+}, {
+    "rule": "has(self.partOf) == has(oldSelf.partOf) && (!has(self.partOf) || (self.partOf == oldSelf.partOf && has(self.notBefore) == has(oldSelf.notBefore)))",
+    "message": "partOf cannot change, nor can such a Claim gain or lose notBefore; borrow anew",
 }]))]
 pub struct ClaimSpec {
     #[schemars(with = "String", length(min = 1, max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
@@ -72,6 +78,9 @@ pub struct ClaimSpec {
     #[serde(default, skip_serializing_if = "str::is_empty")]
     #[schemars(with = "String", length(max = 253))]
     pub host: Name,
+    /// Set by `berth borrow` on each Claim of a loan of several pools. They get their units together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<PartOf>,
     /// A ConfigMap in this namespace whose entries reach containers as user_<key>.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parameters_ref: Option<LocalConfigMapRef>,
@@ -79,6 +88,22 @@ pub struct ClaimSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct PartOf {
+    /// The loan's. Each of its Claims has this name, a hyphen, and its pool's name.
+    #[schemars(with = "String", length(min = 1, max = 189))]
+    pub name: Name,
+    /// All that the loan asks for, written as berth.dev/units is.
+    #[schemars(with = "String", length(max = 8_192))]
+    pub ask: Name,
+}
+
+impl PartOf {
+    pub fn claim_for(&self, pool: &str) -> Name {
+        smol_str::format_smolstr!("{}-{pool}", self.name)
+    }
 }
 
 /// The condition that says whether a booking is certain.

@@ -14,8 +14,12 @@ pub const LINE_GATE: &str = "berth.dev/line";
 /// The scheduling gate behind which a pod waits for units that are assigned before scheduling.
 pub const ASSIGN_GATE: &str = "berth.dev/assign";
 
-/// On a pod: what it asks for, as in `matlab=1,solver=16`. It means the same as limits.
+/// On a pod: what it asks for, as in `matlab=1,solver=16`. It means the same as limits. A bar separates alternatives.
 pub const UNITS: &str = "berth.dev/units";
+/// On a pod that has its units: the pools that it got among its alternatives, separated by commas.
+pub const CHOSEN: &str = "berth.dev/chosen";
+/// On a pod, before a pool's name: the container at whose end those units go back.
+pub const UNTIL_PREFIX: &str = "until.berth.dev/";
 /// On a pod, before a pool's name: which of its devices will do.
 pub const SELECT_PREFIX: &str = "select.berth.dev/";
 /// On a pod: it is evicted once it has had its units for this many seconds.
@@ -28,6 +32,8 @@ pub const GANG: &str = "berth.dev/gang";
 pub const GANG_RUN: &str = "berth.dev/gang-run";
 /// On a pod with the condition [`PREEMPTING`]: the node on which holders are evicted for it.
 pub const PREEMPTING_ON: &str = "berth.dev/preempting-on";
+/// On the same: the alternatives for which they are, written as [`CHOSEN`] is.
+pub const PREEMPTING_FOR: &str = "berth.dev/preempting-for";
 /// On a pod: when it got its units, if that was before scheduling.
 pub const ASSIGNED_AT: &str = "berth.dev/assigned-at";
 /// On a pod: the Claims that it uses, separated by commas.
@@ -50,7 +56,9 @@ pub const POD_ANNOTATIONS: &[&str] = &[
     GANG_SIZE,
     GANG,
     GANG_RUN,
+    CHOSEN,
     PREEMPTING_ON,
+    PREEMPTING_FOR,
     ADMITTED_AT,
     ASSIGNED_AT,
     NUDGE,
@@ -125,7 +133,7 @@ pub const TEAMS_POLICY: &str = "berth-teams";
 
 /// Whether Berth writes this pod annotation as it gives the pod its units.
 pub fn is_output(annotation: &str) -> bool {
-    [ASSIGNED_AT, GANG_RUN].contains(&annotation)
+    [ASSIGNED_AT, CHOSEN, GANG_RUN].contains(&annotation)
         || annotation.starts_with(SEATS_BEFORE_PREFIX)
         || annotation.starts_with(DEVICES_PREFIX)
         || annotation.contains(ATTRIBUTES_INFIX)
@@ -140,6 +148,11 @@ pub fn attribute_annotation(pool: &str, attribute: &str) -> String {
 /// The annotation that carries one of a pool's parameters. It comes, and is guarded, as an attribute's is.
 pub fn parameter_annotation(pool: &str, key: &str) -> String {
     attribute_annotation(pool, &format!("parameter {key}"))
+}
+
+/// The annotation that carries a variable whose value depends on which alternative the pod gets. No pool has this name.
+pub fn variable_annotation(name: &str) -> String {
+    attribute_annotation("managed", name)
 }
 
 /// One attribute of a pod's devices, in their order. A comma would shift the values after it, and

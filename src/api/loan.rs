@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Claim;
-use super::claim::AllocationMode;
+use super::claim::{AllocationMode, PartOf};
 use crate::Name;
 
 /// An annotation. While `berth borrow` waits, it keeps giving it new values. It is absent if no process attends the loan.
@@ -27,6 +27,11 @@ pub const RECALLED: &str = "recalled for a team that is below its guarantee";
 impl Claim {
     pub fn is_loan(&self) -> bool {
         !self.spec.borrower.is_empty() && self.spec.allocation_mode == AllocationMode::Immediate
+    }
+
+    /// The loan with whose other Claims it waits. Those of a booking have their units kept one by one.
+    pub fn loan(&self) -> Option<&PartOf> {
+        self.spec.part_of.as_ref().filter(|_| self.spec.not_before.is_none())
     }
 
     /// `None` unless its borrower has yet to take the units over.

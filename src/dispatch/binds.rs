@@ -89,9 +89,8 @@ impl Dispatcher {
 
     /// Whether a pod that was not called must wait before it writes this many Holds.
     pub fn is_too_busy_for(&self, uid: &str, writes: u32) -> bool {
-        let is_expected = || self.has_turn(uid) || self.is_underway(uid);
         let called = || self.pools.values().map(|pool| pool.called_writes).sum::<u32>();
-        writes > SMALL_ASK && !is_expected() && Self::is_too_much(self.writes_underway() + called(), writes)
+        writes > SMALL_ASK && !self.is_called(uid) && Self::is_too_much(self.writes_underway() + called(), writes)
     }
 
     pub fn is_too_much(ahead: u32, writes: u32) -> bool {

@@ -3,6 +3,7 @@
 use tokio::time::Instant;
 
 use super::binds::Patience;
+use super::gangs::WAITS_FOR_ITS_GANG;
 use super::offers::Offer;
 use super::shortlist::Shortlist;
 use super::{State, Urgency};
@@ -24,7 +25,7 @@ pub struct Offered<'a> {
     pub node: Option<&'a Node>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rejection {
     pub reason: String,
     /// Evicting pods for cpu or memory would not help.
@@ -42,6 +43,8 @@ pub struct Filtered {
     outranked: bool,
     /// Some node was refused for cpu or the like.
     is_for_fit: bool,
+    /// The pools of the alternatives with which nodes pass.
+    chosen: Name,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +64,19 @@ enum Cause {
 
 pub(super) const UNKNOWN_NODE: &str = "the node is not known yet";
 
+impl Rejection {
+    /// A node that has the units for one way lacks only what that says.
+    fn and(&self, other: &Self) -> Self {
+        match (self.reason.starts_with(REASON_PREFIX), other.reason.strip_prefix(REASON_PREFIX)) {
+            (true, None) => other.clone(),
+            (true, Some(more)) if !self.reason.contains(more) => {
+                Self { reason: format!("{}, and {more}", self.reason), unresolvable: true }
+            }
+            _ => self.clone(),
+        }
+    }
+}
+
 impl Filtered {
     pub fn any_pass(&self) -> bool {
         !self.passed.is_empty()
@@ -69,6 +85,22 @@ impl Filtered {
     fn refusing_all(offered: &[Offered], reason: &str) -> Self {
         let rejections = vec![Rejection { reason: format!("{REASON_PREFIX}{reason}"), unresolvable: true }];
         Self { rejections, failed: (0..offered.len()).map(|at| (at, 0)).collect(), ..Self::default() }
+    }
+
+    /// For two ways that both fail on every node.
+    fn and(self, other: Self) -> Self {
+        let (outranked, is_for_fit) = (self.outranked || other.outranked, self.is_for_fit || other.is_for_fit);
+        let (mut both, mut known) = (Self { outranked, is_for_fit, ..Self::default() }, HashMap::default());
+        let others = HashMap::from_iter(other.failed);
+        for (at, first) in self.failed {
+            let Some(second) = others.get(&at) else { continue };
+            let rejection = known.entry((first, *second)).or_insert_with(|| {
+                both.rejections.push(self.rejections[first].and(&other.rejections[*second]));
+                both.rejections.len() - 1
+            });
+            both.failed.push((at, *rejection));
+        }
+        both
     }
 
     /// Puts the cause into words, once for all the nodes that share it, and returns its index.
@@ -140,7 +172,8 @@ impl State {
         let chosen =
             filtered.passed.iter().map(|node| offered[node.at]).min_by_key(|offer| Some(offer.name) != planned);
         let node = chosen.and_then(|offer| offer.node.or_else(|| self.node(offer.name)));
-        let allotments = self.outlook().assess(shape, Who::Pod, uid).allot_alone(node);
+        let way = shape.ways().find(|way| way.chosen == filtered.chosen).unwrap_or(shape);
+        let allotments = self.outlook().assess(way, Who::Pod, uid).allot_alone(node);
         let patience = if shape.has_claimed_volumes { Patience::Volumes } else { Patience::Nothing };
         self.dispatch.pass(
             uid,
@@ -211,14 +244,28 @@ impl State {
         offer
     }
 
+    /// By the first of its ways that any node can meet.
     fn judge(&self, pod: &Pod, shape: &Shape, offered: &[Offered], shortlist: usize) -> Filtered {
+        let (uid, mut refusals) = (&pod.metadata.uid, Vec::new());
+        if shape.gang.is_none() || self.dispatch.gang_lets_go(uid) {
+            for way in self.dispatch.ways_open_to(uid, shape) {
+                match self.judge_way(pod, way, offered, shortlist) {
+                    filtered if filtered.any_pass() => return filtered,
+                    refusal => refusals.push(refusal),
+                }
+            }
+        }
+        refusals
+            .into_iter()
+            .reduce(Filtered::and)
+            .unwrap_or_else(|| Filtered::refusing_all(offered, WAITS_FOR_ITS_GANG))
+    }
+
+    fn judge_way(&self, pod: &Pod, shape: &Shape, offered: &[Offered], shortlist: usize) -> Filtered {
         let (uid, shortlist) = (&pod.metadata.uid, Shortlist::new(self, pod, shape, offered.len(), shortlist));
         let outlook = self.outlook();
         let assessment = outlook.assess(shape, Who::Pod, uid);
-        if shape.gang.is_some() && !self.dispatch.gang_lets_go(uid) {
-            return Filtered::refusing_all(offered, "it waits until there are units for its whole gang");
-        }
-        let mut filtered = Filtered::default();
+        let mut filtered = Filtered { chosen: shape.chosen.clone(), ..Filtered::default() };
         let mut known: HashMap<Cause, usize> = HashMap::default();
         let idle = Load::default();
         for at in shortlist.order() {

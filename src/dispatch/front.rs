@@ -15,7 +15,7 @@ impl State {
     /// For a new pod: true if the front is full of pods that would be served first, and it cannot have its units now.
     pub fn belongs_in_tail(&self, shape: &Shape, priority: i32) -> bool {
         let (front, now) = (self.dispatch.front_length as i64, crate::clock::now());
-        let is_crowded = |name: &Name| {
+        let is_crowded = |way: &Shape, name: &Name| {
             let ahead = self.dispatch.demand.from(name, priority);
             let Some(pool) = self.pools.get(name).filter(|_| ahead.waiters + ahead.untried_pods >= front) else {
                 return false;
@@ -24,9 +24,9 @@ impl State {
             let room = self.unused(pool).saturating_sub(self.dispatch.schedule.kept(name, now)).max(0);
             let lacking = (ahead.untried_units - room).max(0) as f64 / ahead.untried_units.max(1) as f64;
             let will_wait = (ahead.untried_pods as f64 * lacking).round() as i64;
-            ahead.waiters + will_wait >= front && (will_wait > 0 || !self.has_room_for(shape))
+            ahead.waiters + will_wait >= front && (will_wait > 0 || !self.has_room_for(way))
         };
-        front > 0 && self.pools_of(shape).iter().any(is_crowded)
+        front > 0 && shape.ways().all(|way| self.pools_of(way).iter().any(|pool| is_crowded(way, pool)))
     }
 
     fn has_room_for(&self, shape: &Shape) -> bool {

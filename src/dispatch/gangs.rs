@@ -10,7 +10,10 @@ use crate::backoff::Backoff;
 use crate::facts::Facts;
 use crate::hash::{HashMap, HashSet};
 use crate::model::gang::{GangId, RunNote};
+use crate::model::shape::Shape;
 use crate::plan::Request;
+
+pub(super) const WAITS_FOR_ITS_GANG: &str = "it waits until there are units for its whole gang";
 
 /// After it was evicted for having started in part.
 const PAUSE: Backoff = Backoff { first: Duration::from_secs(10), longest: Duration::from_secs(600) };
@@ -55,8 +58,13 @@ impl Gangs {
 impl Dispatcher {
     pub(super) fn follow_gang(&mut self, id: &GangId, facts: &Facts) {
         let (mut requests, mut waves, now) = (Vec::new(), HashMap::default(), crate::clock::now());
-        for wave in facts.waves(id, now) {
-            let of_pods = Request::of_wave(facts, id, &wave, self.gangs.called.contains(&wave.run));
+        for mut wave in facts.waves(id, now) {
+            let is_called = self.gangs.called.contains(&wave.run);
+            let set_out = wave.pods.iter().filter(|pod| is_called || self.is_underway(&pod.object.uid));
+            let mut ways = Vec::from_iter(set_out.filter_map(|pod| self.way_called_for(&pod.object.uid, &pod.shape)));
+            ways.dedup_by(|a, b| std::ptr::eq(*a, *b));
+            wave.fellows.extend(ways);
+            let of_pods = Request::of_wave(facts, id, &wave, is_called);
             let vacancies = Request::of_vacancies(facts, id, &wave);
             if let Some(left) = vacancies.as_ref().and_then(|_| wave.kept_until.duration_since(now).try_into().ok()) {
                 self.gangs_due.push((left, id.clone()));
@@ -89,8 +97,23 @@ impl Dispatcher {
     pub(super) fn call_gang(&mut self, id: &GangId, request: &Name, is_called: bool, facts: &Facts) {
         let changes =
             if is_called { self.gangs.called.insert(request.clone()) } else { self.gangs.called.remove(request) };
-        if changes {
+        // Its choice of alternatives is open again once none of its pods is on its way.
+        let is_narrowed = |request: &Request| request.ways()[0].members != request.members;
+        if changes || (!is_called && self.line.get(request).is_some_and(is_narrowed)) {
             self.follow_gang(id, facts);
+        }
+    }
+
+    fn way_called_for<'s>(&self, uid: &str, shape: &'s Shape) -> Option<&'s Shape> {
+        let chosen = &self.get(uid)?.chosen;
+        shape.ways.iter().map(AsRef::as_ref).find(|way: &&Shape| way.chosen == *chosen)
+    }
+
+    /// The ways in which a pod may take its units. One of a gang has only that of its fellows.
+    pub(super) fn ways_open_to<'s>(&self, uid: &str, shape: &'s Shape) -> Vec<&'s Shape> {
+        match shape.gang.is_some() && !shape.ways.is_empty() {
+            true => Vec::from_iter(self.way_called_for(uid, shape)),
+            false => shape.ways().collect(),
         }
     }
 

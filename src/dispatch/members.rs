@@ -61,7 +61,9 @@ impl Dispatcher {
 
     fn follow_claim(&mut self, object: &ObjectRef, facts: &Facts) {
         let claim = facts.claims.find(object);
+        let is_a_part = self.follow_part(object, facts);
         match claim.filter(|claim| claim.is_pending() && claim.begins_after(crate::clock::now()).is_none()) {
+            _ if is_a_part => {}
             Some(claim) => self.join(Request::of_claim(facts, claim), facts),
             None => self.dismiss(&object.uid, claim.is_some_and(|claim| claim.is_allocated())),
         }
@@ -109,7 +111,9 @@ impl Dispatcher {
     fn seat(&mut self, Member { who, uid, shape }: &Member, request: &Request, facts: &Facts) {
         let pod = facts.pods.get(uid).filter(|_| *who == Who::Pod);
         let is_gated = pod.is_some_and(|pod| pod.gated == Gated::InLine);
-        let rank = pod.filter(|_| shape.gang.is_some()).map_or_else(|| request.rank.clone(), Asker::rank);
+        let claim = || facts.claims.get(&shape.namespace, shape.claims.first()?);
+        let own = || pod.map(Asker::rank).or_else(|| Some(Request::of_claim(facts, claim()?).rank));
+        let rank = (uid != request.id()).then(own).flatten().unwrap_or_else(|| request.rank.clone());
         let known = self.get(uid);
         let gate = match known {
             _ if !is_gated => Gate::Open,

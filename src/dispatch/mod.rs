@@ -1,6 +1,6 @@
 //! What the scheduler makes necessary: it follows the plan, and is no part of it. Nothing here does I/O.
 //!
-//! - `members` and `gangs` keep the line in step with the facts. Who is in it follows from API objects alone.
+//! - `members`, `gangs` and `loans` keep the line in step with the facts. Who is in it follows from API objects alone.
 //! - `turns` asks for a plan when one is due, and calls those who are to start. `front` lifts their gates.
 //! - `filter`, `score`, `shortlist` and `unsuitable` answer the scheduler, and `offers` remembers what it said.
 //! - `binds` follows a pod from filter's yes to its bind, for which `tickets` lists the writes.
@@ -14,6 +14,7 @@ mod doubts;
 pub mod filter;
 mod front;
 mod gangs;
+mod loans;
 mod members;
 mod offers;
 pub mod preemption;
@@ -100,6 +101,7 @@ pub struct Dispatcher {
     /// The extended resources that the scheduler has passed waiters with, and how many have each.
     passed_resources: HashMap<Name, usize>,
     gangs: gangs::Gangs,
+    loans: loans::Loans,
     demand: Demand,
     /// By UID. These need not be waiters.
     underway: HashMap<Name, Underway>,
@@ -171,6 +173,11 @@ impl Dispatcher {
 
     pub fn has_turn(&self, uid: &str) -> bool {
         self.get(uid).is_some_and(|waiter| waiter.turn().is_some())
+    }
+
+    /// Whether it has its turn, or is on its way to its units.
+    pub fn is_called(&self, uid: &str) -> bool {
+        self.has_turn(uid) || self.is_underway(uid)
     }
 
     pub fn allotted_to(&self, uid: &str) -> &[Allotment] {

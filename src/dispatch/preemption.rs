@@ -23,6 +23,8 @@ pub struct Preemptor {
     pub who: Who,
     /// Empty if its units need no node, or it is a gang.
     pub node: Name,
+    /// The pools of the alternatives that it is to have.
+    pub chosen: Name,
     /// Empty once they are all on their way out, and until the scheduler has said where the pod can run.
     pub victims: Vec<Victim>,
 }
@@ -100,7 +102,7 @@ impl State {
                 (node, if is_a_guess && !hints.dry_run { Vec::new() } else { victims })
             }
         };
-        Some(Preemptor { object: waiter.object().clone(), who: waiter.who, node, victims })
+        Some(Preemptor { object: waiter.object().clone(), who: waiter.who, node, chosen: seat.chosen.clone(), victims })
     }
 
     /// Whether the scheduler's word, on this node if one is given, is recent enough for victims to be chosen.

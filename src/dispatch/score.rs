@@ -11,7 +11,7 @@ const DEFERENT_SCORE: i64 = 1;
 /// Whether where one such pod goes decides where the next can or should.
 pub fn shares_units(facts: &Facts, shape: &Shape) -> bool {
     !shape.claims.is_empty()
-        || shape.units.iter().any(|(pool, _)| facts.pools.get(pool).is_some_and(PoolEntry::is_per_host))
+        || shape.all_units().any(|(pool, _)| facts.pools.get(pool).is_some_and(PoolEntry::is_per_host))
 }
 
 /// A score from 0 to [`MAX_SCORE`] for each node. Placement yields to a pod with preferences

@@ -60,7 +60,8 @@ impl State {
 
     /// Those who wait for this pool, in the order in which they would be served if nobody came or went.
     pub fn waiting_for(&self, pool: &str) -> impl Iterator<Item = &Waiter> + use<'_> {
-        self.requests_for(pool).flat_map(|request| &request.members).filter_map(|member| self.dispatch.get(&member.uid))
+        let (members, pool) = (self.requests_for(pool).flat_map(|request| &request.members), Name::from(pool));
+        members.filter_map(|member| self.dispatch.get(&member.uid)).filter(move |waiter| waiter.pools.contains(&pool))
     }
 
     pub(super) fn requests_for(&self, pool: &str) -> impl Iterator<Item = &Request> + use<'_> {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::gangs::WAITS_FOR_ITS_GANG;
 use super::{State, Urgency};
 use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::{HoldSpec, HolderKind, StartCause};
-use crate::api::keys::{GANG_RUN, SEATS_BEFORE_PREFIX, fresh_value, is_object_name};
+use crate::api::keys::{CHOSEN, GANG_RUN, SEATS_BEFORE_PREFIX, fresh_value, is_object_name};
 use crate::api::meta::ObjectRef;
 use crate::api::pool::PoolSpec;
 use crate::api::reading::short_host;
@@ -84,13 +85,20 @@ impl State {
         node.into_iter().for_each(|node| self.dispatch.move_host_units(&pod.uid, node, &self.facts));
         self.plan_if(Urgency::BeforeNextAnswer, now);
         let node = node.map(|node| self.node(node).ok_or_else(|| format!("node {node} is not known"))).transpose()?;
-        let reservation = self.choose(pod, shape, Who::Pod, node)?;
+        let ways = self.dispatch.ways_open_to(&pod.uid, shape);
+        let first = ways.iter().fold(Err(WAITS_FOR_ITS_GANG.into()), |so_far, way| {
+            so_far.or_else(|_: String| self.choose(pod, way, Who::Pod, node))
+        });
+        let reservation = first?;
         Ok(self.book(&pod.uid, reservation, now))
     }
 
     /// Reserves an Immediate Claim's units, on the node that its pool's placement likes best.
     pub fn reserve_for_claim(&mut self, claim: &ObjectRef, now: Instant) -> Result<Reservation, String> {
         self.plan_if(Urgency::BeforeNextAnswer, now);
+        if self.claims.find(claim).is_some_and(|claim| claim.loan().is_some()) && !self.dispatch.is_called(&claim.uid) {
+            return Err("it waits for the rest of its loan".into());
+        }
         let shape = Shape::of_claim(&claim.namespace, &claim.name);
         let node = self.node_for_claim(&shape, &claim.uid)?;
         let reservation = self.choose(claim, &shape, Who::Claim, node)?;
@@ -231,9 +239,11 @@ impl State {
                 .extend(seats.map(|seats| (format!("{SEATS_BEFORE_PREFIX}{name}"), seats.to_string())));
         }
         if shape.gang.is_some() {
-            let note =
-                self.dispatch.run_note_for(&asker.uid).ok_or("it waits until there are units for its whole gang")?;
+            let note = self.dispatch.run_note_for(&asker.uid).ok_or(WAITS_FOR_ITS_GANG)?;
             reservation.annotations.insert(GANG_RUN.into(), note.to_string());
+        }
+        if !shape.chosen.is_empty() {
+            reservation.annotations.insert(CHOSEN.into(), shape.chosen.to_string());
         }
         Ok(reservation)
     }

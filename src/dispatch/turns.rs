@@ -180,6 +180,8 @@ impl Dispatcher {
             gangs.extend(uncalled.map(|id| (id, waiter.request.clone(), false)));
         }
         let outdated = self.outdated.clone();
+        gangs.sort_unstable();
+        gangs.dedup();
         gangs.into_iter().for_each(|(id, request, is_called)| self.call_gang(&id, &request, is_called, facts));
         self.outdated = outdated;
 
@@ -198,7 +200,7 @@ impl Dispatcher {
     /// With a `cause`, everything is set aside for it, and it is called unless it must wait to write.
     fn adopt_seat(
         &mut self,
-        Seat { uid, node, allotments }: Seat,
+        Seat { uid, chosen, node, allotments }: Seat,
         cause: Option<StartCause>,
         calls: &mut Calls,
         facts: &Facts,
@@ -207,6 +209,9 @@ impl Dispatcher {
         let Some(waiter) = self.waiters.get_mut(&uid) else { return };
         let keeps_units = allotments.iter().any(|each| each.units_at(&each.pool, crate::clock::now()) > 0);
         waiter.allotments = allotments;
+        if cause.is_some() {
+            waiter.chosen = chosen;
+        }
         let writes = cause.map_or(0, |_| Self::large(facts.holds_wanted_by(&waiter.shape)));
         calls.is_held_up |= Self::is_too_much(calls.writes, writes);
         calls.writes += writes;

@@ -18,7 +18,7 @@ pub struct Unsuitable<'a> {
 }
 
 impl State {
-    /// The pod does not join the line, and nothing is set aside for it.
+    /// For the way that rules out least. The pod does not join the line, and nothing is set aside for it.
     pub fn unsuitable<'a>(
         &mut self,
         shape: &Shape,
@@ -27,6 +27,11 @@ impl State {
         now: Instant,
     ) -> Vec<Unsuitable<'a>> {
         self.plan_if(Urgency::BeforeNextAnswer, now);
+        let answers = shape.ways().map(|way| self.unsuitable_for(way, uid, offered));
+        answers.min_by_key(|asks| asks.iter().map(|ask| ask.nodes.len()).max()).unwrap_or_default()
+    }
+
+    fn unsuitable_for<'a>(&self, shape: &Shape, uid: &str, offered: &[Offered<'a>]) -> Vec<Unsuitable<'a>> {
         let outlook = self.outlook();
         let assessment = outlook.assess(shape, Who::Pod, uid);
         let asks = &assessment.asks;

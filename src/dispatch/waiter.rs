@@ -16,7 +16,7 @@ use crate::plan::schedule::Allotment;
 
 #[derive(Debug)]
 pub struct Waiter {
-    /// Its own, which in a gang is not its request's.
+    /// Its own, which in a gang or a loan is not its request's.
     pub rank: Rank,
     /// The ID of its request.
     pub request: Name,
@@ -28,6 +28,8 @@ pub struct Waiter {
     pub gate: Gate,
     /// What is set aside for it.
     pub allotments: Vec<Allotment>,
+    /// The pools of the alternatives for which it was last called.
+    pub(super) chosen: Name,
     pub(super) missed_turns: u32,
     pub failure: Option<Box<Failure>>,
     /// It could not be bound with the units that were freed for it.
@@ -115,6 +117,7 @@ impl Waiter {
             stage: Stage::Waiting,
             gate: Gate::Open,
             allotments: Vec::new(),
+            chosen: Name::default(),
             missed_turns: 0,
             failure: None,
             wasted_its_victims: false,

@@ -37,7 +37,7 @@ pub(super) const TIME_IS_UP: EvictionKind = EvictionKind {
 const RECALLED: EvictionKind = EvictionKind {
     source: "recall",
     condition_reason: PREEMPTED,
-    condition_message: "Berth: deleting, since its claim's units go back to a namespace that is below its guarantee",
+    condition_message: "Berth: deleting, since its claim's units go back to a team that is below its guarantee",
     event_reason: "Preempted",
     ..NOT_STARTED
 };

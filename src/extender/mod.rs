@@ -184,7 +184,7 @@ async fn preempt(extender: Arc<Extender>, body: Received) -> Answer {
 async fn unsuitable_nodes(extender: Arc<Extender>, body: Received) -> Answer {
     let question = Question::decode(&body)?;
     let (shape, offered) = (Shape::checked(&question.pod)?, question.offered());
-    let names = || shape.units.iter().map(|(pool, _)| pool).chain(&shape.claims);
+    let names = || shape.all_units().map(|(pool, _)| pool).chain(&shape.claims);
     let for_each_node: usize = names().map(|name| REASON_BYTES + 2 * name.len()).sum();
     let reasons: usize = offered.iter().map(|offer| for_each_node + names().count() * offer.name.len()).sum();
     body.memory.take(reasons).map_err(cannot_answer)?;

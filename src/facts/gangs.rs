@@ -80,6 +80,8 @@ pub struct Wave<'a> {
     pub size: u32,
     pub joins_a_run: bool,
     pub pods: Vec<&'a Asker>,
+    /// The shapes of those that hold units already, with whose choice of alternatives these must agree.
+    pub fellows: Vec<&'a Shape>,
     /// The shapes of the run's lost pods that have no replacement yet, and until when their units are kept.
     pub vacancies: Vec<Arc<Shape>>,
     pub kept_until: Timestamp,
@@ -205,7 +207,7 @@ impl Facts {
     /// From the second watch.
     pub fn apply_gang_pod(&mut self, pod: &Pod) {
         let (Ok(Some(id)), uid) = (GangId::of(pod), &pod.metadata.uid) else { return };
-        let is_served = !pod.spec.node_name.is_empty() || pod.assigned_at().is_some();
+        let is_served = pod.is_served();
         let stays = is_served && pod.metadata.deletion_timestamp.is_none();
         match stays && !pod.is_finished() {
             true => self.gangs.running.insert(uid.clone(), id.clone()),
@@ -261,7 +263,8 @@ impl Facts {
             let shapes = run.lost.values().chain(holder.map(|pod| &pod.shape).into_iter().cycle()).cloned();
             let vacant = if now < kept_until { run.missing().saturating_sub(pods.len() + ending) } else { 0 };
             let vacancies = shapes.take(vacant).collect();
-            waves.push(Wave { run: run.id.clone(), size: run.left, joins_a_run: true, pods, vacancies, kept_until });
+            let (fellows, size) = (self.choices_in(run), run.left);
+            waves.push(Wave { run: run.id.clone(), size, joins_a_run: true, pods, fellows, vacancies, kept_until });
         }
         let (present, needed) = self.waiting_and_needed(id);
         let pods = Vec::from_iter(waiting.take(if present >= needed { needed } else { 0 }));
@@ -273,11 +276,18 @@ impl Facts {
                 size: needed as u32,
                 joins_a_run: false,
                 pods,
+                fellows: Vec::new(),
                 vacancies: Vec::new(),
                 kept_until: now,
             });
         }
         waves
+    }
+
+    /// One shape for each choice of alternatives that its pods have made.
+    fn choices_in<'a>(&'a self, run: &'a Run) -> Vec<&'a Shape> {
+        let shapes = self.pods_of_run(run).map(|pod| pod.shape.as_ref()).filter(|shape| !shape.chosen.is_empty());
+        BTreeMap::from_iter(shapes.map(|shape| ((&shape.chosen, &shape.alternatives), shape))).into_values().collect()
     }
 
     /// A pod that only the first watch has seen go may have succeeded.
@@ -312,8 +322,11 @@ impl Facts {
         let waiting = self.gangs.by_id.get(id).and_then(|gang| gang.waiting.first()).filter(|_| run.missing() > 0);
         let mut unbound =
             pods().filter(|pod| !pod.is_bound()).map(|pod| pod.created).chain(waiting.map(|rank| rank.created));
+        let choices = self.choices_in(run);
         match run.progress {
             _ if !self.gangs.listed => false,
+            // Two replicas have started it at once, each in another way.
+            _ if choices.iter().any(|one| choices.iter().any(|other| !one.agrees_with(other))) => true,
             Progress::Whole => false,
             Progress::Starting => true,
             // A replacement came later, and the others do not wait for it.

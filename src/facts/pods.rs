@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::{Change, Facts};
 use crate::Name;
+use crate::api::hold::HoldSpec;
 use crate::api::keys::SEATS_BEFORE_PREFIX;
 use crate::api::keys::{ADMITTED_AT, ASSIGN_GATE, DEVICES_PREFIX, LINE_GATE, NUDGE, PREEMPTING, PREEMPTION_FAILED};
 use crate::api::keys::{GANG_EVICTED, HAS_EVICTED, PREEMPTED, PREEMPTING_ON};
@@ -235,6 +236,11 @@ impl Asker {
         self.is_bound() || self.assigned_at.is_some()
     }
 
+    /// Whether the step for which it had this Hold has ended.
+    pub fn has_given_back(&self, hold: &HoldSpec) -> bool {
+        hold.claim().is_none() && self.shape.given_back.contains(&hold.pool)
+    }
+
     /// Since when it has held units with no node, if it does.
     pub fn nodeless_since(&self) -> Option<Second> {
         self.assigned_at.filter(|_| !self.is_bound() && !self.terminating)
@@ -426,6 +432,10 @@ impl Facts {
         self.note(Change::Asker(uid.clone()));
         self.follow_member(&asker, old);
         if asker.terminating && old.is_some_and(|old| !old.terminating) {
+            self.pools_of(&asker.shape).iter().for_each(|pool| self.note_room(pool, false));
+        }
+        if old.is_some_and(|old| old.shape.given_back != asker.shape.given_back) {
+            self.remember_host(&asker);
             self.pools_of(&asker.shape).iter().for_each(|pool| self.note_room(pool, false));
         }
         let same = |old: &Asker| {

@@ -287,10 +287,10 @@ impl Facts {
         }
     }
 
-    /// The pools that a shape draws on, by limit or through a Claim.
+    /// The pools that a shape draws on in any of its ways, by limit or through a Claim.
     pub fn pools_of(&self, shape: &Shape) -> Vec<Name> {
         let claimed = shape.claims.iter().filter_map(|name| Some(&self.claims.get(&shape.namespace, name)?.spec.pool));
-        let mut pools: Vec<Name> = shape.units.iter().map(|(pool, _)| pool).chain(claimed).cloned().collect();
+        let mut pools: Vec<Name> = shape.all_units().map(|(pool, _)| pool).chain(claimed).cloned().collect();
         pools.sort();
         pools.dedup();
         pools

@@ -116,7 +116,7 @@ impl Facts {
             true => 1,
             false => self.wanted_by(shape, pool).min(MAX_UNITS),
         };
-        self.pools_of(shape).iter().map(holds).sum()
+        shape.ways().map(|way| self.pools_of(way).iter().map(holds).sum()).max().unwrap_or(0)
     }
 
     /// What a holder was given, for people: its devices, or how many tokens.

@@ -117,10 +117,15 @@ impl Facts {
 
     /// The least of a pod's own limit and those of the pools in which it has units of its own. With one of those, its name.
     pub fn pod_limit<'a>(&'a self, pod: &'a Asker) -> Option<(TimeLimit, Option<&'a Name>)> {
-        let since = pod.assigned_at.or(pod.bound_at)?;
-        let of_pools =
-            pod.shape.units.iter().filter_map(|(pool, _)| Some((self.pools.get(pool)?.max_hold(since)?, Some(pool))));
-        let (seconds, pool) = of_pools.chain(pod.shape.hold_seconds.map(|own| (own, None))).min()?;
+        self.limit_by(pod, |_| true)
+    }
+
+    fn limit_by<'a>(&'a self, pod: &'a Asker, counts: impl Fn(&Name) -> bool) -> Option<(TimeLimit, Option<&'a Name>)> {
+        let (since, shape) = (pod.assigned_at.or(pod.bound_at)?, &pod.shape);
+        let pools = shape.units.iter().map(|(pool, _)| pool).filter(|pool| counts(pool));
+        let of_pools = pools.filter_map(|pool| Some((self.pools.get(pool)?.max_hold(since)?, Some(pool))));
+        let own = shape.hold_seconds.filter(|_| !shape.units.is_empty() || !shape.claims.is_empty());
+        let (seconds, pool) = of_pools.chain(own.map(|own| (own, None))).min()?;
         Some((TimeLimit { since, seconds }, pool))
     }
 
@@ -142,14 +147,17 @@ impl Facts {
             _ => from_now(claim.firm_seconds()),
         });
         let gone_by = |pod: &Asker| match pod.gone_by {
+            _ if pod.has_given_back(hold) => Some(now),
             // Nobody is left to say that it has ended.
             _ if self.is_lost(&pod.node) => None,
             Some(end) => {
                 self.pod_limit(pod).map(|(limit, _)| limit.last_moment()).into_iter().chain([end.time()]).min()
             }
             None => {
+                // Another pool's limit ends with the step for which the pod has its units.
+                let lasts = |pool: &Name| *pool == hold.pool || !pod.shape.for_one_step.contains(pool);
                 let time_is_up =
-                    claims_end.unwrap_or_else(|| self.time_is_up_at(pod).or_else(|| from_now(pod.shape.hold_seconds)));
+                    claims_end.unwrap_or_else(|| self.end_by(pod, lasts).or_else(|| from_now(pod.shape.hold_seconds)));
                 Some(later(time_is_up?, pod.shape.grace_seconds))
             }
         };
@@ -163,8 +171,12 @@ impl Facts {
 
     /// When it is evicted, by its own limit or a Claim's.
     pub fn time_is_up_at(&self, pod: &Asker) -> Option<Timestamp> {
+        self.end_by(pod, |_| true)
+    }
+
+    fn end_by(&self, pod: &Asker, counts: impl Fn(&Name) -> bool) -> Option<Timestamp> {
         let of_claims = self.claims.of_pod(&pod.object.uid).filter_map(|claim| claim.status.expires_at);
-        of_claims.chain(self.pod_limit(pod).map(|(limit, _)| limit.end())).min()
+        of_claims.chain(self.limit_by(pod, counts).map(|(limit, _)| limit.end())).min()
     }
 }
 

@@ -211,7 +211,15 @@ impl<'a> World<'a> {
         let pods = Vec::from_iter(asks.iter().filter_map(|number| self.facts.pods.get(&number.to_smolstr())));
         let (first, size) = (*pods.first()?, pods.len() as u32);
         let Some(run) = run else { return Some(Request::of_pod(&self.facts, first)) };
-        let wave = Wave { run, size, joins_a_run: false, pods, vacancies: Vec::new(), kept_until: Timestamp::MIN };
+        let wave = Wave {
+            run,
+            size,
+            joins_a_run: false,
+            pods,
+            fellows: Vec::new(),
+            vacancies: Vec::new(),
+            kept_until: Timestamp::MIN,
+        };
         Request::of_wave(&self.facts, first.shape.gang.as_ref()?, &wave, false)
     }
 
@@ -279,7 +287,7 @@ impl<'a> World<'a> {
             };
             let (own, standing) = (&request.rank, request.rank.standing().min(Standing::Granted(Grant::Preemption)));
             let rank = Rank::new(standing, own.priority(), own.created, own.age_order().1, &own.object);
-            self.line.insert(Request { rank, ..request.clone() }, &self.facts);
+            self.line.insert(request.ranked(&rank, request.may_preempt), &self.facts);
             evicted.extend(victims.iter().filter_map(|victim| victim.object().uid.parse::<usize>().ok()));
         }
         for &number in &evicted {

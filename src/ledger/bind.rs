@@ -10,6 +10,7 @@ use super::Ledger;
 use super::LedgerError;
 use super::clear::Patience;
 use super::locks::Lock;
+use super::parameters;
 use crate::Name;
 use crate::api::hold::{Ask, HoldSpec, HolderKind, Terms};
 use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, GANG_RUN};
@@ -65,7 +66,9 @@ impl Ledger {
         }
         let parameters = self.parameters_for_pod(&asker.shape).await?;
         let mut reservation = self.take_tickets(&asker, node).await?;
-        reservation.annotations.extend(parameters);
+        let told =
+            self.store.read(|state| parameters::annotations(state, &asker.shape, &reservation, parameters, here));
+        reservation.annotations.extend(told);
         match node {
             Some(node) => self.post_binding(&asker, node, &reservation).await?,
             None => self.lift_gate(&asker, &reservation).await?,
@@ -126,7 +129,7 @@ impl Ledger {
             shape.claims.iter().map(|name| Lock::Claim((shape.namespace.clone(), name.clone()))).collect();
         self.store.read(|state| {
             let per_host =
-                shape.units.iter().filter(|(pool, _)| state.pools.get(pool).is_some_and(|pool| pool.is_per_host()));
+                shape.all_units().filter(|(pool, _)| state.pools.get(pool).is_some_and(|pool| pool.is_per_host()));
             locks.extend(per_host.filter_map(|(pool, _)| Some(Lock::Host { pool: pool.clone(), node: node?.clone() })));
         });
         let _queued = self.joiners.queue(&asker.object, shape);

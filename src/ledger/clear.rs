@@ -1,4 +1,4 @@
-//! Takes back a pod's tickets once it has ended, or when a bind was abandoned halfway.
+//! Takes back a pod's tickets once it or the step that they were for has ended, or when a bind was abandoned halfway.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -103,8 +103,9 @@ impl State {
         let per_pod = |pool: &Name| self.pools.get(pool).is_none_or(|pool| !pool.is_per_host_for(&asker.shape));
         let asked: i64 =
             asker.shape.units.iter().filter(|(pool, _)| per_pod(pool)).map(|(_, count)| i64::from(*count)).sum();
-        (own > asked || self.holds.of_user(uid).any(|(_, hold)| hold.spec.node_name != *asker.node_of_holds()))
-            .then_some(Duration::ZERO)
+        let is_stray =
+            |hold: &HoldSpec| hold.node_name != *asker.node_of_holds() || asker.shape.units_of(&hold.pool) == 0;
+        (own > asked || self.holds.of_user(uid).any(|(_, hold)| is_stray(&hold.spec))).then_some(Duration::ZERO)
     }
 }
 
@@ -142,13 +143,20 @@ impl Ledger {
             Some(ended) if ended.is_finished() => {
                 (if ended.spec.node_name.is_empty() { Use::Never } else { Use::Maybe }, "the pod has ended")
             }
-            Some(live) if !live.spec.node_name.is_empty() || live.assigned_at().is_some() => {
-                tickets.keep_surplus(&live);
+            Some(live) if live.is_served() => {
                 // Until the cache shows the pod, nothing else would notice its end.
                 if self.store.read(|state| state.pods.get(&pod.uid).is_none()) {
                     next = Next::After(Duration::from_secs(1));
                 }
-                (Use::Never, "the pod was bound without them")
+                let asker = Asker::new(&live, Arc::new(Shape::of(&live)));
+                tickets.claims.clear();
+                if tickets.holds.iter().any(|(_, hold)| asker.has_given_back(&hold.spec)) {
+                    tickets.holds.retain(|(_, hold)| asker.has_given_back(&hold.spec));
+                    (Use::Maybe, "the container that they were for has ended")
+                } else {
+                    tickets.keep_surplus(&live, &asker);
+                    (Use::Never, "the pod was bound without them")
+                }
             }
             Some(unbound) => {
                 if let Some(left) = patience.left(tickets.since) {
@@ -200,8 +208,7 @@ impl Tickets {
 
     /// Leaves only what a rival bind took for this bound pod. The annotation is not proof, so it
     /// only says which to keep, and only if those are as many as the pod's spec asks for.
-    fn keep_surplus(&mut self, pod: &Pod) {
-        let asker = Asker::new(pod, Arc::new(Shape::of(pod)));
+    fn keep_surplus(&mut self, pod: &Pod, asker: &Asker) {
         let (shape, node) = (&asker.shape, asker.node_of_holds());
         let named = |hold: &HoldEntry| {
             let devices = pod.annotation(&format!("{DEVICES_PREFIX}{}", hold.spec.pool)).unwrap_or_default();
@@ -213,6 +220,5 @@ impl Tickets {
         }
         let complete = |pool: &Name| kept.get(pool).copied().unwrap_or(0) >= shape.units_of(pool).into();
         self.holds.retain(|(_, hold)| hold.spec.node_name != *node || (!named(hold) && complete(&hold.spec.pool)));
-        self.claims.clear();
     }
 }

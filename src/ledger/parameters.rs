@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::Ledger;
+use crate::Name;
 use crate::api::Claim;
 use crate::api::keys::parameter_annotation;
 use crate::api::path::CONFIG_MAPS;
 use crate::cluster::client::ApiError;
+use crate::dispatch::tickets::Reservation;
+use crate::facts::Facts;
 use crate::model::shape::Shape;
-use crate::model::variables::MAX_BYTES;
+use crate::model::variables::{self, MAX_BYTES, Supply};
 
 type Entries = BTreeMap<String, String>;
 
@@ -20,15 +23,35 @@ struct ConfigMap {
     data: Entries,
 }
 
-impl Ledger {
-    /// The annotations to which the pod's variables refer.
-    pub(super) async fn parameters_for_pod(&self, shape: &Shape) -> Result<Entries, ApiError> {
-        let mut annotations = Entries::new();
-        for pool in self.store.read(|state| state.pools_of(shape)) {
-            let entries = self.parameters_of(&pool).await?.into_iter().flatten();
-            annotations.extend(entries.map(|(key, value)| (parameter_annotation(&pool, &key), value)));
+/// The annotations to which the pod's variables refer, beside those of its devices.
+pub(super) fn annotations(
+    facts: &Facts,
+    shape: &Shape,
+    given: &Reservation,
+    mut parameters: BTreeMap<Name, Entries>,
+    node: &str,
+) -> Entries {
+    let mut annotations = Entries::new();
+    for pool in given.devices.keys() {
+        let own = parameters.remove(pool).unwrap_or_default();
+        annotations.extend(own.iter().map(|(key, value)| (parameter_annotation(pool, key), value.clone())));
+        if let Some(entry) = facts.pools.get(pool).filter(|_| shape.group_of(pool).is_some()) {
+            let (spec, count) = (entry.spec.clone(), shape.units_of(pool));
+            let supply = Supply { pool: pool.clone(), count, spec, pool_parameters: own.into(), ..Supply::default() };
+            annotations.extend(variables::of_an_alternative(supply, node));
         }
-        Ok(annotations)
+    }
+    annotations
+}
+
+impl Ledger {
+    /// By pool, for all that it may get.
+    pub(super) async fn parameters_for_pod(&self, shape: &Shape) -> Result<BTreeMap<Name, Entries>, ApiError> {
+        let mut all = BTreeMap::new();
+        for pool in self.store.read(|state| state.pools_of(shape)) {
+            all.extend(self.parameters_of(&pool).await?.map(|entries| (pool, entries)));
+        }
+        Ok(all)
     }
 
     /// A loan goes ahead without those that cannot be had, so that `berth borrow` can say why.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Name;
 use crate::api::MAX_HOLD_SECONDS;
-use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, HOLD_SECONDS, MANAGED};
+use crate::api::keys::{ASSIGN_GATE, ASSIGNED_AT, CHOSEN, HOLD_SECONDS, MANAGED, PREEMPTING, PREEMPTING_FOR};
 use crate::api::meta::{KnownLabels, ObjectRef, Version, null_as_default};
 use crate::api::pool::Assign;
 use crate::api::selector::{Labels, Requirement};
@@ -64,6 +64,7 @@ pub struct PodSpec {
     pub hostname_override: Option<Name>,
     pub host_network: bool,
     pub scheduler_name: Name,
+    pub restart_policy: Name,
     pub priority: Option<i32>,
     pub priority_class_name: Name,
     pub active_deadline_seconds: Option<i64>,
@@ -151,6 +152,7 @@ pub struct Port {
 pub struct Container {
     pub name: Name,
     pub restart_policy: Option<Name>,
+    restart_policy_rules: Option<IgnoredAny>,
     #[serde(deserialize_with = "null_as_default")]
     pub ports: Vec<Port>,
     pub resources: Option<Requirements>,
@@ -283,6 +285,13 @@ pub struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     running: Option<Running>,
+    terminated: Option<Terminated>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Terminated {
+    reason: Name,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -330,6 +339,47 @@ impl Pod {
     pub fn assigned_at(&self) -> Option<Timestamp> {
         let stamp = self.annotation(ASSIGNED_AT).filter(|_| !self.has_gate(ASSIGN_GATE) && !self.is_marked())?;
         Some(stamp.parse().unwrap_or_default())
+    }
+
+    /// Whether it has its units, or a node without them.
+    pub fn is_served(&self) -> bool {
+        !self.spec.node_name.is_empty() || self.assigned_at().is_some()
+    }
+
+    /// The alternatives that it has got, or for which holders are being evicted.
+    pub fn chosen(&self) -> Option<&str> {
+        if self.is_served() {
+            self.annotation(CHOSEN)
+        } else {
+            self.condition(PREEMPTING).and(self.annotation(PREEMPTING_FOR))
+        }
+    }
+
+    /// Why its end would not be the last of a container, or there is none of that name.
+    pub fn could_run_again(&self, name: &str) -> Option<&'static str> {
+        let all = || self.spec.init_containers.iter().chain(&self.spec.containers);
+        match all().find(|container| container.name == name) {
+            None => Some("the pod has no container of that name; name one of its containers or init containers"),
+            Some(_) if self.spec.restart_policy != "Never" => {
+                Some("it could run again; give the pod restartPolicy: Never")
+            }
+            Some(own) if own.restart_policy.as_ref().is_some_and(|policy| policy != "Never") => {
+                Some("its own restartPolicy would start it again; remove that, or name another container")
+            }
+            // One container's rule can restart them all.
+            Some(_) => all()
+                .any(|container| container.restart_policy_rules.is_some())
+                .then_some("restartPolicyRules could start it again; remove them"),
+        }
+    }
+
+    /// Whether the container has ended for good. A kubelet that has lost track of it has not seen that.
+    pub fn has_ended(&self, container: &str) -> bool {
+        let mut statuses = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        let end = statuses.find(|each| each.name == container).and_then(|each| each.state.terminated.as_ref());
+        end.is_some_and(|end| end.reason != "ContainerStatusUnknown")
+            && !self.spec.node_name.is_empty()
+            && self.could_run_again(container).is_none()
     }
 
     /// Its host name, if that is not its own name. `""` stands for its node's.

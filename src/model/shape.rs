@@ -1,14 +1,16 @@
 //! What a pod asks for, and where it may run.
 
+use std::sync::Arc;
+
 use crate::Name;
 use crate::api::MAX_ASKS;
-use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, SELECT_PREFIX, UNITS};
+use crate::api::keys::{CLAIMS, MANAGED, RESOURCE_PREFIX, SELECT_PREFIX, UNITS, UNTIL_PREFIX};
 use crate::api::pool::Assign;
 use crate::model::constraints::Constraints;
 use crate::model::gang::GangId;
 use crate::model::pod::{Pod, ResourceList, USUAL_GRACE, Volume};
 use crate::model::resources::{Resources, requests};
-use crate::model::units::{self, Units};
+use crate::model::units::{self, Alternatives, Units, Written};
 
 /// Of the limit on annotations: left for what Berth, the network plugin and others add later.
 const HEADROOM: usize = 8 << 10;
@@ -20,8 +22,16 @@ const STEP: usize = 16 << 10;
 pub struct Shape {
     pub namespace: Name,
     pub assign: Assign,
-    /// Units asked for by limit or annotation, by pool.
+    /// Units asked for by limit or annotation, by pool. While it has a choice, they are those of its first way.
     pub units: Vec<(Name, u32)>,
+    pub alternatives: Vec<Alternatives>,
+    /// While it has a choice: what it is with each, the preferred one first.
+    pub ways: Vec<Arc<Shape>>,
+    /// Once it has none: the pools of the alternatives that it takes, separated by commas.
+    pub chosen: Name,
+    /// The pools whose units go back when a container ends, and those whose container has ended.
+    pub for_one_step: Vec<Name>,
+    pub given_back: Vec<Name>,
     /// By pool: which devices will do for those units.
     pub selectors: Vec<(Name, Name)>,
     /// Sorted, without repeats.
@@ -48,18 +58,67 @@ impl Shape {
     /// For a pod that comes in a request, and so may never have been admitted.
     pub fn checked(pod: &Pod) -> Result<Self, String> {
         let short_enough = pod.annotation(CLAIMS).is_none_or(|names| names.len() <= MAX_ASKS * 256);
-        let shape =
-            short_enough.then(|| Self::of(pod)).filter(|shape| shape.units.len() + shape.claims.len() <= MAX_ASKS);
+        let shape = short_enough
+            .then(|| Self::of(pod))
+            .filter(|shape| shape.all_units().count() + shape.claims.len() <= MAX_ASKS);
         shape.ok_or_else(|| format!("a pod may use at most {MAX_ASKS} pools and claims together"))
     }
 
     pub fn with_requests(pod: &Pod, requests: &ResourceList) -> Self {
-        let mut units = by_limit(requests);
-        for (pool, count) in pod.annotation(UNITS).and_then(|text| units::parse(text).ok()).unwrap_or_default() {
-            let asked = units.entry(pool).or_default();
+        let mut asks = pod.annotation(UNITS).and_then(|text| units::parse(text).ok()).unwrap_or_default();
+        for (pool, count) in by_limit(requests) {
+            let asked = asks.plain.entry(pool).or_default();
             *asked = count.max(*asked);
         }
-        units.retain(|_, count| *count > 0);
+        Self::asking(pod, requests, &asks).as_it_stands(pod)
+    }
+
+    /// As it is before anything has been chosen or given back.
+    pub fn asking(pod: &Pod, requests: &ResourceList, asks: &Written) -> Self {
+        let plain = asks.plain.iter().filter(|(pool, count)| **count > 0 && !asks.is_an_alternative(pool));
+        let units = Vec::from_iter(plain.map(|(pool, count)| (pool.clone(), *count)));
+        let pools = || units.iter().chain(asks.groups.iter().flatten()).map(|(pool, _)| pool);
+        let noted = |prefix: &str, pool: &Name| pod.annotation(&format!("{prefix}{pool}"));
+        let common = Self {
+            selectors: pools()
+                .filter_map(|pool| Some((pool.clone(), noted(SELECT_PREFIX, pool)?.trim().into())))
+                .collect(),
+            for_one_step: pools().filter(|pool| noted(UNTIL_PREFIX, pool).is_some()).cloned().collect(),
+            alternatives: asks.groups.clone(),
+            units,
+            ..Self::apart_from_units(pod, requests)
+        };
+        if asks.groups.is_empty() {
+            return common;
+        }
+        let ways = Vec::from_iter(asks.choices().iter().map(|choice| Arc::new(common.taking(choice))));
+        Self { units: ways[0].units.clone(), ways, ..common }
+    }
+
+    fn taking(&self, choice: &[(Name, u32)]) -> Self {
+        let mut way =
+            Self { units: [&self.units[..], choice].concat(), chosen: units::name_of(choice), ..self.clone() };
+        way.units.sort();
+        way.selectors.retain(|(pool, _)| way.units.iter().any(|(each, _)| each == pool));
+        way
+    }
+
+    /// A pod that was bound around Berth counts with its first way.
+    fn as_it_stands(mut self, pod: &Pod) -> Self {
+        let named = self.ways.iter().find(|way| Some(way.chosen.as_str()) == pod.chosen());
+        if let Some(way) = named.or(self.ways.first().filter(|_| pod.is_served())) {
+            self = Self::clone(way);
+        }
+        let is_over = |pool: &&Name| {
+            pod.annotation(&format!("{UNTIL_PREFIX}{pool}")).is_some_and(|container| pod.has_ended(container.trim()))
+        };
+        self.given_back =
+            self.for_one_step.iter().filter(|pool| self.units_of(pool) > 0).filter(is_over).cloned().collect();
+        self.units.retain(|(pool, _)| !self.given_back.contains(pool));
+        self
+    }
+
+    fn apart_from_units(pod: &Pod, requests: &ResourceList) -> Self {
         let names = pod.annotation(CLAIMS).unwrap_or_default().split(',').map(str::trim);
         let mut claims: Vec<Name> = names.filter(|name| !name.is_empty()).map(Name::from).collect();
         claims.sort();
@@ -67,13 +126,6 @@ impl Shape {
         let asks = Self {
             namespace: pod.metadata.namespace.clone(),
             assign: pod.assign(),
-            selectors: units
-                .keys()
-                .filter_map(|pool| {
-                    Some((pool.clone(), pod.annotation(&format!("{SELECT_PREFIX}{pool}"))?.trim().into()))
-                })
-                .collect(),
-            units: units.into_iter().collect(),
             claims,
             gang: GangId::of(pod).unwrap_or_default(),
             hold_seconds: pod.hold_seconds().unwrap_or_default(),
@@ -110,7 +162,30 @@ impl Shape {
     }
 
     pub fn asks_nothing(&self) -> bool {
-        self.units.is_empty() && self.claims.is_empty()
+        self.units.is_empty() && self.claims.is_empty() && self.given_back.is_empty()
+    }
+
+    /// The ways in which it can be met, the preferred one first. With no choice, that is itself.
+    pub fn ways(&self) -> impl Iterator<Item = &Self> {
+        self.ways.iter().map(Arc::as_ref).chain(self.ways.is_empty().then_some(self))
+    }
+
+    /// Its asks in any of its ways. Those that are alternatives come last, as they were written.
+    pub fn all_units(&self) -> impl Iterator<Item = &(Name, u32)> {
+        let open = self.alternatives.iter().flatten().filter(|_| !self.ways.is_empty());
+        self.units.iter().filter(|(pool, _)| self.ways.is_empty() || self.group_of(pool).is_none()).chain(open)
+    }
+
+    /// The index of the alternatives that the pool is among.
+    pub fn group_of(&self, pool: &str) -> Option<usize> {
+        self.alternatives.iter().position(|group| group.iter().any(|(each, _)| each == pool))
+    }
+
+    /// False if one has chosen a pool that the other has passed over.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let takes = |shape: &Self, pool: &Name| shape.chosen.split(',').any(|each| each == pool);
+        let mut shared = self.alternatives.iter().flatten().filter(|(pool, _)| other.group_of(pool).is_some());
+        shared.all(|(pool, _)| takes(self, pool) == takes(other, pool))
     }
 
     /// Empty if any device will do.
@@ -118,8 +193,9 @@ impl Shape {
         self.selectors.iter().find(|(each, _)| each == pool).map_or("", |(_, selector)| selector)
     }
 
+    /// In whichever of its ways has the pool.
     pub fn units_of(&self, pool: &str) -> u32 {
-        self.units.iter().find(|(each, _)| each == pool).map_or(0, |(_, count)| *count)
+        self.all_units().find(|(each, _)| each == pool).map_or(0, |(_, count)| *count)
     }
 }
 

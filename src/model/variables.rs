@@ -7,11 +7,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::Name;
-use crate::api::keys::{DEVICES_PREFIX, attribute_annotation, parameter_annotation};
+use crate::api::keys::{CHOSEN, DEVICES_PREFIX, attribute_annotation, parameter_annotation, variable_annotation};
 use crate::api::pool::PoolSpec;
 
 /// Starts the names that Berth makes up.
 pub const OWN_PREFIX: &str = "BERTH_";
+/// Lists the pools that a holder got among its alternatives.
+pub const CHOSEN_VARIABLE: &str = "BERTH_CHOSEN";
 /// What a variable adds to a patch beside its name and value, at the least.
 pub const ENTRY_BYTES: usize = r#"{"name":"","value":""},"#.len();
 /// The bookkeeping for one name.
@@ -37,6 +39,10 @@ pub struct Supply {
     pub pool: Name,
     pub claim: Option<Name>,
     pub count: u32,
+    /// The index of the alternatives that it is among.
+    pub group: Option<usize>,
+    /// Its units come before its node is known.
+    pub is_nodeless: bool,
     pub spec: Arc<PoolSpec>,
     pub attributes: Arc<BTreeSet<String>>,
     pub pool_parameters: Parameters,
@@ -93,6 +99,16 @@ impl Source {
         if let Self::Text(text) | Self::Parameter(text, _) = self { Some(text) } else { None }
     }
 
+    /// For a variable of an alternative: one that is empty unless the pod gets that.
+    fn only_if_chosen(self, name: &str) -> Self {
+        if self.is_told_to_all(name) { Self::Annotation(variable_annotation(name)) } else { self }
+    }
+
+    /// Whether a variable with this source would have a value though the pod had another pool.
+    fn is_told_to_all(&self, name: &str) -> bool {
+        !name.starts_with(OWN_PREFIX) || matches!(self, Self::Text(_) | Self::Node)
+    }
+
     fn agrees_with(&self, other: &Self) -> bool {
         self == other || (self.text().is_some() && self.text() == other.text())
     }
@@ -112,6 +128,13 @@ pub fn values(
         Source::Node => node.into(),
     };
     Ok(variables.into_iter().map(|(name, source)| (name, value(source))).collect())
+}
+
+/// The annotations that give values to the variables of the alternative that a pod has got.
+pub fn of_an_alternative(supply: Supply, node: &str) -> impl Iterator<Item = (String, String)> {
+    let (variables, _) = collect(&[supply], &|_| Ok::<(), ()>(())).unwrap_or_default();
+    let told = variables.into_iter().filter(|(name, source)| source.is_told_to_all(name));
+    told.map(move |(name, source)| (variable_annotation(&name), source.text().unwrap_or(node).into()))
 }
 
 /// The kubelet expands `$(NAME)` and turns `$$` into `$`. Any other `$` is left alone.
@@ -143,10 +166,18 @@ struct Offer {
     source: Source,
     origin: String,
     rival: Option<String>,
+    /// That of the first value's supply.
+    group: Option<usize>,
+    /// Alternatives have offered other values.
+    varies: bool,
+    /// It has a value whichever alternative the pod gets.
+    is_certain: bool,
 }
 
 struct Offers<'a, E> {
     by_name: BTreeMap<String, Offer>,
+    /// That of the supply whose turn it is.
+    group: Option<usize>,
     /// What they would add to one container.
     size: usize,
     take_memory: &'a dyn Fn(usize) -> Result<(), E>,
@@ -157,8 +188,13 @@ impl<E> Offers<'_, E> {
         match self.by_name.entry(name) {
             Entry::Occupied(taken) => {
                 let first = taken.into_mut();
-                if !first.source.agrees_with(&source) && first.rival.is_none() {
+                let agrees = first.source.agrees_with(&source);
+                if self.group.is_some() && self.group == first.group && !first.is_certain {
+                    first.varies |= !agrees;
+                } else if (!agrees || first.varies) && first.rival.is_none() {
                     first.rival = Some(origin.into());
+                } else if self.group.is_none() && !first.is_certain {
+                    (first.source, first.is_certain) = (source, true);
                 }
             }
             Entry::Vacant(free) => {
@@ -170,7 +206,8 @@ impl<E> Offers<'_, E> {
                     return Err(Unfit::TooLarge);
                 }
                 (self.take_memory)(size + origin.len() + OFFER_BYTES).map_err(Unfit::Memory)?;
-                free.insert(Offer { source, origin: origin.into(), rival: None });
+                let (group, is_certain) = (self.group, self.group.is_none());
+                free.insert(Offer { source, origin: origin.into(), rival: None, group, varies: false, is_certain });
             }
         }
         Ok(())
@@ -197,18 +234,26 @@ pub fn collect<E>(
     take_memory: &dyn Fn(usize) -> Result<(), E>,
 ) -> Result<(Variables, Vec<String>), Unfit<E>> {
     let mut fixed = Variables::new();
-    let mut offers = Offers { by_name: BTreeMap::new(), size: 0, take_memory };
+    let mut offers = Offers { by_name: BTreeMap::new(), group: None, size: 0, take_memory };
     for (at, supply) in supplies.iter().enumerate() {
         let (pool, prefix) = (&supply.pool, format!("{OWN_PREFIX}{}", upper(&supply.pool)));
+        offers.group = supply.group;
+        if supply.group.is_some() {
+            fixed.insert(CHOSEN_VARIABLE.into(), Source::Annotation(CHOSEN.into()));
+        }
+        let mut fix = |name: String, source: Source| {
+            let is_certain = supply.group.is_none() || (supply.is_nodeless && source == Source::Node);
+            fixed.insert(name.clone(), if is_certain { source } else { source.only_if_chosen(&name) });
+        };
         if !supplies[..at].iter().any(|earlier| earlier.pool == *pool) {
             if supply.spec.tokens.is_some() {
                 let count: u64 =
                     supplies.iter().filter(|each| each.pool == *pool).map(|each| u64::from(each.count)).sum();
-                fixed.insert(format!("{prefix}_COUNT"), Source::Text(count.to_string()));
+                fix(format!("{prefix}_COUNT"), Source::Text(count.to_string()));
             } else {
-                fixed.insert(format!("{prefix}_DEVICES"), Source::Annotation(format!("{DEVICES_PREFIX}{pool}")));
+                fix(format!("{prefix}_DEVICES"), Source::Annotation(format!("{DEVICES_PREFIX}{pool}")));
             }
-            fixed.insert(format!("{prefix}_NODE"), Source::Node);
+            fix(format!("{prefix}_NODE"), Source::Node);
             for attribute in supply.attributes.iter() {
                 let (name, origin) = (upper(attribute), format!("attribute {attribute:?} of pool {pool}"));
                 offers.add(
@@ -250,7 +295,8 @@ pub fn collect<E>(
     }
 
     let mut warnings = Vec::new();
-    for (name, Offer { source, origin, rival }) in offers.by_name {
+    for (name, Offer { source, origin, rival, is_certain, .. }) in offers.by_name {
+        let source = if is_certain { source } else { source.only_if_chosen(&name) };
         match (fixed.entry(name), rival) {
             (Entry::Occupied(taken), _) => {
                 warnings.push(format!("{origin} is not passed as {}, which Berth sets itself", taken.key()))

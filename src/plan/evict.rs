@@ -200,7 +200,7 @@ pub fn in_the_way_of(facts: &Facts, requests: &[&Request], hints: &VictimHints, 
     let (pools, line) = (requests.iter().flat_map(|request| request.pools.clone()).collect(), Line::default());
     let assumptions = Assumptions::new(&pools, Purpose::Preempt(hints));
     let mut pass = Pass::new(facts, &line, &assumptions, now);
-    let victims = requests.iter().filter_map(|request| {
+    let mut make_room = |request| {
         let location = pass.locate(request, |_, _| true, |_| Some(()))?;
         let victims = Contender::new(&pass, hints, request).victims(&location.needs)?;
         pass.trial(|pass| {
@@ -208,8 +208,8 @@ pub fn in_the_way_of(facts: &Facts, requests: &[&Request], hints: &VictimHints, 
             pass.seat_all(request, None)
         })?;
         Some(victims.into_iter().map(|victim| victim.object))
-    });
-    victims.flatten().collect()
+    };
+    requests.iter().filter_map(|request| request.ways().iter().find_map(&mut make_room)).flatten().collect()
 }
 
 /// Of the nodes on which kube-scheduler would evict these pods, those where the pod could then
@@ -229,10 +229,13 @@ pub fn worth_preempting<'n>(
         for (name, victims) in candidates {
             pass.trial(|pass| -> Option<()> {
                 pass.doom(victims.iter().filter_map(|uid| Some(&facts.pods.get(uid)?.object.uid)));
-                let assessment = pass.outlook.assess(&request.members[0].shape, Who::Pod, request.id());
-                let more =
-                    Contender::new(pass, &hints, request).victims(&assessment.needs(Some(facts.node(name)?)).ok()?)?;
-                worthwhile.extend((more.is_empty() || pod.may_preempt).then_some(name));
+                let could_start = |way: &Request| {
+                    let assessment = pass.outlook.assess(&way.members[0].shape, Who::Pod, way.id());
+                    let more =
+                        Contender::new(pass, &hints, way).victims(&assessment.needs(Some(facts.node(name)?)).ok()?)?;
+                    (more.is_empty() || pod.may_preempt).then_some(name)
+                };
+                worthwhile.extend(request.ways().iter().find_map(could_start));
                 None
             });
         }

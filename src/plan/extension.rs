@@ -50,9 +50,7 @@ fn large_reservations(facts: &Facts, line: &Line, claim: &Claim, now: Timestamp)
     let decisions =
         plan(facts, line, &Assumptions::new(&pools, Purpose::Foresee { lengths: &lengths, depth: DEPTH }), now)
             .decisions;
-    let is_large = |id: &str| {
-        line.get(id).is_some_and(|request| pools.iter().map(|pool| request.wants(facts, pool)).sum::<i64>() > 1)
-    };
+    let is_large = |id: &str| line.get(id).is_some_and(|request| request.ways().iter().any(|way| way.is_large(facts)));
     let reserved =
         decisions.iter().filter(|each| matches!(each.verdict, Verdict::Reserve(Some(_))) && is_large(&each.request));
     reserved.flat_map(|each| &each.seats).flat_map(|seat| &seat.allotments).collect()

@@ -1,6 +1,6 @@
 //! Who gets which units, and when. [`plan`] reads no clock, does no I/O and changes nothing.
 //!
-//! - A [`Request`] is whatever waits, and the [`Line`] holds them all.
+//! - A [`Request`] is whatever waits, and the [`Line`] holds them all. One with alternatives has several *ways*.
 //! - `order` says who is served before whom.
 //! - A `timeline` is one pool's supply over time. The `outlook` builds timelines from the facts, and from the
 //!   `schedule` of what has been set aside so far.
@@ -159,6 +159,14 @@ pub enum Verdict {
 /// What is set aside for one member of a request, and on which node it has room.
 pub struct Seat {
     pub uid: Name,
+    /// The pools of the alternatives that this is for.
+    pub chosen: Name,
     pub node: Option<Name>,
     pub allotments: Vec<Allotment>,
+}
+
+impl Seat {
+    fn new(member: &Member, node: Option<Name>, allotments: Vec<Allotment>) -> Self {
+        Self { uid: member.uid.clone(), chosen: member.shape.chosen.clone(), node, allotments }
+    }
 }

@@ -1,4 +1,5 @@
-//! Goes down the line once. Each request starts now, starts by evicting, or reserves the earliest span.
+//! Goes down the line once. Each request starts now, starts by evicting, or reserves the earliest span, in the first
+//! of its ways that allows it.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -35,15 +36,15 @@ pub fn plan<'a>(facts: &'a Facts, line: &'a Line, assumptions: &'a Assumptions<'
             assumptions.pools.iter().for_each(|pool| pass.outlook.schedule.to_mut().of_mut(pool).is_closed = true);
             break;
         }
-        let decision = pass.step(request);
+        let (way, decision) = pass.step(request).unzip();
         let is_set_aside =
             decision.as_ref().is_some_and(|decision| decision.seats.iter().any(|seat| !seat.allotments.is_empty()));
-        if is_set_aside {
-            order.charge(request);
-        }
+        way.filter(|_| is_set_aside).into_iter().for_each(|way| order.charge(way));
         match decision.as_ref().map(|decision| &decision.verdict) {
             Some(Verdict::Start(_) | Verdict::Evict(_)) => starts += 1,
             Some(Verdict::Reserve(Some(_))) => {}
+            // The next of its lane may collect in another pool.
+            _ if is_set_aside && request.ways().len() > 1 => {}
             _ if pass.stands_for_its_lane(request) => order.skip_lane_of(request),
             _ => {}
         }
@@ -94,20 +95,33 @@ impl<'a> Pass<'a> {
         pass
     }
 
-    fn step(&mut self, request: &'a Request) -> Option<Decision> {
-        if self.is_no_easier_than_a_refused(request) {
-            return None;
-        }
+    /// The decision, and which of the request's ways it is for.
+    fn step(&mut self, request: &'a Request) -> Option<(&'a Request, Decision)> {
         if let Some(until) = awaits_its_units(&self.outlook, request) {
-            return Some(Decision {
-                request: request.id().clone(),
-                verdict: Verdict::Reserve(Some(until)),
-                seats: Vec::new(),
-            });
+            let verdict = Verdict::Reserve(Some(until));
+            return Some((request, Decision { request: request.id().clone(), verdict, seats: Vec::new() }));
         }
-        let decision = self.start(request).or_else(|| self.evict(request)).or_else(|| self.reserve(request));
+        // It keeps to a way on which any member has set out.
+        let underway = Vec::from_iter(request.members.iter().filter(|member| self.is_underway(&member.uid)));
+        let is_open = |way: &&Request| {
+            let is_whole = way.members.len() == request.members.len();
+            (is_whole || underway.iter().all(|member| way.has_member(&member.uid)))
+                && !self.is_no_easier_than_a_refused(way)
+        };
+        let ways = Vec::from_iter(request.ways().iter().filter(is_open));
+        let decision = (self.first_way(&ways, Self::start))
+            .or_else(|| self.first_way(&ways, Self::evict))
+            .or_else(|| self.first_way(&self.nearest_first(ways.clone()), Self::reserve));
         self.undo_log.clear();
         decision
+    }
+
+    fn first_way(
+        &mut self,
+        ways: &[&'a Request],
+        decide: fn(&mut Self, &'a Request) -> Option<Decision>,
+    ) -> Option<(&'a Request, Decision)> {
+        ways.iter().find_map(|way| Some((*way, decide(self, way)?)))
     }
 
     fn start(&mut self, request: &'a Request) -> Option<Decision> {
@@ -171,7 +185,8 @@ impl<'a> Pass<'a> {
     }
 
     fn passes_over(&self, request: &Request) -> bool {
-        request.members.iter().all(|member| self.is_underway(&member.uid)) || self.given.dispatch.sits_out(request)
+        let is_underway = |way: &Request| way.members.iter().all(|member| self.is_underway(&member.uid));
+        request.ways().iter().any(is_underway) || self.given.dispatch.sits_out(request)
     }
 
     /// Whether nothing that is left in the pool's line could start, or evict. `next` is the priority of the first

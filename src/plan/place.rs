@@ -97,7 +97,7 @@ impl<'a> Pass<'a> {
             self.nodes.loads.entry(&node.name).or_insert_with(|| load.clone()).add(&member.shape.requests);
             self.record(Change::Placed(&node.name, &member.shape));
         }
-        Some(Seat { uid: member.uid.clone(), node: node.map(|node| node.name.clone()), allotments })
+        Some(Seat::new(member, node.map(|node| node.name.clone()), allotments))
     }
 
     /// Whether what holds for other pods of its shape holds for this one.

@@ -1,4 +1,4 @@
-//! Whatever waits: a pod, a gang, a Claim, or the place of a gang's lost member.
+//! Whatever waits: a pod, a gang, a Claim, the Claims of one loan, or the place of a gang's lost member.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::facts::pods::Asker;
 use crate::model::gang::GangId;
 use crate::model::rank::{Grant, Rank, Standing};
 use crate::model::shape::Shape;
+use crate::model::units::MOST_WAYS;
 
 /// Its members get their units together or not at all.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +25,8 @@ pub struct Request {
     /// Never empty. Those of one shape are adjacent.
     pub members: Vec<Member>,
     pub may_preempt: bool,
+    /// If it has alternatives: what it is with each choice among them, the preferred one first.
+    ways: Vec<Request>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,7 +66,57 @@ impl Request {
         let mut pools = Vec::from_iter(shapes.flat_map(|alike| facts.pools_of(&alike[0].shape)));
         pools.sort();
         pools.dedup();
-        Self { rank, pools, members, may_preempt }
+        Self { rank, pools, members, may_preempt, ways: Vec::new() }
+    }
+
+    /// Its ways are those in which its members choose as each other do, and as the `settled` have.
+    fn with_choices(mut self, facts: &Facts, settled: &[&Shape]) -> Self {
+        if self.members.iter().all(|member| member.shape.ways.is_empty()) {
+            return self;
+        }
+        let kinds = Vec::from_iter(self.members.chunk_by(|a, b| Arc::ptr_eq(&a.shape, &b.shape)));
+        let options = Vec::from_iter(kinds.iter().map(|alike| match &alike[0].shape {
+            shape if shape.ways.is_empty() => std::slice::from_ref(shape),
+            shape => &shape.ways[..],
+        }));
+        let mut choices: Vec<Vec<&Arc<Shape>>> = vec![Vec::new()];
+        for options in &options {
+            let extended = choices.iter().flat_map(|so_far| {
+                let fits = move |way: &&Arc<Shape>| {
+                    so_far.iter().all(|other| way.agrees_with(other))
+                        && settled.iter().all(|other| way.agrees_with(other))
+                };
+                options.iter().filter(fits).map(move |way| [&so_far[..], &[way]].concat())
+            });
+            choices = extended.take(MOST_WAYS).collect();
+        }
+        if choices.is_empty() {
+            choices.push(options.iter().map(|options| &options[0]).collect());
+        }
+        let way = |shapes: &Vec<&Arc<Shape>>| {
+            let members = kinds.iter().zip(shapes).flat_map(|(alike, shape)| {
+                alike.iter().map(|member| Member { shape: Arc::clone(shape), ..member.clone() })
+            });
+            Self::new(facts, self.rank.clone(), members.collect(), self.may_preempt)
+        };
+        let ways = choices.iter().map(way).collect();
+        self.ways = ways;
+        self
+    }
+
+    /// The ways in which it can be met, the preferred one first. With no alternatives, that is itself.
+    pub fn ways(&self) -> &[Self] {
+        if self.ways.is_empty() { std::slice::from_ref(self) } else { &self.ways }
+    }
+
+    /// The same request, with another place in line.
+    pub fn ranked(&self, rank: &Rank, may_preempt: bool) -> Self {
+        let ways = self.ways.iter().map(|way| way.ranked(rank, may_preempt)).collect();
+        Self { rank: rank.clone(), may_preempt, ways, pools: self.pools.clone(), members: self.members.clone() }
+    }
+
+    pub fn has_member(&self, uid: &str) -> bool {
+        self.members.iter().any(|member| member.uid == uid)
     }
 
     /// Whether its pod or Claim says that it has had its victims.
@@ -77,7 +130,7 @@ impl Request {
     }
 
     pub fn of_pod(facts: &Facts, pod: &Asker) -> Self {
-        Self::new(facts, rank_of(facts, pod), vec![Member::of(pod)], pod.may_preempt)
+        Self::new(facts, rank_of(facts, pod), vec![Member::of(pod)], pod.may_preempt).with_choices(facts, &[])
     }
 
     /// Claims have no priority, and no finer age than the second: they follow that second's pods.
@@ -87,6 +140,20 @@ impl Request {
         let rank = Rank::new(standing, 0, facts.claims.in_line_since(claim), Timestamp::MAX, &object);
         let shape = Arc::new(Shape::of_claim(&object.namespace, &object.name));
         Self::new(facts, rank, vec![Member { who: Who::Claim, uid: object.uid, shape }], true)
+    }
+
+    /// The Claims of one loan that have yet to get their units, as each way of meeting it lists them.
+    pub fn of_loan(facts: &Facts, loan: &ObjectRef, ways: &[Vec<&Claim>], has_begun: bool) -> Option<Self> {
+        let parts =
+            std::collections::BTreeMap::from_iter(ways.iter().flatten().map(|claim| (&claim.metadata.uid, *claim)));
+        let since = parts.values().map(|claim| facts.claims.in_line_since(claim)).max()?;
+        let standing = if has_begun { Standing::Granted(Grant::Gang) } else { Standing::Waiting };
+        let rank = Rank::new(standing, 0, since, Timestamp::MAX, loan);
+        let of = |claims: &[&Claim]| {
+            let members = claims.iter().flat_map(|claim| Self::of_claim(facts, claim).members);
+            Self::new(facts, rank.clone(), members.collect(), true)
+        };
+        Some(Self { ways: ways.iter().map(|way| of(way)).collect(), ..of(&Vec::from_iter(parts.into_values())) })
     }
 
     /// It has the lowest priority among its pods, and the age of the newest. `None` if it has no pod.
@@ -100,7 +167,8 @@ impl Request {
         let priority = ranks.iter().map(Rank::priority).min()?;
         let rank = Rank::new(standing, priority, created, admitted, &object_of(id, wave.run.clone()));
         let members = wave.pods.iter().map(|pod| Member::of(pod)).collect();
-        Some(Self::new(facts, rank, members, wave.pods.iter().all(|pod| pod.may_preempt)))
+        let may_preempt = wave.pods.iter().all(|pod| pod.may_preempt);
+        Some(Self::new(facts, rank, members, may_preempt).with_choices(facts, &wave.fellows))
     }
 
     /// Keeps the units of the pods that a running gang has lost. `None` if it has lost none.
@@ -123,6 +191,11 @@ impl Request {
 
     pub fn namespace(&self) -> &Name {
         &self.rank.object.namespace
+    }
+
+    /// Whether it wants more than one unit, and so could be kept out by smaller asks.
+    pub fn is_large(&self, facts: &Facts) -> bool {
+        self.pools.iter().map(|pool| self.wants(facts, pool)).sum::<i64>() > 1
     }
 
     /// The units of the pool that it has yet to take, at most.

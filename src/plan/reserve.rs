@@ -41,7 +41,6 @@ pub(super) struct Reservations<'a> {
 
 struct Short<'a> {
     need: Need<'a>,
-    /// It wants more than one unit, and so could be kept out by smaller asks.
     is_large: bool,
 }
 
@@ -70,29 +69,14 @@ impl<'a> Reservations<'a> {
 impl<'a> Pass<'a> {
     pub fn reserve(&mut self, request: &'a Request) -> Option<Decision> {
         let facts = self.outlook.facts;
-        let is_large = request.pools.iter().map(|pool| request.wants(facts, pool)).sum::<i64>() > 1;
+        let is_large = request.is_large(facts);
         let pools = || request.pools.iter().filter_map(|pool| facts.pools.get(pool));
         // One unit on any node is not worth comparing the nodes for: nobody can take it first.
         if !is_large && !self.is_foreseeing() && pools().any(|pool| pool.ties_claims_to_a_node() && !pool.is_per_host())
         {
             return None;
         }
-        let mut costs = HashMap::default();
-        let mut needs = self
-            .locate(
-                request,
-                |_, _| true,
-                |needs| {
-                    let of_each = needs.iter().map(|need| {
-                        *costs
-                            .entry((need.pool_name().clone(), need.account.clone(), need.count))
-                            .or_insert_with(|| self.cost_of(request, need))
-                    });
-                    Some(of_each.max())
-                },
-            )?
-            .needs;
-        needs.retain(|need| need.most < i64::MAX);
+        let needs = self.needs_at_least_cost(request)?;
         let mut needs = Vec::from_iter(needs.into_iter().map(|need| (self.outlook.room_for(&need), need)));
         let limits = limits_in_the_way(request, &needs);
         let lacks_allowance = !limits.is_empty();
@@ -140,11 +124,34 @@ impl<'a> Pass<'a> {
         }
         self.note_shortage(request, needs, is_large, !is_worthwhile && !lacks_allowance);
         let (start, allotments) = outcome?;
-        let seat = Seat { uid: request.members[0].uid.clone(), node: None, allotments };
+        let seat = Seat::new(&request.members[0], None, allotments);
         Some(Decision { request: request.id().clone(), verdict: Verdict::Reserve(start), seats: vec![seat] })
     }
 
-    /// Nodes compare by whether it could ever start there, by when, and by how much is missing.
+    /// A request's ways, in the order in which to try reserving. Those that could never be met are left out.
+    pub fn nearest_first(&self, ways: Vec<&'a Request>) -> Vec<&'a Request> {
+        if ways.len() < 2 {
+            return ways;
+        }
+        let cost = |way: &'a Request| self.needs_at_least_cost(way)?.iter().map(|need| self.cost_of(way, need)).max();
+        let mut costed = Vec::from_iter(ways.into_iter().filter_map(|way| Some((cost(way)?, way))));
+        costed.sort_by_key(|(cost, _)| *cost);
+        costed.into_iter().map(|(_, way)| way).collect()
+    }
+
+    /// What it needs of whatever is limited, with its members on the best nodes.
+    fn needs_at_least_cost(&self, request: &'a Request) -> Option<Vec<Need<'a>>> {
+        let mut costs = HashMap::default();
+        let mut cost = |need: &Need<'a>| {
+            let key = (need.pool_name().clone(), need.account.clone(), need.count);
+            *costs.entry(key).or_insert_with(|| self.cost_of(request, need))
+        };
+        let mut needs = self.locate(request, |_, _| true, |needs| Some(needs.iter().map(&mut cost).max()))?.needs;
+        needs.retain(|need| need.most < i64::MAX);
+        Some(needs)
+    }
+
+    /// Nodes and ways compare by whether it could ever start there, by when, and by how much is missing.
     fn cost_of(&self, request: &Request, need: &Need<'a>) -> (bool, Timestamp, i64) {
         let start = self.outlook.timeline_of(need).earliest(
             need.count,

@@ -191,7 +191,8 @@ fn must_go<'a>(
     hold: &'a HoldSpec,
     runs: &mut HashMap<&'a Name, Rc<[Holder<'a>]>>,
 ) -> Option<Rc<[Holder<'a>]>> {
-    let pods = Vec::from_iter(facts.users_of(hold).iter().filter_map(|user| facts.pods.get(&user.uid)));
+    let users = facts.users_of(hold).iter().filter_map(|user| facts.pods.get(&user.uid));
+    let pods = Vec::from_iter(users.filter(|pod| !pod.has_given_back(hold)));
     // A pod on a dead node cannot be seen to end.
     if hold.due_reset().is_some_and(|reset| reset.failed)
         || pods.iter().any(|pod| !pod.is_served() || facts.is_lost(&pod.node))

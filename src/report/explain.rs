@@ -64,12 +64,16 @@ pub enum Stage {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Asked {
     /// Empty if the Claim does not exist.
     pub pool: Name,
     /// Empty for a limit.
     pub claim: Name,
     pub count: u32,
+    /// Of an alternative: the pool that is preferred to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instead_of: Option<Name>,
     /// In the pool's line, from 1.
     pub place: Option<usize>,
 }
@@ -176,10 +180,12 @@ impl Explanation {
             let spec = state.claims.get(&shape.namespace, name).map(|claim| claim.spec.clone()).unwrap_or_default();
             (spec.pool, name.clone(), spec.count)
         });
-        let asks = shape.units.iter().map(|(pool, count)| (pool.clone(), Name::default(), *count)).chain(claims);
+        let asks = shape.all_units().map(|(pool, count)| (pool.clone(), Name::default(), *count)).chain(claims);
         let asks = asks.map(|(pool, claim, count)| {
             let place = about.pool(&pool).and_then(|pool| about.entry(pool)?.place);
-            Asked { pool, claim, count, place }
+            let preferred =
+                shape.group_of(&pool).filter(|_| !shape.ways.is_empty()).map(|group| &shape.alternatives[group][0].0);
+            Asked { instead_of: preferred.filter(|first| **first != pool).cloned(), pool, claim, count, place }
         });
         about.asks = asks.collect();
         let starts: Option<Vec<_>> = about.pools.iter().map(|pool| about.entry(pool)?.expected_start).collect();
@@ -191,9 +197,9 @@ impl Explanation {
     fn leave_out_other_devices(&mut self, state: &State, shape: &Shape) {
         let uid = &self.subject.uid;
         let outlook = state.outlook();
-        let assessment = outlook.assess(shape, self.who(), uid);
+        let ways = Vec::from_iter(shape.ways().map(|way| outlook.assess(way, self.who(), uid)));
         for pool in self.pools.iter_mut().filter(|_| state.dispatch.get(uid).is_some()) {
-            let asks: Vec<_> = assessment.asks.iter().filter(|ask| ask.pool_name == pool.name).collect();
+            let asks: Vec<_> = ways.iter().flat_map(|way| &way.asks).filter(|ask| ask.pool_name == pool.name).collect();
             if asks.iter().all(|ask| ask.selection.is_some()) {
                 let matters = |node: &Name, device: &Name| asks.iter().any(|ask| ask.selects(node, device));
                 pool.holders.retain(|holder| holder.devices.iter().any(|device| matters(&holder.node, device)));

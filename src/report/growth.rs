@@ -48,7 +48,9 @@ pub fn growth(state: &mut State, about: &Explanation, shape: &Shape) -> Result<V
         return Err(about.obstacles.clone());
     }
     let (mut raises, now) = (Vec::new(), Instant::now());
-    let left = try_out(state, about, shape, &mut raises, now);
+    let could_grow = |way: &&Shape| hindrances(state, about, way).iter().all(|obstacle| can_be_raised(state, obstacle));
+    let way = shape.ways().find(could_grow).unwrap_or(shape);
+    let left = try_out(state, about, way, &mut raises, now);
     raises.iter().for_each(|raise| state.edit().apply_pool(raise.before.clone()));
     state.plan(now);
     if left.is_empty() { Ok(raises) } else { Err(left) }

@@ -201,9 +201,20 @@ pub fn obstacles_given(state: &State, ignored: &Ignored, shape: &Shape, who: Who
     }
     let request = state.dispatch.get(uid).and_then(|waiter| state.dispatch.line.get(&waiter.request));
     let mut all = match request.filter(|_| shape.gang.is_some() && !state.dispatch.gang_lets_go(uid)) {
-        Some(gang) => gangs_obstacles(state, ignored, gang),
-        None => own_obstacles(state, ignored, shape, who, uid),
+        Some(gang) => {
+            let is_meant = |way: &&Request| {
+                shape.chosen.is_empty() || way.members.iter().any(|it| it.shape.chosen == shape.chosen)
+            };
+            in_every_way(gang.ways().iter().filter(is_meant).map(|way| gangs_obstacles(state, ignored, way)))
+        }
+        None => in_every_way(shape.ways().map(|way| own_obstacles(state, ignored, way, who, uid))),
     };
+    if let Some(loan) = request.filter(|request| who == Who::Claim && request.id() != uid && all.is_empty()) {
+        let ways = loan.ways().iter().filter(|way| way.has_member(uid));
+        all = in_every_way(ways.map(|way| {
+            way.members.iter().flat_map(|part| own_obstacles(state, ignored, &part.shape, who, &part.uid)).collect()
+        }));
+    }
     let pending = all.iter().filter(|obstacle| obstacle.reason == Reason::ClaimPending);
     let takers = pending.filter_map(|obstacle| {
         let claim = state.claims.get(&shape.namespace, &obstacle.claim).filter(|claim| !claim.is_allocated())?;
@@ -227,6 +238,18 @@ pub fn obstacles_given(state: &State, ignored: &Ignored, shape: &Shape, who: Who
         if !all.contains(&cause) {
             all.push(cause);
         }
+    }
+    all
+}
+
+/// From the obstacles to each way: none, if one of those is clear.
+fn in_every_way(ways: impl Iterator<Item = Vec<Obstacle>>) -> Vec<Obstacle> {
+    let mut all = Vec::new();
+    for own in ways {
+        if own.is_empty() {
+            return own;
+        }
+        all.extend(Vec::from_iter(own.into_iter().filter(|obstacle| !all.contains(obstacle))));
     }
     all
 }
@@ -270,11 +293,11 @@ fn gangs_obstacles(state: &State, ignored: &Ignored, gang: &Request) -> Vec<Obst
 /// Only those that can be told without a look at each node.
 pub fn on_every_node(state: &State, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {
     let outlook = state.outlook();
-    let assessment = outlook.assess(shape, who, uid);
-    match &refusals(&assessment, None)[..] {
-        [] => vec![Obstacle::unweighed()],
-        found => found.iter().map(|(ask, why)| Obstacle::of(&assessment.asks[*ask], *why)).collect(),
-    }
+    let found = in_every_way(shape.ways().map(|way| {
+        let assessment = outlook.assess(way, who, uid);
+        refusals(&assessment, None).into_iter().map(|(ask, why)| Obstacle::of(&assessment.asks[ask], why)).collect()
+    }));
+    if found.is_empty() { vec![Obstacle::unweighed()] } else { found }
 }
 
 fn own_obstacles(state: &State, ignored: &Ignored, shape: &Shape, who: Who, uid: &str) -> Vec<Obstacle> {

@@ -49,7 +49,7 @@ impl Trial<'_> {
     fn remake_above(&mut self, priority: i32) {
         let rank =
             Rank::new(Standing::Waiting, priority.saturating_add(1), self.now, self.now, &self.request.rank.object);
-        self.line.insert(Request { rank, may_preempt: true, ..self.request.clone() }, self.state);
+        self.line.insert(self.request.ranked(&rank, true), self.state);
     }
 
     fn one_above(&self, priority: i32) -> String {

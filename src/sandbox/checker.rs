@@ -142,8 +142,26 @@ impl History {
     fn uses(&self, pod: &Value) -> Result<Vec<Use>, String> {
         let (meta, node) = (&pod["metadata"], text(&pod["spec"]["nodeName"]));
         let (namespace, name) = (text(&meta["namespace"]), text(&meta["name"]));
+        let given_of = |pool: &str| text(&meta["annotations"][format!("devices.berth.dev/{pool}")]);
+        let mut written = Vec::new();
+        for entry in text(&meta["annotations"]["berth.dev/units"]).split(',') {
+            let is_met =
+                |ask: &&str| !entry.contains('|') || !given_of(ask.split('=').next().unwrap_or_default()).is_empty();
+            match Vec::from_iter(entry.split('|').filter(is_met))[..] {
+                [ask] => written.push(ask),
+                _ => return Err(format!("pod {name} was not given exactly one of {entry}")),
+            }
+        }
+        let has_ended = |container: &Value| {
+            let mut all =
+                items(&pod["status"]["initContainerStatuses"]).chain(items(&pod["status"]["containerStatuses"]));
+            all.any(|each| each["name"] == *container && each["state"]["terminated"].is_object())
+        };
         let mut uses = Vec::new();
         for (pool, rules) in &self.pools {
+            if has_ended(&meta["annotations"][format!("until.berth.dev/{pool}")]) {
+                continue;
+            }
             let limit = format!("berth.dev/{pool}");
             let amounts = items(&pod["spec"]["containers"]).map(|container| &container["resources"]["limits"][&limit]);
             let asked: usize = amounts
@@ -156,10 +174,9 @@ impl History {
                         .ok()
                 })
                 .sum();
-            let annotated = text(&meta["annotations"]["berth.dev/units"]).split(',');
-            let annotated = annotated.filter_map(|ask| ask.strip_prefix(pool)?.strip_prefix('=')?.parse().ok());
+            let annotated = written.iter().filter_map(|ask| ask.strip_prefix(pool)?.strip_prefix('=')?.parse().ok());
             let asked = annotated.fold(asked, usize::max);
-            let given = text(&meta["annotations"][format!("devices.berth.dev/{pool}")]);
+            let given = given_of(pool);
             let devices: BTreeSet<&str> = given.split_terminator(',').collect();
             if asked > 0 && devices.len() != if rules.tokens { 1 } else { asked } {
                 return Err(format!("pod {name} asked for {asked} of {pool} and was bound with {given:?}"));
@@ -241,18 +258,19 @@ impl<'a> Replay<'a> {
                 Vec::new()
             }
             Change::Pod(uid, uses, is_bound) => {
-                for old in self.pods.remove(uid.as_str()).unwrap_or_default() {
+                let before = self.pods.remove(uid.as_str()).unwrap_or_default();
+                for old in before {
                     self.in_use.entry(&old.unit).or_default().retain(|each| !std::ptr::eq(*each, old));
                 }
                 self.in_use.retain(|_, users| !users.is_empty());
                 if !uses.is_empty() {
                     self.pods.insert(uid, uses);
-                    self.tally.pods += 1;
+                    self.tally.pods += usize::from(before.is_empty());
                 }
                 let mut taken = Vec::new();
                 for new in uses {
                     let users = self.in_use.entry(&new.unit).or_default();
-                    self.tally.allocations += usize::from(users.is_empty());
+                    self.tally.allocations += usize::from(users.is_empty() && !before.contains(new));
                     let held = self.holds.values_mut().find(|held| held.backs(new));
                     taken.push(held.as_ref().map_or(revision, |held| held.created));
                     held.into_iter().for_each(|held| held.used |= is_bound);
@@ -262,7 +280,7 @@ impl<'a> Replay<'a> {
                 let judge = |(new, taken): (&Use, u64)| {
                     [self.overdrawn(new, history.limits_during(&new.unit.pool, taken..=revision)), self.unbacked(new)]
                 };
-                uses.iter().zip(taken).flat_map(judge).flatten().collect()
+                uses.iter().zip(taken).filter(|(new, _)| !before.contains(new)).flat_map(judge).flatten().collect()
             }
         }
     }

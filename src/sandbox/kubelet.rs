@@ -18,6 +18,8 @@ use crate::cluster::watch::{Listed, Sink, watch};
 
 /// On a pod: it succeeds after running for this many seconds.
 pub const RUN_SECONDS: &str = "sandbox.berth.dev/run-seconds";
+/// On a pod, as in `compile=3`: that container, which is no init container, ends after running for so many seconds.
+pub const STEP_SECONDS: &str = "sandbox.berth.dev/step-seconds";
 /// On a pod: once deleted, it takes this many seconds to stop, or is killed at the end of its grace period.
 pub const STOP_SECONDS: &str = "sandbox.berth.dev/stop-seconds";
 /// On a pod: no kubelet touches it, as if its node were dead.
@@ -38,6 +40,8 @@ pub fn pretend_node(name: &str) -> Value {
 enum Step {
     /// Start it, or report that its readiness gates have changed.
     Run,
+    /// End the one container that [`STEP_SECONDS`] names.
+    EndOne,
     End(Exit),
     Remove,
 }
@@ -67,7 +71,8 @@ pub async fn run(client: ApiClient) {
 /// The pod's next step, and how long after the start of its stage that is due.
 fn next_step(pod: &Pod) -> Option<(Step, Duration)> {
     let annotations = &pod.metadata.annotations;
-    let seconds = |key| Duration::try_from_secs_f32(annotations.get(key)?.parse::<f32>().ok()?.min(1e6)).ok();
+    let parse = |text: &str| Duration::try_from_secs_f32(text.parse::<f32>().ok()?.min(1e6)).ok();
+    let seconds = |key| parse(annotations.get(key)?);
     let at_once = |step| Some((step, Duration::ZERO));
     let grace = pod.metadata.deletion_grace_period_seconds.map(Duration::from_secs);
     match (pod.status.phase.as_str(), grace) {
@@ -79,9 +84,17 @@ fn next_step(pod: &Pod) -> Option<(Step, Duration)> {
             stop if stop > grace => Some((Step::End(Exit::Killed), grace)),
             stop => Some((Step::End(Exit::Terminated), stop)),
         },
-        ("Running", None) if pod.is_reported() => Some((Step::End(Exit::Completed), seconds(RUN_SECONDS)?)),
+        ("Running", None) if pod.is_reported() => {
+            let one = first_to_end(pod).filter(|(name, _)| pod.runs(name)).and_then(|(_, after)| parse(after));
+            let ends = [(Step::EndOne, one), (Step::End(Exit::Completed), seconds(RUN_SECONDS))];
+            ends.into_iter().filter_map(|(step, after)| Some((step, after?))).min_by_key(|(_, after)| *after)
+        }
         _ => at_once(Step::Run),
     }
+}
+
+fn first_to_end(pod: &Pod) -> Option<(&str, &str)> {
+    pod.metadata.annotations.get(STEP_SECONDS)?.split_once('=')
 }
 
 impl Kubelets {
@@ -95,11 +108,12 @@ impl Kubelets {
         let report = async |exit| {
             // The version keeps a pod that someone has just ended from being started again.
             let metadata = json!({"resourceVersion": pod.metadata.resource_version});
-            let patch = json!({"metadata": metadata, "status": pod.status_after(exit, crate::clock::now())});
+            let ending = first_to_end(pod).map(|(name, _)| name).filter(|_| step == Step::EndOne);
+            let patch = json!({"metadata": metadata, "status": pod.status_after(exit, ending, crate::clock::now())});
             client.merge_lists(path.clone().join("status"), &patch).await
         };
         let outcome = match step {
-            Step::Run => report(None).await,
+            Step::Run | Step::EndOne => report(None).await,
             Step::End(exit) => report(Some(exit)).await,
             Step::Remove => {
                 let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": object.uid}});

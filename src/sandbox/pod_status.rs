@@ -58,6 +58,7 @@ pub struct Status {
     pub phase: Name,
     start_time: Option<Timestamp>,
     conditions: Vec<Condition>,
+    container_statuses: Vec<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,7 +87,25 @@ impl Pod {
 
     /// Whether the status of a running pod is up to date.
     pub fn is_reported(&self) -> bool {
-        self.status.start_time.is_some() && self.has("Ready") == self.gates_are_open()
+        self.status.start_time.is_some() && self.has("Ready") == (self.gates_are_open() && self.all_run())
+    }
+
+    pub fn runs(&self, container: &str) -> bool {
+        self.status
+            .container_statuses
+            .iter()
+            .any(|each| each["name"] == container && each["state"]["running"].is_object())
+    }
+
+    fn all_run(&self) -> bool {
+        self.spec.containers.iter().all(|container| self.end_of(&container.name).is_none())
+    }
+
+    fn end_of(&self, container: &str) -> Option<&Value> {
+        self.status
+            .container_statuses
+            .iter()
+            .find(|each| each["name"] == container && each["state"]["terminated"].is_object())
     }
 
     fn has(&self, condition: &str) -> bool {
@@ -97,10 +116,12 @@ impl Pod {
         self.spec.readiness_gates.iter().all(|gate| self.has(&gate.condition_type))
     }
 
-    /// As a strategic merge patch, which keeps the conditions of others. With no exit, the containers run.
-    pub fn status_after(&self, exit: Option<Exit>, now: Timestamp) -> Value {
+    /// As a strategic merge patch, which keeps the conditions of others. With no exit, the containers run,
+    /// but for those that have ended and the one that is `ending`.
+    pub fn status_after(&self, exit: Option<Exit>, ending: Option<&str>, now: Timestamp) -> Value {
         let started = self.status.start_time.unwrap_or(now);
         let (phase, ended) = match exit {
+            None if ending.is_some() || !self.all_run() => ("Running", "ContainersNotReady"),
             None => ("Running", ""),
             Some(Exit::Completed) => ("Succeeded", "PodCompleted"),
             Some(_) => ("Failed", "PodFailed"),
@@ -111,14 +132,17 @@ impl Pod {
             let since = same.and_then(|old| old.last_transition_time).unwrap_or(now);
             json!({"type": kind, "status": status, "reason": reason, "lastTransitionTime": since})
         };
-        let unready = if exit.is_none() && !self.gates_are_open() { "ReadinessGatesNotReady" } else { ended };
+        let unready = if ended.is_empty() && !self.gates_are_open() { "ReadinessGatesNotReady" } else { ended };
         let conditions = [
             condition("PodReadyToStartContainers", exit.is_none(), ""),
             condition("Initialized", true, if exit == Some(Exit::Completed) { ended } else { "" }),
-            condition("ContainersReady", exit.is_none(), ended),
+            condition("ContainersReady", ended.is_empty(), ended),
             condition("Ready", unready.is_empty(), unready),
         ];
-        let main = self.spec.containers.iter().map(|container| container.status(started, exit.zip(Some(now))));
+        let main = self.spec.containers.iter().map(|container| {
+            let exit = exit.or(ending.filter(|name| *name == container.name).map(|_| Exit::Completed));
+            self.end_of(&container.name).cloned().unwrap_or_else(|| container.status(started, exit.zip(Some(now))))
+        });
         let init = self.spec.init_containers.iter().map(|container| {
             if container.restart_policy == "Always" {
                 return container.status(started, exit.zip(Some(now)));

@@ -250,7 +250,14 @@ fn a_wrong_place_or_expected_start() {
         sketch.pod("a1", &[0], [10.0, 101.0, 150.0]);
         sketch.pod("a2", &[0], [20.0, 151.0, 200.0]);
         for (name, place, latest) in [("a1", places[0], Some(latest)), ("a2", places[1], None)] {
-            sketch.0.answers.push(Answer { at: 40.0, pool: "p".into(), name: name.into(), place: Some(place), latest });
+            sketch.0.answers.push(Answer {
+                at: 40.0,
+                pool: "p".into(),
+                name: name.into(),
+                place: Some(place),
+                keeps_units: false,
+                latest,
+            });
         }
     };
     assert_caught(Promise::TrueAnswers, "shown before", json!({"capacity": 1}), |sketch, breaks| {

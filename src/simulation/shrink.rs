@@ -5,8 +5,21 @@ use serde_json::{Value, json};
 use super::promises::workload::{Step, Workload, terse};
 
 /// A workload means nothing without these.
-const NEEDED: [&str; 12] =
-    ["name", "namespace", "pool", "runs", "kept", "lasts", "capacity", "tokens", "devices", "claim", "order", "units"];
+const NEEDED: [&str; 13] = [
+    "name",
+    "step",
+    "namespace",
+    "pool",
+    "runs",
+    "kept",
+    "lasts",
+    "capacity",
+    "tokens",
+    "devices",
+    "claim",
+    "order",
+    "units",
+];
 
 pub fn shrink(mut workload: Workload, fails: impl Fn(&Workload) -> bool) -> Workload {
     loop {
@@ -49,11 +62,13 @@ fn without_a_pool(workload: &Workload) -> Vec<Workload> {
         simpler.pools.remove(pool);
         simpler.steps.retain_mut(|(_, step)| match step {
             Step::Pod(pod) => {
-                pod.units.remove(pool);
-                pod.models.remove(pool);
+                pod.forget(pool);
                 !pod.units.is_empty() || !pod.claim.is_empty()
             }
-            Step::Claim(each) => each.pool != *pool,
+            Step::Claim(each) => {
+                each.with.remove(pool);
+                each.pool != *pool
+            }
             Step::Taint(each) => each.pool != *pool,
             Step::Desks(each) => each.pool != *pool,
             Step::Restart(_) => true,
@@ -75,7 +90,13 @@ fn without_a_field(workload: &Workload) -> Vec<Workload> {
         for field in fields.filter(|field| !NEEDED.contains(&field.as_str())) {
             let mut copy = whole.clone();
             copy.pointer_mut(&path).and_then(Value::as_object_mut).unwrap().remove(field);
-            simpler.push(serde_json::from_value(copy).unwrap());
+            let mut copy: Workload = serde_json::from_value(copy).unwrap();
+            for (_, step) in &mut copy.steps {
+                if let Step::Pod(pod) = step {
+                    pod.forget("");
+                }
+            }
+            simpler.push(copy);
         }
     }
     simpler

@@ -84,7 +84,7 @@ async fn carry_out(client: &ApiClient, action: &str, body: &[u8]) -> Result<Valu
 async fn take(client: &ApiClient, Borrow { pool, namespace, count, selector, seconds, at }: Borrow) -> Result<Value> {
     anyhow::ensure!(at.is_none_or(|at| at > Timestamp::now()), "that time has passed");
     let (count, selector, seconds) = (count.get(), selector.unwrap_or_default(), Some(seconds.get()));
-    let request = Request { pool: pool.0, count, selector, seconds, at, name: None, renewed: false };
+    let request = Request { pool: pool.0, count, selector, seconds, at, name: None, renewed: false, part_of: None };
     let (mut loan, pool) = request.open(client, &namespace.0).await?;
     let message = match at {
         None => borrow::first_answer(&mut loan, &pool).await,

@@ -71,7 +71,7 @@ spec:
         && variables.oldNotes.all(k, k in variables.notes)
         && variables.notes.all(k, k in variables.oldNotes && variables.notes[k] == variables.oldNotes[k] || variables.assigns
         && (k == 'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')
-        || k == 'berth.dev/gang-run' || k.startsWith('seats-before.berth.dev/')))
+        || k in ['berth.dev/gang-run', 'berth.dev/chosen'] || k.startsWith('seats-before.berth.dev/')))
         && ['labels', 'finalizers', 'ownerReferences'].all(k,
         k in variables.old.metadata ? k in variables.new.metadata && variables.new.metadata[k] == variables.old.metadata[k]
         : !(k in variables.new.metadata))

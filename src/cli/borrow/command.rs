@@ -1,4 +1,4 @@
-//! Runs the borrower's command for as long as the Claim has its units, and keeps the Claim alive meanwhile.
+//! Runs the borrower's command for as long as the loan's Claims have their units, and keeps them alive meanwhile.
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -67,7 +67,7 @@ impl Stopwatch {
 
 impl Run<'_> {
     /// Returns the command's status, once nothing of it is left.
-    pub async fn while_held(self, loan: &mut Loan, mut interruptions: Interruptions) -> Result<ExitCode> {
+    pub async fn while_held(self, loans: &mut [Loan], mut interruptions: Interruptions) -> Result<ExitCode> {
         // In the foreground of a terminal it shares this group, so that it can read from there, and gets Ctrl-C itself.
         let foreground =
             std::fs::File::open("/dev/tty").ok().and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
@@ -80,7 +80,8 @@ impl Run<'_> {
         let send = |guard: &Child, signal| {
             guard.id().and_then(|id| Pid::from_raw(id as i32)).map(|pid| rustix::process::kill_process(pid, signal))
         };
-        let (mut lost, mut cause) = (std::pin::pin!(self.keep_alive(loan)), None);
+        let kept = loans.iter_mut().map(|loan| Box::pin(self.keep_alive(loan)));
+        let (mut lost, mut cause) = (futures::future::select_all(kept), None);
         let status = loop {
             tokio::select! {
                 status = guard.wait() => break status?,
@@ -89,7 +90,7 @@ impl Run<'_> {
                         send(&guard, signal);
                     }
                 }
-                reason = &mut lost, if cause.is_none() => {
+                (reason, ..) = &mut lost, if cause.is_none() => {
                     cause = Some(reason);
                     send(&guard, guard::STOP);
                 }

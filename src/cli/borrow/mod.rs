@@ -1,10 +1,12 @@
-//! `berth borrow`, `extend` and `return`: units for a person or a CI job, held by an Immediate Claim.
+//! `berth borrow`, `extend` and `return`: units for a person or a CI job, held by Immediate Claims.
 
 mod booking;
 mod command;
 mod guard;
+mod order;
 mod waiting;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -14,20 +16,19 @@ use jiff::Timestamp;
 
 use self::command::{Interruptions, Run};
 pub use self::guard::{TetherArgs, tether};
+use self::order::Order;
 use self::waiting::wait_in_line;
 use super::looking::object_name;
-use crate::actions::borrow::{self, Request, borrowed, check_length, how_it_ended, read_pool, seconds, until_booked};
+use crate::actions::borrow::{self, borrowed, how_it_ended, read_pool, seconds};
 use crate::actions::loan::{Attendance, Loan};
 use crate::actions::parameters;
 use crate::api::Claim;
 use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::connect::ClusterArgs;
 use crate::facts::pool::PoolEntry;
-use crate::model::variables::Supply;
+use crate::model::variables::{CHOSEN_VARIABLE, Supply};
 use crate::report::words::lasting;
 use crate::terminal::harmless;
-
-const DEFAULT_SECONDS: u32 = 3_600;
 
 #[derive(clap::Args)]
 struct Place {
@@ -42,13 +43,14 @@ struct Place {
 #[command(after_help = "Examples:
   berth borrow rigs --select model=x --for 1h
   eval \"$(berth borrow rigs --select name=rig-7)\"
-  berth borrow matlab -- make test")]
+  berth borrow matlab -- make test
+  berth borrow 'hspice=1|hspice-mp=2,verdi=1' -- ./simulate")]
 pub struct BorrowArgs {
-    #[arg(value_parser = object_name)]
-    pool: String,
-    /// How many units
-    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    count: u32,
+    /// A pool's name, or asks written as in berth.dev/units. All of it is lent together or not at all
+    ask: String,
+    /// How many units of a pool that is named alone [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    count: Option<u32>,
     /// Which devices will do, as in model=x,firmware>=2.1
     #[arg(long, value_name = "SELECTOR")]
     select: Option<String>,
@@ -58,7 +60,7 @@ pub struct BorrowArgs {
     /// Book it from then on, in your time zone: 09:00, "tomorrow 09:00", "monday 14:30" or "2027-01-04 09:00"
     #[arg(long, value_name = "TIME", value_parser = booking::parse)]
     at: Option<Timestamp>,
-    /// The Claim's name [default: the pool's, with a random ending]
+    /// The loan's name [default: one with a random ending]
     #[arg(long, value_parser = object_name)]
     name: Option<String>,
     /// With a command: the units come back this long after the last sign of life from here
@@ -73,7 +75,7 @@ pub struct BorrowArgs {
 
 #[derive(clap::Args)]
 pub struct ExtendArgs {
-    /// The Claim's name, as `berth borrow` printed it
+    /// The loan's name, as `berth borrow` printed it
     #[arg(value_parser = object_name)]
     name: String,
     /// How much longer, as in 30m or 2h
@@ -85,7 +87,7 @@ pub struct ExtendArgs {
 
 #[derive(clap::Args)]
 pub struct ReturnArgs {
-    /// The Claim's name, as `berth borrow` printed it
+    /// The loan's name, as `berth borrow` printed it
     #[arg(value_parser = object_name)]
     name: String,
     #[command(flatten)]
@@ -108,36 +110,24 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
     let mut interruptions = Interruptions::listen()?;
     let (client, namespace) = args.place.connect().await?;
     let has_command = !args.command.is_empty();
-    let renewed = has_command && args.at.is_none();
-    let pool = read_pool(&client, &args.pool).await?;
-    check_length(&pool, args.time)?;
-    let limit = args.time.or(pool.spec.hold_limit(Some(DEFAULT_SECONDS)).filter(|_| !renewed));
-    let seconds = if renewed { Some(args.grace.min(limit.unwrap_or(u32::MAX))) } else { limit };
-    let BorrowArgs { count, at, name, .. } = args;
-    let request =
-        Request { pool: args.pool, count, selector: args.select.unwrap_or_default(), seconds, at, name, renewed };
-    let attendance = if at.is_some() { Attendance::Left } else { Attendance::Waiting };
-    let mut loan = request.open_in(&pool, &client, &namespace, attendance).await?;
+    let (order, mut loans) = (Order::new(&args, &client, &namespace).await?, Vec::new());
+    let opened = order.open(&mut loans).await;
 
     let take = async {
-        if at.is_some() {
-            let (booked, message) = until_booked(&mut loan, &pool).await?;
-            note(message);
+        opened?;
+        if args.at.is_some() {
+            order.book(&mut loans).await?;
             if !has_command {
-                return Ok((Vec::new(), booked));
+                return Ok(Vec::new());
             }
         }
         loop {
-            if let Some(claim) = wait_in_line(&mut loan).await? {
-                // It may have changed during a long wait.
-                let pool = read_pool(&client, &request.pool).await?;
-                let variables = variables(&client, &pool, &claim).await?;
-                take_over(&loan, if has_command { Attendance::Running } else { Attendance::Left }).await?;
-                describe(&pool, &claim, limit);
-                return anyhow::Ok((variables, claim));
+            if let Some(claims) = wait_in_line(&mut loans, &order.ways).await? {
+                let attendance = if has_command { Attendance::Running } else { Attendance::Left };
+                return take_up(&client, &order, &mut loans, &claims, attendance).await;
             }
             note("Its place in line was lost while this machine was out of touch. Joining the line again.");
-            loan = request.open_in(&pool, &client, &namespace, attendance).await?;
+            order.open(&mut loans).await?;
         }
     };
     let taken = tokio::select! {
@@ -145,8 +135,8 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
         _ = interruptions.next() => Err(anyhow::anyhow!("interrupted; nothing is borrowed")),
     };
     let outcome = match taken {
-        Ok((variables, claim)) if !has_command => {
-            let (program, name) = (super::plugin::program(), &claim.metadata.name);
+        Ok(variables) if !has_command => {
+            let (program, name) = (super::plugin::program(), order.name().unwrap_or(loans[0].name()));
             note(format!(
                 "`{program} return -n {namespace} {name}` gives it back, and `{program} extend` keeps it longer."
             ));
@@ -155,20 +145,63 @@ pub async fn borrow(args: BorrowArgs) -> Result<ExitCode> {
                 Err(error) => Err(error),
             }
         }
-        Ok((variables, _)) => {
+        Ok(variables) => {
             client.leave_stdin();
-            let run = Run { command: &args.command, variables, grace: args.grace, limit };
-            let outcome = run.while_held(&mut loan, interruptions).await;
+            let run = Run { command: &args.command, variables, grace: args.grace, limit: order.limit };
+            let outcome = run.while_held(&mut loans, interruptions).await;
             // If this fails, the units only go back a few seconds later.
-            loan.attend(Attendance::Left).await.ok();
+            futures::future::join_all(loans.iter().map(|loan| loan.attend(Attendance::Left))).await;
             outcome
         }
         Err(error) => Err(error),
     };
-    if let Err(error) = loan.give_back().await {
-        note(format!("warning: cannot delete claim {}, so it stays until it expires: {error}", loan.name()));
-    }
+    give_all_back(&loans).await;
     outcome
+}
+
+async fn give_all_back(loans: &[Loan]) {
+    for loan in loans {
+        if let Err(error) = loan.give_back().await {
+            note(format!("warning: cannot delete claim {}, so it stays until it expires: {error}", loan.name()));
+        }
+    }
+}
+
+/// Keeps the Claims that have their units and lets the other alternatives go. Returns the variables.
+async fn take_up(
+    client: &ApiClient,
+    order: &Order<'_>,
+    loans: &mut Vec<Loan>,
+    claims: &[Claim],
+    attendance: Attendance,
+) -> Result<Vec<(String, String)>> {
+    let (mut offered, mut pools) = (BTreeMap::<String, BTreeSet<String>>::new(), Vec::new());
+    for claim in claims {
+        // It may have changed during a long wait.
+        let pool = read_pool(client, &claim.spec.pool).await?;
+        for (name, value) in variables(client, &pool, claim).await? {
+            offered.entry(name).or_default().insert(value);
+        }
+        pools.push(pool);
+    }
+    let unused =
+        Vec::from_iter(loans.extract_if(.., |loan| claims.iter().all(|claim| claim.metadata.name != loan.name())));
+    give_all_back(&unused).await;
+    futures::future::try_join_all(loans.iter().map(|loan| take_over(loan, attendance))).await?;
+    pools.iter().zip(claims).for_each(|(pool, claim)| describe(pool, claim, order.limit));
+
+    let mut all = Vec::new();
+    for (name, values) in offered {
+        match <[String; 1]>::try_from(Vec::from_iter(values)) {
+            Ok([value]) => all.push((name, value)),
+            Err(_) => note(format!("warning: {name} is not set, because its pools disagree")),
+        }
+    }
+    all.push(("BERTH_CLAIM".into(), order.name().unwrap_or(loans[0].name()).into()));
+    let chosen = claims.iter().map(|claim| claim.spec.pool.as_str()).filter(|pool| order.asks.is_an_alternative(pool));
+    let chosen = Vec::from_iter(chosen).join(",");
+    all.extend((!chosen.is_empty()).then(|| (CHOSEN_VARIABLE.into(), chosen)));
+    Ok(all)
 }
 
 /// Until this has succeeded, the leader may take the units back. It is tried for about as long as that takes.
@@ -207,14 +240,12 @@ fn describe(pool: &PoolEntry, claim: &Claim, asked: Option<u32>) {
     }
 }
 
-async fn variables(client: &ApiClient, pool: &PoolEntry, claim: &Claim) -> Result<Vec<(String, String)>> {
+async fn variables(client: &ApiClient, pool: &PoolEntry, claim: &Claim) -> Result<BTreeMap<String, String>> {
     let mut supply = Supply { count: claim.spec.count, ..Supply::default() };
     supply.pool_parameters = parameters::of_loan(client, pool, claim)
         .await
         .context("nothing is borrowed, since the pool's parameters cannot be read")?;
-    let variables =
-        pool.variables(supply, &claim.status.node_name, &claim.status.devices).map_err(anyhow::Error::msg)?;
-    Ok(variables.into_iter().chain([("BERTH_CLAIM".into(), claim.metadata.name.to_string())]).collect())
+    pool.variables(supply, &claim.status.node_name, &claim.status.devices).map_err(anyhow::Error::msg)
 }
 
 /// For a shell to evaluate. A terminal is shown control characters spelt out.

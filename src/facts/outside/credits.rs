@@ -112,7 +112,9 @@ impl Facts {
 
     /// A pod that came and went between two readings may have left a seat on its host, which nothing else names.
     pub(in crate::facts) fn remember_host(&mut self, pod: &Asker) {
-        for (name, hold) in self.holds.of_user(&pod.object.uid).filter(|_| pod.is_bound()) {
+        let is_gone = self.pods.get(&pod.object.uid).is_none();
+        let left = self.holds.of_user(&pod.object.uid).filter(|(_, hold)| is_gone || pod.has_given_back(&hold.spec));
+        for (name, hold) in left.filter(|_| pod.is_bound()) {
             if let Some(pool) = self.pools.get_mut(&hold.spec.pool).filter(|pool| pool.spec.outside.is_some()) {
                 let credit = pool.outside.credits.entry(name.clone()).or_default();
                 if credit.is_empty() {

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use super::WebhookTarget;
 use crate::admission::{CLAIMS_ROUTE, ROUTE, TAINTS_ROUTE, WARN_ROUTE};
 use crate::api::keys::{
-    ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, BORROWER_POLICY, CLAIMS, COPIED,
-    COUNTED_POLICY, DEVICES_PREFIX, GANG_RUN, GANG_SIZE, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED,
-    PARAMETERS_POLICY, POD_ANNOTATIONS, RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS,
+    ANNOTATIONS_POLICY, ASK_ANNOTATIONS, ASSIGN_GATE, ASSIGNED_AT, ATTRIBUTES_INFIX, BORROWER_POLICY, CHOSEN, CLAIMS,
+    COPIED, COUNTED_POLICY, DEVICES_PREFIX, GANG_RUN, GANG_SIZE, GATE_POLICY, GROUP, HOLD_SECONDS, LINE_GATE, MANAGED,
+    PARAMETERS_POLICY, POD_ANNOTATIONS, RESOURCE_PREFIX, SEATS_BEFORE_PREFIX, SELECT_PREFIX, UNITS, UNTIL_PREFIX,
 };
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -44,7 +44,7 @@ pub fn objects(target: &WebhookTarget) -> Vec<Value> {
         });
     let (asks, prepared) = (asks(), prepared("object"));
     let selects = format!(
-        "object.metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{SELECT_PREFIX}') || k in ['{HOLD_SECONDS}', '{GANG_SIZE}'])"
+        "object.metadata.?annotations.orValue({{}}).exists(k, k.startsWith('{SELECT_PREFIX}') || k.startsWith('{UNTIL_PREFIX}') || k in ['{HOLD_SECONDS}', '{GANG_SIZE}'])"
     );
     let odd_pod = format!("{} || (({prepared} || {selects}) && !({asks}))", has_unknown_annotation("object"));
     let claims = json!([{"apiGroups": [GROUP], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["claims"]}]);
@@ -141,7 +141,7 @@ fn undoes_admission() -> String {
 
 /// CEL: the pod names a Claim or wants at least one unit.
 fn asks() -> String {
-    let only_zeros = r"^([\s,]|[^=,]+=\s*0+\s*(,|$))*$";
+    let only_zeros = r"^([\s,]|[^=,|]+=\s*0+\s*(,|$))*$";
     format!(
         r"{}.matches(r'[^,\s]') || !{}.matches(r'{only_zeros}') || {}",
         annotation("object", CLAIMS),
@@ -195,9 +195,12 @@ fn annotations_policy() -> [Value; 2] {
         let same = "k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k]";
         format!("size({}) == size({1}) && {1}.all(k, {same})", keys("oldObject"), keys("object"))
     };
-    let asks = unchanged(format!("k in {} || k.startsWith('{SELECT_PREFIX}')", json!(ASK_ANNOTATIONS)));
+    let asks = unchanged(format!(
+        "k in {} || k.startsWith('{SELECT_PREFIX}') || k.startsWith('{UNTIL_PREFIX}')",
+        json!(ASK_ANNOTATIONS)
+    ));
     let given = unchanged(format!(
-        "k == '{ASSIGNED_AT}' || k.startsWith('{DEVICES_PREFIX}') || k.contains('{ATTRIBUTES_INFIX}')"
+        "k in ['{ASSIGNED_AT}', '{CHOSEN}'] || k.startsWith('{DEVICES_PREFIX}') || k.contains('{ATTRIBUTES_INFIX}')"
     ));
     let seats = unchanged(format!("k == '{GANG_RUN}' || k.startsWith('{SEATS_BEFORE_PREFIX}')"));
     policy(
@@ -211,11 +214,11 @@ fn annotations_policy() -> [Value; 2] {
             "validations": [
                 {
                     "expression": asks,
-                    "message": format!("the annotations {} and {SELECT_PREFIX}<pool> cannot change once the pod exists; make a new pod", ASK_ANNOTATIONS.join(", ")),
+                    "message": format!("the annotations {}, {UNTIL_PREFIX}<pool> and {SELECT_PREFIX}<pool> cannot change once the pod exists; make a new pod", ASK_ANNOTATIONS.join(", ")),
                 },
                 {
                     "expression": format!("{given} || {} && {}", lifts(ASSIGN_GATE), is_berth()),
-                    "message": format!("the annotations {DEVICES_PREFIX}<pool> and {ASSIGNED_AT}, and device attributes, cannot change once the pod exists; make a new pod"),
+                    "message": format!("the annotations {DEVICES_PREFIX}<pool>, {CHOSEN} and {ASSIGNED_AT}, and device attributes, cannot change once the pod exists; make a new pod"),
                 },
                 {
                     "expression": format!("{seats} || {}", is_berth()),

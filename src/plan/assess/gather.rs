@@ -22,7 +22,15 @@ use crate::plan::{Outlook, Who};
 const MARGIN: u32 = 2;
 
 impl<'a> Outlook<'a> {
-    /// `uid` is that of the pod or Claim that asks.
+    /// Why none of its ways can be met, in words that hold for all nodes.
+    pub fn holdup(&self, shape: &Shape, who: Who, uid: &str) -> Option<String> {
+        let mut reasons: Vec<String> =
+            shape.ways().map(|way| self.assess(way, who, uid).holdup()).collect::<Option<_>>()?;
+        reasons.dedup();
+        Some(reasons.join(", and "))
+    }
+
+    /// `shape` is one way of meeting the pod or Claim with this UID.
     pub fn assess<'o>(&'o self, shape: &'o Shape, who: Who, uid: &str) -> Assessment<'o, 'a> {
         let (facts, mut assessment) = (
             self.facts,

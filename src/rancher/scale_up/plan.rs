@@ -59,7 +59,7 @@ pub fn a_machine_might_help(state: &State) -> bool {
     stranded(state).any(|pod| {
         let own = state.dispatch.allotted_to(&pod.object.uid);
         (!own.is_empty() || seen.insert(Arc::as_ptr(&pod.shape)))
-            && !outlook.assess(&pod.shape, Who::Pod, &pod.object.uid).fails_everywhere()
+            && pod.shape.ways().any(|way| !outlook.assess(way, Who::Pod, &pod.object.uid).fails_everywhere())
     })
 }
 
@@ -125,12 +125,28 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    /// In the first of its ways that a machine would help, unless one can be met without.
     fn serve(&mut self, pod: &Asker, resume_at: Option<usize>, outlook: &mut Outlook) -> Outcome {
-        let own = self.state.dispatch.allotted_to(&pod.object.uid);
-        let assessment = outlook.assess(&pod.shape, Who::Pod, &pod.object.uid);
-        if assessment.fails_everywhere() {
+        let mut others = pod.shape.ways().skip(1).filter(|_| resume_at.is_none());
+        if others.any(|way| self.fits_now(way, &outlook.assess(way, Who::Pod, &pod.object.uid))) {
             return Outcome::PassedOver;
         }
+        let mut last = Outcome::PassedOver;
+        for way in pod.shape.ways() {
+            if outlook.assess(way, Who::Pod, &pod.object.uid).fails_everywhere() {
+                continue;
+            }
+            last = self.serve_way(pod, way, resume_at, outlook);
+            if !matches!(last, Outcome::Unhelped(_)) {
+                break;
+            }
+        }
+        last
+    }
+
+    fn serve_way(&mut self, pod: &Asker, way: &Shape, resume_at: Option<usize>, outlook: &mut Outlook) -> Outcome {
+        let own = self.state.dispatch.allotted_to(&pod.object.uid);
+        let assessment = outlook.assess(way, Who::Pod, &pod.object.uid);
         let found = self.find_site(&pod.shape, &assessment, resume_at.unwrap_or(0));
         // Explanations may not use up the work that the pods behind need.
         let unexplained = found.is_none() && self.judgements > MAX_JUDGEMENTS / 4;

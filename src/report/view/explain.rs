@@ -80,7 +80,9 @@ impl View {
             HolderKind::Pod if !claim.is_empty() => format!("claim {claim}"),
             _ => format!("{} of {pool}", counted(*count, "unit")),
         };
-        let (asks, waited) = (some_of(about.asks.iter().map(ask)), span(about.created, self.now));
+        let groups = about.asks.chunk_by(|_, next| next.instead_of.is_some());
+        let asks = groups.map(|group| Vec::from_iter(group.iter().map(ask)).join(" or "));
+        let (asks, waited) = (some_of(asks), span(about.created, self.now));
         let remainder = match about.state {
             Stage::AsksNothing => Text::from("asks for nothing of Berth's."),
             Stage::OutOfLine => Text::from(format!("wants {asks}, but is ")) + Style::Warning.of("not in line") + ".",

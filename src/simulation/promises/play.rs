@@ -100,7 +100,7 @@ pub async fn play(workload: &Workload, cluster: &impl Cluster, journal: &Journal
         _ = join3(meters, player.run_resets(), player.ask_status()) => {}
     }
     let (end, nodes) = (player.time(), workload.node_names().collect());
-    Record { end, nodes, ..std::mem::take(&mut *journal.record.lock()) }
+    Record { end, nodes, parents: workload.parents(), ..std::mem::take(&mut *journal.record.lock()) }
 }
 
 /// What must exist before the first step.
@@ -120,6 +120,7 @@ fn scenery(workload: &Workload) -> Vec<Value> {
     (namespaces.into_iter().map(|name| object("v1", "Namespace", "", name, "spec", json!({}))))
         .chain(priorities.into_iter().map(class))
         .chain([object("v1", "PodTemplate", "lab", "reset", "template", template)])
+        .chain(workload.teams.iter().map(|(name, spec)| object(BERTH, "Team", "", name, "spec", spec.clone())))
         .chain(workload.pools.iter().map(|(name, spec)| object(BERTH, "Pool", "", name, "spec", spec.clone())))
         .collect()
 }
@@ -145,7 +146,8 @@ impl Pod {
         let mut spec = json!({"containers": containers, "priority": priority, "priorityClassName": class});
         let pin = (!self.node.is_empty()).then(|| json!({"kubernetes.io/hostname": self.node}));
         set(&mut spec, [("nodeSelector", json!(pin)), ("terminationGracePeriodSeconds", json!(self.grace))]);
-        let units = Vec::from_iter(self.units.iter().map(|(pool, count)| format!("{pool}={count}")));
+        let instead = |pool| self.or.get(pool).map(|(other, count)| format!("|{other}={count}")).unwrap_or_default();
+        let units = Vec::from_iter(self.units.iter().map(|(pool, count)| format!("{pool}={count}{}", instead(pool))));
         let mut annotations = json!({"sandbox.berth.dev/run-seconds": self.runs.to_string()});
         let asks = [
             ("berth.dev/units", json!(units.join(","))),
@@ -155,6 +157,12 @@ impl Pod {
             ("sandbox.berth.dev/stop-seconds", json!(self.stops.to_string())),
         ];
         set(&mut annotations, asks);
+        if !self.until.is_empty() {
+            spec["containers"] = json!([{"name": "main", "image": "app"}, {"name": "step", "image": "app"}]);
+            spec["restartPolicy"] = json!("Never");
+            annotations[format!("until.berth.dev/{}", self.until)] = json!("step");
+            annotations["sandbox.berth.dev/step-seconds"] = json!(format!("step={}", self.step));
+        }
         for (pool, model) in &self.models {
             annotations[format!("select.berth.dev/{pool}")] = json!(format!("model={model}"));
         }
@@ -178,6 +186,7 @@ impl<'a, C: Cluster> Player<'a, C> {
         match step {
             Step::Pod(pod) if pod.gang > 0 => self.run_job(pod).await,
             Step::Pod(pod) => drop(self.run(pod, &pod.name, None, 0).await),
+            Step::Claim(claim) if !claim.with.is_empty() => self.borrow_both(claim).await,
             Step::Claim(claim) => self.claim(claim).await,
             Step::Taint(taint) => self.taint(index, taint).await,
             Step::Desks(desks) => self.sit(desks).await,
@@ -241,7 +250,7 @@ impl<'a, C: Cluster> Player<'a, C> {
 
     /// As a Job does, until one of the member's pods has succeeded. Replacements keep within their time limits.
     async fn keep_member(&self, job: &Pod, owner: &Job, index: u32) {
-        let limits = job.units.keys().filter_map(|pool| self.workload.pools[pool]["maxHoldSeconds"].as_u64());
+        let limits = job.pools().filter_map(|pool| self.workload.pools[pool]["maxHoldSeconds"].as_u64());
         let limit = limits.map(|limit| limit as u32).chain((job.limit > 0).then_some(job.limit)).min();
         let replacement = Pod { runs: job.runs.min(limit.map_or(u32::MAX, |limit| limit / 2)), ..job.clone() };
         for attempt in 0.. {
@@ -291,6 +300,41 @@ impl<'a, C: Cluster> Player<'a, C> {
         self.journal.until(&claim.name, |claim| claim.ended < NEVER).await;
     }
 
+    /// As `berth borrow` does with an ask of two pools.
+    async fn borrow_both(&self, loan: &Claim) {
+        let asks = Vec::from_iter(
+            [(&loan.pool, &loan.count)].into_iter().chain(&loan.with).map(|(pool, count)| (pool, *count.max(&1))),
+        );
+        let ask = Vec::from_iter(asks.iter().map(|(pool, count)| format!("{pool}={count}"))).join(if loan.either {
+            "|"
+        } else {
+            ","
+        });
+        let mut parts = Vec::new();
+        for (pool, count) in asks {
+            let (name, whole) = (format!("{}-{pool}", loan.name), json!({"name": loan.name, "ask": ask}));
+            let mut spec = json!({"pool": pool, "count": count, "allocationMode": "Immediate", "partOf": whole});
+            set(&mut spec, [("holdSeconds", json!(loan.limit)), ("borrower", json!(self.cluster.user()))]);
+            let part = object(BERTH, "Claim", &loan.namespace, &name, "spec", spec);
+            self.admit(&part).await.unwrap();
+            parts.push((name, part));
+        }
+        let starts = parts.iter().map(|(name, _)| Box::pin(self.journal.until(name, |part| part.started < NEVER)));
+        if loan.either {
+            let ((), first, _) = futures::future::select_all(starts).await;
+            self.cluster.delete(&parts[1 - first].1).await;
+        } else {
+            join_all(starts).await;
+        }
+        sleep(seconds(loan.kept)).await;
+        for (name, part) in &parts {
+            if self.journal.record.lock().askers.get(name).is_none_or(|part| part.ended == NEVER) {
+                self.cluster.delete(part).await;
+            }
+            self.journal.until(name, |part| part.ended < NEVER).await;
+        }
+    }
+
     async fn taint(&self, index: usize, Taint { pool, device, evicts, lasts }: &Taint) {
         let mut taint = json!({"key": "broken", "effect": if *evicts { "NoExecute" } else { "NoSchedule" }});
         set(&mut taint, [("device", json!(device))]);
@@ -303,10 +347,10 @@ impl<'a, C: Cluster> Player<'a, C> {
 
     /// Each running pod has checked out what it asked for.
     fn seats_out(&self, pool: &str) -> BTreeMap<String, u32> {
-        let record = self.journal.record.lock();
+        let (now, record) = (self.time(), self.journal.record.lock());
         let running = record.askers.values().filter(|pod| pod.bound < NEVER && pod.ended == NEVER);
         let seats =
-            running.filter_map(|pod| Some((pod.name.clone(), pod.wants.iter().find(|want| want.pool == pool)?.count)));
+            running.filter_map(|pod| Some((pod.name.clone(), pod.wants_at(now).find(|want| want.pool == pool)?.count)));
         seats.chain(self.desks.borrow().get(pool).map(|seats| (DESKS.into(), *seats))).collect()
     }
 

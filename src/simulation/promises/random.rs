@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::workload::{Claim, Desks, NOWHERE, Pod, Step, Taint, Workload, size_of};
 
-const TEAMS: [&str; 3] = ["a", "b", "c"];
+const NAMESPACES: [&str; 3] = ["a", "b", "c"];
 const MODELS: [&str; 2] = ["x", "y"];
 const NODES: u32 = 2;
 const ARRIVALS_END: u32 = 240;
@@ -21,13 +21,21 @@ struct Dice<'a> {
     prefix: &'a str,
     /// Every time is divided by this.
     haste: u32,
+    /// Some asks have alternatives, and some are for one step.
+    has_choices: bool,
+    has_steps: bool,
     workload: Workload,
 }
 
 impl Workload {
     pub fn random(seed: u64, prefix: &str, haste: u32) -> Self {
-        let mut dice = Dice { random: Rng::with_seed(seed), prefix, haste, workload: Self::default() };
+        let (random, workload) = (Rng::with_seed(seed), Self::default());
+        let mut dice = Dice { random, prefix, haste, has_choices: false, has_steps: false, workload };
         (dice.workload.nodes, dice.workload.front) = (NODES, dice.pick(&[1, 3, 32]));
+        if dice.one_in(3) {
+            dice.add_teams();
+        }
+        (dice.has_choices, dice.has_steps) = (dice.one_in(2), dice.one_in(3));
         (0..dice.pick(&[1, 1, 2, 2, 3])).for_each(|index| dice.add_pool(index));
         // Each seed leaves some features out, since one that is always there hides the others' faults.
         let rare: [fn(&mut Dice, u32); 8] = [
@@ -80,12 +88,25 @@ impl Dice<'_> {
     }
 
     fn team(&mut self) -> String {
-        self.prefix.to_owned() + self.pick(&TEAMS)
+        self.prefix.to_owned() + self.pick(&NAMESPACES)
     }
 
     fn pool_that(&mut self, suits: impl Fn(&Value) -> bool) -> Option<(String, Value)> {
         let suitable = Vec::from_iter(self.workload.pools.clone().into_iter().filter(|(_, spec)| suits(spec)));
         self.random.choice(suitable)
+    }
+
+    /// Two namespaces make a department, which may be part of a division.
+    fn add_teams(&mut self) {
+        let [a, b, c, department, division] =
+            ["a", "b", "c", "department", "division"].map(|name| self.prefix.to_owned() + name);
+        let mut spec = json!({"namespaces": [a, b]});
+        if self.one_in(3) {
+            spec["parent"] = json!(division);
+            let namespaces = Vec::from_iter(self.one_in(2).then_some(c));
+            self.workload.teams.insert(division, json!({"namespaces": namespaces}));
+        }
+        self.workload.teams.insert(department, spec);
     }
 
     fn add_pool(&mut self, index: u32) {
@@ -122,26 +143,34 @@ impl Dice<'_> {
         }
         if kind != "hosts" && self.one_in(2) {
             (spec["order"], spec["shares"]) = (json!("FairShare"), self.shares(size_of(&spec) / lot, lot));
+            if self.one_in(3) {
+                spec["halfLifeSeconds"] = json!(self.random.u32(60..=600));
+            }
         }
         self.workload.pools.insert(name, spec);
     }
 
     /// The guarantees add up to no more than the pool has.
     fn shares(&mut self, lots: u32, lot: u32) -> Value {
-        let mut left = lots;
-        let share = |team| {
-            let mut share = json!({"namespace": format!("{}{team}", self.prefix), "weight": self.pick(&[1, 1, 3])});
-            let guaranteed = if self.one_in(2) { self.random.u32(..=left.min(3)) } else { 0 };
-            left -= guaranteed;
+        let (mut left, mut of_members, parents) = (lots, BTreeMap::<&String, u32>::new(), self.workload.parents());
+        let namespaces = NAMESPACES.map(|name| ("namespace", self.prefix.to_owned() + name));
+        // Members sort before the Teams that they are in.
+        let teams = Vec::from_iter(self.workload.teams.keys().map(|name| ("team", name.clone())));
+        let share = |(kind, name): (&str, String)| {
+            let mut share = json!({kind: name, "weight": self.pick(&[1, 1, 3])});
+            let more = if self.one_in(2) { self.random.u32(..=left.min(3)) } else { 0 };
+            left -= more;
+            let guaranteed = more + of_members.get(&name).unwrap_or(&0);
+            parents.get(&name).into_iter().for_each(|parent| *of_members.entry(parent).or_default() += guaranteed);
             if guaranteed > 0 {
                 share["guaranteed"] = json!(guaranteed * lot);
             }
-            if self.one_in(8) {
+            if self.one_in(if kind == "team" { 3 } else { 8 }) {
                 share["max"] = json!(guaranteed.max(2) * lot);
             }
             share
         };
-        json!(TEAMS.map(share))
+        namespaces.into_iter().chain(teams).map(share).collect()
     }
 
     /// Mostly one lot, and up to all that there are.
@@ -164,10 +193,17 @@ impl Dice<'_> {
             units.insert(pool, count);
         }
         models.retain(|_, model| !model.is_empty());
+        let mut or = BTreeMap::new();
+        if let Some((other, spec)) = self.pool_that(|_| true).filter(|(pool, _)| !units.contains_key(pool))
+            && self.has_choices
+            && self.one_in(2)
+        {
+            or.insert(self.pick(&Vec::from_iter(units.keys().cloned())), (other, self.count(&spec)));
+        }
         let runs = if self.one_in(6) { self.seconds(150..=400) } else { self.seconds(5..=60) };
         let overruns = self.one_in(5);
         let limit = if overruns { runs.div_ceil(2) } else { runs + self.seconds(5..=60) };
-        Pod {
+        let mut pod = Pod {
             name: self.name("p"),
             namespace: self.team(),
             priority: self.pick(&[0, 0, 0, 10, 100]),
@@ -178,14 +214,20 @@ impl Dice<'_> {
             patience: self.sometimes(15, 5..=100),
             units,
             models,
+            or,
             runs,
             ..Pod::default()
+        };
+        if self.has_steps && self.one_in(3) {
+            (pod.until, pod.step) = (self.pick(&Vec::from_iter(pod.pools().cloned())), self.random.u32(1..=runs));
         }
+        pod
     }
 
     fn add_gang(&mut self, at: u32) {
         let (mut pod, gang) = (self.pod(), self.random.u32(2..=3));
-        for (pool, count) in &mut pod.units {
+        let instead = pod.or.values_mut().map(|(pool, count)| (&*pool, count));
+        for (pool, count) in pod.units.iter_mut().chain(instead) {
             let spec = &self.workload.pools[pool];
             *count = (*count).min((size_of(spec) / lot_of(spec) / gang).max(1) * lot_of(spec));
         }
@@ -213,7 +255,12 @@ impl Dice<'_> {
 
     fn add_loan(&mut self, at: u32) {
         let Some(claim) = self.claim("loan", |spec| spec["countPer"].is_null()) else { return };
+        let other = self.pool_that(|spec| spec["countPer"].is_null()).filter(|(pool, _)| *pool != claim.pool);
         let claim = match self.one_in(4) {
+            _ if self.has_choices && other.is_some() => {
+                let with = other.into_iter().map(|(pool, spec)| (pool, self.count(&spec))).collect();
+                Claim { loan: true, limit: self.seconds(30..=300), with, either: self.one_in(2), ..claim }
+            }
             true => Claim { idles: self.seconds(30..=90), ..claim },
             false => Claim { loan: true, limit: self.seconds(30..=300), extends: self.sometimes(2, 30..=200), ..claim },
         };
@@ -234,8 +281,7 @@ impl Dice<'_> {
         self.workload.steps.push((at, Step::Claim(claim.clone())));
         for _ in 0..self.random.u32(1..=2) {
             let (mut pod, after) = (self.pod(), self.seconds(8..=60));
-            pod.units.remove(&claim.pool);
-            pod.models.remove(&claim.pool);
+            pod.forget(&claim.pool);
             let gang = if pod.units.is_empty() && self.one_in(4) { 2 } else { 0 };
             let (namespace, claim, patience) = (claim.namespace.clone(), claim.name.clone(), self.seconds(60..=120));
             self.workload.steps.push((at + after, Step::Pod(Pod { namespace, claim, patience, gang, ..pod })));

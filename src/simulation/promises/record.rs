@@ -18,6 +18,8 @@ pub struct Record {
     pub origin: Timestamp,
     pub end: Time,
     pub nodes: Vec<String>,
+    /// By namespace or Team: the Team that it is part of.
+    pub parents: BTreeMap<String, String>,
     pub pools: BTreeMap<String, Pool>,
     pub askers: BTreeMap<String, Asker>,
     /// By UID.
@@ -43,7 +45,9 @@ pub struct Pool {
     pub is_fair: bool,
     pub preempts: bool,
     pub has_outside: bool,
+    /// By namespace or Team.
     pub shares: BTreeMap<String, Share>,
+    pub half_life: Option<Time>,
     pub most_per_namespace: Option<u32>,
     pub limit: Option<Time>,
     /// The longest that a unit may rest.
@@ -70,7 +74,14 @@ pub struct Asker {
     pub namespace: String,
     pub is_claim: bool,
     pub priority: i64,
+    /// With all its alternatives, until it has got one.
     pub wants: Vec<Want>,
+    /// The preferred one first.
+    pub alternatives: Vec<Want>,
+    /// The pool whose units it has for one step, and when that ended.
+    pub step: Option<(String, Time)>,
+    /// The name of the loan that it is part of, and whether that wants only one of its parts.
+    pub part_of: Option<(String, bool)>,
     /// The Claim that the pod names.
     pub claim: Option<String>,
     /// The gang's name and size.
@@ -138,6 +149,7 @@ pub struct Answer {
     pub pool: String,
     pub name: String,
     pub place: Option<u64>,
+    pub keeps_units: bool,
     /// The end of its range of expected starts.
     pub latest: Option<Time>,
 }
@@ -165,6 +177,24 @@ impl<T: PartialEq> Series<T> {
 impl Record {
     pub fn time(&self, stamp: Timestamp) -> Time {
         stamp.duration_since(self.origin).as_secs_f64()
+    }
+
+    /// The namespace or Team, and each Team above it.
+    pub fn lineage<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> + Clone {
+        std::iter::successors(Some(name), |name| self.parents.get(*name).map(String::as_str))
+    }
+
+    pub fn is_in(&self, name: &str, team: &str) -> bool {
+        self.lineage(name).any(|each| each == team)
+    }
+
+    /// Each of the namespace's teams that has a limit in the pool, with that.
+    pub fn limits<'a>(&'a self, pool: &str, namespace: &'a str) -> impl Iterator<Item = (&'a str, u32)> + use<'a> {
+        let pool = &self.pools[pool];
+        self.lineage(namespace).filter_map(move |team| {
+            let for_all = pool.most_per_namespace.filter(|_| team == namespace);
+            Some((team, pool.share(team).most.into_iter().chain(for_all).min()?))
+        })
     }
 
     fn time_in(&self, field: &Value) -> Option<Time> {
@@ -218,6 +248,19 @@ impl Record {
             mark(&mut asker.marked, at, condition("berth.dev/Preempting")["status"] == "True");
             mark(&mut asker.bound, at, !asker.node.is_empty());
             mark(&mut asker.started, at, asker.bound <= at || meta["annotations"]["berth.dev/assigned-at"].is_string());
+            if asker.started <= at {
+                let is_given =
+                    |want: &Want| meta["annotations"][format!("devices.berth.dev/{}", want.pool)].is_string();
+                asker.wants.retain(|want| is_given(want) || !asker.alternatives.contains(want));
+            }
+            if let Some((_, ended)) = &mut asker.step {
+                let mut containers = items(&status["containerStatuses"]);
+                mark(
+                    ended,
+                    at,
+                    containers.any(|each| each["name"] == "step" && each["state"]["terminated"].is_object()),
+                );
+            }
             asker.succeeded = status["phase"] == "Succeeded" && meta["deletionTimestamp"].is_null() || asker.succeeded;
             if condition("DisruptionTarget")["status"] == "True" {
                 asker.disruption = text(&condition("DisruptionTarget")["reason"]);
@@ -238,6 +281,7 @@ impl Record {
                     pool,
                     name,
                     place,
+                    keeps_units: row["setAside"].as_i64() > Some(0),
                     latest: self.time_in(&row["expectedStart"]["latest"]),
                 });
             }
@@ -251,7 +295,7 @@ impl Pool {
         let numbered = (0..number(&spec["capacity"]).unwrap_or(0)).map(|index| (index.to_string(), String::new()));
         let share = |each: &Value| {
             let (weight, guaranteed) = (number(&each["weight"]).unwrap_or(1), number(&each["guaranteed"]).unwrap_or(0));
-            (text(&each["namespace"]), Share { weight, guaranteed, most: number(&each["max"]) })
+            (text(&each["namespace"]) + &text(&each["team"]), Share { weight, guaranteed, most: number(&each["max"]) })
         };
         let rests = [&spec["releaseDelaySeconds"], &spec["reset"]["timeoutSeconds"]];
         Self {
@@ -263,6 +307,7 @@ impl Pool {
             preempts: spec["preemption"] == "LowerPriority",
             has_outside: spec["outside"].is_object(),
             shares: items(&spec["shares"]).map(share).collect(),
+            half_life: spec["halfLifeSeconds"].as_f64(),
             most_per_namespace: number(&spec["maxPerNamespace"]),
             limit: spec["maxHoldSeconds"].as_f64(),
             turnaround: rests.into_iter().filter_map(Value::as_f64).sum(),
@@ -273,12 +318,8 @@ impl Pool {
         }
     }
 
-    pub fn share(&self, namespace: &str) -> Share {
-        self.shares.get(namespace).copied().unwrap_or(Share { weight: 1, guaranteed: 0, most: None })
-    }
-
-    pub fn most_for(&self, namespace: &str) -> Option<u32> {
-        self.share(namespace).most.into_iter().chain(self.most_per_namespace).min()
+    pub fn share(&self, team: &str) -> Share {
+        self.shares.get(team).copied().unwrap_or(Share { weight: 1, guaranteed: 0, most: None })
     }
 }
 
@@ -291,6 +332,9 @@ impl Asker {
             is_claim: false,
             priority: 0,
             wants: Vec::new(),
+            alternatives: Vec::new(),
+            step: None,
+            part_of: None,
             claim: None,
             gang: None,
             pin: None,
@@ -320,9 +364,14 @@ impl Asker {
             Some(Want { pool: pool.into(), count: count.parse().ok()?, model })
         };
         let gang_size = text(&notes["berth.dev/gang-size"]).parse().ok();
+        let (units, mut keys) =
+            (text(&notes["berth.dev/units"]), notes.as_object().into_iter().flat_map(|all| all.keys()));
+        let choice = units.split(',').find(|entry| entry.contains('|'));
         Self {
+            alternatives: choice.into_iter().flat_map(|entry| entry.split('|')).filter_map(want).collect(),
+            step: keys.find_map(|key| Some((key.strip_prefix("until.berth.dev/")?.into(), NEVER))),
             priority: spec["priority"].as_i64().unwrap_or(0),
-            wants: text(&notes["berth.dev/units"]).split(',').filter_map(want).collect(),
+            wants: units.split([',', '|']).filter_map(want).collect(),
             claim: notes["berth.dev/claims"].as_str().map(Into::into),
             gang: gang_size.map(|size| (text(&meta["ownerReferences"][0]["name"]), size)),
             pin: spec["nodeSelector"]["kubernetes.io/hostname"].as_str().map(Into::into),
@@ -341,6 +390,7 @@ impl Asker {
             wants: vec![Want { pool: text(&spec["pool"]), count, model: model_in(&spec["selector"]) }],
             limit: spec["holdSeconds"].as_f64(),
             is_loan: spec["borrower"].is_string(),
+            part_of: spec["partOf"]["ask"].as_str().map(|ask| (text(&spec["partOf"]["name"]), ask.contains('|'))),
             begins,
             ..Self::new(text(&meta["name"]), text(&meta["namespace"]))
         }
@@ -348,6 +398,16 @@ impl Asker {
 
     pub fn asks(&self, pool: &str) -> bool {
         self.wants.iter().any(|want| want.pool == pool)
+    }
+
+    /// When the step ended for which it had the pool's units.
+    pub fn done_with(&self, pool: &str) -> Time {
+        self.step.as_ref().filter(|(of, _)| of == pool).map_or(NEVER, |(_, ended)| *ended)
+    }
+
+    /// Less what it has given back by then.
+    pub fn wants_at(&self, time: Time) -> impl Iterator<Item = &Want> {
+        self.wants.iter().filter(move |want| time < self.done_with(&want.pool))
     }
 
     /// Only preemption goes through the Eviction API, whose reason stays if the pod ends at once.

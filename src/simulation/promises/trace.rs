@@ -14,6 +14,8 @@ impl Record {
                 (each.asked, format!("{name} asks")),
                 (each.started, format!("{name} starts {}", each.node)),
                 (stopped, format!("{name} is stopped {}", each.disruption)),
+                (each.step.as_ref().map_or(NEVER, |(_, ended)| *ended), format!("{name} ends its step")),
+                (each.marked, format!("{name} preempts")),
                 (each.ended, format!("{name} {end}")),
             ]);
             let booked = each.booked.0.iter().skip_while(|(_, devices)| devices.is_none());

@@ -16,6 +16,8 @@ pub struct Workload {
     pub nodes: u32,
     /// Berth's `--line-front`.
     pub front: usize,
+    /// Each Team's spec. None has a namespace's name.
+    pub teams: BTreeMap<String, Value>,
     /// Each Pool's spec.
     pub pools: BTreeMap<String, Value>,
     /// Each with its time.
@@ -42,6 +44,11 @@ pub struct Pod {
     pub priority: i32,
     /// By pool.
     pub units: BTreeMap<String, u32>,
+    /// By pool: the ask that would do instead.
+    pub or: BTreeMap<String, (String, u32)>,
+    /// The pool whose units go back after the first step, and how long that takes.
+    pub until: String,
+    pub step: u32,
     /// By pool: the model that its devices must be.
     pub models: BTreeMap<String, String>,
     pub claim: String,
@@ -85,6 +92,10 @@ pub struct Claim {
     pub ahead: u32,
     /// Its limit is raised by this much, halfway through.
     pub extends: u32,
+    /// By pool: what is borrowed with it, in a Claim of its own.
+    pub with: BTreeMap<String, u32>,
+    /// Only one of the two is wanted.
+    pub either: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,6 +120,33 @@ impl Workload {
     pub fn node_names(&self) -> impl Iterator<Item = String> + use<> {
         (0..self.nodes).map(|index| format!("n{index}"))
     }
+
+    /// By namespace or Team: the Team that it is part of.
+    pub fn parents(&self) -> BTreeMap<String, String> {
+        let mut parents = BTreeMap::new();
+        for (name, spec) in &self.teams {
+            let namespaces = spec["namespaces"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            parents.extend(namespaces.map(|namespace| (namespace.into(), name.clone())));
+            parents.extend(spec["parent"].as_str().map(|parent| (name.clone(), parent.into())));
+        }
+        parents
+    }
+}
+
+impl Pod {
+    /// It no longer asks for the pool, nor for anything instead of it.
+    pub fn forget(&mut self, pool: &str) {
+        self.units.remove(pool);
+        self.models.remove(pool);
+        self.or.retain(|first, (second, _)| first != pool && second != pool);
+        if !self.pools().any(|pool| *pool == self.until) {
+            (self.until, self.step) = Default::default();
+        }
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = &String> {
+        self.units.keys().chain(self.or.values().map(|(pool, _)| pool))
+    }
 }
 
 /// A Pool's size; for each node, if its scope is `Node`.
@@ -123,7 +161,8 @@ impl fmt::Display for Workload {
         let pools = Vec::from_iter(self.pools.iter().map(|(name, spec)| format!("  {}: {spec}", json!(name))));
         let steps = Vec::from_iter(self.steps.iter().map(|(at, step)| format!("  [{at}, {}]", terse(json!(step)))));
         let (Self { nodes, front, .. }, pools, steps) = (self, pools.join(",\n"), steps.join(",\n"));
-        write!(out, "{{\"nodes\": {nodes}, \"front\": {front}, \"pools\": {{\n{pools}\n}}, \"steps\": [\n{steps}\n]}}")
+        write!(out, "{{\"nodes\": {nodes}, \"front\": {front}, \"teams\": {}, ", json!(self.teams))?;
+        write!(out, "\"pools\": {{\n{pools}\n}}, \"steps\": [\n{steps}\n]}}")
     }
 }
 

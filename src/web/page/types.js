@@ -186,7 +186,7 @@
  * @property {string} [startBy]
  * @property {ExpectedStart | null} expectedStart
  * @property {string} created
- * @property {{pool: string, claim: string, count: number, place: number | null}[]} asks
+ * @property {{pool: string, claim: string, count: number, insteadOf?: string, place: number | null}[]} asks
  * @property {Obstacle[]} obstacles
  * @property {string[]} [byShare]
  * @property {string} schedulerMessage

@@ -92,11 +92,13 @@ function single(session, about) {
 
 /** @type {(about: Explanation) => [Tone, string]} */
 function headline({ kind, state, asks, created, node, startBy }) {
-  const wants = someOf(
-    asks.map(({ pool, claim, count }) =>
-      kind === "Pod" && claim ? `claim ${claim}` : `${counted(count, "unit")} of ${pool}`,
-    ),
-  );
+  /** @type {string[]} */
+  const groups = [];
+  for (const { pool, claim, count, insteadOf } of asks) {
+    const ask = kind === "Pod" && claim ? `claim ${claim}` : `${counted(count, "unit")} of ${pool}`;
+    groups.push(insteadOf ? `${groups.pop() ?? ""} or ${ask}` : ask);
+  }
+  const wants = someOf(groups);
   const deadline = startBy ? ` Without one, it is evicted ${due(startBy)}, or sooner for a pod that could run.` : "";
   /** @type {Record<string, [Tone, string]>} */
   const all = {

@@ -74,6 +74,7 @@ impl Cluster for Real {
 /// Each seed has pools and namespaces of its own. Only the first restarts Berth, or it would seldom be up.
 fn side_by_side(seeds: std::ops::Range<u64>, haste: u32) -> Workload {
     let join = |mut all: Workload, more: Workload| {
+        all.teams.extend(more.teams);
         all.pools.extend(more.pools);
         all.steps.extend(more.steps.into_iter().filter(|(_, step)| !matches!(step, Step::Restart(_))));
         all

@@ -30,8 +30,8 @@ fn fault(story: &Story, hold: &Hold, now: &Moment, seen: &Moment) -> Option<&'st
         (beside().filter(|held| held.hold.device == hold.device).count() > 1, "which has another holder"),
         (beside().map(|held| held.hold.count).sum::<u32>() + seen.at_desks(&hold.pool) > pool.size, "past its size"),
         (
-            pool.most_for(&holder.namespace).is_some_and(|most| now.kept_by(&hold.pool, &holder.namespace) > most),
-            "past its namespace's limit",
+            story.record.limits(&hold.pool, &holder.namespace).any(|(team, most)| now.kept_by(&hold.pool, team) > most),
+            "past its namespace's limit, or a team's",
         ),
         (pool.devices.iter().any(is_other_model), "which its selector rules out"),
         (seen.is_tainted(&hold.pool, &hold.device), "which is tainted"),

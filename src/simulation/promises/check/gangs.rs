@@ -1,4 +1,4 @@
-//! Promise 6: a gang starts whole, is preempted whole, and keeps a lost member's units.
+//! Promise 6: a gang starts whole, is preempted whole, and keeps a lost member's units. A loan starts whole too.
 
 use super::super::record::{Asker, NEVER, Time};
 use super::request::{Kind, Request};
@@ -10,7 +10,8 @@ pub fn gangs_are_whole(story: &Story) -> Found {
         Kind::Granted => lost_its_units(story, request),
         _ => started_in_part(story, request),
     });
-    of_requests.chain(story.record.askers.values().filter_map(|pod| preempted_in_part(story, pod))).collect()
+    let of_each = |asker| [preempted_in_part, chose_otherwise, lent_in_part].map(|judge| judge(story, asker));
+    of_requests.chain(story.record.askers.values().flat_map(of_each).flatten()).collect()
 }
 
 /// The end of a span of that many seconds with Berth up.
@@ -47,6 +48,24 @@ fn preempted_in_part<'a>(story: &Story<'a>, victim: &'a Asker) -> Option<(Time, 
     Some((due, format!("{} was preempted, and {} was not", victim.name, spared.name)))
 }
 
+fn chose_otherwise<'a>(story: &Story<'a>, pod: &'a Asker) -> Option<(Time, String)> {
+    let other = mates(story, pod)
+        .find(|mate| (mate.started..mate.stopped).contains(&pod.started) && mate.wants != pod.wants)?;
+    Some((pod.started, format!("{} got another alternative than {}", pod.name, other.name)))
+}
+
+fn lent_in_part<'a>(story: &Story<'a>, part: &'a Asker) -> Option<(Time, String)> {
+    let (loan, is_either) = part.part_of.as_ref().filter(|_| part.started < NEVER)?;
+    let other = story.record.askers.values().find(|other| other.part_of == part.part_of && other.name != part.name)?;
+    let due = deadline(story, part.started, SLACK);
+    match is_either {
+        true => (other.started < NEVER).then(|| (part.started, format!("{loan} got both of its alternatives"))),
+        false => (due < other.started.min(story.record.end)
+            && !story.is_diminished(&other.wants[0].pool, part.started, due))
+        .then(|| (due, format!("{loan} got {} without {}", part.name, other.name))),
+    }
+}
+
 fn lost_its_units<'a>(story: &Story<'a>, replacement: &Request<'a>) -> Option<(Time, String)> {
     let pod = replacement.members[0];
     let is_lost = |mate: &&Asker| mate.started < NEVER && !mate.succeeded && mate.ended <= pod.asked;
@@ -58,6 +77,7 @@ fn lost_its_units<'a>(story: &Story<'a>, replacement: &Request<'a>) -> Option<(T
         |pool| story.during(lost.stopped, due).iter().flat_map(|moment| &moment.bookings).any(|each| each.asks(pool));
     let is_owed = pod.asked + SETTLE < lost.stopped + KEPT
         && runs_on
+        && lost.wants_at(lost.stopped).count() == lost.wants.len()
         && !lost.was_preempted()
         && !replacement.pools().any(|pool| story.is_diminished(pool, lost.stopped, due) || has_booking(pool));
     let what = || format!("{} did not get the units that {} lost at {:.0} s", pod.name, lost.name, lost.ended);

@@ -1,4 +1,4 @@
-//! Judges a record by the ten promises, with one function for each.
+//! Judges a record by the ten promises, with a function or two for each.
 //!
 //! It raises no false alarm: where the objects do not show whether Berth was right, it was. So a request is wronged
 //! only by one that is surely behind it, and nothing is judged that Berth had under [`SETTLE`] to learn of.
@@ -75,8 +75,10 @@ pub fn breaches(record: &Record) -> Vec<Breach> {
     let found = [
         (Promise::Exact, exact::no_limit_is_passed(&story)),
         (Promise::Order, order::nobody_passes(&story)),
+        (Promise::Order, order::preferences_are_kept(&story)),
         (Promise::NoStarvation, order::nobody_starves(&story)),
         (Promise::NoWaste, waste::no_unit_idles(&story)),
+        (Promise::NoWaste, waste::nothing_is_kept_in_vain(&story)),
         (Promise::Guarantee, evictions::guarantees_hold(&story)),
         (Promise::WholeGangs, gangs::gangs_are_whole(&story)),
         (Promise::NoNeedlessVictim, evictions::no_victim_is_needless(&story)),

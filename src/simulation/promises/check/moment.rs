@@ -79,15 +79,22 @@ fn kept_until(record: &Record, lost: &Asker) -> Time {
 fn free_by(record: &Record, hold: &Hold, holder: &Asker, at: Time) -> Time {
     let pool = &record.pools[&hold.pool];
     let gone_by = |user: &Asker| {
-        let by_limit =
-            if user.is_claim && user.asked == NEVER { at } else { user.started.min(at) } + limit_of(record, user);
+        let by_limit = if user.is_claim && user.asked == NEVER { at } else { user.started.min(at) }
+            + limit_of(record, user, &hold.pool);
         let expiry = |asker: &Asker| asker.expires.at(at).copied().flatten();
         let of_claim = user.claim.as_ref().and_then(|name| expiry(record.askers.get(name)?));
         let time_is_up = expiry(user).unwrap_or(by_limit).min(of_claim.unwrap_or(NEVER));
         // A deleted Claim lasts as long as its pods do.
         let stopped = if user.stopped <= at && !user.is_claim { user.stopped } else { NEVER };
         let has_ended = user.ended <= at || (user.is_claim && user.stopped <= at && user.ended <= at + SETTLE);
-        if has_ended { user.ended } else { time_is_up.min(stopped) + grace_of(record, user) }
+        let done = user.done_with(&hold.pool);
+        if done <= at {
+            done
+        } else if has_ended {
+            user.ended
+        } else {
+            time_is_up.min(stopped) + grace_of(record, user)
+        }
     };
     let shares_it = |pod: &&Asker| pod.node == hold.node && pod.started <= at && pod.asks(&hold.pool);
     let released = match hold.released <= at {
@@ -109,21 +116,26 @@ impl<'a> Moment<'a> {
         self.waiting.iter().copied().filter(move |rival| rival.meets(request))
     }
 
-    /// What the namespace has for certain: not what rests, or is about to.
-    pub fn kept_by(&self, pool: &str, namespace: &str) -> u32 {
+    /// The Holds of a namespace, or of all that are in a Team.
+    pub fn holds_in(&self, pool: &str, team: &str) -> impl Iterator<Item = &Held<'a>> {
+        self.holds_of(pool).filter(move |held| self.record.is_in(&held.holder.namespace, team))
+    }
+
+    /// What the team has for certain: not what rests, or is about to.
+    pub fn kept_by(&self, pool: &str, team: &str) -> u32 {
         let stays =
             |held: &&Held| self.at < held.hold.released.min(held.holder.stopped) && held.holder.started <= self.at;
-        self.holds_of(pool)
-            .filter(|held| held.holder.namespace == namespace)
+        self.holds_in(pool, team)
+            .filter(|held| self.at < held.holder.done_with(pool))
             .filter(stays)
             .map(|held| held.hold.count)
             .sum()
     }
 
-    /// All that could be counted against the namespace.
-    pub fn charged_to(&self, pool: &str, namespace: &str) -> u32 {
-        let held = self.holds_of(pool).filter(|held| held.holder.namespace == namespace).map(|held| held.hold.count);
-        let promised = self.bookings.iter().chain(&self.lost).filter(|asker| asker.namespace == namespace);
+    /// All that could be counted against the team.
+    pub fn charged_to(&self, pool: &str, team: &str) -> u32 {
+        let held = self.holds_in(pool, team).map(|held| held.hold.count);
+        let promised = self.bookings.iter().chain(&self.lost).filter(|asker| self.record.is_in(&asker.namespace, team));
         held.chain(promised.flat_map(|asker| &asker.wants).filter(|want| want.pool == pool).map(|want| want.count))
             .sum()
     }
@@ -155,7 +167,8 @@ impl<'a> Moment<'a> {
         let Some(hosts) = self.record.readings.get(pool).and_then(|readings| readings.at(self.at)) else {
             return if self.record.pools[pool].has_outside { u32::MAX } else { 0 };
         };
-        let is_ours = |host: &str| self.record.askers.get(host).is_some_and(|pod| self.at < pod.ended);
+        let is_ours =
+            |host: &str| self.record.askers.get(host).is_some_and(|pod| self.at < pod.ended.min(pod.done_with(pool)));
         hosts.iter().filter(|(host, _)| !is_ours(host)).map(|(_, seats)| seats).sum()
     }
 
@@ -184,8 +197,8 @@ impl<'a> Moment<'a> {
 
     pub fn is_within_limits(&self, request: &Request, stays: impl Fn(&Held) -> bool) -> bool {
         request.pools().all(|pool| {
-            self.record.pools[pool].most_for(request.namespace).is_none_or(|most| {
-                let own = self.holds_of(pool).filter(|held| held.holder.namespace == request.namespace && stays(held));
+            self.record.limits(pool, request.namespace).all(|(team, most)| {
+                let own = self.holds_in(pool, team).filter(|held| stays(held));
                 own.map(|held| held.hold.count).sum::<u32>() + request.units(pool) <= most
             })
         })

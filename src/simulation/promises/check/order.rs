@@ -11,12 +11,35 @@ pub fn nobody_passes(story: &Story) -> Found {
     for passer in story.requests.iter().filter(|request| request.has_started && request.kind == Kind::Ordinary) {
         let holds = story.at(passer.left).holds.iter().filter(|held| passer.has_member(&held.hold.holder));
         let Some(at) = holds.map(|held| held.hold.taken).reduce(Time::min) else { continue };
-        let passed = story.just_before(at).rivals(passer).find(|passed| was_passed(story, passed, passer, at));
+        let passed = story
+            .just_before(at)
+            .rivals(passer)
+            .flat_map(Request::ways)
+            .find(|passed| was_passed(story, passed, passer, at));
         found.extend(passed.map(|passed| {
             (at, format!("{} took units on which {}, ahead of it, could have started", passer.name, passed.name))
         }));
     }
     found
+}
+
+/// Nobody takes a later alternative while an earlier one is there for the taking.
+pub fn preferences_are_kept(story: &Story) -> Found {
+    let judge = |request: &Request| {
+        let got = |way: &Request| way.pools().all(|pool| request.members[0].asks(pool));
+        let (from, until) = (request.left - SLACK - SETTLE, request.left + SETTLE);
+        let was_free = |way: &&Request| {
+            let is_free = |moment: &Moment| {
+                moment.fits(way)
+                    && moment.rivals(way).next().is_none()
+                    && !way.pools().any(|pool| moment.is_spoken_for(pool))
+            };
+            way.is_plain() && !story.is_disturbed(from, until) && story.during(from, request.left).iter().all(is_free)
+        };
+        let better = request.ways().iter().take_while(|way| request.has_started && !got(way)).find(was_free)?;
+        Some((request.left, format!("{} could have had {}, which it prefers", request.name, better.pools().last()?)))
+    };
+    story.requests.iter().filter(|request| request.ways().len() > 1).filter_map(judge).collect()
 }
 
 fn was_passed(story: &Story, passed: &Request, passer: &Request, at: Time) -> bool {
@@ -40,11 +63,12 @@ fn was_passed(story: &Story, passed: &Request, passer: &Request, at: Time) -> bo
 
 fn is_no_harder(story: &Story, easy: &Request, hard: &Request) -> bool {
     let has_same_limit =
-        |pool: &str| easy.namespace == hard.namespace || story.record.pools[pool].most_for(easy.namespace).is_none();
+        |pool: &str| easy.namespace == hard.namespace || story.record.limits(pool, easy.namespace).next().is_none();
     // A Claim's length here includes the grace of pods that Berth may not have known of.
     let unknown = if hard.members[0].is_claim { grace_of(story.record, hard.members[0]) } else { 0.0 };
     let (pin, length) = (&easy.members[0].pin, easy.length + unknown);
     easy.members.len() == 1
+        && hard.members[0].step.is_none()
         && length <= hard.length
         && (length < NEVER || easy.wants.len() == hard.wants.len())
         && (pin.is_none() || *pin == hard.members[0].pin)
@@ -63,7 +87,13 @@ pub fn nobody_starves(story: &Story) -> Found {
             let pods = story.record.askers.values().filter(|pod| pod.gang == request.members[0].gang);
             pods.filter(has_its_part).count() >= *size
         });
-        if request.left == NEVER && request.members[0].claim.is_none() && is_whole && last.fits(request) {
+        let first = request.members[0];
+        let fits = match &first.part_of {
+            None => first.claim.is_none() && request.ways().iter().any(|way| last.fits(way)),
+            Some((_, true)) => last.fits(request),
+            whole => story.requests.iter().filter(|part| part.members[0].part_of == *whole).all(|part| last.fits(part)),
+        };
+        if request.left == NEVER && is_whole && fits {
             found.push((last.at, format!("{} never started, though its units came free", request.name)));
         }
         let pairs = story.while_waiting(request).windows(2);

@@ -1,6 +1,6 @@
 //! Who is surely ahead of whom. Where two readings of a rule differ, each side gets the one that suits it.
 
-use super::super::record::{NEVER, Time};
+use super::super::record::{Hold, NEVER, Time};
 use super::moment::Moment;
 use super::request::{Kind, Request};
 use super::{SETTLE, Story};
@@ -32,26 +32,58 @@ impl Story<'_> {
         if may_keep_it { Collector::MaybeSecond } else { Collector::Neither }
     }
 
-    /// The most that its namespace could have of the pool by its turn.
-    fn most_before(&self, request: &Request, pool: &str, moment: &Moment) -> u32 {
+    /// The most that one of its teams could have of the pool by its turn.
+    fn most_before(&self, request: &Request, team: &str, pool: &str, moment: &Moment) -> u32 {
         let may_precede = |mate: &&Request| {
             let is_later = mate.priority == request.priority && mate.joined > request.joined + TICK;
             let is_behind =
                 mate.kind == Kind::Ordinary && (mate.priority < request.priority || is_later && !mate.is_large());
-            mate.namespace == request.namespace && !(is_behind && mate.units(pool) >= request.units(pool))
+            self.record.is_in(mate.namespace, team)
+                && !(mate.namespace == request.namespace && is_behind && mate.units(pool) >= request.units(pool))
         };
         let mates: u32 = moment.rivals(request).filter(may_precede).map(|mate| mate.units(pool)).sum();
-        moment.charged_to(pool, request.namespace) + mates
+        moment.charged_to(pool, team) + mates
     }
 
-    pub fn is_surely_guaranteed(&self, request: &Request, pool: &str, moment: &Moment) -> bool {
-        let guaranteed = self.record.pools[pool].share(request.namespace).guaranteed;
-        guaranteed > 0 && self.most_before(request, pool, moment) + request.units(pool) <= guaranteed
+    /// The lowest of its teams whose guarantee surely has room for it.
+    pub fn surely_owed<'r>(&'r self, request: &Request<'r>, pool: &str, moment: &Moment) -> Option<&'r str> {
+        self.record.lineage(request.namespace).find(|team| {
+            let guaranteed = self.record.pools[pool].share(team).guaranteed;
+            guaranteed > 0 && self.most_before(request, team, pool, moment) + request.units(pool) <= guaranteed
+        })
     }
 
     pub fn may_be_guaranteed(&self, request: &Request, pool: &str, moment: &Moment) -> bool {
-        let guaranteed = self.record.pools[pool].share(request.namespace).guaranteed;
-        guaranteed > 0 && moment.kept_by(pool, request.namespace) + request.units(pool) <= guaranteed
+        self.record.lineage(request.namespace).any(|team| {
+            let guaranteed = self.record.pools[pool].share(team).guaranteed;
+            guaranteed > 0 && moment.kept_by(pool, team) + request.units(pool) <= guaranteed
+        })
+    }
+
+    /// Whether it has less for its weight, where the two namespaces' teams part.
+    fn has_had_less(&self, pool: &str, first: &Request, second: &Request, moment: &Moment) -> bool {
+        let (record, rules) = (self.record, &self.record.pools[pool]);
+        let branch =
+            |own, other| record.lineage(own).take_while(|team| !record.is_in(other, team)).last().unwrap_or(own);
+        let (one, other) = (branch(first.namespace, second.namespace), branch(second.namespace, first.namespace));
+        let weight = |team| rules.share(team).weight;
+        // In units held for one half-life.
+        let past = |team, half_life: Time, end: fn(&Hold) -> Time| {
+            let faded = |time: Time| ((time.min(moment.at) - moment.at) / half_life).exp2();
+            let is_its =
+                |hold: &&Hold| record.askers.get(&hold.holder).is_some_and(|it| record.is_in(&it.namespace, team));
+            let own = record.holds.values().filter(|hold| hold.pool == pool).filter(is_its);
+            own.map(|hold| f64::from(hold.count) * (faded(end(hold)) - faded(hold.taken))).sum::<f64>()
+                / f64::from(weight(team))
+        };
+        let had_less = |half_life| {
+            let margin = f64::from(rules.size) * SETTLE / half_life;
+            // A restart forgets what had not been stored yet.
+            !self.is_disturbed(0.0, moment.until)
+                && past(one, half_life, |hold| hold.gone) + margin < past(other, half_life, |hold| hold.released)
+        };
+        self.most_before(first, one, pool, moment) * weight(other) < moment.kept_by(pool, other) * weight(one)
+            && rules.half_life.is_none_or(had_less)
     }
 
     /// In every pool that both ask.
@@ -73,21 +105,20 @@ impl Story<'_> {
         if second.priority >= first.priority && second.members.iter().any(|member| member.marked < moment.until) {
             return false;
         }
-        let is_guaranteed = self.is_surely_guaranteed(first, pool, moment);
+        let is_guaranteed = self.surely_owed(first, pool, moment).is_some();
+        // Within a Team, another's guarantee may go before either.
+        let is_nested = [first, second].iter().any(|each| self.record.parents.contains_key(each.namespace));
         match self.may_be_guaranteed(second, pool, moment) {
             false if is_guaranteed => return true,
+            true if !are_mates && is_nested => return false,
             true if !is_guaranteed && (!are_mates || first.units(pool) > second.units(pool)) => return false,
             _ => {}
         }
-        let weight = |request: &Request| rules.share(request.namespace).weight;
         match collector {
             _ if first.priority != second.priority => first.priority > second.priority,
             Collector::First => true,
             Collector::MaybeSecond => false,
-            Collector::Neither if rules.is_fair && !are_mates => {
-                self.most_before(first, pool, moment) * weight(second)
-                    < moment.kept_by(pool, second.namespace) * weight(first)
-            }
+            Collector::Neither if rules.is_fair && !are_mates => self.has_had_less(pool, first, second, moment),
             Collector::Neither => first.joined + TICK < second.joined,
         }
     }

@@ -10,10 +10,12 @@ pub enum Kind {
     Ordinary,
     /// A certain booking, or a pod of a gang that has started.
     Granted,
-    /// What it needs depends on others: it uses a Claim, or is a gang on a per-host pool. It may be ahead of anyone.
+    /// What it needs depends on others: it has alternatives, uses a Claim, is part of a loan, or is a gang on a
+    /// per-host pool. It may be ahead of anyone.
     Unclear,
 }
 
+#[derive(Clone)]
 pub struct Request<'a> {
     /// Its position among all requests.
     pub index: usize,
@@ -34,6 +36,8 @@ pub struct Request<'a> {
     pub length: Time,
     /// Some node would take it.
     pub has_a_node: bool,
+    /// If it has alternatives: itself with each alone, the preferred one first.
+    choices: Vec<Request<'a>>,
 }
 
 pub fn all(record: &Record) -> Vec<Request<'_>> {
@@ -67,11 +71,32 @@ fn runs_of(mut pods: Vec<&Asker>, size: usize) -> Vec<(Kind, Vec<&Asker>)> {
 impl<'a> Request<'a> {
     fn new(record: &'a Record, index: usize, kind: Kind, members: Vec<&'a Asker>) -> Self {
         let first = members[0];
+        let without = |passed_over: &[&Want]| {
+            let plain = first.wants.iter().filter(|want| !first.alternatives.contains(want));
+            let wants = plain.chain(&first.alternatives).filter(|want| !passed_over.contains(want));
+            Self::wanting(record, index, kind, members.clone(), wants.collect())
+        };
+        if first.alternatives.is_empty() || kind == Kind::Granted {
+            return without(&[]);
+        }
+        let only = |taken: &Want| without(&Vec::from_iter(first.alternatives.iter().filter(|want| *want != taken)));
+        // A preemptor keeps to the alternative for which it has evicted.
+        let choices =
+            first.alternatives.iter().map(only).filter(|_| members.iter().all(|member| member.marked == NEVER));
+        Self { kind: Kind::Unclear, choices: choices.collect(), ..without(&[]) }
+    }
+
+    fn wanting(record: &'a Record, index: usize, kind: Kind, members: Vec<&'a Asker>, own: Vec<&'a Want>) -> Self {
+        let first = members[0];
+        let limit = own.iter().filter(|want| own.len() == 1 || !is_for_a_step(first, &want.pool));
+        let limit = limit.filter_map(|want| record.pools[&want.pool].limit).chain(first.limit).fold(NEVER, Time::min);
         let claim = first.claim.as_ref().and_then(|name| record.askers.get(name));
         let for_claim = claim.filter(|claim| claim.asked == NEVER).into_iter().flat_map(|claim| &claim.wants);
-        let wants = Vec::from_iter(first.wants.iter().chain(for_claim));
+        let wants = Vec::from_iter(own.into_iter().chain(for_claim));
         let pools = || wants.iter().map(|want| &record.pools[&want.pool]);
-        let is_unclear = first.claim.is_some() || (members.len() > 1 && pools().any(|pool| pool.per_host));
+        let is_unclear = first.claim.is_some()
+            || first.part_of.is_some()
+            || (members.len() > 1 && pools().any(|pool| pool.per_host));
         let latest = |time: fn(&Asker) -> Time| members.iter().map(|member| time(member)).fold(0.0, Time::max);
         let gave_up =
             members.iter().filter(|each| each.started == NEVER).map(|each| each.stopped).fold(NEVER, Time::min);
@@ -85,11 +110,17 @@ impl<'a> Request<'a> {
             joined: latest(|member| member.asked.max(member.begins.unwrap_or(0.0))),
             left: latest(|member| member.started).min(gave_up),
             has_started: latest(|member| member.started) < NEVER,
-            length: limit_of(record, first) + grace_of(record, first) + turnaround,
+            choices: Vec::new(),
+            length: limit + grace_of(record, first) + turnaround,
             has_a_node: first.pin.as_ref().is_none_or(|pin| record.nodes.contains(pin)),
             members,
             wants,
         }
+    }
+
+    /// The ways in which it could be met.
+    pub fn ways(&self) -> &[Self] {
+        if self.choices.is_empty() { std::slice::from_ref(self) } else { &self.choices }
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &'a str> {
@@ -130,10 +161,14 @@ impl<'a> Request<'a> {
     }
 }
 
-/// The least of its own limit and its pools'.
-pub fn limit_of(record: &Record, asker: &Asker) -> Time {
-    let of_pools = asker.wants.iter().filter_map(|want| record.pools[&want.pool].limit);
-    of_pools.chain(asker.limit).fold(NEVER, Time::min)
+fn is_for_a_step(asker: &Asker, pool: &str) -> bool {
+    asker.step.as_ref().is_some_and(|(of, _)| of == pool)
+}
+
+/// For its units of one pool: the least of its own limit and those of the pools that it keeps for as long.
+pub fn limit_of(record: &Record, asker: &Asker, pool: &str) -> Time {
+    let kept = asker.wants.iter().filter(|want| want.pool == pool || !is_for_a_step(asker, &want.pool));
+    kept.filter_map(|want| record.pools[&want.pool].limit).chain(asker.limit).fold(NEVER, Time::min)
 }
 
 /// For a Claim, that of its pods.

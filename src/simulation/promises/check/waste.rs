@@ -13,7 +13,7 @@ const EVICTION_PACE: Time = 0.5;
 
 pub fn no_unit_idles(story: &Story) -> Found {
     let mut found = Found::new();
-    for request in story.requests.iter().filter(|request| request.is_plain()) {
+    for request in story.requests.iter().flat_map(Request::ways).filter(|request| request.is_plain()) {
         let has_hopeless_rival = story.requests.iter().any(|rival| !rival.has_a_node && rival.meets(request));
         let stall = if has_hopeless_rival { NODELESS_STALL } else { STALL } + SETTLE;
         let idles =
@@ -36,12 +36,30 @@ pub fn no_unit_idles(story: &Story) -> Found {
     found
 }
 
+/// Units go back when their step ends, and nobody collects two alternatives.
+pub fn nothing_is_kept_in_vain(story: &Story) -> Found {
+    let late = story.record.holds.values().filter(|hold| !story.record.pools[&hold.pool].per_host).filter_map(|hold| {
+        let done = story.record.askers.get(&hold.holder)?.done_with(&hold.pool);
+        let is_late = done + SLACK < hold.released.min(story.record.end) && !story.is_disturbed(done, done + SLACK);
+        is_late.then(|| (done + SLACK, format!("{} kept {} after its step had ended", hold.holder, hold.pool)))
+    });
+    let twice = story.record.answers.chunk_by(|a, b| a.at == b.at).filter_map(|rows| {
+        let keeps = |pod: &Asker, pool: &str| {
+            rows.iter().any(|row| row.keeps_units && row.name == pod.name && row.pool == pool)
+        };
+        let mut pods = rows.iter().filter_map(|row| story.record.askers.get(&row.name));
+        let greedy = pods.find(|pod| pod.alternatives.iter().filter(|want| keeps(pod, &want.pool)).count() > 1)?;
+        Some((rows[0].at, format!("{} collects in two of its alternatives", greedy.name)))
+    });
+    late.chain(twice).collect()
+}
+
 fn delays_nobody(story: &Story, request: &Request, moment: &Moment) -> bool {
     let done = moment.until + request.length + SLACK;
     let meets = |asker: &Asker| request.pools().any(|pool| asker.asks(pool));
     let is_spared = |rival: &Request| {
-        let is_hopeless =
-            !rival.has_a_node || rival.wants.iter().any(|want| want.count > story.record.pools[&want.pool].size);
+        let is_too_large = || rival.wants.iter().any(|want| want.count > story.record.pools[&want.pool].size);
+        let is_hopeless = !rival.has_a_node || (rival.members[0].alternatives.is_empty() && is_too_large());
         is_hopeless
             || story.is_ahead(request, rival, moment, story.collector(rival, moment.until))
             || rival.kind == Kind::Ordinary
@@ -58,7 +76,7 @@ fn delays_nobody(story: &Story, request: &Request, moment: &Moment) -> bool {
 
 fn want_other_devices(story: &Story, request: &Request, rival: &Request) -> bool {
     request.wants.iter().all(|own| {
-        let is_limited = story.record.pools[&own.pool].most_for(request.namespace).is_some();
+        let is_limited = story.record.limits(&own.pool, request.namespace).next().is_some();
         rival
             .want(&own.pool)
             .is_none_or(|other| !is_limited && !own.model.is_empty() && !["", &own.model].contains(&&*other.model))
@@ -105,7 +123,7 @@ fn lends(story: &Story, rival: &Request, moment: &Moment) -> bool {
 
 pub fn pools_are_apart(story: &Story) -> Found {
     let mut found = Found::new();
-    for request in story.requests.iter().filter(|request| request.is_plain()) {
+    for request in story.requests.iter().flat_map(Request::ways).filter(|request| request.is_plain()) {
         let is_alone = |moment: &Moment| {
             moment.waiting.len() > 1
                 && moment.rivals(request).next().is_none()
@@ -118,8 +136,8 @@ pub fn pools_are_apart(story: &Story) -> Found {
         );
     }
     let evicted = Vec::from_iter(story.record.askers.values().filter(|pod| !pod.disruption.is_empty()));
-    for pod in story.record.askers.values().filter(|pod| !pod.is_claim) {
-        let due = pod.started + limit_of(story.record, pod);
+    for pod in story.record.askers.values().filter(|pod| !pod.is_claim && pod.step.is_none()) {
+        let due = pod.started + limit_of(story.record, pod, "");
         let meanwhile = || evicted.iter().filter(|other| (due - SETTLE..pod.stopped).contains(&other.stopped));
         let is_near = |other: &&&Asker| other.wants.iter().any(|want| pod.asks(&want.pool));
         let (near, all) = (meanwhile().filter(is_near).count(), meanwhile().count());
