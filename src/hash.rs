@@ -1,4 +1,4 @@
-//! The allocator's hash tables. In unit tests their order is fixed, so that a seed reproduces.
+//! Hash tables. In unit tests their order is fixed, so that a seed reproduces.
 
 #[cfg(not(test))]
 type Hasher = foldhash::fast::RandomState;

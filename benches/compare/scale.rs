@@ -1,4 +1,4 @@
-//! What a hand-off costs Berth among few and among many: waiters that all differ, gangs, bookings and Pools.
+//! What a hand-off costs Berth among few and among many: waiters that all differ, gangs, bookings, Pools and Teams.
 
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ enum Crowd {
     Gangs,
     Bookings,
     Pools,
+    Teams,
 }
 
 pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
@@ -29,6 +30,7 @@ pub async fn round(shrink: usize, results: &mut Results) -> Result<()> {
         (Crowd::Gangs, "gangs", 50, 500),
         (Crowd::Bookings, "bookings", 50, 500),
         (Crowd::Pools, "Pools", 50, 500),
+        (Crowd::Teams, "Teams in three levels", 10, 1_000),
     ] {
         for size in [few, (many / shrink).max(few)] {
             let sandbox = scheduled_sandbox(20).await?;
@@ -72,8 +74,14 @@ pub async fn until_idle(sandbox: &Sandbox) -> Result<()> {
 
 async fn hand_off(sandbox: &Sandbox, crowd: Crowd, size: usize) -> Result<f64> {
     let (api, at_once) = (sandbox.plane().objects().await?, if crowd == Crowd::Gangs { 2 } else { 1 });
-    create_all(&api, namespaces(TEAMS)).await?;
-    let spec = json!({"capacity": at_once, "order": "FairShare", "maxHoldSeconds": 20_000, "maxBookingDays": 30});
+    create_all(&api, namespaces(if crowd == Crowd::Teams { size } else { TEAMS })).await?;
+    let mut spec = json!({"capacity": at_once, "order": "FairShare", "maxHoldSeconds": 20_000, "maxBookingDays": 30});
+    let mut busy = TEAMS;
+    if crowd == Crowd::Teams {
+        busy = plant_teams(&api, size).await?;
+        let shares = (0..size).map(|team| json!({"team": format!("t{team}"), "weight": 1 + team % 3, "max": 5}));
+        (spec["shares"], spec["halfLifeSeconds"]) = (shares.collect(), 86_400.into());
+    }
     api.create(&pool(spec)).await?;
     if crowd == Crowd::Bookings {
         book(&api, size).await?;
@@ -81,7 +89,11 @@ async fn hand_off(sandbox: &Sandbox, crowd: Crowd, size: usize) -> Result<f64> {
         fill_other_pools(&api, size - 1).await?;
     }
     let mut bound = BoundPods::watch(sandbox.plane()).await?;
-    let waiting = if matches!(crowd, Crowd::Waiters | Crowd::Gangs) { size } else { 50 };
+    let waiting = match crowd {
+        Crowd::Waiters | Crowd::Gangs => size,
+        Crowd::Teams => 1_000,
+        Crowd::Bookings | Crowd::Pools => 50,
+    };
     let differ = |(number, mut pod): (usize, Value)| {
         let request = number / at_once;
         let notes = &mut pod["metadata"]["annotations"];
@@ -89,7 +101,7 @@ async fn hand_off(sandbox: &Sandbox, crowd: Crowd, size: usize) -> Result<f64> {
         if crowd == Crowd::Gangs {
             (notes["berth.dev/gang"], notes["berth.dev/gang-size"]) = (request.to_string().into(), "2".into());
         }
-        pod["metadata"]["namespace"] = format!("team-{}", request % TEAMS).into();
+        pod["metadata"]["namespace"] = format!("team-{}", request % busy).into();
         pod
     };
     let line = create_all(&api, askers(0..(1 + waiting + HANDOFFS) * at_once, 1).enumerate().map(differ)).await?;
@@ -108,6 +120,24 @@ async fn hand_off(sandbox: &Sandbox, crowd: Crowd, size: usize) -> Result<f64> {
     }
     bound.next_bound().await?;
     Ok((cpu_ms(&sandbox.berth().process)? - before) / HANDOFFS as f64)
+}
+
+/// Each Team of the lowest level has one namespace, in which pods will wait. Returns how many those are.
+async fn plant_teams(api: &Objects, count: usize) -> Result<usize> {
+    let (top, middle) = (count.div_ceil(100), count.div_ceil(10).max(3));
+    let lowest = count - middle - top;
+    let team = |number: usize| {
+        let spec = match number {
+            _ if number < lowest => {
+                json!({"parent": format!("t{}", lowest + number % middle), "namespaces": [format!("team-{number}")]})
+            }
+            _ if number < lowest + middle => json!({"parent": format!("t{}", lowest + middle + number % top)}),
+            _ => json!({}),
+        };
+        json!({"apiVersion": "berth.dev/v1", "kind": "Team", "metadata": {"name": format!("t{number}")}, "spec": spec})
+    };
+    create_all(api, (0..count).rev().map(team)).await?;
+    Ok(lowest)
 }
 
 /// One after another, and all of them certain.

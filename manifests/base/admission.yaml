@@ -17,7 +17,7 @@ webhooks:
   failurePolicy: Fail
   matchConditions:
   - expression: object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
-      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
+      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,|]+=\s*0+\s*(,|$))*$')
       || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
       != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
@@ -56,7 +56,7 @@ webhooks:
   failurePolicy: Fail
   matchConditions:
   - expression: (object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
-      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
+      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,|]+=\s*0+\s*(,|$))*$')
       || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
       != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
@@ -136,15 +136,15 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
-      && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/preempting-on","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"]))
+      && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/chosen","berth.dev/preempting-on","berth.dev/preempting-for","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"]))
       || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers)
       && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g,
       g.name == 'berth.dev/assign') || object.metadata.?annotations.orValue({}).exists(k,
-      k.startsWith('select.berth.dev/') || k in ['berth.dev/hold-seconds', 'berth.dev/gang-size']))
-      && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
-      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
+      k.startsWith('select.berth.dev/') || k.startsWith('until.berth.dev/') || k in
+      ['berth.dev/hold-seconds', 'berth.dev/gang-size'])) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
+      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,|]+=\s*0+\s*(,|$))*$')
       || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
       != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
@@ -174,7 +174,7 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: '(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k,
-      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/preempting-on","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"]))
+      k.startsWith(''berth.dev/'') && !(k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/chosen","berth.dev/preempting-on","berth.dev/preempting-for","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"]))
       || (has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations[?''berth.dev/gang-size''].hasValue()'
     name: looks-mistaken
   name: workload-warnings.berth.dev
@@ -291,7 +291,7 @@ spec:
   failurePolicy: Fail
   matchConditions:
   - expression: object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]')
-      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$')
+      || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,|]+=\s*0+\s*(,|$))*$')
       || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits)
       && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k])
       != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c,
@@ -351,27 +351,27 @@ spec:
       - pods/status
   validations:
   - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"]
-      || k.startsWith('select.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k,
-      k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"]
-      || k.startsWith('select.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k,
-      k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"]
-      || k.startsWith('select.berth.dev/')).all(k, k in oldObject.metadata.annotations
-      && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
+      || k.startsWith('select.berth.dev/') || k.startsWith('until.berth.dev/'))) ==
+      size(object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"]
+      || k.startsWith('select.berth.dev/') || k.startsWith('until.berth.dev/'))) &&
+      object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"]
+      || k.startsWith('select.berth.dev/') || k.startsWith('until.berth.dev/')).all(k,
+      k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
     message: the annotations berth.dev/claims, berth.dev/units, berth.dev/hold-seconds,
-      berth.dev/gang-size, berth.dev/gang and select.berth.dev/<pool> cannot change
-      once the pod exists; make a new pod
-  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
-      || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
-      == size(object.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
-      || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
-      && object.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/assigned-at'
-      || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')).all(k,
+      berth.dev/gang-size, berth.dev/gang, until.berth.dev/<pool> and select.berth.dev/<pool>
+      cannot change once the pod exists; make a new pod
+  - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k in ['berth.dev/assigned-at',
+      'berth.dev/chosen'] || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
+      == size(object.metadata.?annotations.orValue({}).filter(k, k in ['berth.dev/assigned-at',
+      'berth.dev/chosen'] || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')))
+      && object.metadata.?annotations.orValue({}).filter(k, k in ['berth.dev/assigned-at',
+      'berth.dev/chosen'] || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')).all(k,
       k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
       || (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign')
       && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign'))
       && authorizer.group('berth.dev').resource('holds').check('create').allowed()
-    message: the annotations devices.berth.dev/<pool> and berth.dev/assigned-at, and
-      device attributes, cannot change once the pod exists; make a new pod
+    message: the annotations devices.berth.dev/<pool>, berth.dev/chosen and berth.dev/assigned-at,
+      and device attributes, cannot change once the pod exists; make a new pod
   - expression: size(oldObject.metadata.?annotations.orValue({}).filter(k, k == 'berth.dev/gang-run'
       || k.startsWith('seats-before.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k,
       k == 'berth.dev/gang-run' || k.startsWith('seats-before.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k,
@@ -597,7 +597,7 @@ spec:
         && variables.oldNotes.all(k, k in variables.notes)
         && variables.notes.all(k, k in variables.oldNotes && variables.notes[k] == variables.oldNotes[k] || variables.assigns
         && (k == 'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/')
-        || k == 'berth.dev/gang-run' || k.startsWith('seats-before.berth.dev/')))
+        || k in ['berth.dev/gang-run', 'berth.dev/chosen'] || k.startsWith('seats-before.berth.dev/')))
         && ['labels', 'finalizers', 'ownerReferences'].all(k,
         k in variables.old.metadata ? k in variables.new.metadata && variables.new.metadata[k] == variables.old.metadata[k]
         : !(k in variables.new.metadata))

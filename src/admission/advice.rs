@@ -180,7 +180,7 @@ pub fn shortfalls(namespace: &Name, supplies: &[Supply]) -> Vec<String> {
 
 /// The devices of a Cluster-scoped pool name no node, and so all count together.
 fn most_on_one_node(devices: &[Device]) -> u32 {
-    let mut counts: foldhash::HashMap<&str, u32> = Default::default();
+    let mut counts: crate::hash::HashMap<&str, u32> = Default::default();
     devices.iter().for_each(|device| *counts.entry(&device.node_name).or_default() += 1);
     counts.into_values().max().unwrap_or(0)
 }

@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashSet;
 use serde::Deserialize;
 
 use super::lookup::Lookup;
 use crate::Name;
+use crate::hash::HashSet;
 use crate::model::variables::{OWN_PREFIX, Variables};
 
 /// Each can cost a read.

@@ -1,6 +1,5 @@
 //! The patch for a pod that asks. A second pass over its result changes nothing.
 
-use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
@@ -10,6 +9,7 @@ use super::env_from::{EnvFrom, Overrides};
 use crate::Name;
 use crate::api::keys::{ADMITTED_AT, COPIED, fingerprint, is_output};
 use crate::api::meta::null_as_default;
+use crate::hash::{HashMap, HashSet};
 use crate::model::pod::Pod;
 use crate::model::variables::{Source, Variables, tells_a_count};
 use crate::server::review::{Denial, Patch};

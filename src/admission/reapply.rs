@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashSet;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,6 +12,7 @@ use super::asks::{self, Asks};
 use crate::Name;
 use crate::api::keys::{ASSIGN_GATE, COPIED, DEFAULT_SCHEDULER, UNITS, fingerprint, is_output};
 use crate::api::meta::null_as_default;
+use crate::hash::HashSet;
 use crate::model::pod::{NodeTerm, Pod};
 use crate::server::memory::Share;
 use crate::server::review::{Admitted, Denial, Patch, Update};

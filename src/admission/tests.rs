@@ -35,7 +35,9 @@ async fn webhook() -> Router {
     let create = |plural, name: &str, spec| {
         network.api.lock().create(plural, "", json!({"metadata": {"name": name}, "spec": spec})).unwrap();
     };
-    for (pool, size) in [("seats", "capacity"), ("noted", "capacity"), ("tokens", "tokens")] {
+    for (pool, size) in
+        [("seats", "capacity"), ("noted", "capacity"), ("tokens", "tokens"), ("x", "capacity"), ("y", "tokens")]
+    {
         create("pools", pool, json!({size: 1_000, "assign": "BeforeScheduling"}));
     }
     create("pools", "late", json!({"capacity": 1_000}));
@@ -133,7 +135,14 @@ fn random_pod(random: &mut Rng) -> Value {
         pod["spec"][list] = (0..random.u8(least..3)).map(|_| random_container(random, list)).collect();
     }
     if random.bool() {
-        pod["metadata"]["annotations"] = json!({"berth.dev/units": format!("noted={}", random.u8(..3))});
+        pod["metadata"]["annotations"] =
+            json!({"berth.dev/units": format!("noted={}{}", random.u8(..3), ["", ",x=1|y=2"][random.usize(..2)])});
+    }
+    if random.bool() {
+        let name = pod["spec"]["containers"][0]["name"].clone();
+        pod["spec"]["containers"][0]["resources"]["limits"]["berth.dev/seats"] = "1".into();
+        (pod["metadata"]["annotations"]["until.berth.dev/seats"], pod["spec"]["restartPolicy"]) =
+            (name, "Never".into());
     }
     defaulted(pod)
 }
@@ -164,7 +173,14 @@ fn meaning(pod: &Value) -> impl PartialEq + std::fmt::Debug + use<> {
     };
     let variables = Vec::from_iter(containers(&mut variables).map(names));
     let gates = Vec::from_iter(pod.spec.scheduling_gates.iter().map(|gate| gate.name.clone()));
-    (Shape::of(&pod).units, seen_by_nodes, pod.is_marked(), gates, pod.spec.scheduler_name, variables)
+    (
+        Vec::from_iter(Shape::of(&pod).all_units().cloned()),
+        seen_by_nodes,
+        pod.is_marked(),
+        gates,
+        pod.spec.scheduler_name,
+        variables,
+    )
 }
 
 #[tokio::test]
@@ -220,4 +236,32 @@ async fn a_saved_pod_can_be_given_another_count_in_its_annotation() {
     let mut saved = pass(&webhook, json!({"metadata": {}, "spec": {"containers": [container]}})).await.unwrap();
     saved["metadata"]["annotations"]["berth.dev/units"] = "seats=3".into();
     assert_eq!(Shape::of(&typed(&pass(&webhook, saved).await.unwrap())).units_of("seats"), 3);
+}
+
+#[tokio::test]
+async fn a_mistake_in_a_step_or_an_alternative_is_refused_with_its_fix() {
+    let webhook = webhook().await;
+    let (sidecar, rules) =
+        (json!({"name": "step", "restartPolicy": "Always"}), json!({"name": "step", "restartPolicyRules": [{}]}));
+    for (units, (pool, container), policy, init, fix) in [
+        ("late=1", ("late", "stpe"), "Never", json!({"name": "step"}), "name one of its containers"),
+        ("late=1", ("late", "step"), "OnFailure", json!({"name": "step"}), "restartPolicy: Never"),
+        ("late=1", ("late", "step"), "Never", sidecar, "name another container"),
+        ("late=1", ("late", "main"), "Never", rules, "remove them"),
+        ("late=1", ("seats", "step"), "Never", json!({"name": "step"}), "correct the name"),
+        ("late=1|none=1", ("late", "step"), "Never", json!({"name": "step"}), "does not exist; create it"),
+        (
+            "late=1|x=2",
+            ("late", "step"),
+            "Never",
+            json!({"name": "step", "resources": {"limits": {"berth.dev/x": "1"}}}),
+            "make them agree",
+        ),
+    ] {
+        let annotations = json!({"berth.dev/units": units, format!("until.berth.dev/{pool}"): container});
+        let spec = json!({"restartPolicy": policy, "initContainers": [init], "containers": [{"name": "main"}]});
+        let refusal =
+            pass(&webhook, json!({"metadata": {"annotations": annotations}, "spec": spec})).await.unwrap_err();
+        assert!(refusal.contains(fix), "{refusal}");
+    }
 }

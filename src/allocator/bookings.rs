@@ -10,7 +10,6 @@ use crate::cluster::queue::{Next, Queue};
 use crate::dispatch::State;
 use crate::facts::Change;
 use crate::ledger::LedgerError;
-use crate::plan::Outlook;
 
 const COALESCE: Duration = Duration::from_millis(500);
 /// Each is weighed against all the others, so a full calendar is looked at less often.
@@ -39,7 +38,7 @@ async fn review(this: Arc<Allocator>, pool: Name, queue: Queue<ObjectRef>) -> Re
     let all = this.store.read(|state| Vec::from_iter(state.asked_bookings(&pool).cloned()));
     for batch in all.chunks(BATCH) {
         this.store.read(|state| {
-            let outlook = Outlook::unplanned(state, crate::clock::now());
+            let outlook = state.outlook_for_bookings(&pool);
             let outdated = batch.iter().filter(|claim| claims::outdated_status(state, &outlook, claim).is_some());
             outdated.for_each(|claim| queue.add(claim.metadata.to_ref()));
         });

@@ -82,7 +82,7 @@ async fn reconcile(this: Arc<Allocator>, object: ObjectRef) -> Result<Next, Ledg
     };
     let update = this.store.read(|state| {
         let claim = state.claims.find(&object)?;
-        outdated_status(state, &Outlook::unplanned(state, crate::clock::now()), claim)
+        outdated_status(state, &state.outlook_for_bookings(&claim.spec.pool), claim)
             .map(|status| (claim.clone(), status))
     });
     if let Some((claim, status)) = update {
@@ -153,8 +153,8 @@ fn until_next_look(this: &Allocator, object: &ObjectRef) -> Option<Duration> {
     Some(until(limit.end()).unwrap_or_default())
 }
 
-/// The status that the Claim should have, if it has another. Nothing is set aside in the outlook.
-pub fn outdated_status(state: &State, unplanned: &Outlook, claim: &Claim) -> Option<ClaimStatus> {
+/// The status that the Claim should have, if it has another. Only a booking looks at what the outlook has set aside.
+pub fn outdated_status(state: &State, outlook: &Outlook, claim: &Claim) -> Option<ClaimStatus> {
     let mut status = claim.status.clone();
     let pool = state.pools.get(&claim.spec.pool);
     let mut waits = None;
@@ -163,7 +163,7 @@ pub fn outdated_status(state: &State, unplanned: &Outlook, claim: &Claim) -> Opt
     if claim.is_expired() || (claim.is_deleted() && !claim.is_allocated()) {
         return None;
     } else if claim.is_allocated() {
-        status.expires_at = expiry_of(state, &state.dispatch.line, claim, unplanned.now);
+        status.expires_at = expiry_of(state, &state.dispatch.line, claim, outlook.now);
         if claim.status.expires_at.is_some_and(|end| status.expires_at > Some(end)) {
             // Only the booked time was checked against guarantees, so from now on it can be recalled as any loan can.
             status.booked_devices.clear();
@@ -176,7 +176,7 @@ pub fn outdated_status(state: &State, unplanned: &Outlook, claim: &Claim) -> Opt
             status.node_selector = Some(pool.spec.node_selector.clone());
         }
     } else if let Some(start) = claim.begins_after(crate::clock::now()) {
-        let booked = book(unplanned, claim, start);
+        let booked = book(outlook, claim, start);
         let kept = match pool.is_some_and(|pool| pool.spec.outside.is_some()) {
             true => "its units are kept from the cluster's pods, but desks are beyond Berth's reach",
             false => "its units are kept for it",

@@ -1,6 +1,6 @@
 //! Carries out preemption: marks the preemptor, then has the eviction engine remove its victims.
 //!
-//! The mark is a condition on the pod, so every replica keeps the freed units for it. The leader
+//! The mark is in the status of the pod or Claim, so every replica keeps the freed units for it. The leader
 //! does all this, except that any replica marks a pod whose possible nodes it alone has been told.
 
 use std::sync::Arc;
@@ -71,14 +71,14 @@ pub fn start(allocator: &Arc<Allocator>, evictor: Evictor) {
             spared.spare_if_needless(pod, state);
         }
         // A mark may have to come off, though nobody waits any more.
-        if matches!(change, Change::Pod(_) | Change::Pool(_)) && state.pods.preemptors().next().is_some() {
+        if matches!(change, Change::Pod(_) | Change::Pool(_)) && state.marks().next().is_some() {
             changed.add_after((), COALESCE);
         }
     });
     let planned = queue.clone();
     allocator.store.subscribe_to_line(move |signal, state| {
         if let Signal::Planned(pool) | Signal::Waiters(pool) = signal
-            && (state.preempts(pool) || state.pods.preemptors().next().is_some())
+            && (state.preempts(pool) || state.marks().next().is_some())
         {
             planned.add_after((), COALESCE);
         }
@@ -114,9 +114,8 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
     let chosen = if concerned { choose(this, memory).await } else { Ok(Vec::new()) };
     // A choice that cannot be checked again may have become needless.
     let mut preemptors = chosen.inspect_err(|_| this.store.read(|state| victims.replace(&[], state)))?;
-    let marked = this.store.read(|state| {
-        state.pods.preemptors().map(|pod| (pod.object.clone(), pod.preempting_on.clone())).collect::<HashMap<_, _>>()
-    });
+    let marked =
+        this.store.read(|state| state.marks().map(|(object, node)| (object.clone(), node)).collect::<HashMap<_, _>>());
     if !leads {
         preemptors.retain(|Preemptor { object: pod, .. }| {
             !marked.contains_key(pod)
@@ -126,11 +125,9 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
 
     // Nobody is evicted until the mark is in place, or a replacement could take the freed unit.
     // A dry run marks nobody, since that would change who is served.
-    let (ready, unmarked): (Vec<&Preemptor>, Vec<_>) = preemptors.iter().partition(|preemptor| {
-        victims.is_dry_run()
-            || preemptor.who == Who::Claim
-            || marked.get(&preemptor.object).is_some_and(|node| node.as_ref() == Some(&preemptor.node))
-    });
+    let (ready, unmarked): (Vec<&Preemptor>, Vec<_>) = preemptors
+        .iter()
+        .partition(|preemptor| victims.is_dry_run() || marked.get(&preemptor.object) == Some(&preemptor.node));
     let chosen = ready.iter().flat_map(|preemptor| &preemptor.victims).map(|victim| victim.object().uid.clone());
     let before = std::mem::replace(&mut memory.hints.chosen, chosen.collect());
     if before != memory.hints.chosen && !victims.is_dry_run() {
@@ -185,7 +182,7 @@ async fn reconcile(this: &Allocator, victims: &Victims, memory: &mut Memory) -> 
         memory.write(&preemptor.object, mark(this, preemptor)).await;
     }
     for pod in stale.into_iter().filter(|pod| is_idle(pod)) {
-        memory.write(pod, patch_condition(this, pod, json!({"type": PREEMPTING, "$patch": "delete"}), None)).await;
+        memory.write(pod, unmark(this, pod)).await;
     }
 
     let now = Instant::now();
@@ -273,8 +270,11 @@ async fn choose(this: &Allocator, memory: &mut Memory) -> Result<Vec<Preemptor>,
     Ok(preemptors)
 }
 
-async fn mark(this: &Allocator, preemptor: &Preemptor) -> Result<(), ApiError> {
+async fn mark(this: &Allocator, preemptor: &Preemptor) -> Result<(), LedgerError> {
     let Preemptor { object: pod, node, victims, .. } = preemptor;
+    if preemptor.who == Who::Claim {
+        return mark_claim(this, pod, true).await;
+    }
     let place = if node.is_empty() { String::new() } else { format!(" on node {node}") };
     let message = format!("holders are being evicted to make room{place}");
     let condition = json!({"type": PREEMPTING, "status": "True", "reason": "LowerPriority", "message": message, "lastTransitionTime": Time(crate::clock::now())});
@@ -282,6 +282,22 @@ async fn mark(this: &Allocator, preemptor: &Preemptor) -> Result<(), ApiError> {
     let message = format!("Holders to evict: {}", victims.len());
     this.context.events.normal(PODS, pod, "Preempting", message);
     Ok(())
+}
+
+async fn unmark(this: &Allocator, object: &ObjectRef) -> Result<(), LedgerError> {
+    match this.store.read(|state| state.pods.get(&object.uid).is_some()) {
+        true => Ok(patch_condition(this, object, json!({"type": PREEMPTING, "$patch": "delete"}), None).await?),
+        false => mark_claim(this, object, false).await,
+    }
+}
+
+async fn mark_claim(this: &Allocator, object: &ObjectRef, preempting: bool) -> Result<(), LedgerError> {
+    let _lock = this.ledger.lock_claim(object).await;
+    let differs = |claim: &&Arc<Claim>| claim.status.preempting != preempting && (claim.is_pending() || !preempting);
+    let Some(claim) = this.store.read(|state| state.claims.find(object).filter(differs).cloned()) else {
+        return Ok(());
+    };
+    this.ledger.write_claim_status(&claim, ClaimStatus { preempting, ..claim.status.clone() }).await.map(drop)
 }
 
 /// The Claim's controller then sets its end.

@@ -163,6 +163,9 @@ pub struct ClaimStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 1))]
     pub place: Option<u32>,
+    /// While it waits: holders are being evicted for it, so it is ahead of the line.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub preempting: bool,
     /// While it waits: it has had its victims, so it evicts nobody else for a licence server's seats.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_evicted: bool,

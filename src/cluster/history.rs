@@ -6,9 +6,8 @@
 
 use std::hash::BuildHasher;
 
-use foldhash::HashMap;
-
 use crate::api::meta::{Meta, Version};
+use crate::hash::HashMap;
 
 /// A collection as it was at one version.
 #[derive(Default)]

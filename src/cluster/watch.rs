@@ -6,7 +6,6 @@ mod tests;
 
 use std::time::Duration;
 
-use foldhash::HashSet;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +19,7 @@ use super::history::{History, Rewound};
 use crate::api::meta::{Meta, MetaOnly, Version};
 use crate::api::path::Path;
 use crate::cluster::health::Check;
+use crate::hash::HashSet;
 
 /// The server ends each watch after this long, so a longer silence means a dead connection.
 const WATCH_SECONDS: u64 = 60;

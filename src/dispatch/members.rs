@@ -61,6 +61,8 @@ impl Dispatcher {
 
     fn follow_claim(&mut self, object: &ObjectRef, facts: &Facts) {
         let claim = facts.claims.find(object);
+        self.preempting_claims.remove(object);
+        self.preempting_claims.extend(claim.filter(|claim| claim.status.preempting).map(|_| object.clone()));
         let is_a_part = self.follow_part(object, facts);
         match claim.filter(|claim| claim.is_pending() && claim.begins_after(crate::clock::now()).is_none()) {
             _ if is_a_part => {}

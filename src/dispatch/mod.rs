@@ -100,6 +100,7 @@ pub struct Dispatcher {
     claims_wanted: HashMap<ClaimKey, BTreeSet<Rank>>,
     /// The extended resources that the scheduler has passed waiters with, and how many have each.
     passed_resources: HashMap<Name, usize>,
+    preempting_claims: HashSet<ObjectRef>,
     gangs: gangs::Gangs,
     loans: loans::Loans,
     demand: Demand,

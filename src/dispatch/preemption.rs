@@ -86,11 +86,24 @@ impl State {
         chosen
     }
 
+    /// The node for which it is marked as a preemptor. That is empty if it needs none.
+    fn mark_of(&self, waiter: &Waiter) -> Option<Name> {
+        match waiter.who {
+            Who::Claim => waiter.rank.is_preempting().then(Name::default),
+            _ => self.pods.get(&waiter.object().uid)?.preempting_on.clone(),
+        }
+    }
+
+    /// Every pod and Claim that is marked as a preemptor, with its node.
+    pub fn marks(&self) -> impl Iterator<Item = (&ObjectRef, Name)> {
+        let pods = self.pods.preemptors().filter_map(|pod| Some((&pod.object, pod.preempting_on.clone()?)));
+        pods.chain(self.dispatch.preempting_claims.iter().map(|claim| (claim, Name::default())))
+    }
+
     fn preemptor(&self, Decision { verdict, seats, .. }: Decision, hints: &VictimHints) -> Option<Preemptor> {
-        let is_marked = |uid: &Name| self.pods.get(uid).is_some_and(|pod| pod.preempting_on.is_some());
-        let seat = seats.iter().find(|seat| is_marked(&seat.uid)).or(seats.first())?;
-        let (waiter, marked) =
-            (self.dispatch.get(&seat.uid)?, self.pods.get(&seat.uid).and_then(|pod| pod.preempting_on.clone()));
+        let mark_of = |uid: &Name| self.mark_of(self.dispatch.get(uid)?);
+        let seat = seats.iter().find(|seat| mark_of(&seat.uid).is_some()).or(seats.first())?;
+        let (waiter, marked) = (self.dispatch.get(&seat.uid)?, mark_of(&seat.uid));
         let is_single_pod = waiter.who == Who::Pod && waiter.shape.gang.is_none();
         let (node, victims) = match verdict {
             Verdict::Start(_) => (marked?, Vec::new()),
@@ -110,10 +123,10 @@ impl State {
         let offers = &self.dispatch.offers;
         let vouches = |offer| offers.is_fresh(offer, now) && node.is_none_or(|node| offers.lists(offer, node));
         let waiter = self.dispatch.get(uid);
-        // The scheduler sees a gang only at its turn, so Berth's own view of the nodes must do.
+        // The scheduler sees a gang only at its turn, and a Claim never, so Berth's own view of the nodes must do.
         waiter.is_some_and(|waiter| {
             let is_offered = || !self.nodes_differ_for(&waiter.shape) || waiter.offered.as_deref().is_some_and(vouches);
-            waiter.shape.gang.is_some() || (waiter.lacks_only_units() && is_offered())
+            waiter.who == Who::Claim || waiter.shape.gang.is_some() || (waiter.lacks_only_units() && is_offered())
         })
     }
 

@@ -53,6 +53,20 @@ impl State {
         Outlook::new(&self.facts, Cow::Borrowed(&self.dispatch.schedule), crate::clock::now())
     }
 
+    /// The facts now, with what is set aside for those who are starting in the pool or have preempted there.
+    pub fn outlook_for_bookings(&self, pool: &str) -> Outlook<'_> {
+        let Dispatcher { pools, underway, .. } = &self.dispatch;
+        let planned = pools.get(pool).into_iter().flat_map(|pool| &pool.planned);
+        let is_granted = |waiter: &&Waiter| {
+            let is_preempting = self.dispatch.line.get(&waiter.request).is_some_and(|it| it.rank.is_preempting());
+            (waiter.turn().is_some() || is_preempting) && !underway.contains_key(&waiter.object().uid)
+        };
+        let granted = planned.filter_map(|uid| self.dispatch.get(uid)).filter(is_granted);
+        let allotments = granted.flat_map(|waiter| &waiter.allotments);
+        let schedule = allotments.chain(underway.values().flat_map(|each| each.allotments())).collect();
+        Outlook::new(&self.facts, Cow::Owned(schedule), crate::clock::now())
+    }
+
     /// A try at taking units is over. Unless it succeeded, the asker has its place again.
     pub fn end_bind(&mut self, uid: &str, outcome: Outcome, now: Instant) {
         self.dispatch.end_bind(&self.facts, uid, outcome, now);

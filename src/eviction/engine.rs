@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use foldhash::HashMap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::info;
@@ -23,6 +22,7 @@ use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::{Next, Queue};
+use crate::hash::HashMap;
 use crate::runtime::Context;
 
 const REVIEWERS: usize = 4;

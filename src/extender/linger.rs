@@ -7,7 +7,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -15,6 +14,7 @@ use tokio::time::Instant;
 use crate::Name;
 use crate::dispatch::{Signal, Urgency};
 use crate::facts::Change;
+use crate::hash::HashMap;
 use crate::runtime::Store;
 
 /// Berth's watch may be this far behind the scheduler's.

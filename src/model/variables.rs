@@ -339,6 +339,31 @@ mod tests {
     }
 
     #[test]
+    fn alternatives_do_not_clash_and_each_has_values_only_if_chosen() {
+        let supply = |pool: &str, group| Supply {
+            pool: pool.into(),
+            count: 2,
+            group,
+            spec: PoolSpec { tokens: Some(9), env: [("SERVER".into(), pool.into())].into(), ..PoolSpec::default() }
+                .into(),
+            ..Supply::default()
+        };
+        let (variables, warnings) =
+            collect(&[supply("a", Some(0)), supply("b", Some(0))], &|_| Ok::<(), ()>(())).unwrap();
+        let given = BTreeMap::from_iter(of_an_alternative(supply("b", None), "n"));
+        let seen = variables.iter().filter_map(|(name, source)| match source {
+            Source::Annotation(key) => Some(format!("{name}={}", given.get(key)?)),
+            other => panic!("{name} is {other:?} whichever it gets"),
+        });
+        assert_eq!(
+            (Vec::from_iter(seen).join(" "), warnings.len()),
+            ("BERTH_B_COUNT=2 BERTH_B_NODE=n SERVER=b".into(), 0)
+        );
+        let (variables, warnings) = collect(&[supply("c", None), supply("a", Some(0))], &|_| Ok::<(), ()>(())).unwrap();
+        assert!(!variables.contains_key("SERVER") && warnings[0].contains("disagree"));
+    }
+
+    #[test]
     fn a_clash_drops_the_bare_name_and_keeps_the_qualified_ones() {
         let supply = |pool: &str, port: &str| Supply {
             pool: pool.into(),

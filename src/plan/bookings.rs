@@ -61,7 +61,7 @@ impl<S: Supply> Supply for Bookable<S> {
 }
 
 /// The units to keep for a booking that begins at `start`. It stays with those that it has while they will do.
-/// What is set aside for waiters has no bearing on it.
+/// Until it is certain, it keeps off what the outlook has set aside.
 pub fn book(outlook: &Outlook, claim: &Claim, start: Timestamp) -> Result<Vec<Name>, Doubt> {
     let (facts, now, name, namespace) = (outlook.facts, outlook.now, &claim.spec.pool, &claim.metadata.namespace);
     let Some((pool, days)) = facts.pools.get(name).and_then(|pool| Some((pool, pool.spec.max_booking_days?))) else {
@@ -143,7 +143,8 @@ fn earliest<'a>(
     (start, length): (Timestamp, u32),
     slack: SignedDuration,
 ) -> Option<(Timestamp, Vec<u32>)> {
-    let Timeline { now, supply, mut booked, own, .. } = outlook.timeline_of(need);
+    let Timeline { now, supply, mut booked, mut planned, own } = outlook.timeline_of(need);
+    planned.retain(|_| !claim.is_certain());
     booked.retain(|span| before.contains(&span.owner));
     let has_slack = |held: &Held| {
         claim.is_certain()
@@ -160,8 +161,7 @@ fn earliest<'a>(
     let held = supply.held().iter().map(early).collect();
     let PoolEntry { usage, .. } = need.pool.entry;
     let more = if need.is_for_units() { usage.most("") - usage.used - usage.free("", &[]) } else { 0 };
-    let timeline =
-        Timeline { now, supply: Bookable { supply, more: more.max(0), held }, booked, planned: Vec::new(), own };
+    let timeline = Timeline { now, supply: Bookable { supply, more: more.max(0), held }, booked, planned, own };
     timeline.earliest(need.count, Some(length), &|unit| need.can_use(unit), start)
 }
 

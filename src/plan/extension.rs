@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::schedule::{Account, Schedule};
+use super::timeline::Timeline;
 use super::{Assumptions, DEPTH, Lengths, Line, Outlook, Purpose, Verdict, plan};
 use crate::api::Claim;
 use crate::api::loan::RECALL_NOTICE;
@@ -30,15 +31,19 @@ pub fn expiry_of(facts: &Facts, line: &Line, claim: &Claim, now: Timestamp) -> O
     let (pool, domain) = (outlook.pool(entry), entry.usage.domain(&claim.status.node_name));
     let units =
         Vec::from_iter(claim.status.devices.iter().filter_map(|device| entry.usage.inventory.number(domain, device)));
-    let own_end = facts.holds.of_user(&claim.metadata.uid).map(|(_, hold)| pool.held(hold).until).max();
-    let account = Account::Domain(domain.into());
-    let timeline = outlook.timeline(&pool, &account, |_| false);
+    let holds = || facts.holds.of_user(&claim.metadata.uid).map(|(_, hold)| hold);
+    let own_end = holds().map(|hold| pool.held(hold).until).max();
+    let accounts = holds().next().map_or_else(|| vec![Account::Domain(domain.into())], |hold| pool.accounts_of(hold));
+    let timelines = Vec::from_iter(accounts.iter().map(|account| outlook.timeline(&pool, account, |_| false)));
     // In its last moments, whoever comes next may already count as having begun.
-    let (soon, mut spans) = (later(now, LAST_MOMENTS), timeline.booked.iter().chain(&timeline.planned));
+    let mut spans = timelines.iter().take(1).flat_map(|timeline| timeline.booked.iter().chain(&timeline.planned));
+    let soon = later(now, LAST_MOMENTS);
     if is_counted_on && present <= Some(soon) && spans.any(|span| span.from <= later(soon, after)) {
         return present;
     }
-    let needed = timeline.free_until(claim.spec.count.into(), &units, own_end.unwrap_or(now));
+    let free_until =
+        |timeline: &Timeline<_>| timeline.free_until(claim.spec.count.into(), &units, own_end.unwrap_or(now));
+    let needed = timelines.iter().map(free_until).min().unwrap_or(Timestamp::MAX);
     let latest = Some(needed).filter(|needed| *needed < Timestamp::MAX);
     let latest = latest.and_then(|needed| needed.checked_sub(SignedDuration::from_secs(after.into())).ok());
     asked.into_iter().chain(latest.map(|latest| latest.max(present.unwrap_or(latest)))).min()

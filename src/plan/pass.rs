@@ -28,7 +28,7 @@ pub fn plan<'a>(facts: &'a Facts, line: &'a Line, assumptions: &'a Assumptions<'
     let mut order = Order::new(&pass.outlook, line, assumptions.pools);
     let (mut decisions, mut starts) = (Vec::<Decision>::new(), 0);
     while let Some(request) = order.next() {
-        pass.reservations.note_turn_of(request);
+        pass.reservations.note_turn_of(request, line);
         if pass.passes_over(request) {
             continue;
         }
@@ -39,13 +39,19 @@ pub fn plan<'a>(facts: &'a Facts, line: &'a Line, assumptions: &'a Assumptions<'
         let (way, decision) = pass.step(request).unzip();
         let is_set_aside =
             decision.as_ref().is_some_and(|decision| decision.seats.iter().any(|seat| !seat.allotments.is_empty()));
-        way.filter(|_| is_set_aside).into_iter().for_each(|way| order.charge(way));
+        // Past the depth most get nothing, and the teams must still take turns.
+        if is_set_aside || pass.reservations.are_at_depth() {
+            order.charge(way.unwrap_or(&request.ways()[0]), is_set_aside);
+        }
         match decision.as_ref().map(|decision| &decision.verdict) {
             Some(Verdict::Start(_) | Verdict::Evict(_)) => starts += 1,
             Some(Verdict::Reserve(Some(_))) => {}
             // The next of its lane may collect in another pool.
             _ if is_set_aside && request.ways().len() > 1 => {}
-            _ if pass.stands_for_its_lane(request) => order.skip_lane_of(request),
+            _ if pass.stands_for_its_lane(request) => {
+                order.skip_lane_of(request);
+                pass.reservations.note_lane_left_out(request, line);
+            }
             _ => {}
         }
         decisions.extend(decision);

@@ -180,6 +180,7 @@ impl<'a> Pass<'a> {
         {
             let first = alike[0];
             let assessment = self.outlook.assess(&first.shape, first.who, &first.uid);
+            let assessment = if self.is_foreseeing() { assessment.joining_nobody() } else { assessment };
             let (everywhere, is_tied) = (assessment.needs(None).ok()?, assessment.ties_to_a_node());
             if !first.needs_scheduler() && !is_tied {
                 location.needs.extend(everywhere.into_iter().map(|need| times(need, alike.len())));

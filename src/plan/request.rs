@@ -136,7 +136,11 @@ impl Request {
     /// Claims have no priority, and no finer age than the second: they follow that second's pods.
     pub fn of_claim(facts: &Facts, claim: &Claim) -> Self {
         let object = claim.metadata.to_ref();
-        let standing = if claim.is_certain() { Standing::Granted(Grant::Booking) } else { Standing::Waiting };
+        let standing = match () {
+            () if claim.is_certain() => Standing::Granted(Grant::Booking),
+            () if claim.status.preempting => Standing::Granted(Grant::Preemption),
+            () => Standing::Waiting,
+        };
         let rank = Rank::new(standing, 0, facts.claims.in_line_since(claim), Timestamp::MAX, &object);
         let shape = Arc::new(Shape::of_claim(&object.namespace, &object.name));
         Self::new(facts, rank, vec![Member { who: Who::Claim, uid: object.uid, shape }], true)
@@ -147,7 +151,10 @@ impl Request {
         let parts =
             std::collections::BTreeMap::from_iter(ways.iter().flatten().map(|claim| (&claim.metadata.uid, *claim)));
         let since = parts.values().map(|claim| facts.claims.in_line_since(claim)).max()?;
-        let standing = if has_begun { Standing::Granted(Grant::Gang) } else { Standing::Waiting };
+        let standing = match has_begun {
+            true => Standing::Granted(Grant::Gang),
+            false => parts.values().map(|claim| Self::of_claim(facts, claim).rank.standing()).min()?,
+        };
         let rank = Rank::new(standing, 0, since, Timestamp::MAX, loan);
         let of = |claims: &[&Claim]| {
             let members = claims.iter().flat_map(|claim| Self::of_claim(facts, claim).members);
@@ -204,7 +211,9 @@ impl Request {
         let wanted_by = |alike: &[Member]| {
             let shape = &alike[0].shape;
             let named = shape.claims.iter().filter_map(|name| facts.claims.get(&shape.namespace, name));
-            let unmet = named.filter(|claim| claim.spec.pool == pool && !claim.is_allocated());
+            // An Immediate Claim is in line for itself.
+            let own = named.filter(|claim| alike[0].who == Who::Claim || !claim.is_immediate());
+            let unmet = own.filter(|claim| claim.spec.pool == pool && !claim.is_allocated());
             let new = Vec::from_iter(unmet.filter(|claim| !claims.contains(&&claim.metadata.uid)));
             claims.extend(new.iter().map(|claim| &claim.metadata.uid));
             i64::from(shape.units_of(pool)) * alike.len() as i64

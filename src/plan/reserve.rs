@@ -9,7 +9,7 @@ use super::assess::Need;
 use super::pass::Pass;
 use super::schedule::{Account, Allotment};
 use super::timeline::{Held, NEVER, NOBODY, Supply, end_of};
-use super::{DEPTH, Decision, Request, Seat, Verdict, Who};
+use super::{DEPTH, Decision, Line, Request, Seat, Verdict, Who};
 use crate::Name;
 use crate::api::pool::{KeptPlace, MOST_KEPT_PLACES};
 use crate::facts::time_limits::later;
@@ -29,6 +29,8 @@ pub(super) struct Reservations<'a> {
     pools: HashSet<&'a Name>,
     /// The first requests of the pass, whatever became of them.
     came_up: Vec<&'a Request>,
+    /// The next of each lane that was left out meanwhile.
+    left_out: Vec<&'a Request>,
     /// In the order of service.
     short: Vec<Short<'a>>,
     /// Single pods for which no unit was free, each with its time limit.
@@ -45,8 +47,26 @@ struct Short<'a> {
 }
 
 impl<'a> Reservations<'a> {
-    pub fn note_turn_of(&mut self, request: &'a Request) {
-        self.came_up.extend((self.came_up.len() < MOST_REMEMBERED).then_some(request));
+    /// Those of its namespace that were left out with their lanes came before it all the same.
+    pub fn note_turn_of(&mut self, request: &'a Request, line: &'a Line) {
+        while self.came_up.len() < MOST_REMEMBERED {
+            let is_before = |each: &&Request| each.namespace() == request.namespace() && each.rank < request.rank;
+            let Some(next) = self.left_out.iter().copied().filter(is_before).min_by_key(|each| &each.rank) else {
+                return self.came_up.push(request);
+            };
+            self.left_out.retain(|each| each.id() != next.id());
+            self.note_lane_left_out(next, line);
+            self.came_up.push(next);
+        }
+    }
+
+    pub fn note_lane_left_out(&mut self, behind: &Request, line: &'a Line) {
+        let next = line.behind_in_lane(behind).filter(|_| self.came_up.len() < MOST_REMEMBERED);
+        self.left_out.extend(next.and_then(|rank| line.get(&rank.object.uid)));
+    }
+
+    pub fn are_at_depth(&self) -> bool {
+        self.made >= DEPTH
     }
 
     pub fn has_any_in(&self, pools: &[Name]) -> bool {
@@ -81,13 +101,16 @@ impl<'a> Pass<'a> {
         let limits = limits_in_the_way(request, &needs);
         let lacks_allowance = !limits.is_empty();
         // Held back by a team's limit, it contends for that allowance, and for no units nor any higher team's.
+        // If only some devices will do, its team could use up the allowance on others.
+        let is_picky = needs.iter().any(|(room, need)| need.has_a_selector() && *room < need.count);
         let is_contested = |need: &Need| match &need.account {
+            Account::Team(_) if is_picky && !lacks_allowance => true,
             Account::Team(team) if team == request.namespace() => lacks_allowance,
             Account::Team(team) => limits.get(need.pool_name()) == Some(team),
             _ => !lacks_allowance,
         };
         let contested = || needs.iter().filter(|(_, need)| is_contested(need));
-        let is_within_depth = self.reservations.made < DEPTH || self.is_foreseeing();
+        let is_within_depth = !self.reservations.are_at_depth() || self.is_foreseeing();
         let could_keep_any = contested().any(|(room, _)| *room > 0);
         let is_worthwhile = self.is_foreseeing()
             || could_keep_any
@@ -110,7 +133,7 @@ impl<'a> Pass<'a> {
                 seats: Vec::new(),
             });
         }
-        let outcome = outcome.or_else(|| is_worthwhile.then(|| (None, self.collect(&needs))));
+        let outcome = outcome.or_else(|| is_worthwhile.then(|| (None, self.collect(&needs, is_evicting))));
         if let Some((start, allotments)) = outcome.as_ref().filter(|(_, allotments)| !allotments.is_empty()) {
             self.reservations.pools.extend(request.pools.iter().filter(|_| start.is_some()));
             let is_draining = allotments.iter().any(|allotment| allotment.span.count == 0);
@@ -197,7 +220,9 @@ impl<'a> Pass<'a> {
         None
     }
 
-    fn collect(&mut self, needs: &[(i64, Need<'a>)]) -> Vec<Allotment> {
+    fn collect(&mut self, needs: &[(i64, Need<'a>)], is_evicting: bool) -> Vec<Allotment> {
+        let not_before = needs.iter().filter(|_| !is_evicting).filter_map(|(_, need)| self.held_up_until(need)).max();
+        let not_before = not_before.unwrap_or(self.outlook.now);
         let is_short = |(room, need): &&(i64, Need)| *room < need.count;
         // It cannot start before another has, so it need not yet keep what there is enough of.
         let is_behind = needs
@@ -209,8 +234,9 @@ impl<'a> Pass<'a> {
             let timeline = self.outlook.timeline_of(need);
             let parts = timeline.soonest(need.count, need.length, &|unit| need.can_use(unit));
             let missing = need.count - parts.iter().map(|(_, count, _)| count).sum::<i64>();
-            let mut allotments =
-                Vec::from_iter(parts.into_iter().map(|(from, count, units)| need.allot(from, None, count, units)));
+            let mut allotments = Vec::from_iter(
+                parts.into_iter().map(|(from, count, units)| need.allot(from.max(not_before), None, count, units)),
+            );
             // Tokens that it has yet to get must not pass for its own if the scheduler tries it meanwhile.
             let counts =
                 allotments.iter_mut().filter(|allotment| need.is_for_units() && allotment.span.units.is_empty());
@@ -232,6 +258,22 @@ impl<'a> Pass<'a> {
             kept.extend(allotments);
         }
         kept
+    }
+
+    /// When time limits let it start, were every holder without one to end now.
+    fn held_up_until(&self, need: &Need<'a>) -> Option<Timestamp> {
+        let timeline = self.outlook.timeline_of(need);
+        let is_in_the_way = |held: &&Held| held.until < NEVER && held.unit.is_none_or(|unit| need.can_use(unit));
+        let mut limited = Vec::from_iter(timeline.supply.held().iter().filter(is_in_the_way));
+        limited.sort_unstable_by_key(|held| held.until);
+        let mut spare = need.most - need.count;
+        let leaves_too_few = |held: &&Held| {
+            spare -= held.count;
+            spare < 0
+        };
+        // Units that are given back early are in no order with these.
+        let is_exact = timeline.planned.iter().all(|span| span.count >= 0);
+        limited.into_iter().rev().find(leaves_too_few).filter(|_| is_exact).map(|held| held.until)
     }
 
     fn place_of(&self, request: &Request, pool: &str) -> Option<&'a KeptPlace> {
@@ -339,7 +381,7 @@ fn limits_in_the_way(request: &Request, needs: &[(i64, Need)]) -> HashMap<Name, 
 }
 
 /// The places of those who still wait.
-fn kept(line: &super::Line, pool: &Name) -> Vec<KeptPlace> {
+fn kept(line: &Line, pool: &Name) -> Vec<KeptPlace> {
     let waits = |place: &&KeptPlace| line.get(&place.request).is_some_and(|request| request.pools.contains(pool));
     line.kept_places(pool).iter().filter(waits).cloned().collect()
 }

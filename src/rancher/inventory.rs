@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use serde_json::Value;
 
 use super::error::Error;
 use super::group::Group;
 use super::machine::{Failure, Machine, PLACEHOLDER_PREFIX};
 use crate::Name;
+use crate::hash::HashMap;
 
 /// No more of a pool's vacancies are told apart: Kubernetes supports this many nodes.
 pub const MAX_VACANCIES: u32 = 5_000;

@@ -4,13 +4,13 @@
 //! ones, unhealthy ones and the oldest. So a deletion sets the quantity to the number of machines that stay,
 //! instead of subtracting. That is the same number however often it is worked out.
 
-use foldhash::HashSet;
 use jiff::{SignedDuration, Timestamp};
 
 use super::error::Error;
 use super::group::Group;
 use super::inventory::{Inventory, NodeId, VacancyId, count};
 use super::machine::{DELETE_MARK, Machine, Mark, PLACEHOLDER_PREFIX};
+use crate::hash::HashSet;
 
 /// Well above the time for which any replica works on one resize.
 const ABANDONED_AFTER: SignedDuration = SignedDuration::from_mins(2);

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use foldhash::HashSet;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -18,6 +17,7 @@ use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::HolderKind;
 use crate::dispatch::State;
+use crate::hash::HashSet;
 use crate::model::shape::Shape;
 use crate::plan::Who;
 

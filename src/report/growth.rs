@@ -3,7 +3,6 @@
 //! Each figure is tried out on the allocator's own planner, since the units that serve those ahead in
 //! one pool can leave the waiter short in another.
 
-use foldhash::{HashMap, HashSet};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -15,6 +14,7 @@ use crate::Name;
 use crate::api::pool::{CountPer, Device, Scope};
 use crate::api::{MAX_TOKENS, Pool};
 use crate::dispatch::State;
+use crate::hash::{HashMap, HashSet};
 use crate::model::shape::Shape;
 use crate::plan::Who;
 

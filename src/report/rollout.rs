@@ -1,7 +1,5 @@
 //! A rolling update whose new pod waits for units that its old pods hold.
 
-use foldhash::HashSet;
-
 use super::advice::{Advice, run, say};
 use super::explain::Explanation;
 use super::obstacles::{Obstacle, Reason};
@@ -10,6 +8,7 @@ use super::workload::{GroupKind, OwnedPod, Workload};
 use crate::Name;
 use crate::api::hold::HolderKind;
 use crate::api::keys::is_object_name;
+use crate::hash::HashSet;
 
 pub struct Rollout {
     deployment: Name,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -12,6 +11,7 @@ use crate::api::hold::HolderKind;
 use crate::api::meta::ObjectRef;
 use crate::dispatch::State;
 use crate::facts::pods::Asker;
+use crate::hash::HashMap;
 use crate::model::shape::Shape;
 use crate::plan::Who;
 use crate::plan::forecast::ExpectedStart;

@@ -267,3 +267,56 @@ fn a_wrong_place_or_expected_start() {
         told(sketch, [1, 2], either(breaks, 43.0, 102.0));
     });
 }
+
+#[test]
+fn a_teams_limit_and_its_guarantee() {
+    let department =
+        |sketch: &mut Sketch| sketch.0.parents = ["a", "b"].map(|each| (each.into(), "digital".into())).into();
+    let capped = json!({"capacity": 2, "shares": [{"team": "digital", "max": 1}]});
+    assert_caught(Promise::Exact, "a team's", capped, |sketch, breaks| {
+        department(sketch);
+        sketch.pod("a1", &[0], [1.0, 2.0, 50.0]);
+        sketch.pod(either(breaks, "b2", "c2"), &[1], [20.0, 21.0, 50.0]);
+    });
+    let guaranteed =
+        json!({"capacity": 1, "preemption": "LowerPriority", "shares": [{"team": "digital", "guaranteed": 1}]});
+    assert_caught(Promise::Guarantee, "took digital below", guaranteed, |sketch, breaks| {
+        department(sketch);
+        sketch.victim("a1", &[0], [1.0, 2.0, 50.0]);
+        sketch.pod(either(breaks, "c2", "b2"), &[0], [48.0, 51.0, 90.0]).priority = 10;
+    });
+}
+
+#[test]
+fn an_alternative_that_idles_is_passed_over_or_splits_a_gang() {
+    /// It would take a unit of `p`, or else of `q`, and has got the one of `pool`.
+    fn either_pool<'s>(sketch: &'s mut Sketch, name: &str, pool: &str, device: u32, started: Time) -> &'s mut Asker {
+        sketch.0.pools.insert("q".into(), Pool::of(&json!({"capacity": 2})));
+        let pod = sketch.pod_of(pool, name, &[device], [30.0, started, 500.0]);
+        pod.alternatives = ["p", "q"].map(|pool| Want { pool: pool.into(), count: 1, model: String::new() }).into();
+        pod
+    }
+    assert_caught(Promise::NoWaste, "could have started", json!({"capacity": 1}), |sketch, breaks| {
+        sketch.pod("h", &[0], [1.0, 2.0, 200.0]);
+        either_pool(sketch, "a", either(breaks, "p", "q"), 0, either(breaks, 201.0, 31.0));
+    });
+    assert_caught(Promise::Order, "which it prefers", json!({"capacity": 1}), |sketch, breaks| {
+        either_pool(sketch, "a", either(breaks, "q", "p"), 0, 31.0);
+    });
+    assert_caught(Promise::WholeGangs, "another alternative", json!({"capacity": 2}), |sketch, breaks| {
+        either_pool(sketch, "a0", "p", 0, 31.0).gang = Some(("job".into(), 2));
+        either_pool(sketch, "a1", either(breaks, "q", "p"), 1, 31.0).gang = Some(("job".into(), 2));
+    });
+}
+
+#[test]
+fn a_unit_that_outlasts_its_step_and_a_loan_in_part() {
+    assert_caught(Promise::NoWaste, "after its step", json!({"capacity": 1}), |sketch, breaks| {
+        sketch.pod("a", &[0], [1.0, 2.0, 200.0]).step = Some(("p".into(), either(breaks, 50.0, 199.0)));
+    });
+    assert_caught(Promise::WholeGangs, "without", json!({"capacity": 2}), |sketch, breaks| {
+        for (name, device, started) in [("a0", 0, 2.0), ("a1", 1, either(breaks, 100.0, 2.0))] {
+            sketch.pod(name, &[device], [1.0, started, 200.0]).part_of = Some(("loan".into(), false));
+        }
+    });
+}

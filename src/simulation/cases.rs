@@ -158,3 +158,41 @@ fn bookings_that_follow_each_other_to_the_second_get_the_unit_that_they_named() 
     let record = play(json!({"rigs": {"capacity": 2, "maxBookingDays": 1}}), steps);
     assert!(record.holds.values().all(|hold| hold.device == "0"), "{}", record.trace());
 }
+
+#[test]
+fn pools_that_disagree_on_two_pods_let_neither_pass_a_third() {
+    let shares = json!([{"namespace": "b", "guaranteed": 1}]);
+    let pools = json!({"seats": {"capacity": 3, "order": "FairShare", "shares": shares}, "tokens": {"tokens": 50}});
+    let steps = [
+        (1, pod("c-holder", json!({"runs": 40, "units": {"tokens": 50}}))),
+        (5, pod("a-both", json!({"runs": 40, "units": {"seats": 1, "tokens": 10}}))),
+        (10, pod("a-third", json!({"runs": 40, "units": {"tokens": 10}}))),
+        (15, pod("b-both", json!({"runs": 40, "units": {"seats": 1, "tokens": 40}}))),
+    ];
+    assert!(play(pools, steps).askers["a-third"].started < 45.0);
+}
+
+#[test]
+fn what_a_claims_victims_free_is_its_own() {
+    let shares = json!([{"namespace": "c", "guaranteed": 2}]);
+    let rigs = json!({"capacity": 6, "collectSeconds": 30, "order": "FairShare", "preemption": "LowerPriority", "shares": shares});
+    let steps = [
+        (1, pod("c-first", json!({"runs": 100, "units": {"rigs": 5}}))),
+        (5, claim("c-large", json!({"pool": "rigs", "count": 6, "kept": 20}))),
+        (50, pod("a-victim", json!({"priority": 10, "runs": 289, "units": {"rigs": 5}}))),
+        (55, claim("c-owed", json!({"pool": "rigs", "count": 2, "kept": 20}))),
+    ];
+    let record = play(json!({"rigs": rigs}), steps);
+    assert!(
+        record.askers["a-victim"].was_preempted() && record.askers["c-owed"].started < record.askers["c-large"].started
+    );
+}
+
+#[test]
+fn a_loan_is_not_extended_past_a_large_ask_at_its_teams_limit() {
+    let loan =
+        claim("a-loan", json!({"pool": "tokens", "loan": true, "count": 20, "limit": 95, "extends": 64, "kept": 200}));
+    let waiter = pod("a-waiter", json!({"runs": 5, "units": {"tokens": 10}}));
+    let record = play(json!({"tokens": {"tokens": 40, "maxPerNamespace": 20}}), [(3, loan), (10, waiter)]);
+    assert!(record.askers["a-waiter"].started < 105.0);
+}

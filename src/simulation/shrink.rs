@@ -104,7 +104,7 @@ fn without_a_field(workload: &Workload) -> Vec<Workload> {
 
 #[test]
 fn only_what_the_failure_needs_is_left() {
-    let is_urgent_gang = |(_, step): &(u32, Step)| matches!(step, Step::Pod(pod) if pod.gang > 0 && pod.priority > 0);
+    let is_urgent_gang = |(_, step): &(u32, Step)| matches!(step, Step::Pod(pod) if pod.gang > 0 && pod.priority > 0 && pod.claim.is_empty());
     let has_restart = |workload: &Workload| workload.steps.iter().any(|(_, step)| matches!(step, Step::Restart(_)));
     let fails = |workload: &Workload| workload.steps.iter().any(is_urgent_gang) && has_restart(workload);
     let small = shrink((0..).map(|seed| Workload::random(seed, "", 1)).find(fails).unwrap(), fails);

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use prometheus::CounterVec;
 use serde::de::IgnoredAny;
@@ -24,6 +23,7 @@ use crate::api::meta::{Meta, ObjectRef, Version};
 use crate::cluster::health::Check;
 use crate::cluster::queue::{Next, Queue};
 use crate::cluster::watch::{Listed, Sink, watch};
+use crate::hash::HashMap;
 use crate::runtime::Context;
 
 const WORKERS: usize = 4;

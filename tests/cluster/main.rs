@@ -5,6 +5,7 @@ mod support;
 
 mod admission;
 mod allocation;
+mod alternatives;
 mod any_scheduler;
 mod claims;
 mod commands;
@@ -26,6 +27,7 @@ mod races;
 mod rancher;
 mod schemas;
 mod self_service;
+mod steps;
 mod stored;
 mod teams;
 mod tokens;

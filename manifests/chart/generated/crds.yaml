@@ -920,6 +920,25 @@ spec:
                 required:
                 - name
                 type: object
+              partOf:
+                description: >-
+                  Set by `berth borrow` on each Claim of a loan of several pools. They get their
+                  units together.
+                nullable: true
+                properties:
+                  ask:
+                    description: All that the loan asks for, written as berth.dev/units is.
+                    maxLength: 8192
+                    type: string
+                  name:
+                    description: The loan's. Each of its Claims has this name, a hyphen, and its pool's name.
+                    maxLength: 189
+                    minLength: 1
+                    type: string
+                required:
+                - ask
+                - name
+                type: object
               pool:
                 maxLength: 63
                 minLength: 1
@@ -979,6 +998,12 @@ spec:
             x-kubernetes-validations:
             - message: "a booking (notBefore) needs allocationMode: Immediate and holdSeconds, and cannot be renewed"
               rule: "!has(self.notBefore) || (self.allocationMode == 'Immediate' && has(self.holdSeconds) && !(has(self.renewed) && self.renewed))"
+            - message: "partOf needs allocationMode: Immediate"
+              rule: "!has(self.partOf) || self.allocationMode == 'Immediate'"
+            - message: partOf cannot change, nor can such a Claim gain or lose notBefore; borrow anew
+              rule: >-
+                has(self.partOf) == has(oldSelf.partOf) && (!has(self.partOf) || (self.partOf
+                == oldSelf.partOf && has(self.notBefore) == has(oldSelf.notBefore)))
           status:
             nullable: true
             properties:

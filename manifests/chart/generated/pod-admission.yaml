@@ -12,7 +12,7 @@ webhooks:
   failurePolicy: Fail
   matchConditions:
   - expression: >-
-      object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
+      object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,|]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
     name: asks-for-something
   name: pods.berth.dev
   reinvocationPolicy: IfNeeded
@@ -41,7 +41,7 @@ webhooks:
   failurePolicy: Fail
   matchConditions:
   - expression: >-
-      (object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))) && !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || (object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') && !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0'))))))
+      (object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,|]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))) && !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || (object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') && !(object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0'))))))
     name: asks-and-is-not-prepared
   name: late-pods.berth.dev
   reinvocationPolicy: IfNeeded
@@ -106,7 +106,7 @@ webhooks:
   - expression: >-
       object.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/')
       && !(k in
-      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/preempting-on","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"])) || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('select.berth.dev/') || k in ['berth.dev/hold-seconds', 'berth.dev/gang-size'])) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))))
+      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang","berth.dev/gang-run","berth.dev/chosen","berth.dev/preempting-on","berth.dev/preempting-for","berth.dev/admitted-at","berth.dev/assigned-at","berth.dev/nudge","berth.dev/copied-annotations","berth.dev/moved-limits"])) || ((object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k == 'berth.dev/managed'))) || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') || object.metadata.?annotations.orValue({}).exists(k, k.startsWith('select.berth.dev/') || k.startsWith('until.berth.dev/') || k in ['berth.dev/hold-seconds', 'berth.dev/gang-size'])) && !(object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,|]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))))
     name: looks-mistaken
   name: pod-warnings.berth.dev
   rules:
@@ -127,7 +127,7 @@ webhooks:
     url: /warn
   failurePolicy: Ignore
   matchConditions:
-  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/units\",\"berth.dev/hold-seconds\",\"berth.dev/gang-size\",\"berth.dev/gang\",\"berth.dev/gang-run\",\"berth.dev/preempting-on\",\"berth.dev/admitted-at\",\"berth.dev/assigned-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\",\"berth.dev/moved-limits\"])) || (has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations[?'berth.dev/gang-size'].hasValue()"
+  - expression: "(has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') && !(k in [\"berth.dev/claims\",\"berth.dev/units\",\"berth.dev/hold-seconds\",\"berth.dev/gang-size\",\"berth.dev/gang\",\"berth.dev/gang-run\",\"berth.dev/chosen\",\"berth.dev/preempting-on\",\"berth.dev/preempting-for\",\"berth.dev/admitted-at\",\"berth.dev/assigned-at\",\"berth.dev/nudge\",\"berth.dev/copied-annotations\",\"berth.dev/moved-limits\"])) || (has(object.spec.jobTemplate) ? object.spec.jobTemplate : object).spec.template.?metadata.?annotations[?'berth.dev/gang-size'].hasValue()"
     name: looks-mistaken
   name: workload-warnings.berth.dev
   rules:
@@ -234,7 +234,7 @@ spec:
   failurePolicy: Fail
   matchConditions:
   - expression: >-
-      object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
+      object.metadata.?annotations[?'berth.dev/claims'].orValue('').matches(r'[^,\s]') || !object.metadata.?annotations[?'berth.dev/units'].orValue('').matches(r'^([\s,]|[^=,|]+=\s*0+\s*(,|$))*$') || object.spec.containers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')) || (has(object.spec.initContainers) && object.spec.initContainers.exists(c, has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(k, k.startsWith('berth.dev/') && string(c.resources.limits[k]) != '0')))
     name: asks-for-something
   matchConstraints:
     resourceRules:
@@ -298,26 +298,27 @@ spec:
   validations:
   - expression: >-
       size(oldObject.metadata.?annotations.orValue({}).filter(k, k in
-      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"] || k.startsWith('select.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"] || k.startsWith('select.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"] || k.startsWith('select.berth.dev/')).all(k, k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
+      ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"] || k.startsWith('select.berth.dev/') || k.startsWith('until.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"] || k.startsWith('select.berth.dev/') || k.startsWith('until.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k, k in ["berth.dev/claims","berth.dev/units","berth.dev/hold-seconds","berth.dev/gang-size","berth.dev/gang"] || k.startsWith('select.berth.dev/') || k.startsWith('until.berth.dev/')).all(k, k in oldObject.metadata.annotations && object.metadata.annotations[k] == oldObject.metadata.annotations[k])
     message: >-
       the annotations berth.dev/claims, berth.dev/units, berth.dev/hold-seconds,
-      berth.dev/gang-size, berth.dev/gang and select.berth.dev/<pool> cannot change once
-      the pod exists; make a new pod
+      berth.dev/gang-size, berth.dev/gang, until.berth.dev/<pool> and
+      select.berth.dev/<pool> cannot change once the pod exists; make a new pod
   - expression: >-
-      size(oldObject.metadata.?annotations.orValue({}).filter(k, k ==
-      'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') ||
-      k.contains('.attributes.berth.dev/'))) == size(object.metadata.?annotations.orValue({}).filter(k, k ==
-      'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') ||
-      k.contains('.attributes.berth.dev/'))) && object.metadata.?annotations.orValue({}).filter(k, k ==
-      'berth.dev/assigned-at' || k.startsWith('devices.berth.dev/') ||
-      k.contains('.attributes.berth.dev/')).all(k, k in oldObject.metadata.annotations &&
-      object.metadata.annotations[k] == oldObject.metadata.annotations[k]) ||
+      size(oldObject.metadata.?annotations.orValue({}).filter(k, k in
+      ['berth.dev/assigned-at', 'berth.dev/chosen'] || k.startsWith('devices.berth.dev/') ||
+      k.contains('.attributes.berth.dev/'))) ==
+      size(object.metadata.?annotations.orValue({}).filter(k, k in ['berth.dev/assigned-at', 'berth.dev/chosen'] ||
+      k.startsWith('devices.berth.dev/') || k.contains('.attributes.berth.dev/'))) &&
+      object.metadata.?annotations.orValue({}).filter(k, k in ['berth.dev/assigned-at', 'berth.dev/chosen']
+      || k.startsWith('devices.berth.dev/') ||
+      k.contains('.attributes.berth.dev/')).all(k, k in oldObject.metadata.annotations && object.metadata.annotations[k] ==
+      oldObject.metadata.annotations[k]) ||
       (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign') &&
       !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'berth.dev/assign')) &&
       authorizer.group('berth.dev').resource('holds').check('create').allowed()
     message: >-
-      the annotations devices.berth.dev/<pool> and berth.dev/assigned-at, and device
-      attributes, cannot change once the pod exists; make a new pod
+      the annotations devices.berth.dev/<pool>, berth.dev/chosen and
+      berth.dev/assigned-at, and device attributes, cannot change once the pod exists; make a new pod
   - expression: >-
       size(oldObject.metadata.?annotations.orValue({}).filter(k, k ==
       'berth.dev/gang-run' || k.startsWith('seats-before.berth.dev/'))) ==

@@ -1,5 +1,6 @@
 //! The decisions, on states built by hand.
 
+mod alternatives;
 mod collecting;
 mod fair_share;
 mod gangs;
@@ -16,6 +17,8 @@ mod samples;
 mod selectors;
 mod set_aside;
 mod site;
+mod steps;
+mod teams;
 mod time;
 mod tokens;
 mod uncounted;

@@ -55,6 +55,15 @@ impl Site {
         Self { world, pods: BTreeMap::new(), holders: Vec::new(), claims: 0 }
     }
 
+    /// Each of the letters is one of its namespaces.
+    pub fn team(&mut self, name: &str, letters: &str, parent: &str) -> &mut Self {
+        let spec = json!({"namespaces": Vec::from_iter(letters.chars()), "parent": parent});
+        let team = serde_json::from_value(json!({"metadata": {"name": name, "uid": name}, "spec": spec})).unwrap();
+        self.world.state.edit().apply_team(team);
+        self.world.state.edit().regroup();
+        self
+    }
+
     pub fn add(&mut self, pods: impl IntoIterator<Item = Value>) -> &mut Self {
         for pod in pods {
             let pod = self.world.apply(if pod["spec"]["schedulingGates"].is_null() { gated(pod) } else { pod });

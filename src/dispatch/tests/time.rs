@@ -29,10 +29,13 @@ fn kept_units_go_to_exactly_those_who_end_in_time_or_are_not_needed_then() {
         let mut ends = Vec::from_iter((0..random.usize(2..6)).map(|_| random.i64(..=8).rem_euclid(8)));
         site.add(ends.iter().enumerate().map(|(at, hours)| limited(&format!("h{at}"), 1, *hours))).serve();
         let (mut free, wanted) = (6 - ends.len(), random.usize(7 - ends.len()..=6));
+        let endless = ends.iter().filter(|hours| **hours == 0).count();
         ends.retain(|hours| *hours > 0);
         ends.sort_unstable();
         let start = ends.get(wanted - free - 1);
         let mut spare = start.map_or(0, |start| free + ends.iter().filter(|end| *end <= start).count() - wanted);
+        // If it needs a holder with no limit to end, that may happen at any moment.
+        let start = start.or_else(|| ends.get((wanted - free).checked_sub(endless + 1)?));
         site.add([limited("large", wanted as u32, 0)]);
         let mut expected = Vec::new();
         for name in (0..5).map(|number| format!("w{number}")) {

@@ -2,12 +2,11 @@
 //!
 //! Each verdict is worked out when the slice, the rule or the class changes, so finding a pod's deadline runs no CEL.
 
-use foldhash::{HashMap, HashSet};
-
 use super::cel::{self, Description, Expression, Steps};
 use super::multimap::MultiMap;
 use super::taints::{PoolId, Selector};
 use crate::Name;
+use crate::hash::{HashMap, HashSet};
 
 /// For one rule over all devices: seconds of work, and far more than an ordinary selector needs on 5,000 nodes.
 const RULE_STEP_LIMIT: Steps = if cfg!(test) { 100_000 } else { 20_000_000 };

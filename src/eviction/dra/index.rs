@@ -1,6 +1,5 @@
 //! Which pod holds which DRA device, and so when each must go.
 
-use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::filters::Class;
@@ -13,6 +12,7 @@ use crate::api::meta::ObjectRef;
 use crate::api::taint::NO_EXECUTE;
 use crate::eviction::Order;
 use crate::eviction::notation::spell;
+use crate::hash::{HashMap, HashSet};
 use crate::model::deadline::deadline;
 
 /// A namespace and a name.

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use foldhash::{HashMap, HashSet};
+use crate::hash::{HashMap, HashSet};
 
 pub struct MultiMap<K, V>(HashMap<K, HashSet<V>>);
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use foldhash::HashSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -20,6 +19,7 @@ use crate::api::condition::condition;
 use crate::api::path::Kind;
 use crate::api::taint::NO_EXECUTE;
 use crate::cluster::queue::Next;
+use crate::hash::HashSet;
 use crate::runtime::Context;
 use crate::terminal::harmless;
 

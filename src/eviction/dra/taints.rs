@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::cel::Description;
@@ -12,6 +11,7 @@ use super::objects::{self, Allocated, DeviceTaint};
 use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::api::taint::{NO_EXECUTE, SeenTaint};
+use crate::hash::HashMap;
 
 /// A set of devices. A part that is absent matches anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

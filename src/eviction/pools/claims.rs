@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use crate::Name;
@@ -13,6 +12,7 @@ use crate::cluster::queue::{Next, Queue};
 use crate::eviction::notation::spell;
 use crate::facts::Change;
 use crate::facts::Facts;
+use crate::hash::{HashMap, HashSet};
 use crate::model::deadline::deadline;
 use crate::runtime::Context;
 use crate::runtime::Store;

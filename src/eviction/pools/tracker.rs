@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 
 use foldhash::fast::FixedState;
-use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::verdict::units_of;
@@ -13,6 +12,7 @@ use crate::api::meta::ObjectRef;
 use crate::api::taint::Taint;
 use crate::facts::Change;
 use crate::facts::Facts;
+use crate::hash::{HashMap, HashSet};
 
 /// What a taint can cover: a pool, perhaps narrowed to a node or a device. It is kept as a hash
 /// to save memory; a collision only has a pod looked at once too often.

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
+use crate::Name;
 use crate::api::pool::PoolSpec;
+use crate::api::team::Tree;
 use crate::history::replay::{Demand, starts};
 
 const JOBS: usize = 15_000;
@@ -135,15 +137,59 @@ impl Figures {
 #[test]
 fn a_busy_week_is_served_no_worse_than_by_easy_backfill() {
     let jobs = jobs();
-    let planned =
-        |order: &str| starts(&jobs, &serde_json::from_value::<PoolSpec>(json!({"order": order})).unwrap(), CAPACITY);
+    let planned = |spec| starts(&jobs, &serde_json::from_value::<PoolSpec>(spec).unwrap(), CAPACITY);
     let plain = Figures::of("First come, first served", &jobs, textbook(&jobs, false));
     let easy = Figures::of("EASY", &jobs, textbook(&jobs, true));
-    let by_age = Figures::of("Age", &jobs, planned("Age"));
-    let by_share = Figures::of("FairShare", &jobs, planned("FairShare"));
+    let by_age = Figures::of("Age", &jobs, planned(json!({"order": "Age"})));
+    let by_share = Figures::of("FairShare", &jobs, planned(json!({"order": "FairShare"})));
     assert!(easy.utilisation > plain.utilisation + 0.03, "the week is busy enough to tell them apart");
     // Which jobs are cut off by the week's end moves utilisation by a thousandth either way.
     assert!(by_age.utilisation.min(by_share.utilisation) >= easy.utilisation - 0.002);
     assert!(by_age.worst_wait() <= easy.worst_wait());
     assert!(by_share.share_error.0 < 0.03 && by_share.worst_wait() <= plain.worst_wait());
+}
+
+/// The same week's jobs, of up to 4 units and so long that every team is busy. Ten departments of unequal weights have
+/// three namespaces each, whose jobs differ in length.
+#[test]
+fn with_past_use_each_busy_team_gets_its_share_of_a_week() {
+    let (mut jobs, weight) = (jobs(), |department: usize| 1 + department % 3);
+    let mut random = fastrand::Rng::with_seed(2);
+    jobs.retain_mut(|job| {
+        let team: usize = job.namespace.parse().unwrap();
+        let longer = 5 + team as u32 % 4;
+        job.count = job.count.min(4);
+        (job.duration, job.limit) = (job.duration * i64::from(longer), job.limit.map(|limit| limit * longer));
+        random.u32(..3 * longer) < 5 * weight(team / 3) as u32
+    });
+    let departments =
+        Vec::from_iter((0..TEAMS / 3).map(|at| {
+            (Name::from(format!("d{at}")), [0, 1, 2].map(|member| Name::from((at * 3 + member).to_string())))
+        }));
+    let tree = Tree::new(departments.iter().map(|(name, namespaces)| (name, &namespaces[..], None)));
+    let shares = Vec::from_iter(
+        departments.iter().enumerate().map(|(at, (name, _))| json!({"team": name, "weight": weight(at)})),
+    );
+    let (weights, tree) = ((0..TEAMS).map(|team| weight(team / 3)).sum::<usize>() as f64, tree.into());
+    let worst_errors = |half_life: Option<u32>| {
+        let spec = json!({"order": "FairShare", "shares": shares, "halfLifeSeconds": half_life});
+        let mut spec: PoolSpec = serde_json::from_value(spec).unwrap();
+        spec.divide(&tree);
+        let mut used = [0.0; TEAMS];
+        for (job, start) in jobs.iter().zip(starts(&jobs, &spec, CAPACITY)) {
+            let within_the_week = (WEEK - start.unwrap()).clamp(0, job.duration);
+            used[job.namespace.parse::<usize>().unwrap()] += f64::from(job.count) * within_the_week as f64;
+        }
+        let total: f64 = used.iter().sum();
+        let of_its_share =
+            Vec::from_iter((0..TEAMS).map(|team| used[team] / total * weights / weight(team / 3) as f64));
+        let error = |teams: &[f64]| (teams.iter().sum::<f64>() / teams.len() as f64 - 1.0).abs();
+        let errors = [3, 1].map(|size| of_its_share.chunks(size).map(error).fold(0.0, f64::max));
+        println!("half-life {half_life:?}: worst error of a department and of a namespace {errors:.3?}");
+        errors
+    };
+    let [of_departments, of_namespaces] = worst_errors(Some(604_800));
+    // One long job is a sixth of the least namespace's share.
+    assert!(of_departments < 0.05 && of_namespaces < 0.1);
+    assert!(worst_errors(None)[0] > 0.05, "without past use, the week tells them apart");
 }

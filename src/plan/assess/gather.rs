@@ -34,7 +34,14 @@ impl<'a> Outlook<'a> {
     pub fn assess<'o>(&'o self, shape: &'o Shape, who: Who, uid: &str) -> Assessment<'o, 'a> {
         let (facts, mut assessment) = (
             self.facts,
-            Assessment { outlook: self, shape, uid: uid.into(), is_ahead_of_time: false, asks: Vec::new() },
+            Assessment {
+                outlook: self,
+                shape,
+                uid: uid.into(),
+                is_ahead_of_time: false,
+                joins_nobody: false,
+                asks: Vec::new(),
+            },
         );
         let keyed = shape.constraints.tolerations.iter().filter(|toleration| toleration.is_for_devices_too());
         for (pool, count) in &shape.units {

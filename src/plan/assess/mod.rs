@@ -48,6 +48,7 @@ pub struct Assessment<'o, 'a> {
     /// Of the pod or Claim that asks.
     uid: Name,
     is_ahead_of_time: bool,
+    joins_nobody: bool,
     /// Asks on one pool are adjacent, the one with the fewest usable units first.
     pub asks: Vec<Ask<'a>>,
 }

@@ -142,6 +142,11 @@ impl<'a> Assessment<'_, 'a> {
         Self { is_ahead_of_time: true, ..self }
     }
 
+    /// For a start in a forecast, by when a host's pods may have given its unit back.
+    pub fn joining_nobody(self) -> Self {
+        Self { joins_nobody: true, ..self }
+    }
+
     /// All that it needs on that node, however much is free.
     pub fn needs(&self, node: Option<&Node>) -> Result<Vec<Need<'a>>, Why> {
         let mut needs = Vec::new();
@@ -260,11 +265,12 @@ impl<'a> Assessment<'_, 'a> {
 
     /// The Holds of this node that a pod would join: as many as it asks for, at most.
     pub fn shared<'s>(&'s self, ask: &'s Ask, node: &'s str) -> impl Iterator<Item = (&'s Name, &'s HoldEntry)> {
-        let holds = ask.pool.into_iter().filter(|_| ask.source == Source::Host).flat_map(move |pool| {
-            let named = pool.usage.shared_on(node).iter();
-            let named = named.filter_map(|name| Some((name, self.outlook.facts.holds.get(name)?)));
-            named.filter(|(_, hold)| pool.usage.offers(&hold.spec))
-        });
+        let holds =
+            ask.pool.into_iter().filter(|_| ask.source == Source::Host && !self.joins_nobody).flat_map(move |pool| {
+                let named = pool.usage.shared_on(node).iter();
+                let named = named.filter_map(|name| Some((name, self.outlook.facts.holds.get(name)?)));
+                named.filter(|(_, hold)| pool.usage.offers(&hold.spec))
+            });
         holds.take(ask.count as usize)
     }
 

@@ -15,10 +15,29 @@ use super::request::Request;
 use crate::Name;
 use crate::facts::Facts;
 use crate::hash::{HashMap, HashSet};
+use crate::model::rank::Rank;
+
+/// Past this many in a pass, the strongest of the requests on which pools disagree goes first in them all.
+const MOST_STEPPED_ASIDE: usize = 64;
 
 pub(super) struct Order<'a> {
     seen: Seen<'a>,
     pools: Vec<PoolOrder<'a>>,
+    stepped_aside: usize,
+}
+
+/// Who is next in the pool with this index.
+struct First<'a> {
+    at: usize,
+    key: Key<'a>,
+    request: &'a Request,
+}
+
+impl<'a> First<'a> {
+    /// Without shares, which are each pool's own. The least is the strongest.
+    fn claim_to_go_first(&self) -> (Tier, &'a Rank) {
+        (self.key.tier, self.key.rank)
+    }
 }
 
 struct PoolOrder<'a> {
@@ -36,7 +55,7 @@ struct Seen<'a> {
 /// Those who wait for this pool, as they would be served if nobody came or went.
 pub fn in_order<'a>(outlook: &Outlook<'a>, line: &'a Line, pool: &str) -> impl Iterator<Item = &'a Request> + use<'a> {
     let mut order = Order::new(outlook, line, line.name_of(pool));
-    std::iter::from_fn(move || order.next().inspect(|request| order.charge(request)))
+    std::iter::from_fn(move || order.next().inspect(|request| order.charge(request, true)))
 }
 
 impl<'a> Order<'a> {
@@ -45,30 +64,48 @@ impl<'a> Order<'a> {
         let standings = pools.into_iter().filter_map(|pool| Standings::new(outlook, line, pool));
         Self {
             seen,
+            stepped_aside: 0,
             pools: standings.map(|standings| PoolOrder { stream: Stream::of_all(&standings), standings }).collect(),
         }
     }
 
     pub fn next(&mut self) -> Option<&'a Request> {
-        let seen = &self.seen;
-        let firsts = self.pools.iter_mut().filter_map(|order| Some((order.standings.pool, order.first(seen)?)));
-        let firsts: HashMap<&Name, Key> = firsts.collect();
-        let requests = firsts.values().filter_map(|key| Some((key, seen.line.get(&key.rank.object.uid)?)));
-        // If two pools disagree on two requests, neither is first in both.
-        let (_, request) = requests.min_by_key(|(key, request)| {
-            let is_behind = |pool| firsts.get(pool).is_some_and(|first: &Key| first.rank != key.rank);
-            (request.pools.iter().any(is_behind), key.tier, key.rank)
-        })?;
-        self.seen.requests.insert(request.id());
-        Some(request)
+        loop {
+            let seen = &self.seen;
+            let firsts = self.pools.iter_mut().enumerate().filter_map(|(at, order)| {
+                let key = order.first(seen)?;
+                Some(First { at, key, request: seen.line.get(&key.rank.object.uid)? })
+            });
+            let firsts = Vec::from_iter(firsts);
+            let by_pool = HashMap::from_iter(firsts.iter().map(|first| (self.pools[first.at].standings.pool, first)));
+            let ahead_of = |First { request, .. }: &First| {
+                let rivals = request.pools.iter().filter_map(|pool| by_pool.get(pool).copied());
+                rivals
+                    .filter(|rival| rival.request.id() != request.id())
+                    .find(|rival| !self.pools[rival.at].standings.stepped_aside.contains(request.id()))
+            };
+            let best = firsts.iter().min_by_key(|first| (ahead_of(first).is_some(), first.claim_to_go_first()))?;
+            // Pools disagree, so each is behind another. The weakest in the circle lets its own pool's line go on.
+            let circle = std::iter::successors(Some(best), |first| ahead_of(first)).skip(firsts.len());
+            match circle.take(firsts.len()).max_by_key(|first| first.claim_to_go_first()) {
+                Some(weakest) if self.stepped_aside < MOST_STEPPED_ASIDE => {
+                    self.pools[weakest.at].standings.stepped_aside.insert(weakest.request.id());
+                    self.stepped_aside += 1;
+                }
+                _ => {
+                    self.seen.requests.insert(best.request.id());
+                    return Some(best.request);
+                }
+            }
+        }
     }
 
     /// Counts the request's units as those of its namespace, and of each team that this is part of.
-    pub fn charge(&mut self, request: &Request) {
+    pub fn charge(&mut self, request: &Request, is_set_aside: bool) {
         for PoolOrder { standings, .. } in
             self.pools.iter_mut().filter(|order| request.pools.contains(order.standings.pool))
         {
-            standings.charge(request.namespace(), request.wants(self.seen.facts, standings.pool));
+            standings.charge(request.namespace(), request.wants(self.seen.facts, standings.pool), is_set_aside);
         }
     }
 

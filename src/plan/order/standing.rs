@@ -9,7 +9,7 @@ use crate::Name;
 use crate::facts::pool::PoolEntry;
 use crate::facts::recent_use::LastServed;
 use crate::facts::time_limits::later;
-use crate::hash::HashMap;
+use crate::hash::{HashMap, HashSet};
 use crate::model::rank::{Rank, Standing};
 use crate::plan::{Line, Outlook, Request};
 
@@ -61,6 +61,8 @@ pub struct Standings<'a> {
     /// The requests that keep their places, in order, and each one's place by its ID.
     pub kept: Vec<&'a Request>,
     kept_places: HashMap<&'a Name, usize>,
+    /// The IDs of those that have had their place here, and come up when their other pools get to them.
+    pub stepped_aside: HashSet<&'a Name>,
     served: u64,
 }
 
@@ -91,6 +93,7 @@ impl<'a> Standings<'a> {
             numbers: HashMap::with_capacity_and_hasher(waiting.heads.len(), Default::default()),
             kept_places: kept.iter().map(|request| request.id()).zip(0..).collect(),
             kept,
+            stepped_aside: HashSet::default(),
             served: 0,
         };
         let describe = entry.map(|entry| describer(outlook, entry));
@@ -117,11 +120,15 @@ impl<'a> Standings<'a> {
         at
     }
 
-    pub fn charge(&mut self, namespace: &Name, units: i64) {
+    /// Units that are not set aside count towards a share, but not towards a guarantee.
+    pub fn charge(&mut self, namespace: &Name, units: i64, is_set_aside: bool) {
         let mut next = self.numbers.get(namespace).copied();
         self.served += 1;
         while let Some(team) = next.map(|at| &mut self.teams[at]) {
-            team.used += units;
+            match is_set_aside {
+                true => team.used += units,
+                false => team.also_counted += i128::from(units) * ONE,
+            }
             (team.last_served, next) = ((Timestamp::MAX, self.served), team.parent);
         }
     }

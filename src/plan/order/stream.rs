@@ -82,7 +82,7 @@ impl<'a> Stream<'a> {
                 return self.first_among_teams(standings, seen, most).map(|key| (key.tier, key.rank));
             };
             let request = seen.line.get(&rank.object.uid)?;
-            let is_seen = seen.requests.contains(request.id());
+            let is_seen = seen.requests.contains(request.id()) || standings.stepped_aside.contains(request.id());
             let collects = || seen.line.kept_places(standings.pool).iter().any(|place| place.request == *request.id());
             let is_too_large = |most| !is_seen && request.wants(seen.facts, standings.pool) > most && !collects();
             let ends_lane =

@@ -1,9 +1,9 @@
 //! Keeps Berth from asking for more machines of a kind that is failing.
 
-use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::Name;
+use crate::hash::HashMap;
 
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_mins(5);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(30);

@@ -11,7 +11,6 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 use tracing::warn;
@@ -25,6 +24,7 @@ use super::provider::{Provider, Scaler, Session};
 use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
+use crate::hash::HashMap;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::runtime::Context;

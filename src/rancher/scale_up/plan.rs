@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::prospect::Prospect;
@@ -12,6 +11,7 @@ use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::dispatch::State;
 use crate::facts::pods::{Asker, Gated, LastTry};
+use crate::hash::HashMap;
 use crate::model::shape::Shape;
 use crate::model::verdict::{self, Ignored};
 use crate::plan::assess::{Assessment, Take};
@@ -55,7 +55,7 @@ fn stranded(state: &State) -> impl Iterator<Item = &Asker> {
 
 /// Whether it is worth reading Rancher at all.
 pub fn a_machine_might_help(state: &State) -> bool {
-    let (mut seen, outlook) = (foldhash::HashSet::default(), state.outlook());
+    let (mut seen, outlook) = (crate::hash::HashSet::default(), state.outlook());
     stranded(state).any(|pod| {
         let own = state.dispatch.allotted_to(&pod.object.uid);
         (!own.is_empty() || seen.insert(Arc::as_ptr(&pod.shape)))

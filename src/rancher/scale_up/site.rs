@@ -1,12 +1,12 @@
 //! A node as it will soon be: one on its way, or one that is about to get units back.
 
-use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::prospect::Prospect;
 use crate::Name;
 use crate::api::pool::Scope;
 use crate::dispatch::State;
+use crate::hash::HashMap;
 use crate::model::node::{Load, Node};
 use crate::model::shape::Shape;
 use crate::model::verdict::{self, Ignored};
@@ -60,7 +60,7 @@ impl Site {
     /// The nodes with a terminating holder or a unit near the end of its rest, as they will be afterwards.
     pub fn clearing(state: &State, now: Timestamp) -> Vec<Self> {
         let mut sites: HashMap<&Name, Self> = HashMap::default();
-        let mut departed = foldhash::HashSet::default();
+        let mut departed = crate::hash::HashSet::default();
         for (name, pool) in state.pools.iter().filter(|(_, pool)| pool.spec.scope == Scope::Node) {
             let rests_briefly = SignedDuration::from_secs(pool.spec.release_delay_seconds.into()) <= SOON;
             for hold in state.holds.of_pool(name).map(|(_, hold)| &hold.spec) {

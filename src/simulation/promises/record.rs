@@ -243,6 +243,7 @@ impl Record {
             let is_certain = condition("Booked")["status"] == "True";
             asker.booked.set(at, is_certain.then(|| items(&status["bookedDevices"]).map(text).collect()));
             asker.expires.set(at, expires);
+            mark(&mut asker.marked, at, status["preempting"] == true);
         } else {
             asker.node = text(&spec["nodeName"]);
             mark(&mut asker.marked, at, condition("berth.dev/Preempting")["status"] == "True");

@@ -13,7 +13,7 @@ use base64::Engine;
 use crate::support::*;
 
 /// A container's variables, resolved by the rules that the kubelet documents. A ConfigMap's entry is only named.
-fn environment(pod: &Value, container: &Value) -> BTreeMap<String, String> {
+pub fn environment(pod: &Value, container: &Value) -> BTreeMap<String, String> {
     let mut known: BTreeMap<String, String> = BTreeMap::new();
     for variable in container["env"].as_array().unwrap() {
         let entry = &variable["valueFrom"]["configMapKeyRef"];

@@ -1,5 +1,6 @@
-//! Sharing a pool: fair share, gangs, backfill, bookings and expected starts.
+//! Sharing a pool: fair share, Teams, gangs, backfill, bookings and expected starts.
 
+mod departments;
 mod fair_share;
 mod gangs;
 mod makers;

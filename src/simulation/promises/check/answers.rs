@@ -33,6 +33,7 @@ pub fn answers_are_true(story: &Story) -> Found {
             let is_wrongly_before = |(other, row): &&(&Request, Option<&Answer>)| {
                 let collector = story.collector(other, at);
                 row.and_then(|row| row.place).is_some_and(|theirs| theirs < place)
+                    && other.members.iter().all(|member| at < member.marked)
                     && recent.iter().all(|moment| story.is_ahead_in(pool, request, other, moment, collector))
             };
             let passer = rows.iter().find(is_wrongly_before);

@@ -1,7 +1,10 @@
 //! Promise 8: a booking that Berth calls certain starts on time, on the units that it named.
 
-use super::super::record::{Asker, Time};
+use super::super::record::{Asker, Hold, Time};
 use super::{Found, GRACE, SETTLE, Story};
+
+/// A write takes this long at most to be seen.
+const CROSSING: Time = 1.0;
 
 pub fn bookings_are_kept(story: &Story) -> Found {
     let judge = |booking: &Asker| {
@@ -10,12 +13,16 @@ pub fn bookings_are_kept(story: &Story) -> Found {
     story.record.askers.values().filter_map(judge).collect()
 }
 
-/// Only a taint, a desk or an outage may make Berth take back its word.
+/// Only a taint, a desk, an outage or a start that crossed with it may make Berth take back its word.
 fn taken_back(story: &Story, booking: &Asker, begins: Time) -> Option<(Time, String)> {
     let changes = booking.booked.0.windows(2).filter(|pair| pair[0].1.is_some());
     let mut times = changes.map(|pair| (pair[0].0, pair[1].0)).filter(|(_, at)| *at < begins.min(booking.stopped));
     let (_, at) = times.find(|(since, at)| {
-        !story.is_diminished(&booking.wants[0].pool, since - SETTLE, at + SETTLE) && !story.is_disturbed(*since, *at)
+        let has_crossed =
+            |hold: &Hold| hold.pool == booking.wants[0].pool && (since - CROSSING..at + CROSSING).contains(&hold.taken);
+        !(*at < since + CROSSING && story.record.holds.values().any(has_crossed))
+            && !story.is_diminished(&booking.wants[0].pool, since - SETTLE, at + SETTLE)
+            && !story.is_disturbed(*since, *at)
     })?;
     Some((at, format!("{} was certain, and lost its units for no cause", booking.name)))
 }

@@ -34,10 +34,13 @@ fn was_taken_below(story: &Story, victim: &Asker, team: &str) -> bool {
     let recent = story.during(from, victim.stopped);
     let guaranteed = |pool: &str| story.record.pools[pool].share(team).guaranteed;
     let had = |pool: &str| recent.iter().map(|moment| moment.kept_by(pool, team)).max().unwrap_or(0);
+    let claim = victim.claim.as_ref().and_then(|name| story.record.askers.get(name));
     let has_a_right = |moment: &Moment, waiter: &Request| {
-        waiter.pools().filter(|pool| victim.asks(pool)).any(|pool| match story.record.is_in(waiter.namespace, team) {
-            true => waiter.priority > victim.priority || waiter.namespace != victim.namespace,
-            false => story.may_be_guaranteed(waiter, pool, moment) && had(pool) > guaranteed(pool),
+        waiter.pools().filter(|pool| victim.asks(pool) || claim.is_some_and(|claim| claim.asks(pool))).any(|pool| {
+            match story.record.is_in(waiter.namespace, team) {
+                true => waiter.priority > victim.priority || waiter.namespace != victim.namespace,
+                false => story.may_be_guaranteed(waiter, pool, moment) && had(pool) > guaranteed(pool),
+            }
         })
     };
     // What left by itself meanwhile was not taken.
@@ -48,8 +51,10 @@ fn was_taken_below(story: &Story, victim: &Asker, team: &str) -> bool {
             .chain(story.just_before(victim.stopped).holds_in(&want.pool, team));
         let end = |held: &Held| held.holder.stopped.min(held.hold.released).min(held.holder.done_with(&want.pool));
         let left = left.filter(|held| {
-            (!held.holder.was_preempted() || end(held) < held.holder.stopped)
-                && (from..=victim.stopped).contains(&end(held))
+            let is_kept_by_its_pods = held.holder.is_claim && (held.holder.stopped..held.hold.released).contains(&from);
+            is_kept_by_its_pods
+                || (!held.holder.was_preempted() || end(held) < held.holder.stopped)
+                    && (from..=victim.stopped).contains(&end(held))
         });
         story.at(victim.stopped).kept_by(&want.pool, team) + left.map(|held| held.hold.count).sum::<u32>()
             < guaranteed(&want.pool)

@@ -101,8 +101,9 @@ impl Story<'_> {
         collector: Collector,
     ) -> bool {
         let (rules, are_mates) = (&self.record.pools[pool], first.namespace == second.namespace);
-        // What its victims free is its own, unless it is a lesser preemptor.
-        if second.priority >= first.priority && second.members.iter().any(|member| member.marked < moment.until) {
+        // What its victims free is its own, unless it is a lesser preemptor and the other was waiting by then.
+        let marked = second.members.iter().map(|member| member.marked).fold(NEVER, Time::min);
+        if marked < moment.until && (second.priority >= first.priority || marked < first.joined + SETTLE) {
             return false;
         }
         let is_guaranteed = self.surely_owed(first, pool, moment).is_some();
