@@ -15,6 +15,7 @@ use crate::model::constraints::Reach;
 use crate::model::rank::Standing;
 use crate::model::verdict::Ignored;
 use crate::plan::forecast::{ExpectedStart, forecast};
+use crate::plan::schedule::Allotment;
 use crate::plan::{Dispatch, Offered, Outlook, Request, Who, in_order};
 
 /// It reads as its [`Facts`]. Those change only through [`Self::edit`], so the line never misses a change.
@@ -133,6 +134,10 @@ impl Dispatch for State {
 
     fn is_underway(&self, uid: &str) -> bool {
         self.dispatch.is_underway(uid)
+    }
+
+    fn called_with(&self, uid: &str) -> &[Allotment] {
+        self.dispatch.get(uid).filter(|waiter| waiter.turn().is_some()).map_or(&[], |waiter| &waiter.allotments)
     }
 
     fn fit(&self) -> Option<Ignored> {

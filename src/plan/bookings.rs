@@ -7,6 +7,7 @@ use super::schedule::Account;
 use super::timeline::{Held, NEVER, Span, Supply, Timeline};
 use super::{Outlook, Who};
 use crate::Name;
+use crate::api::claim::BOOKED;
 use crate::api::{Claim, team};
 use crate::facts::Facts;
 use crate::facts::bookings::Booking;
@@ -20,6 +21,8 @@ const MOST_IN_A_POOL: usize = 1_024;
 const MOST_IN_A_NAMESPACE: usize = 128;
 /// A booking keeps its units though their holders let go this late; and if no others are free, that late.
 const SLACKS: [SignedDuration; 2] = [SignedDuration::from_secs(30), SignedDuration::from_secs(300)];
+/// Two writes that are this close may each have been decided without the other.
+const CROSSING: SignedDuration = SignedDuration::from_secs(2);
 /// Tokens have no names, so a certain booking of them lists this one.
 const TOKENS: Name = Name::new_static("tokens");
 
@@ -146,8 +149,13 @@ fn earliest<'a>(
     let Timeline { now, supply, mut booked, mut planned, own } = outlook.timeline_of(need);
     planned.retain(|_| !claim.is_certain());
     booked.retain(|span| before.contains(&span.owner));
+    // One that took its unit as the booking was made never had to end in time.
+    let booked_at =
+        claim.status.conditions.iter().find(|each| each.type_ == BOOKED).map(|each| each.last_transition_time.0);
+    let has_crossed = |held: &Held| booked_at.is_some_and(|time| time.duration_since(held.since).abs() <= CROSSING);
     let has_slack = |held: &Held| {
         claim.is_certain()
+            && !(slack > SLACKS[0] && has_crossed(held))
             && held.until < NEVER
             && held
                 .unit

@@ -94,6 +94,11 @@ pub trait Dispatch {
         false
     }
 
+    /// What is set aside for it, if it has its turn.
+    fn called_with(&self, _uid: &str) -> &[Allotment] {
+        &[]
+    }
+
     /// What resource fit skips. `None` leaves all fit to the scheduler.
     fn fit(&self) -> Option<Ignored> {
         None

@@ -11,6 +11,7 @@ use super::schedule::{Account, Schedule};
 use super::timeline::{Held, Length, NEVER, Span, Supply, Timeline};
 use crate::Name;
 use crate::api::Claim;
+use crate::api::loan::RECALL_NOTICE;
 use crate::facts::Facts;
 use crate::facts::holds::HoldEntry;
 use crate::facts::pool::PoolEntry;
@@ -124,7 +125,11 @@ impl<'a> PoolOutlook<'a> {
         // Only a running pod ends by itself.
         let is_running = || !spec.is_resting() && !facts.outlives_its_pods(spec) && !facts.is_lost(&spec.node_name);
         let expected = match lengths.evicted.is_some_and(is_evicted) {
-            true => Some(entry.spec.turnaround()),
+            true => {
+                let graces = users.iter().filter_map(|pod| Some(facts.pods.get(&pod.uid)?.shape.grace_seconds));
+                let notice = if facts.outlives_its_pods(spec) { RECALL_NOTICE } else { 0 };
+                Some(graces.max().unwrap_or(0).saturating_add(notice + entry.spec.turnaround()))
+            }
             false => self.expected(&spec.holder.uid, (now.as_second() - since.as_second()).max(0) as u32),
         };
         let expected = expected.filter(|_| is_running() || lengths.evicted.is_some_and(is_evicted));

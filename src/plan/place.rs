@@ -8,11 +8,14 @@ use std::sync::Arc;
 
 use super::assess::{Ask, Assessment, Need};
 use super::pass::{Change, Pass};
+use super::schedule::Allotment;
+use super::timeline::Supply;
 use super::{Member, Offered, Purpose, Request, Seat, Who};
 use crate::Name;
 use crate::facts::pool::PoolEntry;
 use crate::hash::HashMap;
 use crate::model::node::{Load, Node};
+use crate::model::rank::{Grant, Standing};
 use crate::model::shape::Shape;
 use crate::model::verdict::{self, Ignored};
 
@@ -89,7 +92,11 @@ impl<'a> Pass<'a> {
                 Some(sites[found?].0)
             }
         };
-        let allotments = Vec::from_iter(assessment.allot(node).into_iter().map(|each| self.as_expected(request, each)));
+        let mut allotments =
+            Vec::from_iter(assessment.allot(node).into_iter().map(|each| self.as_expected(request, each)));
+        if request.rank.standing() == Standing::Granted(Grant::Gang) {
+            self.keep_to_earlier_units(member, &mut allotments);
+        }
         allotments.iter().for_each(|allotment| self.allot(allotment));
         if let Some((node, load)) =
             node.filter(|_| member.who != Who::Claim).and_then(|node| self.outlook.facts.site(&node.name))
@@ -98,6 +105,27 @@ impl<'a> Pass<'a> {
             self.record(Change::Placed(&node.name, &member.shape));
         }
         Some(Seat::new(member, node.map(|node| node.name.clone()), allotments))
+    }
+
+    /// A gang that was called has moved ahead, and must not swap its units for those that were reserved before it.
+    fn keep_to_earlier_units(&self, member: &Member, allotments: &mut [Allotment]) {
+        let earlier = self.given.dispatch.called_with(&member.uid);
+        for Allotment { pool, account, span } in allotments.iter_mut().filter(|_| member.shape.claims.is_empty()) {
+            let Some(outlook) = self.outlook.facts.pools.get(pool).map(|pool| self.outlook.pool(pool)) else {
+                continue;
+            };
+            let timeline = self.outlook.timeline(&outlook, account, |_| false);
+            let is_open = |unit: &u32| {
+                !timeline.supply.is_taken(*unit) && !timeline.spoken_for(span.until).contains(*unit as usize)
+            };
+            let mut same = earlier
+                .iter()
+                .filter(|each| each.pool == *pool && each.account == *account)
+                .map(|each| &each.span.units);
+            if let Some(units) = same.find(|units| units.len() == span.units.len() && units.iter().all(is_open)) {
+                span.units = units.clone();
+            }
+        }
     }
 
     /// Whether what holds for other pods of its shape holds for this one.
@@ -174,13 +202,14 @@ impl<'a> Pass<'a> {
     ) -> Option<Location<'a>> {
         let mut location = Location { nodes: HashMap::default(), needs: Vec::new() };
         let mut loads: HashMap<&Name, Load> = HashMap::default();
+        let is_a_forecast = matches!(self.given.purpose, Purpose::Foresee { lengths, .. } if lengths.seed.is_some());
         let members = Vec::from_iter(request.members.iter().filter(|member| !self.is_underway(&member.uid)));
         for alike in
             members.chunk_by(|a, b| Arc::ptr_eq(&a.shape, &b.shape) && self.is_typical(a) && self.is_typical(b))
         {
             let first = alike[0];
             let assessment = self.outlook.assess(&first.shape, first.who, &first.uid);
-            let assessment = if self.is_foreseeing() { assessment.joining_nobody() } else { assessment };
+            let assessment = if is_a_forecast { assessment.joining_nobody() } else { assessment };
             let (everywhere, is_tied) = (assessment.needs(None).ok()?, assessment.ties_to_a_node());
             if !first.needs_scheduler() && !is_tied {
                 location.needs.extend(everywhere.into_iter().map(|need| times(need, alike.len())));

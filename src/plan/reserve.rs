@@ -12,6 +12,7 @@ use super::timeline::{Held, NEVER, NOBODY, Supply, end_of};
 use super::{DEPTH, Decision, Line, Request, Seat, Verdict, Who};
 use crate::Name;
 use crate::api::pool::{KeptPlace, MOST_KEPT_PLACES};
+use crate::facts::pool::PoolEntry;
 use crate::facts::time_limits::later;
 use crate::hash::{HashMap, HashSet};
 use crate::model::shape::Shape;
@@ -91,9 +92,12 @@ impl<'a> Pass<'a> {
         let facts = self.outlook.facts;
         let is_large = request.is_large(facts);
         let pools = || request.pools.iter().filter_map(|pool| facts.pools.get(pool));
-        // One unit on any node is not worth comparing the nodes for: nobody can take it first.
-        if !is_large && !self.is_foreseeing() && pools().any(|pool| pool.ties_claims_to_a_node() && !pool.is_per_host())
-        {
+        // One unit on any node is not worth comparing the nodes for: nobody can take it first, but for its allowance.
+        let is_by_node = |pool: &PoolEntry| pool.ties_claims_to_a_node() && !pool.is_per_host();
+        let is_limited =
+            |pool: &PoolEntry| pool.spec.lineage(request.namespace()).any(|team| pool.spec.limit_for(team).is_some());
+        let could_lose_allowance = |pool: &PoolEntry| is_limited(pool) && facts.unused(pool) > 0;
+        if !is_large && !self.is_foreseeing() && pools().any(|pool| is_by_node(pool) && !could_lose_allowance(pool)) {
             return None;
         }
         let needs = self.needs_at_least_cost(request)?;
@@ -101,8 +105,12 @@ impl<'a> Pass<'a> {
         let limits = limits_in_the_way(request, &needs);
         let lacks_allowance = !limits.is_empty();
         // Held back by a team's limit, it contends for that allowance, and for no units nor any higher team's.
-        // If only some devices will do, its team could use up the allowance on others.
-        let is_picky = needs.iter().any(|(room, need)| need.has_a_selector() && *room < need.count);
+        // If only some devices or nodes will do, its team could use up the allowance on others.
+        let is_picky = needs.iter().any(|(room, need)| {
+            *room < need.count
+                && (need.has_a_selector() || is_by_node(need.pool.entry))
+                && could_lose_allowance(need.pool.entry)
+        });
         let is_contested = |need: &Need| match &need.account {
             Account::Team(_) if is_picky && !lacks_allowance => true,
             Account::Team(team) if team == request.namespace() => lacks_allowance,
@@ -112,14 +120,17 @@ impl<'a> Pass<'a> {
         let contested = || needs.iter().filter(|(_, need)| is_contested(need));
         let is_within_depth = !self.reservations.are_at_depth() || self.is_foreseeing();
         let could_keep_any = contested().any(|(room, _)| *room > 0);
+        // Time limits say nothing of its victims, and whatever it lent would cost it more of them.
+        let is_evicting = request.rank.is_preempting() && !self.is_foreseeing();
         let is_worthwhile = self.is_foreseeing()
+            || is_evicting
             || could_keep_any
             || (is_within_depth && contested().any(|(_, need)| self.is_idle(need) || need.pool.entry.is_per_host()));
 
         let mut outcome = None;
-        // Time limits say nothing of its victims, and whatever it lent would cost it more of them.
-        let is_evicting = request.rank.is_preempting() && !self.is_foreseeing();
-        if is_worthwhile && is_within_depth && !is_evicting {
+        // The units that come back with its allowance may be other ones than it needs.
+        let needs_others = lacks_allowance && (request.pools.len() > 1 || pools().any(is_by_node));
+        if (is_worthwhile || needs_others) && is_within_depth && !is_evicting {
             self.reservations.made += 1;
             outcome = self.earliest(request, &needs).map(|(start, allotments)| (Some(start), allotments));
         }
@@ -237,10 +248,10 @@ impl<'a> Pass<'a> {
             let mut allotments = Vec::from_iter(
                 parts.into_iter().map(|(from, count, units)| need.allot(from.max(not_before), None, count, units)),
             );
-            // Tokens that it has yet to get must not pass for its own if the scheduler tries it meanwhile.
-            let counts =
-                allotments.iter_mut().filter(|allotment| need.is_for_units() && allotment.span.units.is_empty());
-            counts.for_each(|allotment| allotment.span.owner = NOBODY);
+            // What a count has yet to allow must not pass for its own if the scheduler tries it meanwhile.
+            if need.is_for_units() && timeline.supply.free().is_some() && !need.pool.entry.is_per_host() {
+                allotments.iter_mut().for_each(|allotment| allotment.span.owner = NOBODY);
+            }
             if need.pool.entry.is_per_host() && missing > 0 {
                 // A host's unit comes free only if pods stop joining it. Those with the fewest pods are the nearest to that.
                 let (spoken_for, patience) =

@@ -19,6 +19,7 @@ use super::{Outlook, Request};
 use crate::Name;
 use crate::api::Claim;
 use crate::api::hold::HoldSpec;
+use crate::api::loan::RECALL_NOTICE;
 use crate::api::meta::ObjectRef;
 use crate::api::team;
 use crate::facts::Facts;
@@ -84,6 +85,8 @@ struct PoolHolders<'a> {
     taken: Vec<Taken<'a>>,
     positions: HashMap<Account, Vec<usize>>,
     lowest_priority: Option<i32>,
+    /// The most seconds that any holder has to go.
+    longest_notice: u32,
 }
 
 /// Holders that go together, and the useful units that they free.
@@ -138,6 +141,11 @@ impl<'a> Holder<'a> {
         if self.pod.is_some() { Victim::Pod(self.object.clone()) } else { Victim::Loan(self.object.clone()) }
     }
 
+    /// In seconds, from its eviction until it is gone.
+    fn notice(&self) -> u32 {
+        self.pod.map_or(RECALL_NOTICE, |pod| pod.shape.grace_seconds)
+    }
+
     fn priority(&self) -> i32 {
         self.pod.map_or(0, |pod| pod.priority)
     }
@@ -155,6 +163,8 @@ impl<'a> Holders<'a> {
                 });
                 holders.lowest_priority =
                     must_go.iter().map(Holder::priority).take(1).chain(holders.lowest_priority).min();
+                holders.longest_notice =
+                    must_go.iter().take(1).map(Holder::notice).fold(holders.longest_notice, u32::max);
                 holders.taken.push(Taken { spec, held, accounts, holders: must_go });
             };
             for (_, hold) in facts.holds.of_pool(name) {
@@ -242,6 +252,13 @@ impl<'p, 'a> Contender<'p, 'a> {
     /// Who must go for every need to be met. `None` if no such holders exist.
     pub fn victims(&self, needs: &[Need<'a>]) -> Option<Vec<Holder<'a>>> {
         let (mut groups, mut shortages) = (Vec::<Vec<&Holder>>::new(), Vec::new());
+        // It starts only once they have gone, and must still end before a booking.
+        let wait = |need: &Need| {
+            let notice = self.pass.evictions.holders.pools.get(need.pool_name()).map_or(0, |pool| pool.longest_notice);
+            notice.saturating_add(need.pool.entry.spec.turnaround())
+        };
+        let wait = needs.iter().map(wait).max().unwrap_or(0);
+        let needs = Vec::from_iter(needs.iter().map(|need| need.clone().longer_by(wait)));
         for (at, need) in needs.iter().enumerate() {
             let earlier = needs[..at].iter().filter(|other| need.covers(other)).map(|other| other.count).sum::<i64>();
             let missing = (need.count + earlier).saturating_sub(self.pass.outlook.room_for(need));

@@ -1209,6 +1209,9 @@ spec:
                   - name
                   type: object
                 type: array
+              preempting:
+                description: "While it waits: holders are being evicted for it, so it is ahead of the line."
+                type: boolean
               recalledAt:
                 description: >-
                   When it was recalled for a team that is below its guarantee. It expires a

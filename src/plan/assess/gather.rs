@@ -63,9 +63,12 @@ impl<'a> Outlook<'a> {
             ask.barred = ask.barred.or(is_tied.then_some(Why::NeedsANode));
             ask.heed_taints_on_all_nodes(facts);
         }
+        let kept_throughout = shape.units.iter().filter(|(pool, _)| !shape.for_one_step.contains(pool));
+        let of_pools = kept_throughout.filter_map(|(pool, _)| facts.pools.get(pool)?.spec.max_hold_seconds);
+        let pods_limit = of_pools.chain(shape.hold_seconds).min();
         for ask in &mut assessment.asks {
             let Some(pool) = ask.pool else { continue };
-            let limit = pool.spec.hold_limit(ask.claim.map_or(shape.hold_seconds, Claim::firm_seconds));
+            let limit = pool.spec.hold_limit(ask.claim.map_or(pods_limit, Claim::firm_seconds));
             // A booking ends as booked however late it begins, so that the next can begin then.
             let start = ask.claim.filter(|claim| claim.is_certain()).and_then(|claim| claim.spec.not_before);
             let late = start.map(|start| self.now.duration_since(start).as_secs_f64().ceil() as u32);

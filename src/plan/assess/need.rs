@@ -72,6 +72,10 @@ impl Need<'_> {
         Self { length: Some(1), ..self }
     }
 
+    pub fn longer_by(self, seconds: u32) -> Self {
+        Self { length: self.length.map(|length| length.saturating_add(seconds)), ..self }
+    }
+
     /// Adds another need of the same units.
     pub fn absorb(&mut self, other: &Self) {
         self.count += other.count;

@@ -1,10 +1,7 @@
 //! Promise 8: a booking that Berth calls certain starts on time, on the units that it named.
 
 use super::super::record::{Asker, Hold, Time};
-use super::{Found, GRACE, SETTLE, Story};
-
-/// A write takes this long at most to be seen.
-const CROSSING: Time = 1.0;
+use super::{CROSSING, Found, GRACE, SETTLE, Story};
 
 pub fn bookings_are_kept(story: &Story) -> Found {
     let judge = |booking: &Asker| {
@@ -18,9 +15,10 @@ fn taken_back(story: &Story, booking: &Asker, begins: Time) -> Option<(Time, Str
     let changes = booking.booked.0.windows(2).filter(|pair| pair[0].1.is_some());
     let mut times = changes.map(|pair| (pair[0].0, pair[1].0)).filter(|(_, at)| *at < begins.min(booking.stopped));
     let (_, at) = times.find(|(since, at)| {
-        let has_crossed =
-            |hold: &Hold| hold.pool == booking.wants[0].pool && (since - CROSSING..at + CROSSING).contains(&hold.taken);
-        !(*at < since + CROSSING && story.record.holds.values().any(has_crossed))
+        let has_crossed = |hold: &Hold| {
+            hold.pool == booking.wants[0].pool && (since - CROSSING..since + CROSSING).contains(&hold.taken)
+        };
+        !(*at < since + SETTLE && story.record.holds.values().any(has_crossed))
             && !story.is_diminished(&booking.wants[0].pool, since - SETTLE, at + SETTLE)
             && !story.is_disturbed(*since, *at)
     })?;

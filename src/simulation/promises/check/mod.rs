@@ -22,6 +22,8 @@ use super::record::{Record, Time};
 
 /// For news to reach Berth, and for a start that it has decided on to happen.
 const SETTLE: Time = 5.0;
+/// Two writes that are this close may each have been decided without the other.
+const CROSSING: Time = 1.0;
 /// By how much two reckonings of one future time may differ.
 const SLACK: Time = 10.0;
 /// After a restart, for the scheduler's backoff and for clearing what the old process left half done.

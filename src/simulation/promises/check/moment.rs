@@ -163,7 +163,7 @@ impl<'a> Moment<'a> {
     }
 
     /// The seats that the last Reading has out, on hosts that are no holder's.
-    fn outside(&self, pool: &str) -> u32 {
+    pub fn outside(&self, pool: &str) -> u32 {
         let Some(hosts) = self.record.readings.get(pool).and_then(|readings| readings.at(self.at)) else {
             return if self.record.pools[pool].has_outside { u32::MAX } else { 0 };
         };
@@ -220,7 +220,10 @@ impl<'a> Moment<'a> {
         let nodes =
             self.record.nodes.iter().filter(|node| request.members[0].pin.as_ref().is_none_or(|pin| pin == *node));
         let places = nodes.map(|node| request.wants.iter().map(|want| room(want, node)).min().unwrap_or(members));
-        self.is_within_limits(request, stays) && places.sum::<u32>() >= members
+        // Each further node would take another of a per-host pool's units.
+        let is_on_one_node = request.pools().any(|pool| self.record.pools[pool].per_host);
+        let places = if is_on_one_node { places.max().unwrap_or(0) } else { places.sum() };
+        self.is_within_limits(request, stays) && places >= members
     }
 
     pub fn fits(&self, request: &Request) -> bool {

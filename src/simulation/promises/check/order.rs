@@ -4,7 +4,7 @@ use super::super::record::{Asker, NEVER, Time, Want};
 use super::moment::{Held, Moment};
 use super::rank::Collector;
 use super::request::{Kind, Request, grace_of};
-use super::{Found, SETTLE, SLACK, Story};
+use super::{CROSSING, Found, SETTLE, SLACK, Story};
 
 pub fn nobody_passes(story: &Story) -> Found {
     let mut found = Found::new();
@@ -51,7 +51,10 @@ fn was_passed(story: &Story, passed: &Request, passer: &Request, at: Time) -> bo
         is_no_harder(story, passed, passer)
             && story.during(from, at).iter().all(|moment| story.is_ahead(passed, passer, moment, collector))
     };
+    let saw_the_desks = |pool| story.at(at - CROSSING).at_desks(pool) <= story.at(at).at_desks(pool);
     passed.is_plain()
+        && passer.members.iter().all(|member| at < member.marked)
+        && passed.pools().all(saw_the_desks)
         && passed.joined < from
         && until < passed.left.min(story.record.end)
         && !story.is_disturbed(from, until)
@@ -118,7 +121,8 @@ fn delay(story: &Story, first: &Request, before: &Moment, after: &Moment) -> Opt
     // Berth may count a host's unit as having no time limit, since pods join it.
     let may_lend =
         first.pools().any(|pool| pools[pool].per_host && after.at + SETTLE > first.joined + pools[pool].collect);
-    if may_lend || first.left < after.at + SETTLE {
+    let lingers = |pool| recent.iter().any(|moment| moment.outside(pool) < after.outside(pool));
+    if may_lend || first.pools().any(lingers) || first.left < after.at + SETTLE {
         return None;
     }
     let promised = recent.iter().map(|moment| moment.earliest(first)).fold(after.at, Time::max);
@@ -127,7 +131,10 @@ fn delay(story: &Story, first: &Request, before: &Moment, after: &Moment) -> Opt
         let now = after.earliest(first);
         let message =
             || format!("{what} puts off {}, the first in line, from {promised:.0} s to {now:.0} s", first.name);
-        return (now > promised + SLACK).then(|| (after.at, message()));
+        // A Claim's length here includes the grace of pods that Berth may not have known of.
+        let claims = after.holds.iter().filter(|held| held.holder.is_claim && first.want(&held.hold.pool).is_some());
+        let unknown = claims.map(|held| grace_of(story.record, held.holder)).fold(0.0, Time::max);
+        return (now > promised + unknown + SLACK).then(|| (after.at, message()));
     }
     let known_ends = recent.iter().flat_map(|moment| &moment.holds).map(|held| held.free_by).filter(|end| *end < NEVER);
     let want = first.only_want(story.record)?;

@@ -18,8 +18,12 @@ pub enum Collector {
 
 impl Story<'_> {
     pub fn first_collect(&self, request: &Request) -> Time {
-        let has_idle = |moment: &&Moment| request.wants.iter().any(|want| moment.has_idle(want));
-        let moments = if request.is_large() { self.while_waiting(request) } else { &[] };
+        let is_limited = request.pools().any(|pool| self.record.limits(pool, request.namespace).next().is_some());
+        let is_picky =
+            request.wants.iter().any(|want| !want.model.is_empty() || self.record.pools[&want.pool].per_node);
+        // It may collect its team's allowance, with no unit idle.
+        let has_idle = |moment: &&Moment| is_limited || request.wants.iter().any(|want| moment.has_idle(want));
+        let moments = if request.is_large() || (is_limited && is_picky) { self.while_waiting(request) } else { &[] };
         moments.iter().find(has_idle).map_or(NEVER, |moment| moment.at)
     }
 

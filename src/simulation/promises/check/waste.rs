@@ -59,7 +59,10 @@ fn delays_nobody(story: &Story, request: &Request, moment: &Moment) -> bool {
     let meets = |asker: &Asker| request.pools().any(|pool| asker.asks(pool));
     let is_spared = |rival: &Request| {
         let is_too_large = || rival.wants.iter().any(|want| want.count > story.record.pools[&want.pool].size);
-        let is_hopeless = !rival.has_a_node || (rival.members[0].alternatives.is_empty() && is_too_large());
+        // Until it has had its units, nobody can tell whether an autoscaler will bring its node.
+        let may_get_a_node = rival.is_large() && rival.pools().any(|pool| story.record.pools[pool].assigns_first);
+        let is_hopeless =
+            (!rival.has_a_node && !may_get_a_node) || (rival.members[0].alternatives.is_empty() && is_too_large());
         is_hopeless
             || story.is_ahead(request, rival, moment, story.collector(rival, moment.until))
             || rival.kind == Kind::Ordinary
