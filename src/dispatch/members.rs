@@ -17,7 +17,12 @@ impl Dispatcher {
                 // It comes and goes with its gang.
                 Some(pod) if pod.can_be_served() && pod.shape.gang.is_some() => {}
                 Some(pod) if pod.can_be_served() => self.follow_pod(pod, facts),
-                other => self.dismiss(uid, other.is_some_and(Asker::is_served)),
+                other => {
+                    self.dismiss(uid, other.is_some_and(Asker::is_served));
+                    if other.is_none_or(|pod| pod.terminating) {
+                        self.note_early_end(uid, facts);
+                    }
+                }
             },
             Change::Gang(id) => self.follow_gang(id, facts),
             Change::Claim(claim) => self.follow_claim(claim, facts),
@@ -27,6 +32,14 @@ impl Dispatcher {
             Change::Load => self.disturb_where(|pool| pool.awaits_nodes, Urgency::Soon),
             _ => {}
         }
+    }
+
+    /// A reservation that counted on this holder's time limit may begin sooner, and a newcomer must not see that first.
+    fn note_early_end(&mut self, uid: &Name, facts: &Facts) {
+        let now = crate::clock::now();
+        let pools = facts.holds.of_user(uid).map(|(_, hold)| &hold.spec.pool);
+        let pools = Vec::from_iter(pools.filter(|pool| self.schedule.on_units(pool).any(|span| span.from > now)));
+        self.disturb(pools, Urgency::BeforeNextAnswer);
     }
 
     fn follow_pod(&mut self, pod: &Asker, facts: &Facts) {

@@ -191,7 +191,15 @@ impl Facts {
 
     fn note_gang(&mut self, id: &GangId) {
         if let Some(gang) = self.gangs.by_id.get_mut(id) {
-            gang.runs.retain(|_, run| !run.holding.is_empty());
+            // Its first pod may succeed before the next is bound, and the rest would then be too few to start.
+            let awaits_the_rest = |run: &Run| {
+                let began_with = |rank: &Rank| rank.created <= run.changed_at;
+                run.progress == Progress::Starting
+                    && !run.is_broken()
+                    && run.lost.keys().all(|uid| self.gangs.running.contains_key(uid))
+                    && gang.waiting.first().is_some_and(began_with)
+            };
+            gang.runs.retain(|_, run| !run.holding.is_empty() || awaits_the_rest(run));
             for run in gang.runs.values_mut().filter(|run| run.progress != Progress::Whole && run.missing() == 0) {
                 if run.holding.iter().all(|uid| self.pods.get(uid).is_some_and(Asker::is_bound)) {
                     run.progress = Progress::Whole;

@@ -31,7 +31,7 @@ async fn the_units_go_back_with_the_container_and_the_pod_runs_on() {
         let usage = async || report(&["usage", name(&compiler)]).await;
         until("history to have both", || async { (usage().await["rows"][0]["holds"] == 2).then_some(()) }).await;
         let status = report(&["status", name(&compiler)]).await["pools"][0].take();
-        assert_eq!((&status["used"], &status["uncounted"]), (&json!(0), &json!([])));
+        assert_eq!((&status["units"]["used"], &status["uncounted"]), (&json!(0), &json!([])));
         assert_eq!(lab.holds(&simulator).await[0]["spec"]["holder"]["name"], "flow");
     }
 }

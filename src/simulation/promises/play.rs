@@ -1,6 +1,6 @@
 //! Plays a workload on a cluster, as its users, its Job controller and its licence server's meter.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -79,7 +79,8 @@ struct Player<'a, C> {
 
 struct Job {
     object: Value,
-    succeeded: Cell<u32>,
+    /// Locked while it is written, since the API server lets it only rise.
+    succeeded: tokio::sync::Mutex<u32>,
 }
 
 /// The cluster must have the workload's nodes, and tell the journal of every change.
@@ -230,8 +231,9 @@ impl<'a, C: Cluster> Player<'a, C> {
         }
         ended().await;
         if let Some(Job { object, succeeded }) = job.filter(|_| self.journal.record.lock().askers[name].succeeded) {
-            succeeded.set(succeeded.get() + 1);
-            self.cluster.patch(object, json!({"status": {"succeeded": succeeded.get()}})).await;
+            let mut succeeded = succeeded.lock().await;
+            *succeeded += 1;
+            self.cluster.patch(object, json!({"status": {"succeeded": *succeeded}})).await;
         }
         if pod.tidy {
             self.cluster.delete(&object).await;
@@ -244,7 +246,7 @@ impl<'a, C: Cluster> Player<'a, C> {
         let template = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "app"}]}});
         let spec = json!({"parallelism": pod.gang, "completions": pod.gang, "template": template});
         let object = self.cluster.create(&object("batch/v1", "Job", &pod.namespace, &pod.name, "spec", spec)).await;
-        let job = Job { object: object.unwrap(), succeeded: Cell::new(0) };
+        let job = Job { object: object.unwrap(), succeeded: 0.into() };
         join_all((0..pod.gang).map(|at| self.keep_member(pod, &job, at))).await;
     }
 

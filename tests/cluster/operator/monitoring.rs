@@ -81,7 +81,7 @@ async fn the_page_is_well_formed_and_answers_every_panel() {
     until_true(&format!("berth_wait_duration_seconds_count{of_team} == 3 and rate(berth_unit_seconds_total[1m]) > 0"))
         .await;
 
-    lab.api.patch(&pool, json!({"spec": {"outside": {"server": "eda", "feature": "solver"}}})).await.unwrap();
+    lab.api.patch(&pool, json!({"spec": {"outside": {"server": "eda", "feature": "solver"}, "order": "FairShare", "halfLifeSeconds": 3_600}})).await.unwrap();
     let spec = json!({"issued": 9, "inUse": 1, "takenAt": jiff::Timestamp::now(), "hosts": {"desk": 1}});
     lab.create(
         json!({"apiVersion": "berth.dev/v1", "kind": "Reading", "metadata": {"name": name(&pool)}, "spec": spec}),

@@ -35,6 +35,9 @@ fn valid(kind: &str, namespace: &str) -> Value {
         }),
         "PoolTaint" => json!({"spec": {"pool": "base", "taint": taint}}),
         "Reading" => json!({"spec": {"issued": 2, "inUse": 1, "takenAt": TIME, "hosts": {"h": 1}}}),
+        "Team" => {
+            json!({"spec": {"namespaces": ["a"], "namespaceSelector": selector}, "status": {"conditions": conditions}})
+        }
         "PoolSummary" | "HistoryPage" => json!({"spec": {"content": ""}}),
         other => panic!("add a valid {other} here"),
     };

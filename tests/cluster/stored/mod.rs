@@ -56,7 +56,16 @@ async fn load(file: &str) -> (Lab, HashMap<String, Value>) {
 /// The schema may have added defaults.
 #[track_caller]
 fn assert_has(whole: &Value, part: &Value) {
-    assert_eq!(merged(whole.clone(), part.clone()), *whole);
+    match (whole, part) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().for_each(|(key, value)| assert_has(&whole[key], value))
+        }
+        (Value::Array(all), Value::Array(items)) if all.len() == items.len() => {
+            all.iter().zip(items).for_each(|(whole, part)| assert_has(whole, part))
+        }
+        (_, Value::Null) => {}
+        _ => assert_eq!(whole, part),
+    }
 }
 
 /// Its 90 days would otherwise run out, and this test with them.
