@@ -224,7 +224,7 @@ pub fn decodes(kind: &str, json: &[u8]) -> Result<()> {
         "Hold" => drop(serde_json::from_slice::<Hold>(json)?),
         "PoolTaint" => drop(serde_json::from_slice::<PoolTaint>(json)?),
         "Reading" => drop(serde_json::from_slice::<crate::api::reading::Reading>(json)?),
-        "Team" => drop(serde_json::from_slice::<crate::api::team::Team>(json)?),
+        "Team" => drop(serde_json::from_slice::<crate::api::Team>(json)?),
         "PoolSummary" => drop(serde_json::from_slice::<crate::api::PoolSummary>(json)?),
         "HistoryPage" => drop(serde_json::from_slice::<crate::api::HistoryPage>(json)?),
         other => bail!("{other} is not one of Berth's kinds"),

@@ -70,6 +70,10 @@ async fn a_reset_that_hangs_fails_and_is_not_repeated_beside_its_pod() {
     end(&lab, &hung, "Running").await;
     let job = until_jobs(&lab, 1).await.remove(0);
     assert_eq!(job["spec"]["activeDeadlineSeconds"], 600);
+    lab.until(&job, "Berth to see it start", |job| {
+        job["metadata"]["annotations"]["berth.dev/reset-started"].is_string()
+    })
+    .await;
     lab.api.patch(&job, json!({"spec": {"activeDeadlineSeconds": 1}})).await.unwrap();
 
     // Its pod is deleted then, and does not stop.
