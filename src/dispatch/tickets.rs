@@ -86,9 +86,10 @@ impl State {
         self.plan_if(Urgency::BeforeNextAnswer, now);
         let node = node.map(|node| self.node(node).ok_or_else(|| format!("node {node} is not known"))).transpose()?;
         let ways = self.dispatch.ways_open_to(&pod.uid, shape);
-        let first = ways.iter().fold(Err(WAITS_FOR_ITS_GANG.into()), |so_far, way| {
-            so_far.or_else(|_: String| self.choose(pod, way, Who::Pod, node))
-        });
+        let mut first = Err(WAITS_FOR_ITS_GANG.to_owned());
+        for way in &ways {
+            first = first.or_else(|_| self.choose(pod, way, Who::Pod, node));
+        }
         let reservation = first?;
         Ok(self.book(&pod.uid, reservation, now))
     }

@@ -70,7 +70,7 @@ impl Shape {
             let asked = asks.plain.entry(pool).or_default();
             *asked = count.max(*asked);
         }
-        Self::asking(pod, requests, &asks).as_it_stands(pod)
+        Self::asking(pod, requests, &asks).updated_from(pod)
     }
 
     /// As it is before anything has been chosen or given back.
@@ -104,7 +104,7 @@ impl Shape {
     }
 
     /// A pod that was bound around Berth counts with its first way.
-    fn as_it_stands(mut self, pod: &Pod) -> Self {
+    fn updated_from(mut self, pod: &Pod) -> Self {
         let named = self.ways.iter().find(|way| Some(way.chosen.as_str()) == pod.chosen());
         if let Some(way) = named.or(self.ways.first().filter(|_| pod.is_served())) {
             self = Self::clone(way);

@@ -18,9 +18,9 @@ fn taken_back(story: &Story, booking: &Asker, begins: Time) -> Option<(Time, Str
         let has_crossed = |hold: &Hold| {
             hold.pool == booking.wants[0].pool && (since - CROSSING..since + CROSSING).contains(&hold.taken)
         };
-        !(*at < since + SETTLE && story.record.holds.values().any(has_crossed))
-            && !story.is_diminished(&booking.wants[0].pool, since - SETTLE, at + SETTLE)
-            && !story.is_disturbed(*since, *at)
+        let was_crossed = *at < since + SETTLE && story.record.holds.values().any(has_crossed);
+        let is_diminished = story.is_diminished(&booking.wants[0].pool, since - SETTLE, at + SETTLE);
+        !(was_crossed || is_diminished || story.is_disturbed(*since, *at))
     })?;
     Some((at, format!("{} was certain, and lost its units for no cause", booking.name)))
 }
