@@ -196,6 +196,7 @@ impl Facts {
                 let began_with = |rank: &Rank| rank.created <= run.changed_at;
                 run.progress == Progress::Starting
                     && !run.is_broken()
+                    && run.done.len() + run.lost.len() < run.size as usize
                     && run.lost.keys().all(|uid| self.gangs.running.contains_key(uid))
                     && gang.waiting.first().is_some_and(began_with)
             };

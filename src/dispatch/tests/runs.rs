@@ -69,6 +69,7 @@ fn a_pod_that_only_one_watch_has_seen_go_is_not_yet_replaced() {
 #[test]
 fn the_rest_start_though_the_first_pod_succeeds_before_they_are_bound() {
     let mut site = Site::new(json!({"capacity": 3}));
+    site.world.state.edit().synced = true;
     site.add(gang("g", 3)).world.woken();
     site.world.bind(&site.pods["g-0"], "a").unwrap();
     assert_eq!(site.succeed("g-0").serve(), ["g-1", "g-2"]);

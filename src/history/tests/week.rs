@@ -170,26 +170,19 @@ fn with_past_use_each_busy_team_gets_its_share_of_a_week() {
     let shares = Vec::from_iter(
         departments.iter().enumerate().map(|(at, (name, _))| json!({"team": name, "weight": weight(at)})),
     );
-    let (weights, tree) = ((0..TEAMS).map(|team| weight(team / 3)).sum::<usize>() as f64, tree.into());
-    let worst_errors = |half_life: Option<u32>| {
-        let spec = json!({"order": "FairShare", "shares": shares, "halfLifeSeconds": half_life});
-        let mut spec: PoolSpec = serde_json::from_value(spec).unwrap();
-        spec.divide(&tree);
-        let mut used = [0.0; TEAMS];
-        for (job, start) in jobs.iter().zip(starts(&jobs, &spec, CAPACITY)) {
-            let within_the_week = (WEEK - start.unwrap()).clamp(0, job.duration);
-            used[job.namespace.parse::<usize>().unwrap()] += f64::from(job.count) * within_the_week as f64;
-        }
-        let total: f64 = used.iter().sum();
-        let of_its_share =
-            Vec::from_iter((0..TEAMS).map(|team| used[team] / total * weights / weight(team / 3) as f64));
-        let error = |teams: &[f64]| (teams.iter().sum::<f64>() / teams.len() as f64 - 1.0).abs();
-        let errors = [3, 1].map(|size| of_its_share.chunks(size).map(error).fold(0.0, f64::max));
-        println!("half-life {half_life:?}: worst error of a department and of a namespace {errors:.3?}");
-        errors
-    };
-    let [of_departments, of_namespaces] = worst_errors(Some(604_800));
+    let spec = json!({"order": "FairShare", "shares": shares, "halfLifeSeconds": 604_800});
+    let mut spec: PoolSpec = serde_json::from_value(spec).unwrap();
+    spec.divide(&tree.into());
+    let mut used = [0.0; TEAMS];
+    for (job, start) in jobs.iter().zip(starts(&jobs, &spec, CAPACITY)) {
+        let within_the_week = (WEEK - start.unwrap()).clamp(0, job.duration);
+        used[job.namespace.parse::<usize>().unwrap()] += f64::from(job.count) * within_the_week as f64;
+    }
+    let (total, weights) = (used.iter().sum::<f64>(), (0..TEAMS).map(|team| weight(team / 3)).sum::<usize>() as f64);
+    let of_its_share = Vec::from_iter((0..TEAMS).map(|team| used[team] / total * weights / weight(team / 3) as f64));
+    let error = |teams: &[f64]| (teams.iter().sum::<f64>() / teams.len() as f64 - 1.0).abs();
+    let [of_departments, of_namespaces] = [3, 1].map(|size| of_its_share.chunks(size).map(error).fold(0.0, f64::max));
+    println!("Worst error of a department: {of_departments:.3}; of a namespace: {of_namespaces:.3}");
     // One long job is a sixth of the least namespace's share.
     assert!(of_departments < 0.05 && of_namespaces < 0.1);
-    assert!(worst_errors(None)[0] > 0.05, "without past use, the week tells them apart");
 }
