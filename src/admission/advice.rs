@@ -84,10 +84,10 @@ fn object_of<T: DeserializeOwned>(operation: &Operation) -> Option<T> {
 
 fn unsound_shares(store: &Store, operation: &Operation) -> Option<String> {
     let mut alone = Facts::default();
-    alone.teams.tree = store.read(|state| state.teams.tree.clone());
+    alone.teams.tree = store.facts(|facts| facts.teams.tree.clone());
     alone.apply_pool(object_of::<Pool>(operation)?);
     let pool = alone.pools.values().next()?;
-    store.read(|state| state.fault_of_shares(pool).filter(|_| state.synced)).map(|(_, message)| message)
+    store.facts(|facts| facts.fault_of_shares(pool).filter(|_| facts.synced)).map(|(_, message)| message)
 }
 
 fn hanging_gang(template: &Metadata, operation: &Operation) -> Option<String> {
@@ -98,7 +98,7 @@ fn hanging_gang(template: &Metadata, operation: &Operation) -> Option<String> {
 
 fn unknown_annotation(store: &Store, key: &str) -> String {
     let name = &key[RESOURCE_PREFIX.len()..];
-    let cure = if store.read(|state| state.pools.contains_key(name)) {
+    let cure = if store.facts(|facts| facts.pools.contains_key(name)) {
         format!("to ask for pool {name}, put it under a container's resources.limits, or write {UNITS}: {name}=1")
     } else {
         let nearest = POD_ANNOTATIONS.iter().min_by_key(|real| strsim::damerau_levenshtein(&key.to_lowercase(), real));

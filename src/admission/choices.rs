@@ -30,7 +30,7 @@ pub fn of_pod(store: &Store, pod: &Pod, shape: &Shape) -> Result<Vec<String>, St
     if same_of(pod).count() > MOST_SAME || same_of(pod).any(|attribute| attribute.len() > 253) {
         return Err(format!("{SAME} may list up to {MOST_SAME} attributes, with commas between, as in \"bench\""));
     }
-    let pools = store.read(|facts| facts.pools_of(shape));
+    let pools = store.facts(|facts| facts.pools_of(shape));
     warnings.extend(pools.iter().filter_map(|pool| lacking(store, pool, &shape.same)));
     for (key, selector) in pod.metadata.annotations.iter().flatten() {
         let Some(pool) = key.strip_prefix(SELECT_PREFIX) else { continue };
@@ -58,7 +58,7 @@ pub fn of_pod(store: &Store, pod: &Pod, shape: &Shape) -> Result<Vec<String>, St
     }
     for (pool, _) in shape.all_units() {
         let most =
-            store.read(|facts| facts.pools.get(pool)?.spec.max_hold_seconds).filter(|most| own_limit > Some(*most));
+            store.facts(|facts| facts.pools.get(pool)?.spec.max_hold_seconds).filter(|most| own_limit > Some(*most));
         warnings.extend(most.map(|most| {
             format!("pool {pool} lets a pod have its units for {most} s, which is less than its {HOLD_SECONDS}")
         }));
@@ -87,7 +87,7 @@ pub fn of_claim(store: &Store, operation: &Operation) -> Result<Admitted, Denial
 }
 
 fn lacking(store: &Store, pool: &str, same: &[Name]) -> Option<String> {
-    let unrelated = store.read(|facts| facts.pools.get(pool)?.lacks_any_of(same))?;
+    let unrelated = store.facts(|facts| facts.pools.get(pool)?.lacks_any_of(same))?;
     Some(format!("{unrelated}. It will wait until some has"))
 }
 
@@ -96,6 +96,6 @@ fn shortfall(store: &Store, pool: &str, selector: &str, count: u32) -> Result<Op
         return Ok(None);
     }
     let found =
-        store.read(|facts| facts.pools.get(pool).map(|entry| entry.catalogue.shortfall(pool, selector.trim(), count)));
+        store.facts(|facts| facts.pools.get(pool).map(|entry| entry.catalogue.shortfall(pool, selector.trim(), count)));
     Ok(found.transpose()?.flatten().map(|shortfall| format!("{shortfall}. It will wait until the pool has more")))
 }

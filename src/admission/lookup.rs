@@ -99,10 +99,10 @@ impl<'a> Lookup<'a> {
     }
 
     pub async fn supply(&mut self, pool: &Name, namespace: &Name) -> Result<SuppliedAsk, Denial> {
-        let cached = self.allocator.store.read(|state| {
-            let entry = state.pools.get(pool)?;
+        let cached = self.allocator.store.facts(|facts| {
+            let entry = facts.pools.get(pool)?;
             let selector = &entry.spec.namespace_selector;
-            let welcome = selector.selects_everything() || selector.matches(&state.namespaces.get(namespace)?.labels);
+            let welcome = selector.selects_everything() || selector.matches(&facts.namespaces.get(namespace)?.labels);
             welcome.then(|| (entry.spec.clone(), entry.attributes.clone()))
         });
         let (spec, attributes) = match cached {
@@ -130,7 +130,7 @@ impl<'a> Lookup<'a> {
         };
         let Pool { mut spec, status, .. } = found.ok_or_else(missing)?;
         spec.follow(status.issued());
-        spec.divide(&self.allocator.store.read(|state| state.teams.tree.clone()));
+        spec.divide(&self.allocator.store.facts(|facts| facts.teams.tree.clone()));
         if !spec.namespace_selector.selects_everything() {
             let found: Option<NamespaceObject> = self.read(NAMESPACES.one("", namespace), "the namespace").await?;
             if !found.is_some_and(|found| spec.namespace_selector.matches(&found.metadata.labels)) {
@@ -146,7 +146,7 @@ impl<'a> Lookup<'a> {
         if let Some(claim) = self
             .allocator
             .store
-            .read(|state| state.claims.get(namespace, name).filter(|claim| !claim.is_deleted()).cloned())
+            .facts(|facts| facts.claims.get(namespace, name).filter(|claim| !claim.is_deleted()).cloned())
         {
             return Ok(claim);
         }

@@ -150,8 +150,8 @@ async fn admit(
 fn layout_for_kubelets(store: &Store, pod: &Pod, shape: &Shape) -> PodLayout {
     let is_old = |minor| minor < FIRST_KUBELET_FOR_INIT_ASKS;
     let may_meet_one = !pod.spec.init_containers.is_empty()
-        && store.read(|state| {
-            state.known_nodes().any(|(node, _)| node.kubelet_minor.is_some_and(is_old) && shape.constraints.allow(node))
+        && store.facts(|facts| {
+            facts.known_nodes().any(|(node, _)| node.kubelet_minor.is_some_and(is_old) && shape.constraints.allow(node))
         });
     if may_meet_one { PodLayout::OrdinaryContainers } else { PodLayout::Limits }
 }
@@ -160,8 +160,8 @@ fn layout_for_kubelets(store: &Store, pod: &Pod, shape: &Shape) -> PodLayout {
 fn check_hidden(store: &Store, ranges: &LimitRanges, pod: &Pod, asks: &Asks, layout: PodLayout) -> Result<(), String> {
     let hidden = Units::from_iter(asks.all.all().filter(|(pool, _)| asks.is_hidden(pool, layout)));
     ranges.check(&pod.metadata.namespace, (&asks.in_full(pod), &hidden), |pool| asks.is_hidden(pool, layout))?;
-    store.read(|state| {
-        let Some((quota, pool)) = state.quotas.scoped_for(pod, &hidden) else { return Ok(()) };
+    store.facts(|facts| {
+        let Some((quota, pool)) = facts.quotas.scoped_for(pod, &hidden) else { return Ok(()) };
         let (whom, other_cure) = match asks.hidden.contains(pool) {
             true => ("an alternative, or for units that go back after one step", ""),
             false => ("a pod that gets its units before scheduling", ", or give the pool assign: AtBind"),

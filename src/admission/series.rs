@@ -7,10 +7,10 @@ use crate::runtime::Store;
 /// The pod's list of Claims with each series replaced, if it names any.
 pub fn resolve(store: &Store, pod: &Pod) -> Result<Option<String>, String> {
     let names = Vec::from_iter(pod.annotation(CLAIMS).unwrap_or_default().split(',').map(str::trim));
-    store.read(|state| {
+    store.facts(|facts| {
         let series =
-            |name: &str| state.claims.get(&pod.metadata.namespace, &name.into()).filter(|it| it.spec.repeat.is_some());
-        let time_of = |name: &&str| match series(name).map(|series| state.claims.times_of(series)).as_deref() {
+            |name: &str| facts.claims.get(&pod.metadata.namespace, &name.into()).filter(|it| it.spec.repeat.is_some());
+        let time_of = |name: &&str| match series(name).map(|series| facts.claims.times_of(series)).as_deref() {
             None => Ok(name.to_string()),
             Some([time, ..]) => Ok(time.metadata.name.to_string()),
             Some([]) => Err(format!(

@@ -26,7 +26,7 @@ pub async fn review(allocator: Arc<Allocator>, operation: Operation) -> Result<A
     let spec = Arc::new(spec);
     for taint in &taints {
         let has_node = may_exist(&allocator, &taint.node_name).await;
-        if let Some(mistake) = allocator.store.read(|facts| facts.mistake_in(taint, &pool, &spec, has_node)) {
+        if let Some(mistake) = allocator.store.facts(|facts| facts.mistake_in(taint, &pool, &spec, has_node)) {
             return Err(Denial::forbidden(format!("the taint {} would do nothing, since {mistake}", taint.key)));
         }
     }
@@ -55,6 +55,6 @@ async fn new_taints(allocator: &Allocator, operation: &Operation) -> Option<(Nam
 }
 
 async fn may_exist(allocator: &Allocator, node: &str) -> bool {
-    allocator.store.read(|facts| facts.nodes.contains_key(node))
+    allocator.store.facts(|facts| facts.nodes.contains_key(node))
         || (is_object_name(node) && !matches!(allocator.context.client.get_meta(NODES.one("", node)).await, Ok(None)))
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
+use futures::FutureExt;
 use http_body_util::BodyExt;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
@@ -15,6 +16,7 @@ use crate::api::keys::{ANNOTATIONS_POLICY, COUNTED_POLICY, GATE_POLICY};
 use crate::model::pod::Pod;
 use crate::model::resources::requests;
 use crate::model::shape::{Shape, by_limit};
+use crate::runtime::Store;
 use crate::simulation::replica::{Network, Replica};
 
 const SEEDS: u64 = 1_000;
@@ -30,7 +32,7 @@ enum Mutation {
     ClaimADevice,
 }
 
-async fn webhook() -> Router {
+async fn webhook() -> (Router, Store) {
     let network = Arc::new(Network::default());
     let create = |plural, name: &str, spec| {
         network.api.lock().create(plural, "", json!({"metadata": {"name": name}, "spec": spec})).unwrap();
@@ -48,7 +50,7 @@ async fn webhook() -> Router {
     let replica = Replica::start(&network, "berth-system", 0);
     replica.allocator.store.synced().await;
     let routing = Routing { scheduler_name: "berth".into(), no_extender: false, refuse_dra_pods: false };
-    super::pods::routes(&replica.allocator, routing)
+    (super::pods::routes(&replica.allocator, routing), replica.allocator.store.clone())
 }
 
 /// The pod after one pass, or why it is refused.
@@ -185,7 +187,7 @@ fn meaning(pod: &Value) -> impl PartialEq + std::fmt::Debug + use<> {
 
 #[tokio::test]
 async fn any_order_and_number_of_passes_ask_for_what_one_would() {
-    let (webhook, mut ways) = (webhook().await, [0, 0]);
+    let ((webhook, _), mut ways) = (webhook().await, [0, 0]);
     for seed in 0..SEEDS {
         let mut random = Rng::with_seed(seed);
         let others = Vec::from_iter((0..3).map(|_| random_mutation(&mut random)));
@@ -215,7 +217,7 @@ async fn any_order_and_number_of_passes_ask_for_what_one_would() {
 
 #[tokio::test]
 async fn an_annotation_and_a_limit_that_comes_later_count_once_or_are_refused() {
-    let webhook = webhook().await;
+    let (webhook, _) = webhook().await;
     for pool in ["seats", "late"] {
         let metadata = json!({"annotations": {"berth.dev/units": format!("{pool}=2")}});
         let pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "main"}]}});
@@ -231,7 +233,7 @@ async fn an_annotation_and_a_limit_that_comes_later_count_once_or_are_refused() 
 
 #[tokio::test]
 async fn a_saved_pod_can_be_given_another_count_in_its_annotation() {
-    let webhook = webhook().await;
+    let (webhook, _) = webhook().await;
     let container = json!({"name": "main", "resources": {"limits": {"berth.dev/seats": "1"}}});
     let mut saved = pass(&webhook, json!({"metadata": {}, "spec": {"containers": [container]}})).await.unwrap();
     saved["metadata"]["annotations"]["berth.dev/units"] = "seats=3".into();
@@ -240,7 +242,7 @@ async fn a_saved_pod_can_be_given_another_count_in_its_annotation() {
 
 #[tokio::test]
 async fn a_mistake_in_a_step_or_an_alternative_is_refused_with_its_fix() {
-    let webhook = webhook().await;
+    let (webhook, _) = webhook().await;
     let (sidecar, rules) =
         (json!({"name": "step", "restartPolicy": "Always"}), json!({"name": "step", "restartPolicyRules": [{}]}));
     for (units, (pool, container), policy, init, fix) in [
@@ -264,4 +266,22 @@ async fn a_mistake_in_a_step_or_an_alternative_is_refused_with_its_fix() {
             pass(&webhook, json!({"metadata": {"annotations": annotations}, "spec": spec})).await.unwrap_err();
         assert!(refusal.contains(fix), "{refusal}");
     }
+}
+
+#[tokio::test]
+async fn a_pod_is_admitted_while_a_plan_has_the_state_locked() {
+    let (webhook, store) = webhook().await;
+    let annotations = json!({"berth.dev/units": "late=1", "berth.dev/hold-seconds": "60"});
+    let pod = json!({"metadata": {"annotations": annotations}, "spec": {"containers": [{"name": "main"}]}});
+    let ((locked, is_locked), (admitted, is_admitted)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel());
+    let planner = std::thread::spawn(move || {
+        store.update(|_| {
+            locked.send(()).unwrap();
+            is_admitted.recv_timeout(std::time::Duration::from_secs(60))
+        })
+    });
+    is_locked.recv().unwrap();
+    assert!(typed(&pass(&webhook, pod).now_or_never().unwrap().unwrap()).is_marked());
+    admitted.send(()).ok();
+    assert_eq!(planner.join().unwrap(), Ok(()), "admission waited for the lock");
 }

@@ -32,8 +32,8 @@ pub async fn note_owner(patch: &mut Patch, allocator: &Allocator, pod: &Pod) -> 
 }
 
 async fn queued_ancestor(allocator: &Allocator, pod: &Pod) -> Result<Option<Name>, Denial> {
-    let is_queued = |owner: &Owner| allocator.store.read(|state| state.workloads.owned_by(&owner.uid).is_some());
-    let has_checks = allocator.store.read(|state| !state.workloads.checks.is_empty());
+    let is_queued = |owner: &Owner| allocator.store.facts(|facts| facts.workloads.owned_by(&owner.uid).is_some());
+    let has_checks = allocator.store.facts(|facts| !facts.workloads.checks.is_empty());
     let mut owner = pod.metadata.controller().filter(|owner| has_checks && !is_queued(owner)).cloned();
     for _ in BETWEEN {
         let Some((child, kind)) =

@@ -52,7 +52,7 @@ impl Allocator {
             let rights = self.gate_rights.0.lock();
             rights.may_patch_pods && !rights.refusals.contains_key(&shape.namespace)
         };
-        may_lift && self.store.update(|state| state.admit_to_tail(shape, priority))
+        may_lift && self.gatekeeper.gates(shape, priority)
     }
 }
 

@@ -36,7 +36,7 @@ use self::metrics::PoolMetrics;
 use crate::Name;
 use crate::cluster::lease::Elector;
 use crate::cluster::queue::{Behind, Next, Queue};
-use crate::dispatch::State;
+use crate::dispatch::{Gatekeeper, State};
 use crate::eviction::Evictor;
 use crate::facts::time_limits::TimeLimit;
 use crate::hash::HashMap;
@@ -52,6 +52,7 @@ pub struct Allocator {
     pub context: Context,
     pub ledger: Ledger,
     metrics: PoolMetrics,
+    gatekeeper: Gatekeeper,
     gate_rights: gate::Rights,
     /// By pool: each booking must see the one before it.
     booking: dashmap::DashMap<Name, Arc<tokio::sync::Mutex<()>>>,
@@ -65,7 +66,7 @@ impl Allocator {
     /// Starts the watches and the controllers, on a state that has only its settings.
     pub fn start(context: &Context, mut state: State) -> Arc<Self> {
         state.dispatch.most_starts = Some(MOST_STARTS);
-        let store = Store::new(state);
+        let (gatekeeper, store) = (state.gatekeeper(), Store::new(state));
         let ledger = Ledger::new(context, &store);
         let metrics = PoolMetrics::start(context, &store, [ledger.allocations.clone(), ledger.releases.clone()]);
         let this = Arc::new(Self {
@@ -73,6 +74,7 @@ impl Allocator {
             context: context.clone(),
             ledger,
             metrics,
+            gatekeeper,
             gate_rights: Default::default(),
             booking: Default::default(),
             late_bookings: Default::default(),

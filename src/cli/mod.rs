@@ -104,7 +104,7 @@ pub fn main() -> ExitCode {
         error.use_stderr().then(|| borrow::fail_eval(&arguments, 1));
         error.exit()
     });
-    let runtime = runtime().map_err(anyhow::Error::from);
+    let runtime = runtime(MOST_THREADS).map_err(anyhow::Error::from);
     match runtime.and_then(|runtime| runtime.block_on(run(command))) {
         Ok(code) => code,
         Err(error) => {
@@ -117,11 +117,12 @@ pub fn main() -> ExitCode {
 }
 
 /// Each thread keeps the most memory that it ever used, so a large node gets no more of them than a small one.
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    const MAX_THREADS: usize = 4;
+const MOST_THREADS: usize = 4;
+
+fn runtime(most_threads: usize) -> std::io::Result<tokio::runtime::Runtime> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        builder.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)));
+        builder.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get().min(most_threads)));
     }
     builder.enable_all().build()
 }

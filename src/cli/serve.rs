@@ -19,6 +19,7 @@ use crate::server::listener::Listener;
 use crate::server::probes;
 
 const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
+const MOST_WEBHOOK_THREADS: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -73,7 +74,9 @@ pub async fn run(args: Args) -> Result<()> {
     let stop = super::stop_requested()?;
     let (context, mut died) = Context::new(args.cluster.connect().await?);
     let certificates = crate::install::certs::start(&context, args.certificates, &args.namespace).await?;
-    let webhook = Listener::bind("webhook", args.webhook_addr).await?;
+    // All the other threads may be waiting for a plan. These end with the process.
+    let webhook_threads = Box::leak(Box::new(super::runtime(MOST_WEBHOOK_THREADS)?));
+    let webhook = webhook_threads.spawn(Listener::bind("webhook", args.webhook_addr)).await??;
     let extender = match args.routing.no_extender {
         true => None,
         false => Some(Listener::bind("extender", args.extender_addr).await?),
@@ -109,7 +112,9 @@ pub async fn run(args: Args) -> Result<()> {
     crate::rancher::start(&context, args.rancher, &certificates, &allocator.store).await?;
 
     let webhook_routes = webhook_routes.merge(crate::volumes::start(&context, args.volumes)?);
+    let on_its_threads = webhook_threads.enter();
     webhook.serve(&context.tasks, Some(certificates.open), args.shutdown.shed_connections(webhook_routes));
+    drop(on_its_threads);
     if let Some(extender) = extender {
         let routes = crate::extender::routes(&allocator, args.shortlist);
         extender.serve(&context.tasks, Some(certificates.mutual), args.shutdown.shed_connections(routes));

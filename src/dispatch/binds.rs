@@ -148,9 +148,9 @@ impl Dispatcher {
             return;
         };
         for allotment in allotments.iter_mut().filter(|each| facts.node(&each.span.owner).is_some()) {
-            self.schedule.withdraw(allotment);
+            self.schedule.edit().withdraw(allotment);
             allotment.span.owner = node.into();
-            self.schedule.add(allotment);
+            self.schedule.edit().add(allotment);
         }
     }
 
@@ -160,19 +160,19 @@ impl Dispatcher {
     }
 
     fn start(&mut self, uid: &Name, underway: Underway) {
-        self.demand.remove_untried(uid);
+        self.demand.edit().remove_untried(uid);
         let own = self.get_mut(uid).map(|waiter| std::mem::take(&mut waiter.allotments)).unwrap_or_default();
         let earlier = self.underway.remove(uid);
         for allotment in own.iter().chain(earlier.iter().flat_map(Underway::allotments)) {
-            self.schedule.withdraw(allotment);
+            self.schedule.edit().withdraw(allotment);
         }
-        underway.allotments().iter().for_each(|allotment| self.schedule.add(allotment));
+        underway.allotments().iter().for_each(|allotment| self.schedule.edit().add(allotment));
         self.underway.insert(uid.clone(), underway);
     }
 
     pub(super) fn end_underway(&mut self, uid: &str) -> Option<Underway> {
         let underway = self.underway.remove(uid)?;
-        underway.allotments().iter().for_each(|allotment| self.schedule.withdraw(allotment));
+        underway.allotments().iter().for_each(|allotment| self.schedule.edit().withdraw(allotment));
         self.disturb(
             &underway.pools,
             if underway.allotments().is_empty() { Urgency::Soon } else { Urgency::BeforeNextAnswer },

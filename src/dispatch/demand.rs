@@ -14,12 +14,14 @@ pub(super) struct PoolDemand {
     /// By UID: the priority of each pod that the scheduler has yet to try, and the units that it would have to itself.
     untried: HashMap<Name, (i32, Vec<(Name, u32)>)>,
     /// The waiters that the scheduler sees, in all pools.
-    pub(super) at_the_front: usize,
+    at_the_front: i64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
     pub waiters: i64,
+    /// Those of them that the scheduler sees.
+    at_the_front: i64,
     pub untried_pods: i64,
     pub untried_units: i64,
 }
@@ -28,6 +30,7 @@ impl Totals {
     fn plus(self, other: Self) -> Self {
         Self {
             waiters: self.waiters + other.waiters,
+            at_the_front: self.at_the_front + other.at_the_front,
             untried_pods: self.untried_pods + other.untried_pods,
             untried_units: self.untried_units + other.untried_units,
         }
@@ -41,10 +44,15 @@ impl PoolDemand {
         totals.fold(Totals::default(), |sum, (_, totals)| sum.plus(*totals))
     }
 
-    /// The pods that the scheduler has to deal with, apart from those of one pool, which has `open` at its front.
-    pub(super) fn beside(&self, pool: &str, open: usize) -> usize {
-        let own = open + self.from(pool, i32::MIN).untried_pods as usize;
-        (self.at_the_front + self.untried.len()).saturating_sub(own)
+    /// The pods that the scheduler has to deal with, apart from those of one pool.
+    pub(super) fn beside(&self, pool: &str) -> usize {
+        let own = self.from(pool, i32::MIN);
+        (self.at_the_front + self.untried.len() as i64 - own.at_the_front - own.untried_pods).max(0) as usize
+    }
+
+    pub(super) fn count_at_the_front(&mut self, pools: &[Name], priority: i32, step: i64) {
+        self.at_the_front += step;
+        pools.iter().for_each(|pool| self.shift(pool, priority, Totals { at_the_front: step, ..Totals::default() }));
     }
 
     pub(super) fn count_waiter(&mut self, pool: &Name, priority: i32, step: i64) {
@@ -70,7 +78,7 @@ impl PoolDemand {
             self.shift(
                 pool,
                 priority,
-                Totals { waiters: 0, untried_pods: step, untried_units: step * i64::from(*units) },
+                Totals { untried_pods: step, untried_units: step * i64::from(*units), ..Totals::default() },
             );
         }
     }

@@ -1,100 +1,61 @@
 //! The front of the line is the waiters that the scheduler sees. The tail stays behind Berth's gate.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use tokio::time::Instant;
-
+use super::demand::PoolDemand;
 use super::{Dispatcher, Gate, Signal, State, Waiter};
 use crate::Name;
+use crate::facts::Facts;
 use crate::facts::pool::PoolEntry;
 use crate::hash::{HashMap, HashSet};
 use crate::model::node::Node;
 use crate::model::shape::Shape;
-use crate::plan::Who;
+use crate::plan::schedule::Schedule;
 
 /// Beyond those that have a turn, a look for the front passes over this many that have no place in it.
 const MOST_PASSED_OVER: usize = 512;
 /// Unless `--line-front` is less.
 const SHORTEST_FRONT: usize = 4;
-/// While the watch lags behind a burst, the front looks empty, and a pod cannot be gated later. So of those that can
-/// only wait, no more than this many pass in that time, unless `--line-front` is more.
-const MOST_LET_THROUGH: (usize, Duration) = (32, Duration::from_secs(5));
 
 /// Its waiters can neither evict, nor have a node with more units made for them.
-fn is_simply_full(pool: &PoolEntry, idle_units: i64) -> bool {
+pub(super) fn is_simply_full(pool: &PoolEntry, idle_units: i64) -> bool {
     idle_units == 0 && !pool.spec.preempts() && !pool.differs_by_node()
 }
 
-impl State {
-    /// Whether the webhook is to gate this new pod.
-    pub fn admit_to_tail(&mut self, shape: &Shape, priority: i32) -> bool {
-        if self.belongs_in_tail(shape, priority) {
-            return true;
-        } else if self.dispatch.front_length == 0 || !self.can_only_wait(shape) {
-            return false;
-        }
-        let (Dispatcher { let_through, front_length, .. }, (most, period)) = (&mut self.dispatch, MOST_LET_THROUGH);
-        let_through.retain(|at| at.elapsed() < period);
-        let is_spent = let_through.len() >= most.max(*front_length);
-        let_through.extend((!is_spent).then(Instant::now));
-        is_spent
-    }
+/// What the length of each pool's front follows from.
+pub(super) struct Front<'a> {
+    pub facts: &'a Facts,
+    pub schedule: &'a Schedule,
+    pub demand: &'a PoolDemand,
+    /// `--line-front`.
+    pub longest: usize,
+}
 
-    fn can_only_wait(&self, shape: &Shape) -> bool {
-        let is_full =
-            |pool: &Name| self.pools.get(pool).is_some_and(|pool| is_simply_full(pool, self.idle_units(pool)));
-        shape.ways().all(|way| self.pools_of(way).iter().any(is_full) && !self.has_room_for(way))
-    }
-
-    /// For a new pod: true if the front is full of pods that would be served first, and it cannot have its units now.
-    pub(super) fn belongs_in_tail(&self, shape: &Shape, priority: i32) -> bool {
-        let is_crowded = |way: &Shape, name: &Name| {
-            let Some(pool) = self.pools.get(name) else { return false };
-            // In a burst, pods are made faster than the scheduler has them refused.
-            let (ahead, room) = (self.dispatch.demand.from(name, priority), self.idle_units(pool));
-            let lacking = (ahead.untried_units - room).max(0) as f64 / ahead.untried_units.max(1) as f64;
-            let will_wait = (ahead.untried_pods as f64 * lacking).round() as i64;
-            let is_spoken_for = ahead.untried_units >= room.max(1);
-            let front = self.front_length_of(pool, room - ahead.untried_units) as i64;
-            ahead.waiters + will_wait >= front && (is_spoken_for || !self.has_room_for(way))
-        };
-        self.dispatch.front_length > 0
-            && shape.ways().all(|way| self.pools_of(way).iter().any(|pool| is_crowded(way, pool)))
-    }
-
-    fn idle_units(&self, pool: &PoolEntry) -> i64 {
-        self.unused(pool)
-            .saturating_sub(self.dispatch.schedule.kept(&pool.meta.name, crate::clock::now()).max(0))
-            .max(0)
+impl Front<'_> {
+    pub fn idle_units(&self, pool: &PoolEntry) -> i64 {
+        self.facts.unused(pool).saturating_sub(self.schedule.kept(&pool.meta.name, crate::clock::now()).max(0)).max(0)
     }
 
     /// The scheduler tries all that it sees whenever any pod ends, and other pods wait meanwhile. So full pools share
     /// one short front.
-    fn front_length_of(&self, pool: &PoolEntry, idle_units: i64) -> usize {
-        let dispatch = &self.dispatch;
+    pub fn length(&self, pool: &PoolEntry, idle_units: i64) -> usize {
         if !is_simply_full(pool, idle_units) {
-            return dispatch.front_length;
+            return self.longest;
         }
-        let open = dispatch.pools.get(&pool.meta.name).map_or(0, |waiters| waiters.open.len());
-        let short = (dispatch.front_length / 4).max(SHORTEST_FRONT).min(dispatch.front_length);
-        short.saturating_sub(dispatch.demand.beside(&pool.meta.name, open))
-    }
-
-    fn has_room_for(&self, shape: &Shape) -> bool {
-        let outlook = self.outlook();
-        let assessment = outlook.assess(shape, Who::Pod, "").in_brief();
-        !assessment.fails_everywhere() && self.nodes_for(shape).any(|node| assessment.verdict(node).is_ok())
+        let short = (self.longest / 4).max(SHORTEST_FRONT).min(self.longest);
+        short.saturating_sub(self.demand.beside(&pool.meta.name))
     }
 
     /// Those that have room for it, its units apart.
-    fn nodes_for(&self, shape: &Shape) -> impl Iterator<Item = &Node> {
+    pub fn nodes_for(&self, shape: &Shape) -> impl Iterator<Item = &Node> {
         let suits = |(node, load): &(&Node, &_)| {
-            shape.constraints.allow(node) && self.check_offered(&shape.requests, node, load).is_ok()
+            shape.constraints.allow(node) && self.facts.check_offered(&shape.requests, node, load).is_ok()
         };
-        self.known_nodes().filter(suits).map(|(node, _)| node)
+        self.facts.known_nodes().filter(suits).map(|(node, _)| node)
     }
+}
 
+impl State {
     /// After a plan: lifts the gates of those who are near the front of all their pools, and notes who is next in each.
     pub(super) fn move_the_front(&mut self, pools: &BTreeSet<Name>) {
         let mut votes: HashMap<Name, usize> = HashMap::default();
@@ -137,8 +98,10 @@ impl State {
         let line = line.filter(|waiter| !dispatch.stalls.has_tried(&waiter.pools, &waiter.object().uid));
         let is_gated = |waiter: &&Waiter| waiter.is_in_the_tail();
         let pool = self.pools.get(name);
-        let idle_units = pool.map_or(0, |pool| self.idle_units(pool));
-        let mut front = match pool.map_or(dispatch.front_length, |pool| self.front_length_of(pool, idle_units)) {
+        let Dispatcher { schedule, demand, front_length, .. } = dispatch;
+        let fronts = Front { facts: self, schedule, demand, longest: *front_length };
+        let idle_units = pool.map_or(0, |pool| fronts.idle_units(pool));
+        let mut front = match pool.map_or(dispatch.front_length, |pool| fronts.length(pool, idle_units)) {
             _ if dispatch.front_length == 0 => Vec::from_iter(line.filter(is_gated)),
             // The order of a FairShare pool keeps changing, so all who were let through count, wherever they now stand.
             length if pool.is_some_and(|pool| pool.spec.is_fair()) => {
@@ -150,7 +113,7 @@ impl State {
         // gains by being seen. In a stall, the scheduler sorts out in advance those that it cannot place.
         let is_stalled = dispatch.stalls.has_stalled(name);
         if dispatch.front_length > 0 && !is_stalled && pool.is_some_and(|pool| is_simply_full(pool, idle_units)) {
-            front.retain(|waiter| self.nodes_for(&waiter.shape).next().is_none());
+            front.retain(|waiter| fronts.nodes_for(&waiter.shape).next().is_none());
         }
         // Where units idle, those at the front cannot use them. Each namespace then has one place of its
         // own, since its pod may only need the scheduler or an autoscaler to make room on a node.

@@ -62,9 +62,9 @@ impl Dispatcher {
         {
             self.join_pod(pod, facts);
         } else if pod.last_try == LastTry::None && !self.is_underway(uid) {
-            self.demand.add_untried(pod, facts);
+            self.demand.edit().add_untried(pod, facts);
         } else {
-            self.demand.remove_untried(uid);
+            self.demand.edit().remove_untried(uid);
         }
     }
 
@@ -148,7 +148,7 @@ impl Dispatcher {
         if let Some(pod) = pod.filter(|pod| is_gated && !pod.has_reason && known.is_none()) {
             self.signal(Signal::Gated(pod.object.clone()));
         }
-        self.demand.remove_untried(uid);
+        self.demand.edit().remove_untried(uid);
         let is_the_same = |known: &Waiter| known.rank == rank && known.shape == *shape && known.pools == pools;
         if self.get(uid).is_some_and(is_the_same) {
             self.set_gate(uid, gate);
@@ -192,7 +192,7 @@ impl Dispatcher {
 
     /// It has its units, or no longer wants them.
     pub(super) fn dismiss(&mut self, uid: &str, served: bool) {
-        self.demand.remove_untried(uid);
+        self.demand.edit().remove_untried(uid);
         self.withdraw_set_aside(uid);
         let Some(waiter) = self.leave(uid) else { return };
         self.end_underway(uid);
@@ -208,7 +208,7 @@ impl Dispatcher {
     pub(super) fn leave(&mut self, uid: &str) -> Option<Waiter> {
         let waiter = self.take(uid)?;
         self.line.remove(uid);
-        waiter.allotments.iter().for_each(|allotment| self.schedule.withdraw(allotment));
+        waiter.allotments.iter().for_each(|allotment| self.schedule.edit().withdraw(allotment));
         // In any case another may now be near the front.
         self.disturb(
             &waiter.pools,
@@ -255,7 +255,7 @@ impl Dispatcher {
             let pool = self.pools.entry(name.clone()).or_default();
             toggle(&mut pool.all, &waiter.object().uid, step);
             pool.claims = pool.claims.saturating_add_signed(step * isize::from(waiter.who == Who::Claim));
-            self.demand.count_waiter(name, waiter.rank.priority(), step as i64);
+            self.demand.edit().count_waiter(name, waiter.rank.priority(), step as i64);
             self.signal(Signal::Waiters(name.clone()));
         }
         self.count_gate(waiter, step);
@@ -263,7 +263,7 @@ impl Dispatcher {
 
     fn count_gate(&mut self, waiter: &Waiter, step: isize) {
         if waiter.is_seen_by_the_scheduler() {
-            self.demand.at_the_front = self.demand.at_the_front.saturating_add_signed(step);
+            self.demand.edit().count_at_the_front(&waiter.pools, waiter.rank.priority(), step as i64);
         }
         for pool in &waiter.pools {
             let pool = self.pools.entry(pool.clone()).or_default();

@@ -2,6 +2,7 @@
 //!
 //! - `members`, `gangs`, `loans` and `workloads` keep the line in step with the facts. Who is in it follows from API objects alone.
 //! - `turns` asks for a plan when one is due, and calls those who are to start. `front` lifts their gates.
+//! - `gatekeeper` tells the webhook which new pods to gate, from the parts of the state that are `published`.
 //! - `filter`, `score`, `shortlist` and `unsuitable` answer the scheduler, and `offers` remembers what it said.
 //! - `binds` follows a pod from filter's yes to its bind, for which `tickets` lists the writes.
 //! - `stalls` and `doubts` keep a unit from idling behind pods that cannot bind, or find no node.
@@ -16,10 +17,12 @@ mod doubts;
 pub mod filter;
 mod front;
 mod gangs;
+mod gatekeeper;
 mod loans;
 mod members;
 mod offers;
 pub mod preemption;
+mod published;
 pub mod score;
 pub mod shares;
 mod shortlist;
@@ -36,14 +39,17 @@ mod waiter;
 mod wants;
 mod workloads;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
 pub use self::binds::Outcome;
 use self::binds::Underway;
 use self::demand::PoolDemand;
+pub use self::gatekeeper::Gatekeeper;
 use self::offers::Offers;
+use self::published::Published;
+pub use self::published::Reader;
 use self::stalls::Stalls;
 pub use self::state::State;
 pub use self::turns::TURN;
@@ -94,13 +100,11 @@ pub enum Urgency {
 pub struct Dispatcher {
     /// How many of a pool's waiters the scheduler sees. With 0 it sees all.
     pub front_length: usize,
-    /// When the webhook lately left a pod ungated that can only wait, oldest first.
-    let_through: VecDeque<Instant>,
     /// How many requests one plan may start. With none, it starts all that it can.
     pub most_starts: Option<usize>,
     pub line: Line,
     /// All that is set aside.
-    pub schedule: Schedule,
+    pub schedule: Published<Schedule>,
     /// By UID: the pods and Claims of the line's requests.
     waiters: HashMap<Name, Box<Waiter>>,
     pools: HashMap<Name, PoolWaiters>,
@@ -112,7 +116,7 @@ pub struct Dispatcher {
     gangs: gangs::GangRequests,
     loans: loans::Loans,
     workloads: workloads::WorkloadRequests,
-    demand: PoolDemand,
+    demand: Published<PoolDemand>,
     /// By UID. These need not be waiters.
     underway: HashMap<Name, Underway>,
     /// The UIDs of the waiters whose binds have failed.

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::published::{Edit, Published, Reader};
 use super::{Dispatcher, FRONT_LENGTH, Gate, Outcome, Signal, Waiter};
 use crate::Name;
 use crate::facts::pods::{Asker, LastTry};
@@ -20,7 +21,7 @@ use crate::plan::{Dispatch, Member, Offered, Outlook, Request, Seat, Who, in_ord
 
 /// It reads as its [`Facts`]. Those change only through [`Self::edit`], so the line never misses a change.
 pub struct State {
-    pub(super) facts: Facts,
+    pub(super) facts: Published<Facts>,
     pub dispatch: Dispatcher,
     changes: Vec<Change>,
 }
@@ -37,11 +38,15 @@ impl State {
     /// `fit` is `None` to leave resource fit to kube-scheduler.
     pub fn new(fit: Option<Ignored>) -> Self {
         let dispatch = Dispatcher { front_length: FRONT_LENGTH, ..Dispatcher::default() };
-        Self { facts: Facts::new(fit), dispatch, changes: Vec::new() }
+        Self { facts: Published::new(Facts::new(fit)), dispatch, changes: Vec::new() }
     }
 
     pub fn edit(&mut self) -> Editor<'_> {
-        Editor(self)
+        Editor { facts: self.facts.edit(), dispatch: &mut self.dispatch, changes: &mut self.changes }
+    }
+
+    pub fn facts_reader(&self) -> Reader<Facts> {
+        self.facts.reader()
     }
 
     /// What has happened to the facts and to the line since the last call.
@@ -190,25 +195,29 @@ impl Waiter {
 }
 
 /// The facts, open to change. The line catches up when this is dropped.
-pub struct Editor<'a>(&'a mut State);
+pub struct Editor<'a> {
+    facts: Edit<'a, Facts>,
+    dispatch: &'a mut Dispatcher,
+    changes: &'a mut Vec<Change>,
+}
 
 impl Deref for Editor<'_> {
     type Target = Facts;
 
     fn deref(&self) -> &Facts {
-        &self.0.facts
+        &self.facts
     }
 }
 
 impl DerefMut for Editor<'_> {
     fn deref_mut(&mut self) -> &mut Facts {
-        &mut self.0.facts
+        &mut self.facts
     }
 }
 
 impl Drop for Editor<'_> {
     fn drop(&mut self) {
-        let State { facts, dispatch, changes } = &mut *self.0;
+        let Self { facts, dispatch, changes } = self;
         if facts.synced {
             facts.regroup();
             facts.recount_changed(Instant::now());

@@ -136,7 +136,7 @@ impl Dispatcher {
         for uid in &before {
             self.get_mut(uid).into_iter().for_each(|waiter| (waiter.allotments, waiter.is_next) = (Vec::new(), false));
         }
-        self.schedule.replace(pools, plan.schedule);
+        self.schedule.edit().replace(pools, plan.schedule);
         for (pool, places) in plan.kept_places {
             if places != self.line.kept_places(&pool) {
                 self.line.keep_places(&pool, places);

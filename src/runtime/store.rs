@@ -19,8 +19,7 @@ use crate::cluster::client::{ApiClient, ApiError};
 use crate::cluster::health::Check;
 use crate::cluster::release::ServerRelease;
 use crate::cluster::watch;
-use crate::dispatch::Signal;
-use crate::dispatch::State;
+use crate::dispatch::{Reader, Signal, State};
 use crate::facts::{Change, Facts};
 use crate::model::namespace::NamespaceObject;
 use crate::model::node::Node;
@@ -33,12 +32,13 @@ const RELEASE_INTERVAL: Duration = Duration::from_secs(60);
 
 type Subscribers<News> = RwLock<Vec<Box<dyn Fn(&News, &State) + Send + Sync>>>;
 
-/// One lock for all: a pod's asks are weighed together, and every use of it is brief.
+/// One lock for all, since a pod's asks are weighed together.
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
 
 struct Shared {
     state: Mutex<State>,
+    facts: Reader<Facts>,
     to_facts: Subscribers<Change>,
     to_line: Subscribers<Signal>,
     synced: SetOnce<()>,
@@ -50,11 +50,17 @@ struct Shared {
 impl Store {
     pub fn new(state: State) -> Self {
         let (to_facts, to_line, synced, holds_reached, holds_moved) = Default::default();
-        Self(Arc::new(Shared { state: Mutex::new(state), to_facts, to_line, synced, holds_reached, holds_moved }))
+        let (facts, state) = (state.facts_reader(), Mutex::new(state));
+        Self(Arc::new(Shared { state, facts, to_facts, to_line, synced, holds_reached, holds_moved }))
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&State) -> T) -> T {
         read(&self.0.state.lock())
+    }
+
+    /// Unlike [`Self::read`], it waits for no plan or summary, but only while the facts themselves change.
+    pub fn facts<T>(&self, read: impl FnOnce(&Facts) -> T) -> T {
+        read(&self.0.facts.read())
     }
 
     pub fn update<T>(&self, update: impl FnOnce(&mut State) -> T) -> T {

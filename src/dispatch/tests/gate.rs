@@ -20,7 +20,7 @@ fn with_front_of_two(spec: Value) -> World {
 impl World {
     fn would_gate(&self, pod: &Value) -> bool {
         let priority = pod["spec"]["priority"].as_i64().unwrap_or(0) as i32;
-        self.state.belongs_in_tail(&Shape::of(&serde_json::from_value(pod.clone()).unwrap()), priority)
+        self.state.gatekeeper().gates(&Shape::of(&serde_json::from_value(pod.clone()).unwrap()), priority)
     }
 
     /// Creates the pod as the webhook would.
@@ -49,11 +49,12 @@ async fn a_burst_that_the_watch_has_yet_to_show_is_gated_too() {
     let mut world = with_front_of_two(json!({"capacity": 1}));
     world.pool("roomy", json!({"capacity": 9}));
     world.run(seat("holder"), "a");
-    let mut let_through = |pool: &str| {
+    let gatekeeper = world.state.gatekeeper();
+    let let_through = |pool: &str| {
         let shape = Shape::of(&serde_json::from_value(pod("unseen", &[(pool, 1)])).unwrap());
-        (0..100).filter(|_| !world.state.admit_to_tail(&shape, 0)).count()
+        (0..100).filter(|_| !gatekeeper.gates(&shape, 0)).count()
     };
-    assert_eq!(["seats", "seats", "roomy"].map(&mut let_through), [32, 0, 100]);
+    assert_eq!(["seats", "seats", "roomy"].map(let_through), [32, 0, 100]);
     tokio::time::advance(std::time::Duration::from_secs(5)).await;
     assert_eq!(let_through("seats"), 32);
 }
