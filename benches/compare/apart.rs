@@ -52,11 +52,12 @@ async fn selectors(devices: usize, waiters: usize, results: &mut Results) -> Res
 }
 
 /// Every device is held, and pods pass some on for long enough that expected starts are worked out twice.
+/// Then the Pool is edited, and a gang joins its line.
 async fn holds(devices: usize, results: &mut Results) -> Result<()> {
     const HOLDERS: usize = 100;
     let sandbox = scheduled_sandbox(10).await?;
     let api = sandbox.plane().objects().await?;
-    api.create(&pool(json!({"devices": rigs(devices, 0)}))).await?;
+    let rigs_pool = api.create(&pool(json!({"devices": rigs(devices, 0)}))).await?;
     let mut bound = BoundPods::watch(sandbox.plane()).await?;
     create_all(&api, askers(0..3 * HOLDERS, (devices / HOLDERS) as u32)).await?;
     let mut holders = Vec::new();
@@ -73,6 +74,24 @@ async fn holds(devices: usize, results: &mut Results) -> Result<()> {
     };
     let work = format!("Hand-offs among {devices} held devices");
     results.record(&work, SLOWEST, BERTH, slowest_admission(&sandbox, hand_on).await?);
+    let edit = async {
+        api.patch(&rigs_pool, json!({"spec": {"devices": rigs(devices, 1), "maxHoldSeconds": 3_600}})).await?;
+        until_below(&sandbox, IDLE_BUT_PROBED).await
+    };
+    let work = format!("An edit of {devices} held devices");
+    results.record(&work, SLOWEST, BERTH, slowest_admission(&sandbox, edit).await?);
+    let size = devices / 10;
+    let member = |mut pod: Value| {
+        pod["metadata"]["annotations"] = json!({"berth.dev/gang": "all", "berth.dev/gang-size": size.to_string()});
+        pod
+    };
+    let gather = async {
+        let gang = create_all(&api, askers(3 * HOLDERS..3 * HOLDERS + size, 1).map(member)).await?;
+        until_in_line(&api, &gang[size - 1]).await?;
+        until_below(&sandbox, IDLE_BUT_PROBED).await
+    };
+    let work = format!("A gang of {size} that waits for those");
+    results.record(&work, SLOWEST, BERTH, slowest_admission(&sandbox, gather).await?);
     Ok(())
 }
 

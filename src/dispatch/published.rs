@@ -16,7 +16,7 @@ pub struct Reader<T>(Arc<RwLock<T>>);
 
 pub struct Edit<'a, T> {
     owner: &'a mut Published<T>,
-    /// `None` once it is dropped.
+    /// `None` once it is finished.
     guard: Option<ArcRwLockWriteGuard<RawRwLock, T>>,
 }
 
@@ -33,6 +33,15 @@ impl<T> Published<T> {
     pub fn edit(&mut self) -> Edit<'_, T> {
         self.guard = None;
         Edit { guard: Some(self.lock.write_arc()), owner: self }
+    }
+}
+
+impl<T> Edit<'_, T> {
+    /// Lets readers in again. After this it can only be read.
+    pub fn finish(&mut self) {
+        if let Some(guard) = self.guard.take() {
+            self.owner.guard = Some(ArcRwLockWriteGuard::downgrade(guard));
+        }
     }
 }
 
@@ -60,18 +69,18 @@ impl<T> Deref for Edit<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.guard.as_ref().expect("it is not dropped")
+        self.guard.as_deref().unwrap_or_else(|| self.owner)
     }
 }
 
 impl<T> DerefMut for Edit<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
-        self.guard.as_mut().expect("it is not dropped")
+        self.guard.as_mut().expect("it is not finished")
     }
 }
 
 impl<T> Drop for Edit<'_, T> {
     fn drop(&mut self) {
-        self.owner.guard = self.guard.take().map(ArcRwLockWriteGuard::downgrade);
+        self.finish();
     }
 }

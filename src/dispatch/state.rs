@@ -222,7 +222,9 @@ impl Drop for Editor<'_> {
             facts.regroup();
             facts.recount_changed(Instant::now());
         }
-        for change in facts.take_changes() {
+        let news = facts.take_changes();
+        facts.finish();
+        for change in news {
             dispatch.follow(&change, facts);
             changes.push(change);
         }
