@@ -15,7 +15,8 @@ const SIZES: [u32; 4] = [1, 4, 16, 64];
 
 /// They ask for about 97% of the pool. Each has a time limit of up to three times its length.
 fn jobs() -> Vec<Demand> {
-    let mut random = fastrand::Rng::with_seed(1);
+    let seed = std::env::var("BERTH_WEEK_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let mut random = fastrand::Rng::with_seed(seed);
     let mut job = |_| {
         let count = SIZES[[70, 92, 99]
             .iter()
