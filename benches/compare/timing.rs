@@ -22,28 +22,30 @@ fn runner(number: usize, units: u32, seconds: f64) -> Value {
     pod
 }
 
-/// 10 seats, holds of 2 to 6 s. Once 40 pods have been bound, each waiter's expected wait is set against its real one.
+/// 10 seats, holds of 2 to 6 s. At every 20th bind from the 40th, each waiter's expected wait is set against its real one.
 pub async fn forecast(results: &mut Results) -> Result<()> {
-    let (sandbox, mut random, pods) = (sandbox().await?, fastrand::Rng::with_seed(1), 140);
+    let (sandbox, mut random, pods) = (sandbox().await?, fastrand::Rng::new(), 200);
     let (api, mut bound) = (sandbox.plane().objects().await?, BoundPods::watch(sandbox.plane()).await?);
     api.create(&pool(json!({"capacity": 10}))).await?;
     for number in 0..pods {
         api.create(&runner(number, 1, 2.0 + 4.0 * random.f64())).await?;
     }
-    let (mut asked, mut starts) = (None, HashMap::new());
+    let (mut asked, mut starts) = (Vec::new(), HashMap::new());
     while starts.len() < pods {
         let (at, name) = bound.next_bound().await?;
         starts.insert(name, at);
-        if starts.len() == 40 {
+        if starts.len() >= 40 && starts.len().is_multiple_of(20) {
             let mut status = tokio::process::Command::new(&sandbox.options().berth);
             let printed =
                 status.args(["status", "-o", "json", "--kubeconfig"]).arg(sandbox.kubeconfig()).output().await?.stdout;
-            asked = Some((serde_json::from_slice::<Value>(&printed)?, Instant::now(), Timestamp::now()));
+            asked.push((serde_json::from_slice::<Value>(&printed)?, Instant::now(), Timestamp::now()));
         }
     }
-    let (report, then, wall) = asked.context("no status was taken")?;
     let (mut errors, mut within) = (Vec::new(), 0.0);
-    for waiter in report["pools"][0]["waiting"].as_array().into_iter().flatten() {
+    let answers = asked.iter().flat_map(|(report, then, wall)| {
+        report["pools"][0]["waiting"].as_array().into_iter().flatten().map(|waiter| (waiter, *then, *wall))
+    });
+    for (waiter, then, wall) in answers {
         let expected = |key: &str| {
             let time: Timestamp = waiter["expectedStart"][key].as_str().context("no start is expected")?.parse()?;
             anyhow::Ok(time.duration_since(wall).as_secs_f64())

@@ -21,6 +21,9 @@ use crate::hash::{HashMap, HashSet};
 
 /// A unit that is this many seconds late in coming back may not come at all.
 const OVERDUE: u32 = 60;
+/// Recent lengths are a small sample, whose error does not average out along the line. So seeds 1 and 2 draw this much
+/// more often from its short end and its long end, 3 and 4 twice as much, and so on.
+const LEAN: f64 = 1.0 / 64.0;
 
 /// How long holds last. By default that is as long as their time limits allow.
 #[derive(Default)]
@@ -195,11 +198,13 @@ impl<'a> PoolOutlook<'a> {
     pub fn expected(&self, owner: &str, held_for: u32) -> Length {
         let (seed, recent) = (self.lengths.seed?, self.facts.recent_hold_seconds(self.entry));
         let draw = foldhash::quality::FixedState::with_seed(seed).hash_one(owner);
+        let lean = seed.div_ceil(2) as f64 * if seed.is_multiple_of(2) { LEAN } else { -LEAN };
+        let pick = |count: usize| (((draw as f64 / u64::MAX as f64 + lean) * count as f64) as usize).min(count - 1);
         let left = match &recent[recent.partition_point(|length| *length < held_for)..] {
             _ if recent.is_empty() => return None,
             // It has outlasted them all, and may last as long again.
             [] => (draw % (u64::from(held_for) + 1)) as u32,
-            longer => longer[draw as usize % longer.len()] - held_for,
+            longer => longer[pick(longer.len())] - held_for,
         };
         Some(left.saturating_add(self.entry.spec.release_delay_seconds))
     }

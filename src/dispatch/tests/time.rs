@@ -260,3 +260,18 @@ fn a_unit_that_is_long_overdue_gives_no_expected_start() {
     site.after(60);
     assert_eq!(latest_starts(&site, &["next"]), [None]);
 }
+
+#[test]
+fn far_down_the_line_the_range_still_allows_for_an_error_in_the_recent_lengths() {
+    let mut site = Site::new(json!({"capacity": 10}));
+    let status = json!({"recentHoldSeconds": [225, 275, 325, 375, 425, 475, 525, 575]});
+    let pool = json!({"metadata": {"name": "seats", "uid": "seats"}, "spec": {"capacity": 10}, "status": status});
+    site.world.state.edit().apply_pool(serde_json::from_value(pool).unwrap());
+    site.add((0..410).map(|number| ask(&format!("p{number:03}"), 1))).serve();
+    let now = in_seconds(0);
+    let start = site.world.state.forecast(&"seats".into(), 500, now).starts["p409"];
+    let [earliest, likely, latest] =
+        [start.earliest, start.likely, start.latest].map(|time| (time.as_second() - now.as_second()) as f64);
+    assert!((likely / (40.0 * 400.0) - 1.0).abs() < 0.04, "{start:?}");
+    assert!((0.9..0.96).contains(&(earliest / likely)) && (1.04..1.1).contains(&(latest / likely)), "{start:?}");
+}
