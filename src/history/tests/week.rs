@@ -144,7 +144,7 @@ fn a_busy_week_is_served_no_worse_than_by_easy_backfill() {
     let by_age = Figures::of("Age", &jobs, planned(json!({"order": "Age"})));
     let by_share = Figures::of("FairShare", &jobs, planned(json!({"order": "FairShare"})));
     assert!(easy.utilisation > plain.utilisation + 0.03, "the week is busy enough to tell them apart");
-    // Protecting more than the first in line costs about a thousandth, and shortens the worst wait by an eighth.
+    // From one week to another, either may be ahead by about a thousandth.
     assert!(by_age.utilisation.min(by_share.utilisation) >= easy.utilisation - 0.002);
     assert!(by_age.worst_wait() <= easy.worst_wait());
     assert!(by_share.share_error.0 < 0.03 && by_share.worst_wait() <= plain.worst_wait());
