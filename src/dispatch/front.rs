@@ -8,8 +8,6 @@ use crate::Name;
 use crate::facts::Facts;
 use crate::facts::pool::PoolEntry;
 use crate::hash::{HashMap, HashSet};
-use crate::model::node::Node;
-use crate::model::shape::Shape;
 use crate::plan::schedule::Schedule;
 
 /// Beyond those that have a turn, a look for the front passes over this many that have no place in it.
@@ -44,14 +42,6 @@ impl Front<'_> {
         }
         let short = (self.longest / 4).max(SHORTEST_FRONT).min(self.longest);
         short.saturating_sub(self.demand.beside(&pool.meta.name))
-    }
-
-    /// Those that have room for it, its units apart.
-    pub fn nodes_for(&self, shape: &Shape) -> impl Iterator<Item = &Node> {
-        let suits = |(node, load): &(&Node, &_)| {
-            shape.constraints.allow(node) && self.facts.check_offered(&shape.requests, node, load).is_ok()
-        };
-        self.facts.known_nodes().filter(suits).map(|(node, _)| node)
     }
 }
 
@@ -113,7 +103,7 @@ impl State {
         // gains by being seen. In a stall, the scheduler sorts out in advance those that it cannot place.
         let is_stalled = dispatch.stalls.has_stalled(name);
         if dispatch.front_length > 0 && !is_stalled && pool.is_some_and(|pool| is_simply_full(pool, idle_units)) {
-            front.retain(|waiter| fronts.nodes_for(&waiter.shape).next().is_none());
+            front.retain(|waiter| !self.has_room_for_pod(&waiter.shape));
         }
         // Where units idle, those at the front cannot use them. Each namespace then has one place of its
         // own, since its pod may only need the scheduler or an autoscaler to make room on a node.

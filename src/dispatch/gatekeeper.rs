@@ -87,6 +87,7 @@ impl Front<'_> {
     fn has_room_for(&self, shape: &Shape) -> bool {
         let outlook = Outlook::new(self.facts, Cow::Borrowed(self.schedule), crate::clock::now());
         let assessment = outlook.assess(shape, Who::Pod, "").in_brief();
-        !assessment.fails_everywhere() && self.nodes_for(shape).any(|node| assessment.verdict(node).is_ok())
+        !assessment.fails_everywhere()
+            && self.facts.nodes_with_room_for(shape).any(|node| assessment.verdict(node).is_ok())
     }
 }

@@ -174,10 +174,16 @@ impl Facts {
         self.known_nodes().any(|(node, _)| shape.constraints.allow(node) && fits(node))
     }
 
-    /// Whether some node would take a pod of this shape now.
+    /// Those that would take a pod of this shape now, its units apart.
+    pub fn nodes_with_room_for(&self, shape: &Shape) -> impl Iterator<Item = &Node> {
+        let suits = |(node, load): &(&Node, &_)| {
+            shape.constraints.allow(node) && self.check_offered(&shape.requests, node, load).is_ok()
+        };
+        self.known_nodes().filter(suits).map(|(node, _)| node)
+    }
+
     pub fn has_room_for_pod(&self, shape: &Shape) -> bool {
-        let fits = |node, load| self.check_offered(&shape.requests, node, load).is_ok();
-        self.known_nodes().any(|(node, load)| shape.constraints.allow(node) && fits(node, load))
+        self.nodes_with_room_for(shape).next().is_some()
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
