@@ -12,7 +12,7 @@ use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 
 use super::route::Routing;
-use crate::api::keys::{ANNOTATIONS_POLICY, COUNTED_POLICY, GATE_POLICY};
+use crate::api::keys::{ANNOTATIONS_POLICY, COUNTED_POLICY, GATE_POLICY, LINE_GATE};
 use crate::model::pod::Pod;
 use crate::model::resources::requests;
 use crate::model::shape::{Shape, by_limit};
@@ -43,6 +43,7 @@ async fn webhook() -> (Router, Store) {
         create("pools", pool, json!({size: 1_000, "assign": "BeforeScheduling"}));
     }
     create("pools", "late", json!({"capacity": 1_000}));
+    create("pools", "full", json!({"capacity": 0}));
     for policy in [COUNTED_POLICY, ANNOTATIONS_POLICY, GATE_POLICY] {
         create("validatingadmissionpolicies", policy, json!({}));
         create("validatingadmissionpolicybindings", policy, json!({"validationActions": ["Deny"]}));
@@ -268,11 +269,19 @@ async fn a_mistake_in_a_step_or_an_alternative_is_refused_with_its_fix() {
     }
 }
 
-#[tokio::test]
-async fn a_pod_is_admitted_while_a_plan_has_the_state_locked() {
+#[tokio::test(start_paused = true)]
+async fn pods_are_admitted_and_gated_while_a_plan_has_the_state_locked() {
     let (webhook, store) = webhook().await;
-    let annotations = json!({"berth.dev/units": "late=1", "berth.dev/hold-seconds": "60"});
+    let annotations = json!({"berth.dev/units": "full=1", "berth.dev/hold-seconds": "60"});
     let pod = json!({"metadata": {"annotations": annotations}, "spec": {"containers": [{"name": "main"}]}});
+    let is_gated = |pod: Value| pod["spec"]["schedulingGates"][0]["name"] == LINE_GATE;
+    // The first few are let through, and all of them until Berth has learnt that it may lift gates.
+    for _ in 0..1_000 {
+        if is_gated(pass(&webhook, pod.clone()).await.unwrap()) {
+            break;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
     let ((locked, is_locked), (admitted, is_admitted)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel());
     let planner = std::thread::spawn(move || {
         store.update(|_| {
@@ -281,7 +290,7 @@ async fn a_pod_is_admitted_while_a_plan_has_the_state_locked() {
         })
     });
     is_locked.recv().unwrap();
-    assert!(typed(&pass(&webhook, pod).now_or_never().unwrap().unwrap()).is_marked());
+    assert!(is_gated(pass(&webhook, pod).now_or_never().unwrap().unwrap()));
     admitted.send(()).ok();
     assert_eq!(planner.join().unwrap(), Ok(()), "admission waited for the lock");
 }
