@@ -15,7 +15,7 @@ use crate::backoff::Backoff;
 use crate::dispatch::Outcome;
 use crate::dispatch::State;
 use crate::dispatch::tickets::Reservation;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::ledger::LedgerError;
 use crate::ledger::clear::Patience;
 use crate::ledger::locks::Lock;

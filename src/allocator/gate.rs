@@ -16,7 +16,7 @@ use crate::api::path::PODS;
 use crate::cluster::queue::{Next, Queue};
 use crate::dispatch::State;
 use crate::dispatch::{Gate, Signal, TURN, Waiter};
-use crate::facts::pods::{Gated, REASON_PREFIX};
+use crate::facts::asker::{Gated, REASON_PREFIX};
 use crate::hash::HashMap;
 use crate::model::shape::Shape;
 use crate::plan::Who;

@@ -16,7 +16,7 @@ use crate::allocator::Allocator;
 use crate::api::meta::{ObjectRef, Version};
 use crate::dispatch::State;
 use crate::facts::Change;
-use crate::facts::pods::{Asker, LastTry};
+use crate::facts::asker::{Asker, LastTry};
 use crate::hash::{HashMap, HashSet};
 use crate::model::node::{Load, Node};
 

@@ -15,7 +15,7 @@ use crate::api::path::PODS;
 use crate::backoff::Backoff;
 use crate::cluster::client::ApiError;
 use crate::dispatch::preemption::{Preemptor, Refused};
-use crate::facts::pods::Gated;
+use crate::facts::asker::Gated;
 use crate::hash::HashMap;
 
 /// The scheduler tries every waiting pod each 5 minutes anyway.

@@ -11,7 +11,7 @@ use crate::api::path::PODS;
 use crate::api::{CLAIMS, Claim};
 use crate::cluster::queue::{Next, Queue};
 use crate::dispatch::State;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::facts::{Change, Facts};
 use crate::hash::HashMap;
 use crate::ledger::LedgerError;

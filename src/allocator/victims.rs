@@ -7,8 +7,8 @@ use crate::api::meta::ObjectRef;
 use crate::dispatch::State;
 use crate::dispatch::preemption::Preemptor;
 use crate::eviction::{BudgetRule, EvictionKind, EvictionOrder, Evictor, JOB_ADVICE};
+use crate::facts::asker::Asker;
 use crate::facts::gangs::GangRun;
-use crate::facts::pods::Asker;
 use crate::hash::HashMap;
 
 const EVICTION_KIND: EvictionKind = EvictionKind {

@@ -4,8 +4,6 @@
 //! `--bump-revision` does so at once. But an object that has not changed since the watch's version
 //! must be exactly as the watch left it.
 
-use std::hash::BuildHasher;
-
 use crate::api::meta::{Meta, Version};
 use crate::hash::HashMap;
 
@@ -57,5 +55,5 @@ impl VersionedList {
 }
 
 fn key(object: &Meta) -> u64 {
-    foldhash::quality::FixedState::default().hash_one(object.uid.as_str())
+    crate::hash::hash_of(object.uid.as_str())
 }

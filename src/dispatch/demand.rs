@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::Name;
 use crate::facts::Facts;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::hash::HashMap;
 
 #[derive(Default)]

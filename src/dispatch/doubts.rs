@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Alarm, Dispatcher, State, Urgency};
 use crate::Name;
 use crate::facts::Facts;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::hash::{HashMap, HashSet};
 use crate::model::shape::Shape;
 use crate::plan::{DEPTH, Line, Member, Request};

@@ -8,7 +8,7 @@ use super::offers::Offer;
 use super::shortlist::Shortlist;
 use super::{State, Urgency};
 use crate::Name;
-use crate::facts::pods::{Asker, REASON_PREFIX};
+use crate::facts::asker::{Asker, REASON_PREFIX};
 use crate::hash::HashMap;
 use crate::model::node::{Load, Node};
 use crate::model::pod::Pod;

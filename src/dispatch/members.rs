@@ -5,7 +5,7 @@ use super::waiter::Stage;
 use super::{Dispatcher, Gate, Signal, Urgency, Waiter};
 use crate::Name;
 use crate::api::meta::ObjectRef;
-use crate::facts::pods::{Asker, Gated, LastTry};
+use crate::facts::asker::{Asker, Gated, LastTry};
 use crate::facts::{Change, Facts};
 use crate::model::rank::{Rank, Standing};
 use crate::plan::{Member, Request, Who};

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{State, Waiter};
 use crate::Name;
 use crate::api::meta::ObjectRef;
-use crate::facts::pods::{Asker, LastTry};
+use crate::facts::asker::{Asker, LastTry};
 use crate::model::node::Node;
 use crate::model::shape::Shape;
 use crate::plan::schedule::Account;

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::published::{Edit, Published, Reader};
 use super::{Dispatcher, FRONT_LENGTH, Gate, Outcome, Signal, Waiter};
 use crate::Name;
-use crate::facts::pods::{Asker, LastTry};
+use crate::facts::asker::{Asker, LastTry};
 use crate::facts::{Change, Facts};
 use crate::hash::HashMap;
 use crate::model::constraints::Reach;

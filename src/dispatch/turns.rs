@@ -14,7 +14,7 @@ use crate::api::hold::StartCause;
 use crate::api::meta::ObjectRef;
 use crate::backoff::Backoff;
 use crate::facts::Facts;
-use crate::facts::pods::LastTry;
+use crate::facts::asker::LastTry;
 use crate::hash::HashSet;
 use crate::plan::schedule::Allotment;
 use crate::plan::{Assumptions, Decision, Plan, Purpose, Seat, Verdict, Who, plan};

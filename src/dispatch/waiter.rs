@@ -8,7 +8,7 @@ use super::offers::Offer;
 use crate::Name;
 use crate::api::hold::StartCause;
 use crate::api::meta::ObjectRef;
-use crate::facts::pods::LastTry;
+use crate::facts::asker::LastTry;
 use crate::model::rank::Rank;
 use crate::model::shape::Shape;
 use crate::plan::Who;

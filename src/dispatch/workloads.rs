@@ -9,7 +9,7 @@ use super::waiter::Stage;
 use super::{Alarm, Dispatcher, Signal, Urgency};
 use crate::Name;
 use crate::facts::Facts;
-use crate::facts::pods::{Asker, LastTry};
+use crate::facts::asker::{Asker, LastTry};
 use crate::facts::workloads::{PodLot, Vacancies};
 use crate::hash::{HashMap, HashSet};
 use crate::model::kueue::{CheckState, CheckStatus};

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::Name;
 use crate::api::meta::Version;
 use crate::facts::Facts;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 
 /// Who evicts, and in what words. Each source has one constant of this type.
 #[derive(Debug, PartialEq)]

@@ -11,7 +11,7 @@ use crate::api::keys::PREEMPTED;
 use crate::api::meta::ObjectRef;
 use crate::api::path::PODS;
 use crate::cluster::queue::{Next, Queue};
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::facts::{Change, Facts};
 use crate::hash::HashMap;
 use crate::runtime::{Context, Store};

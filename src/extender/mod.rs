@@ -25,7 +25,7 @@ use self::wire::{BindArgs, HostScore, PreemptArgs, Question};
 use crate::allocator::Allocator;
 use crate::api::meta::ObjectRef;
 use crate::dispatch::score::{score, shares_units};
-use crate::facts::pods::{Asker, REASON_PREFIX};
+use crate::facts::asker::{Asker, REASON_PREFIX};
 use crate::facts::pool::PoolEntry;
 use crate::model::shape::Shape;
 use crate::plan::worth_preempting;

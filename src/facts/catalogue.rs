@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
@@ -144,7 +143,7 @@ impl Catalogue {
         let group = |device: &Device| {
             let value = |attribute: &Name| device.attributes.get(attribute.as_str()).filter(|value| !value.is_empty());
             let values: Vec<&String> = attributes.iter().map(value).collect::<Option<_>>()?;
-            Some(foldhash::quality::FixedState::default().hash_one(values))
+            Some(crate::hash::hash_of(values))
         };
         known.entry(attributes.into()).or_insert(self.devices().iter().map(group).collect()).clone()
     }

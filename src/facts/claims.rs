@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::pods::Asker;
+use super::asker::Asker;
 use super::{Change, Facts};
 use crate::Name;
 use crate::api::Claim;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::pods::Asker;
+use super::asker::Asker;
 use super::time_limits::later;
 use super::{Change, Facts};
 use crate::Name;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::pods::{Gated, LastTry};
+use super::asker::{Gated, LastTry};
 use super::{Change, Facts};
 use crate::Name;
 use crate::api::Claim;

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or decides anything. It may lag, so it only says what to try; the API server judges.
 
 pub mod annotations;
+pub mod asker;
 pub mod bookings;
 pub mod catalogue;
 pub mod claims;

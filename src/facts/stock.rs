@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Facts;
-use super::pods::Asker;
+use super::asker::Asker;
 use super::pool::PoolEntry;
 use super::time_limits::later;
 use crate::Name;

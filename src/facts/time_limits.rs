@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::Facts;
-use super::pods::Asker;
+use super::asker::Asker;
 use super::pool::PoolEntry;
 use crate::Name;
 use crate::api::Claim;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use smol_str::format_smolstr;
 use tokio::time::Instant;
 
-use super::pods::Asker;
+use super::asker::Asker;
 use super::pool::PoolEntry;
 use super::{Change, Facts};
 use crate::Name;

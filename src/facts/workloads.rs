@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::asker::Asker;
 use super::give_ups::GiveUp;
-use super::pods::Asker;
 use super::time_limits::later;
 use super::{Change, Facts};
 use crate::Name;

@@ -18,7 +18,7 @@ use crate::api::meta::ObjectRef;
 use crate::api::path::{NODES, PODS};
 use crate::dispatch::State;
 use crate::dispatch::tickets::{HoldWrite, Reservation};
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::model::node::Node;
 use crate::model::pod::{NodeTerms, Pod};
 use crate::model::shape::Shape;

@@ -22,7 +22,7 @@ use crate::api::{CLAIMS, Claim};
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::Next;
 use crate::dispatch::tickets::ClaimWrite;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::plan::assess::reason::units;

@@ -23,8 +23,8 @@ use crate::api::path::PODS;
 use crate::cluster::client::ApiError;
 use crate::cluster::queue::Next;
 use crate::dispatch::State;
+use crate::facts::asker::Asker;
 use crate::facts::holds::HoldEntry;
-use crate::facts::pods::Asker;
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 

@@ -6,15 +6,16 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::assess::MOST_GROUPS_TRIED;
+use super::holders::{Evictable, Holders};
 use super::pass::{Pass, Undo};
 use super::schedule::Allotment;
 use super::timeline::{NOBODY, Span};
-use super::victims::{Contender, Evictable, Holders};
+use super::victims::Contender;
 use super::{Assumptions, Decision, Line, Member, Outlook, Purpose, Request, Verdict, VictimHints, Who};
 use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::facts::Facts;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::facts::pool::PoolEntry;
 use crate::hash::{HashMap, HashSet};
 use crate::model::constraints::Reach;

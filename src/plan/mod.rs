@@ -5,7 +5,7 @@
 //! - A `timeline` is one pool's supply over time. The `outlook` builds timelines from the facts, and from the
 //!   `schedule` of what has been set aside so far. `maintenance` adds the planned taints.
 //! - `assess` turns what a pod or Claim asks for into needs on timelines.
-//! - `pass` takes one step for each request in order: start now (`place`), start by evicting (`evict`, `victims`),
+//! - `pass` takes one step for each request in order: start now (`place`), start by evicting (`evict`, `holders`, `victims`),
 //!   or reserve the earliest span (`reserve`). `overtaking` holds back a start that could get in the way of an earlier one.
 //! - `bookings`, `calendar`, `extension` and `forecast` ask the same timelines and the same pass about the future.
 
@@ -15,6 +15,7 @@ pub mod calendar;
 mod evict;
 mod extension;
 pub mod forecast;
+mod holders;
 mod line;
 mod maintenance;
 mod order;
@@ -44,7 +45,7 @@ pub use self::victims::{Victim, VictimHints};
 use crate::Name;
 use crate::api::hold::StartCause;
 use crate::api::pool::KeptPlace;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::hash::HashMap;
 use crate::model::verdict::Ignored;
 

@@ -14,7 +14,7 @@ use crate::api::Claim;
 use crate::api::meta::ObjectRef;
 use crate::dispatch::State;
 use crate::eviction::start_deadline;
-use crate::facts::pods::{Asker, LastTry};
+use crate::facts::asker::{Asker, LastTry};
 use crate::model::pod::Pod;
 use crate::model::shape::Shape;
 use crate::plan::Who;

@@ -11,8 +11,8 @@ use crate::api::Claim;
 use crate::api::hold::{HolderKind, StartCause};
 use crate::api::meta::ObjectRef;
 use crate::dispatch::State;
+use crate::facts::asker::Asker;
 use crate::facts::holds::HoldEntry;
-use crate::facts::pods::Asker;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

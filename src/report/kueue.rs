@@ -8,7 +8,7 @@ use super::group::Group;
 use super::obstacles::{Obstacle, Reason};
 use crate::dispatch::State;
 use crate::dispatch::answers::why_cut;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::model::kueue::Workload;
 
 /// What keeps a Workload that is in line from its turn, apart from units.

@@ -7,7 +7,7 @@ use super::words::counted;
 use crate::Name;
 use crate::api::undecodable::Undecodable;
 use crate::dispatch::State;
-use crate::facts::pods::{Asker, Gated, LastTry};
+use crate::facts::asker::{Asker, Gated, LastTry};
 use crate::model::node::Node;
 use crate::model::shape::Shape;
 use crate::model::verdict::{self, Ignored};

@@ -9,7 +9,7 @@ use super::obstacles::{Obstacle, obstacles_given, on_every_node, out_of_line};
 use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::dispatch::State;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::hash::HashMap;
 use crate::model::shape::Shape;
 use crate::plan::Who;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::site::noted;
 use crate::Name;
 use crate::dispatch::testing::{World, pod, with};
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::model::shape::Shape;
 use crate::plan::{VictimHints, worth_preempting};
 

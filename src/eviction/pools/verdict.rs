@@ -10,7 +10,7 @@ use crate::api::meta::ObjectRef;
 use crate::api::taint::{Taint, Toleration};
 use crate::eviction::notation::spell;
 use crate::facts::Facts;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::model::deadline::deadline;
 
 /// A pod's or a loan's deadline, and the taint that sets it. It displays as the reason.

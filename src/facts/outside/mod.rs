@@ -7,7 +7,7 @@ mod credits;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::pods::Asker;
+use super::asker::Asker;
 use super::pool::PoolEntry;
 use super::usage::Ceiling;
 use super::{Change, Facts};

@@ -10,7 +10,7 @@ use super::site::{MachineSite, SiteObstacle};
 use crate::Name;
 use crate::api::meta::ObjectRef;
 use crate::dispatch::State;
-use crate::facts::pods::{Asker, Gated, LastTry};
+use crate::facts::asker::{Asker, Gated, LastTry};
 use crate::hash::HashMap;
 use crate::model::shape::Shape;
 use crate::model::verdict::{self, Ignored};

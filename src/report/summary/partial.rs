@@ -11,7 +11,7 @@ use crate::api::hold::HolderKind;
 use crate::api::hold::is_token_name;
 use crate::api::pool::PoolStatus;
 use crate::dispatch::State;
-use crate::facts::pods::Asker;
+use crate::facts::asker::Asker;
 use crate::facts::sight::PartialSight;
 use crate::facts::stock::Stock;
 use crate::model::shape::Shape;

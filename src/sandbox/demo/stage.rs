@@ -85,7 +85,7 @@ impl Demo {
         let reason = |pod: &Value| {
             let mut messages =
                 pod["status"]["conditions"].as_array()?.iter().map(|condition| text(&condition["message"]));
-            let (_, reason) = messages.find_map(|message| message.split_once(crate::facts::pods::REASON_PREFIX))?;
+            let (_, reason) = messages.find_map(|message| message.split_once(crate::facts::asker::REASON_PREFIX))?;
             reason.split(['.', ',']).next().map(str::to_owned)
         };
         let refused = self.until(pod, &format!("{} to wait", name(pod)), |pod| reason(pod).is_some()).await?;
