@@ -1,4 +1,4 @@
-//! History's pages in the API server.
+//! History's pages in the API server. The head is `current`. The others never change, and count only while it lists them.
 
 use anyhow::{Context, Result};
 use serde::de::IgnoredAny;

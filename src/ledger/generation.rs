@@ -22,7 +22,8 @@ use crate::facts::pool::PoolEntry;
 
 /// In a burst of binds a Pool is read this often, and each read serves all the binds since the last.
 const READ_SPACING: Duration = Duration::from_millis(25);
-/// With this many devices a Pool costs more to decode than to wait for the API server's cache.
+/// With this many devices a Pool costs more to decode than to wait for the API server's cache. So it is read by a
+/// consistent list of its columns alone, which comes from that cache if etcd is 3.4.31, 3.5.13 or later.
 const LARGE_POOL: u32 = 500;
 /// Reads of a large Pool take up this part of the time at most, since with an old etcd each decodes it all.
 const READING_SHARE: u32 = 4;

@@ -18,7 +18,8 @@ use crate::plan::assess::{Assessment, Take};
 use crate::plan::{Outlook, Who};
 
 /// A plan holds the lock that the scheduler's calls need, so it stops after judging a pod against
-/// a node this many times. The pods that it did not reach get their turn as the line shortens.
+/// a node this many times. That covers about 10,000 identical pods on 5,000 nodes. The pods that it
+/// did not reach get their turn as the line shortens.
 const MAX_JUDGEMENTS: usize = 200_000;
 
 #[derive(Debug, Default)]
