@@ -107,10 +107,11 @@ async fn a_gang_that_starts_in_part_gives_its_units_back() {
         let lab = Lab::with_nodes(1).await;
         let pool = lab.pool("seats", json!({"capacity": 2, "assign": assign, "startSeconds": 3})).await;
         let member = |pod| member(&lab, pod, &pool);
-        // Only the scheduler knows that its volume is missing.
-        let volumes = json!({"spec": {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "none"}}]}});
+        // With any other obstacle, Berth holds the whole gang back if the scheduler happens to refuse this pod first.
+        let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "none"}}});
+        let affinity = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
         let able = lab.create(member("able")).await;
-        lab.create(merged(member("stuck"), volumes)).await;
+        lab.create(merged(member("stuck"), json!({"spec": {"affinity": affinity}}))).await;
         lab.until_event(&able, "GangNotStarted", "gang of 2").await;
         lab.api.patch(&pool, json!({"spec": {"startSeconds": 900}})).await.unwrap();
         lab.holder("next", &pool, 2).await;
