@@ -290,7 +290,9 @@ async fn pods_are_admitted_and_gated_while_a_plan_has_the_state_locked() {
         })
     });
     is_locked.recv().unwrap();
-    assert!(is_gated(pass(&webhook, pod).now_or_never().unwrap().unwrap()));
+    let prepared = pass(&webhook, pod).now_or_never().unwrap().unwrap();
+    assert!(typed(&prepared).is_marked());
+    assert!(is_gated(prepared));
     admitted.send(()).ok();
     assert_eq!(planner.join().unwrap(), Ok(()), "admission waited for the lock");
 }
