@@ -1,9 +1,7 @@
 //! Turns a change in the pools' facts into the few pods whose deadline it may have moved.
 
 use std::collections::BTreeSet;
-use std::hash::BuildHasher;
 
-use foldhash::fast::FixedState;
 use jiff::Timestamp;
 
 use super::verdict::units_of;
@@ -12,14 +10,14 @@ use crate::api::meta::ObjectRef;
 use crate::api::taint::Taint;
 use crate::facts::Change;
 use crate::facts::Facts;
-use crate::hash::{HashMap, HashSet};
+use crate::hash::{HashMap, HashSet, hash_of};
 
 /// What a taint can cover: a pool, perhaps narrowed to a node or a device. It is kept as a hash
 /// to save memory; a collision only has a pod looked at once too often.
 type Place = u64;
 
 fn place(pool: &str, node: &str, device: &str) -> Place {
-    FixedState::default().hash_one((pool, node, device))
+    hash_of((pool, node, device))
 }
 
 #[derive(Default)]
