@@ -122,6 +122,7 @@ impl Sandbox {
             sandbox.components.push(sandbox.plane.start_controller_manager(flags)?);
         }
         sandbox.register_webhooks(&sandbox.berth).await?;
+        permissions::until_policies_apply(&objects).await?;
         sandbox.berth.ready().await?;
         sandbox.admission_ready(&objects).await?;
         Ok(sandbox)

@@ -4,10 +4,12 @@
 //! a group, and there is a token for Berth's ServiceAccount with each set of those groups.
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{NAMESPACE, Objects, wait_for};
 use crate::api::keys::digest;
+use crate::install::manifests::pod_admission::policy;
 
 const BASE: &str = include_str!("../../manifests/base/rbac.yaml");
 const USER_ROLES: &str = include_str!("../../manifests/base/user-roles.yaml");
@@ -87,21 +89,31 @@ pub async fn install(objects: &Objects) -> Result<()> {
             "subjects": [{"kind": "Group", "name": name}],
         }));
     }
-    futures::future::try_join_all(all.iter().map(|object| objects.apply(object))).await.map(drop)
+    try_join_all(all.iter().map(|object| objects.apply(object))).await.map(drop)
 }
 
-/// Installs the shipped policies, and waits until the one that guards Holds is in force.
+/// Installs the shipped policies, among them the one that guards Holds.
 pub async fn guard_holds(objects: &Objects) -> Result<()> {
     for object in serde_saphyr::from_multiple::<Value>(ADMISSION)? {
         if object["kind"] == "ValidatingAdmissionPolicy" || object["kind"] == "ValidatingAdmissionPolicyBinding" {
             objects.apply(&object).await?;
         }
     }
-    let spec =
-        json!({"pool": "probe", "scope": "Cluster", "device": "0", "holderKind": "Node", "holder": {"name": "probe"}});
-    let hold = json!({"apiVersion": "berth.dev/v1", "kind": "Hold", "metadata": {"name": "probe.0"}, "spec": spec});
-    wait_for("the API server to guard Holds", || async {
-        Ok(objects.dry_run(&hold).await.err().filter(|error| Objects::status_of(error) == Some(403)).map(drop))
+    Ok(())
+}
+
+/// The API server loads policies once a second. Once one made now refuses a write, every earlier one is in force too.
+pub async fn until_policies_apply(objects: &Objects) -> Result<()> {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
+    let validation = json!({"expression": "request.name != 'sandbox-probe'"});
+    let last =
+        policy("sandbox-probe", json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}));
+    try_join_all(last.iter().map(|object| objects.apply(object))).await?;
+    let metadata = json!({"namespace": NAMESPACE, "name": "sandbox-probe"});
+    let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+    wait_for("the API server to load its policies", || async {
+        Ok(objects.dry_run(&probe).await.err().filter(|error| Objects::status_of(error) == Some(422)).map(drop))
     })
-    .await
+    .await?;
+    try_join_all(last.iter().map(|object| objects.delete(object))).await.map(drop)
 }

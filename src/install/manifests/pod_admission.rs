@@ -333,7 +333,7 @@ fn busy_policy(name: &str, mut spec: Value) -> [Value; 2] {
     policy(name, spec)
 }
 
-pub(super) fn policy(name: &str, mut spec: Value) -> [Value; 2] {
+pub(crate) fn policy(name: &str, mut spec: Value) -> [Value; 2] {
     spec["failurePolicy"] = "Fail".into();
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});
     [("ValidatingAdmissionPolicy", spec), ("ValidatingAdmissionPolicyBinding", binding)]

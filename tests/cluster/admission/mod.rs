@@ -199,3 +199,11 @@ async fn kubectl_shows_warnings_about_clashes_and_oversized_asks() {
     assert_contains(&warnings, "PORT is not set");
     assert_contains(&warnings, "can give it at most 1");
 }
+
+#[tokio::test]
+async fn a_sandbox_guards_pods_from_its_first_moment() {
+    let lab = Lab::private(|options| options.scheduler = false).await;
+    let pod = lab.create(lab.plain_pod("pod", json!({}))).await;
+    let forged = json!({"metadata": {"annotations": {"devices.berth.dev/p": "0"}}});
+    assert_contains(lab.api.patch(&pod, forged).await.unwrap_err(), "cannot change");
+}
