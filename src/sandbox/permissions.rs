@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{NAMESPACE, Objects, wait_for};
 use crate::api::keys::digest;
-use crate::install::manifests::pod_admission::policy;
+use crate::install::manifests::pod_admission::{policy, rule};
 
 const BASE: &str = include_str!("../../manifests/base/rbac.yaml");
 const USER_ROLES: &str = include_str!("../../manifests/base/user-roles.yaml");
@@ -104,12 +104,12 @@ pub async fn guard_holds(objects: &Objects) -> Result<()> {
 
 /// The API server loads policies once a second. Once one made now refuses a write, every earlier one is in force too.
 pub async fn until_policies_apply(objects: &Objects) -> Result<()> {
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
-    let validation = json!({"expression": "request.name != 'sandbox-probe'"});
-    let last =
-        policy("sandbox-probe", json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}));
+    const NAME: &str = "sandbox-probe";
+    let matches = json!({"resourceRules": [rule("CREATE", &["configmaps"])]});
+    let validation = json!({"expression": format!("request.name != '{NAME}'")});
+    let last = policy(NAME, json!({"matchConstraints": matches, "validations": [validation]}));
     try_join_all(last.iter().map(|object| objects.apply(object))).await?;
-    let metadata = json!({"namespace": NAMESPACE, "name": "sandbox-probe"});
+    let metadata = json!({"namespace": NAMESPACE, "name": NAME});
     let probe = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
     wait_for("the API server to load its policies", || async {
         Ok(objects.dry_run(&probe).await.err().filter(|error| Objects::status_of(error) == Some(422)).map(drop))

@@ -319,7 +319,7 @@ fn parameters_policy() -> [Value; 2] {
     )
 }
 
-pub(super) fn rule(operation: &str, resources: &[&str]) -> Value {
+pub(crate) fn rule(operation: &str, resources: &[&str]) -> Value {
     json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": resources})
 }
 
